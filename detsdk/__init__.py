@@ -1,0 +1,53 @@
+"""Make machine-learning programs give the same bits every time: lock, audit and verify."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from detsdk._audit.api import audit
+    from detsdk._audit.report import AuditReport
+    from detsdk._core.errors import DeterminismWarning, DetsdkError
+    from detsdk._lock.api import lock, status
+    from detsdk._lock.report import LockReport
+    from detsdk._verify.api import verify
+    from detsdk._verify.report import VerifyReport
+
+__version__ = "0.1.0"
+__all__ = [
+    "AuditReport",
+    "DeterminismWarning",
+    "DetsdkError",
+    "LockReport",
+    "VerifyReport",
+    "audit",
+    "lock",
+    "status",
+    "verify",
+]
+
+# Loaded on first use: lock() must be able to run before NumPy is imported.
+_HOMES = {
+    "AuditReport": "_audit.report",
+    "DeterminismWarning": "_core.errors",
+    "DetsdkError": "_core.errors",
+    "LockReport": "_lock.report",
+    "VerifyReport": "_verify.report",
+    "audit": "_audit.api",
+    "lock": "_lock.api",
+    "status": "_lock.api",
+    "verify": "_verify.api",
+}
+
+if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'detsdk' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"detsdk.{_HOMES[name]}"), name)
+        return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

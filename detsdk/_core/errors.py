@@ -1,0 +1,45 @@
+"""The exceptions and the warning, and the wording of common complaints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+
+class DetsdkError(Exception):
+    """The root of every error that detsdk raises."""
+
+
+class DeterminismWarning(UserWarning):
+    """Something may keep the program from repeating, or from being right."""
+
+
+class UsageError(DetsdkError, ValueError):
+    """Bad input. Nothing has been changed."""
+
+
+class UsageTypeError(UsageError, TypeError):
+    """Bad input that plain Python would answer with a TypeError."""
+
+
+def suggestion(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
+    """The known name that `name` is probably a slip for."""
+    import difflib
+
+    return next(iter(difflib.get_close_matches(name, list(known), 1, cutoff)), None)
+
+
+def choices_hint(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    close = suggestion(name, known)
+    return f"Did you mean {close!r}?" if close else f"Choose from: {', '.join(known)}."
+
+
+def refuse_unknown(function: str, unknown: Mapping[str, object], known: Iterable[str]) -> None:
+    for name in unknown:
+        raise UsageTypeError(f"{function}() has no option {name!r}. {choices_hint(name, known)}")
+
+
+def describe(error: BaseException) -> str:
+    """An exception on one line."""
+    first_line = next(iter(str(error).strip().splitlines()), "")
+    return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

@@ -1,0 +1,47 @@
+"""Which modules are there, found out without importing any."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import sys
+from typing import Any
+
+_STDLIB = os.path.dirname(os.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def is_loaded(name: str) -> bool:
+    return sys.modules.get(name) is not None
+
+
+def loaded(name: str) -> Any:
+    """A module that the program has imported."""
+    if not is_loaded(name):
+        raise LookupError(f"the module {name} is not loaded")
+    return sys.modules[name]
+
+
+def location(name: str) -> str | None:
+    """The file that importing a top-level module would run."""
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None)
+    spec = importlib.util.find_spec(name)
+    # A bare folder named "torch" is a namespace package without a location, not the library.
+    return spec.origin if spec and spec.has_location else None
+
+
+def _is_third_party(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
+def is_stdlib_file(path: str) -> bool:
+    return path.startswith("<frozen ") or (path.startswith(_STDLIB) and not _is_third_party(path))
+
+
+def is_detsdk_file(path: str) -> bool:
+    return path.startswith(_PACKAGE)
+
+
+def is_user_file(path: str) -> bool:
+    return not (is_stdlib_file(path) or _is_third_party(path) or is_detsdk_file(path))

@@ -1,0 +1,177 @@
+"""Keras 2 and 3. Its own `set_random_seed` would rewind `random` and NumPy when run on import."""
+
+from __future__ import annotations
+
+import functools
+import random
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
+from detsdk._core.controls import Control, Seed, Undo, in_order
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.settings import Settings
+from detsdk._libraries.python import RandomSeed
+
+_SEED = "global_random_seed"
+_GENERATOR = "global_seed_generator"
+
+
+class _UnlessReseeded:
+    """Keras 2 draws from `random` when it has no generator. `set_random_seed` can hide this one."""
+
+    def __init__(self, seed: int) -> None:
+        self._generator = random.Random(seed)
+
+    def __get__(self, instance: object, owner: type) -> random.Random | None:
+        return None if RandomSeed.is_overridden else self._generator
+
+
+class Keras(Adapter):
+    variables = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS")
+
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def controls(self, settings: Settings) -> list[Control]:
+        summary = "Keras's own part of `keras.utils.set_random_seed`"
+        name, seed = f"{self._module}.seed", settings.seed
+        return [Seed(name, summary, seed, put=self._put, holds=self._holds, save=self.save_random)]
+
+    def _internal(self, name: str) -> Any:
+        has_src = is_loaded(f"{self._module}.src")  # from Keras 2.13
+        return import_module(f"{self._module}{'.src' if has_src else ''}.{name}")
+
+    def _is_keras_2(self) -> bool:
+        return hasattr(self._internal("backend"), "_SEED_GENERATOR")
+
+    def _state(self) -> Any:
+        return self._internal("backend.common.global_state")
+
+    def _put(self, seed: int) -> None:
+        if self._is_keras_2():
+            # Keras keeps one generator a thread; a class attribute shows through in all of them.
+            shared = type("SeedGenerator", (threading.local,), {"generator": _UnlessReseeded(seed)})
+            self._internal("backend")._SEED_GENERATOR = shared()
+        else:  # Keras 3 makes its generator, and each layer's, from `random`
+            self._state().set_global_attribute(_SEED, seed)
+            self._state().set_global_attribute(_GENERATOR, None)
+
+    def _holds(self, seed: int) -> bool:
+        """Draw as a new layer would, so that a release which draws elsewhere is noticed."""
+        restore, python_state = self.save_random(), random.getstate()
+        try:
+            random.setstate(random.Random(seed).getstate())
+            if self._is_keras_2():
+                drawn = self._internal("utils.tf_utils").get_random_seed()
+            else:
+                drawn = self._internal("random.seed_generator").make_default_seed()
+        finally:
+            restore()
+            random.setstate(python_state)
+        return bool(drawn == random.Random(seed).randint(1, 10**9))
+
+    def read_build(self, folder: Path) -> BuildFacts:
+        if (folder / "src/backend.py").exists():
+            return {"backend": "tensorflow"}
+        version = (folder / "src/version.py").read_text()
+        return {} if re.search(r'__version__ = "3', version) else {"backend": "tensorflow"}
+
+    def inspect_build(self) -> BuildFacts:
+        return {"backend": loaded(self._module).backend.backend()}
+
+    def save_random(self) -> Undo:
+        if self._is_keras_2():
+            backend = self._internal("backend")
+            holder = backend._SEED_GENERATOR
+            generator = getattr(holder, "generator", None)
+            undos: list[Any] = [functools.partial(setattr, backend, "_SEED_GENERATOR", holder)]
+            undos.append(generator and functools.partial(generator.setstate, generator.getstate()))
+        else:
+            state = self._state()
+            saved = {name: state.get_global_attribute(name) for name in (_SEED, _GENERATOR)}
+            undos = [functools.partial(state.set_global_attribute, *item) for item in saved.items()]
+            undos.append(self.save_generator(saved[_GENERATOR]))
+        return in_order(undos)
+
+    def save_generator(self, value: Any) -> Undo | None:
+        keras = loaded(self._module)
+        if self._is_keras_2():
+            return None
+        if isinstance(value, keras.random.SeedGenerator):
+            variables = [value.state]
+        elif isinstance(value, keras.layers.Layer):
+            variables = [v for v in value.variables if v.name == "seed_generator_state"]
+        else:
+            return None
+        return in_order([_save_variable(variable).restore for variable in variables])
+
+    def _is_variable(self, value: object) -> bool:
+        return isinstance(value, getattr(loaded(self._module), "Variable", ()))
+
+    def unpack(self, value: Any) -> Unpacked | None:
+        return {"": value.value} if self._is_variable(value) else None
+
+    def can_save(self, value: object) -> bool:
+        optimizers = loaded(self._module).optimizers
+        legacy = getattr(getattr(optimizers, "legacy", None), "Optimizer", ())  # Keras 2
+        return self._is_variable(value) or isinstance(value, (optimizers.Optimizer, legacy))
+
+    def save_value(self, value: Any) -> Saved:
+        return _save_variable(value) if self._is_variable(value) else _save_optimizer(value)
+
+    def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
+        is_layer = isinstance(value, loaded(self._module).layers.Layer)
+        return _random_layers_in_training(value) if is_layer else None
+
+
+def _save_variable(variable: Any) -> Saved:
+    return Saved.through_numpy(lambda: loaded("numpy").asarray(variable.numpy()), variable.assign)
+
+
+def _save_optimizer(optimizer: Any) -> Saved:
+    def variables() -> list[Any]:
+        found = optimizer.variables
+        return list(found() if callable(found) else found)  # a method in Keras 2
+
+    saved = [_save_variable(variable) for variable in variables()]
+
+    def restore() -> bool:
+        if len(variables()) != len(saved):
+            raise TypeError("the first run built it; take one step before verify()")
+        return sum(each.restore() for each in saved) > 0
+
+    return Saved(restore)
+
+
+@contextmanager
+def _random_layers_in_training(model: Any) -> Iterator[Layers]:
+    """In Keras, training mode is an argument of each call."""
+    names: Layers = {}
+
+    def watched(layer: Any) -> Any:
+        call = layer.call
+
+        @functools.wraps(call)
+        def watched_call(*args: Any, **kwargs: Any) -> Any:
+            if kwargs.get("training") is True:
+                names[id(layer)] = f"{layer.name} ({type(layer).__name__})"
+            return call(*args, **kwargs)
+
+        return watched_call
+
+    with ExitStack() as stack:
+        for layer in model._flatten_layers():
+            is_random = hasattr(layer, "seed_generator") or hasattr(layer, "_random_generator")
+            if is_random and "call" not in vars(layer):
+                vars(layer)["call"] = watched(layer)  # setattr would track it as state
+                stack.callback(vars(layer).pop, "call")
+        yield names
+
+
+ADAPTER = Keras("keras")

@@ -1,0 +1,184 @@
+"""The BLAS and OpenMP libraries under the frameworks."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core.adapter import Adapter
+from detsdk._core.controls import AbsentError, Control, IrreversibleError, Reading, Undo
+from detsdk._core.cores import allowed_cpus, physical_cores
+from detsdk._core.settings import THREADS, Settings
+from detsdk._core.threads import here_and_in_main_thread, in_new_threads
+from detsdk._core.variables import Variables
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+)
+MKL_VARIABLE_CONTROL = "native.mkl-variable"
+
+_MKL_BRANCHES = r"(AUTO|COMPATIBLE|S?SSE[234](_[12])?|AVX(2|10|512)?(_\w+)?)(,\s*STRICT)?"
+_MKL_CBWR_BRANCH = 1  # the constants are from mkl_cbwr.h
+_MKL_MODES = {0: "off", 1: "off", 2: "AUTO", 3: "COMPATIBLE"}
+_OPENBLAS_WHEEL_LIMIT = 64
+
+
+def outer_count(value: str) -> str:
+    """OpenMP takes a list of thread counts, one for each level of nesting."""
+    return value.partition(",")[0].strip()
+
+
+def pools() -> list[Any]:
+    import threadpoolctl
+
+    return list(threadpoolctl.ThreadpoolController().lib_controllers)
+
+
+def _symbols(pool: Any) -> Any:
+    import ctypes
+
+    return ctypes.CDLL(pool.filepath)
+
+
+class Pools(Control):
+    def __init__(self, threads: int) -> None:
+        summary = "the thread count of each loaded BLAS and OpenMP library"
+        super().__init__("native.threads", summary, group=THREADS)
+        self._threads = threads
+        self._reached: dict[str, int] = {}
+
+    def apply(self) -> Undo:
+        before = [(pool, pool.get_num_threads(), _is_dynamic(pool)) for pool in pools()]
+        plan = [(pool, self._threads, False) for pool, _, _ in before]
+        # A new thread starts from the count that its OpenMP library was loaded with.
+        openmp = [step for step in plan if step[0].user_api == "openmp"]
+        patch = in_new_threads(functools.partial(_configure, openmp)) if openmp else None
+        here_and_in_main_thread(functools.partial(_configure, plan))
+        self._reached = {pool.filepath: pool.get_num_threads() for pool, _, _ in before}
+
+        def undo() -> None:
+            if patch:
+                patch.undo()
+            here_and_in_main_thread(functools.partial(_configure, before))
+
+        return undo
+
+    def read(self) -> Reading:
+        found = pools()
+        if not found:
+            raise AbsentError("no BLAS or OpenMP library with a thread control is loaded")
+        counts = {f"{pool.internal_api} {pool.get_num_threads()}" for pool in found}
+        value = ", ".join(sorted(counts))
+        if all(self._holds(pool) for pool in found):
+            return Reading("applied", value)
+        cure = f"set to {self._threads} and changed since; pass the count to lock() as threads="
+        return Reading("drifted", value, cure)
+
+    def _holds(self, pool: Any) -> bool:
+        count = pool.get_num_threads()
+        if count == self._threads or pool.user_api == "openmp":
+            return bool(count == self._threads) and not _is_dynamic(pool)
+        # A BLAS stops at the limit it was built with, and at the CPU count when it is loaded.
+        ceiling = self._reached.get(pool.filepath, min(len(allowed_cpus()), _OPENBLAS_WHEEL_LIMIT))
+        is_serial = getattr(pool, "threading_layer", None) in ("disabled", "sequential")
+        return is_serial or bool(count == min(ceiling, self._threads))
+
+
+def _is_dynamic(pool: Any) -> bool:
+    return pool.user_api == "openmp" and bool(_symbols(pool).omp_get_dynamic())
+
+
+def _configure(plan: list[tuple[Any, int, bool]]) -> None:
+    for pool, threads, dynamic in plan:
+        pool.set_num_threads(threads)
+        if pool.user_api == "openmp":
+            _symbols(pool).omp_set_dynamic(int(dynamic))
+
+
+def is_chosen(count: int) -> bool:
+    """Pools do not remember being set, so take any count that they would not pick themselves."""
+    machine = range(os.cpu_count() or 1)
+    defaults = {size(cpus) for cpus in (machine, allowed_cpus()) for size in (len, physical_cores)}
+    asked = {os.environ.get(name) for name in THREAD_VARIABLES}
+    return count not in defaults and str(count) not in asked
+
+
+class MklMode(Control):
+    """Asks MKL whether it took MKL_CBWR, which it reads at its first call."""
+
+    def __init__(self, name: str, summary: str, getter: Callable[[], Any]) -> None:
+        super().__init__(name, summary)
+        self._getter = getter
+
+    def apply(self) -> Undo | None:
+        def undo() -> None:
+            raise IrreversibleError("MKL stays in its reproducible mode", quiet=True)
+
+        return None if self.read().is_problem else undo
+
+    def read(self) -> Reading:
+        branch = self._getter()(_MKL_CBWR_BRANCH)
+        mode = _MKL_MODES.get(branch, f"branch {branch}")
+        if mode == "off":
+            cure = "results can depend on memory alignment; call lock() before the first operation"
+            return Reading("too-late", mode, cure)
+        return Reading("applied", mode)
+
+
+def _shared_mkl_getter() -> Any:
+    for pool in pools():
+        if pool.internal_api == "mkl":
+            return _symbols(pool).MKL_CBWR_Get
+    raise AbsentError("NumPy does not use MKL")
+
+
+class Native(Adapter):
+    variables = ("OPENBLAS_CORETYPE", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA")
+
+    def controls(self, settings: Settings) -> list[Control]:
+        count = str(settings.threads)
+        controls: list[Control] = [
+            Variables(
+                "native.thread-variables",
+                ", ".join(f"`{name}`" for name in THREAD_VARIABLES),
+                dict.fromkeys(THREAD_VARIABLES, count),
+                accepts=lambda value: outer_count(value) == count,
+                group=THREADS,
+            ),
+            Variables(
+                "native.dynamic-threads",
+                "`OMP_DYNAMIC=FALSE`, `MKL_DYNAMIC=FALSE`",
+                {"OMP_DYNAMIC": "FALSE", "MKL_DYNAMIC": "FALSE"},
+                accepts=lambda value: value == "0",
+                group=THREADS,
+            ),
+            Pools(settings.threads),
+            Variables(
+                MKL_VARIABLE_CONTROL,
+                "`MKL_CBWR=AUTO`, or the branch that you chose",
+                {"MKL_CBWR": "AUTO"},
+                accepts=lambda value: bool(re.fullmatch(_MKL_BRANCHES, value.upper())),
+            ),
+        ]
+        if not settings.skips(MKL_VARIABLE_CONTROL):
+            summary = "checks that NumPy's MKL took `MKL_CBWR`"
+            controls.append(MklMode("native.mkl-mode", summary, _shared_mkl_getter))
+        return controls
+
+    def chosen_threads(self) -> int | None:
+        # BLIS starts with one thread, and OpenMP's count may be a framework's doing.
+        kinds = ("openblas", "pthreads"), ("mkl", "intel"), ("mkl", "gnu")
+        blas = [p for p in pools() if (p.internal_api, getattr(p, "threading_layer", "")) in kinds]
+        counts = {pool.get_num_threads() for pool in blas} - {_OPENBLAS_WHEEL_LIMIT}
+        return min(filter(is_chosen, counts), default=None)
+
+
+ADAPTER = Native()

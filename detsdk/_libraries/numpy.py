@@ -1,0 +1,131 @@
+"""NumPy."""
+
+from __future__ import annotations
+
+import functools
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
+from detsdk._core.controls import Control, Seed, Undo
+from detsdk._core.modules import loaded
+from detsdk._core.settings import Settings
+
+
+def _random() -> Any:
+    return import_module("numpy.random")  # NumPy 2 loads it on first use
+
+
+def _umath() -> Any:
+    is_old = import_module("numpy").__version__.startswith("1.")
+    return import_module(f"numpy.{'core' if is_old else '_core'}._multiarray_umath")
+
+
+def cpu_features() -> list[str]:
+    """What NumPy detects, for systems without /proc/cpuinfo. Empty if it cannot say."""
+    try:
+        return [name for name, is_present in _umath().__cpu_features__.items() if is_present]
+    except (ImportError, AttributeError):
+        return []
+
+
+def _holds(seed: int) -> bool:
+    state = _random().get_state(legacy=False)
+    name = state["bit_generator"]
+    # np.random.set_bit_generator() can have replaced the Mersenne Twister.
+    fresh = _random().RandomState(seed if name == "MT19937" else getattr(_random(), name)(seed))
+    current = _random().RandomState(getattr(_random(), name)(0))
+    current.set_state(state)
+    return bool(current.bytes(32) == fresh.bytes(32))
+
+
+def _same_bytes(ours: Any, theirs: Any) -> bool:
+    flags = ["external_loop", "buffered", "zerosize_ok", "refs_ok"]
+    chunks = loaded("numpy").nditer([ours, theirs], flags, buffersize=1 << 15)
+    return all(a.tobytes() == b.tobytes() for a, b in chunks)
+
+
+class NumPy(Adapter):
+    variables = ("NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES")
+    imports_draw = True
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            Seed(
+                "numpy.seed",
+                "`np.random.seed`",
+                settings.seed,
+                put=lambda seed: _random().seed(seed),
+                holds=_holds,
+                save=self.save_random,
+            )
+        ]
+
+    def read_build(self, folder: Path) -> BuildFacts:
+        raise LookupError("only a loaded BLAS says which kernel it runs")
+
+    def inspect_build(self) -> BuildFacts:
+        umath = _umath()
+        built = [*getattr(umath, "__cpu_baseline__", ()), *getattr(umath, "__cpu_dispatch__", ())]
+        active = [name for name in built if umath.__cpu_features__.get(name)]
+        return {"simd": active[-1]} if active else {}
+
+    def save_random(self) -> Undo:
+        return functools.partial(_random().set_state, _random().get_state(legacy=False))
+
+    def save_generator(self, value: Any) -> Undo | None:
+        if isinstance(value, _random().RandomState):
+            return functools.partial(value.set_state, value.get_state(legacy=False))
+        if isinstance(value, _random().Generator):
+            bits = value.bit_generator
+            return functools.partial(setattr, bits, "state", bits.state)
+        return None
+
+    def unpack(self, value: Any) -> Unpacked | None:
+        np = loaded("numpy")
+        if not isinstance(value, (np.ndarray, np.generic)):
+            return None
+        if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
+            # What lies under the mask is not part of the result.
+            hidden = np.zeros((), value.dtype)
+            return {"data": value.filled(hidden), "mask": np.ma.getmaskarray(value)}
+        array = np.asarray(value)
+        if array.dtype.names:  # the padding between fields is never initialised
+            return {name: array[name] for name in array.dtype.names}
+        if array.dtype.hasobject:  # its bytes are addresses
+            return {"shape": array.shape, "flat": list(array.flat)}
+        if array.dtype.type.__module__.startswith("ml_dtypes") and "float" in array.dtype.name:
+            return Array(array.dtype.name, array, lambda part: part.astype("float64"))
+        return Array(str(array.dtype), array)
+
+    def can_save(self, value: object) -> bool:
+        return isinstance(value, (loaded("numpy").ndarray, loaded("numpy").generic))
+
+    def save_value(self, value: Any) -> Saved:
+        np = loaded("numpy")
+        if not isinstance(value, np.ndarray) or not value.flags.writeable:
+            return Saved()
+        if isinstance(value, np.memmap) and value.filename:
+            raise TypeError("it may not fit in memory; open it with mode 'r'")
+        view = np.ndarray.view(value, np.ndarray)
+        if view.dtype.names and not view.dtype.hasobject:  # a copy would skip the padding
+            view = view.view(f"V{view.itemsize}")
+        kept = view.copy("K")
+
+        def restore() -> bool:
+            is_reshaped, is_written = value.shape != view.shape, not _same_bytes(view, kept)
+            if is_reshaped:
+                value.shape = view.shape
+            if is_written:
+                view[...] = kept
+            return bool(is_reshaped or is_written)
+
+        # A subclass keeps the rest, such as a mask, in attributes.
+        return Saved(
+            restore,
+            [getattr(value, "__dict__", None), *(kept.flat if kept.dtype.hasobject else ())],
+        )
+
+
+ADAPTER = NumPy()

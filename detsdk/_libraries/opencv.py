@@ -1,0 +1,93 @@
+"""OpenCV. Each thread has a generator of its own, and the lock seeds the calling thread's."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
+from detsdk._core.controls import Control, Flag, Seed, Undo, replays
+from detsdk._core.modules import loaded
+from detsdk._core.seeds import as_int32
+from detsdk._core.settings import THREADS, Settings
+from detsdk._core.threads import here_and_in_main_thread
+
+_FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
+
+
+def _seed(seed: int) -> None:
+    loaded("cv2").setRNGSeed(as_int32(seed))
+
+
+def _draw() -> list[int]:
+    numbers = loaded("numpy").zeros((1, 4), "int32")
+    return list(loaded("cv2").randu(numbers, 0, 2**30).ravel().tolist())
+
+
+class Threads(Flag):
+    """Programs turn OpenCV's pool off for their loaders' sake, which says nothing of the others."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            "opencv.threads",
+            "`cv2.setNumThreads`",
+            wanted=settings.threads,
+            get=lambda: loaded("cv2").getNumThreads(),
+            put=lambda count: loaded("cv2").setNumThreads(count),
+            group=THREADS,
+        )
+        self._insist = settings.threads_given
+
+    def apply(self) -> Undo | None:
+        count = self._get()
+        unchosen = loaded("cv2").getNumberOfCPUs(), self._set_by_lock.get(self.name)
+        if self._insist or count in unchosen:
+            return super().apply()
+        self._wanted = count
+        return None
+
+
+class OpenCV(Adapter):
+    variables = (
+        "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES",
+        "OPENCV_OPENCL_DEVICE",
+        "OPENCV_OPENCL_RUNTIME",
+    )
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            Seed(
+                "opencv.seed",
+                "`cv2.setRNGSeed`, in the calling thread and the main one",
+                settings.seed,
+                put=lambda seed: here_and_in_main_thread(lambda: _seed(seed)),
+                holds=functools.partial(replays, _seed, _draw),
+                save=None,
+            ),
+            Threads(settings),
+        ]
+
+    def read_build(self, folder: Path) -> BuildFacts:
+        raise LookupError("OpenCV describes itself only when loaded, and can lack system libraries")
+
+    def inspect_build(self) -> BuildFacts:
+        text = loaded("cv2").getBuildInformation()
+        return {name: bool(re.search(rf"{label}: +YES", text)) for name, label in _FEATURES.items()}
+
+    def replay_random(self) -> Undo:
+        # The state cannot be saved. A seed from the stream itself at least replays nothing.
+        return functools.partial(_seed, _draw()[0])
+
+    def unpack(self, value: Any) -> Unpacked | None:
+        return {"": value.get()} if self.can_save(value) else None
+
+    def can_save(self, value: object) -> bool:
+        return isinstance(value, loaded("cv2").UMat)
+
+    def save_value(self, value: Any) -> Saved:
+        return Saved.through_numpy(value.get, lambda kept: loaded("cv2").copyTo(kept, None, value))
+
+
+ADAPTER = OpenCV()

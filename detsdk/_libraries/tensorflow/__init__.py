@@ -1,0 +1,130 @@
+"""TensorFlow."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
+from detsdk._core.controls import Control, Flag, Undo, in_order
+from detsdk._core.modules import loaded
+from detsdk._core.settings import Settings
+from detsdk._libraries.tensorflow import eager, seeds, threads
+
+
+def _experimental() -> Any:
+    return loaded("tensorflow").config.experimental
+
+
+def _set_op_determinism(enabled: bool) -> None:
+    if enabled:
+        _experimental().enable_op_determinism()
+    else:
+        loaded("tensorflow.python.framework.config").disable_op_determinism()
+
+
+class OpDeterminism(Flag):
+    """It makes unseeded random ops raise, so where seeds are skipped it brings random ones."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            "tensorflow.op-determinism",
+            "`enable_op_determinism`; an operation without a deterministic kernel always raises",
+            wanted=True,
+            get=lambda: loaded("tensorflow.python.framework.config").is_op_determinism_enabled(),
+            put=_set_op_determinism,
+        )
+        self._settings = settings
+
+    def apply(self) -> Undo:
+        return in_order([*seeds.stand_in_for_skipped(self._settings), super().apply()])
+
+
+class TensorFlow(Adapter):
+    variables = (
+        "TF_CUDNN_DETERMINISTIC",
+        "TF_DETERMINISTIC_OPS",
+        "TF_ENABLE_ONEDNN_OPTS",
+        "TF_NUM_INTEROP_THREADS",
+        "TF_XLA_FLAGS",
+    )
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            *seeds.controls(settings.seed),
+            OpDeterminism(settings),
+            threads.Pool("intra", settings),
+            threads.Pool("inter", settings),
+            Flag(
+                "tensorflow.tf32",
+                "`enable_tensor_float_32_execution`",
+                wanted=settings.tf32,
+                get=lambda: _experimental().tensor_float_32_execution_enabled(),
+                put=lambda enabled: _experimental().enable_tensor_float_32_execution(enabled),
+            ),
+        ]
+
+    def chosen_threads(self) -> int | None:
+        return threads.configured("intra")
+
+    def read_build(self, folder: Path) -> BuildFacts:
+        text = (folder / "python/platform/build_info.py").read_text()
+        return _describe(dict(re.findall(r"\('(\w+)', '?([\w.]+)'?\)", text)))
+
+    def inspect_build(self) -> BuildFacts:
+        info = loaded("tensorflow").sysconfig.get_build_info()
+        return _describe({key: str(value) for key, value in info.items()})
+
+    def save_random(self) -> Undo:
+        return seeds.save_streams()
+
+    def replay_random(self) -> Undo:
+        return seeds.replay_streams()
+
+    def cost_of_replay(self) -> str | None:
+        if not eager.has_run():
+            return None
+        return (
+            "Replaying the random state restarted TensorFlow's random ops that have a seed of "
+            "their own or are in a tf.function. They will repeat their earlier draws."
+        )
+
+    def save_generator(self, value: Any) -> Undo | None:
+        if isinstance(value, loaded("tensorflow").random.Generator):
+            return functools.partial(value.reset, value.state.numpy())
+        return None
+
+    def unpack(self, value: Any) -> Unpacked | None:
+        tf = loaded("tensorflow")
+        if isinstance(value, (tf.SparseTensor, tf.IndexedSlices)):
+            return {name: getattr(value, name) for name in ("dense_shape", "indices", "values")}
+        if isinstance(value, tf.RaggedTensor):
+            return {"row_splits": value.row_splits, "values": value.values}
+        if not isinstance(value, (tf.Tensor, tf.Variable)):
+            return None
+        if tf.is_symbolic_tensor(value) or value.dtype in (tf.resource, tf.variant):
+            raise TypeError("a symbolic, resource or variant tensor holds no values")
+        return {"": value.numpy()}
+
+    def can_save(self, value: object) -> bool:
+        tf = loaded("tensorflow")
+        return isinstance(value, (tf.Tensor, tf.Variable, tf.SparseTensor, tf.RaggedTensor))
+
+    def save_value(self, value: Any) -> Saved:
+        if not isinstance(value, loaded("tensorflow").Variable):
+            return Saved()
+        return Saved.through_numpy(lambda: loaded("numpy").asarray(value.numpy()), value.assign)
+
+
+def _describe(info: dict[str, str]) -> BuildFacts:
+    is_cuda = info["is_cuda_build"] == "True"
+    return {
+        "cuda": is_cuda and info.get("cuda_version", True),
+        "cudnn": is_cuda and info.get("cudnn_version", True),
+        "rocm": info.get("is_rocm_build") == "True",
+    }
+
+
+ADAPTER = TensorFlow()

@@ -1,0 +1,85 @@
+"""TensorFlow's two thread pools, whose sizes are fixed by its first operation."""
+
+from __future__ import annotations
+
+import os
+from typing import ClassVar
+
+from detsdk._core.controls import Control, IrreversibleError, Reading, Undo, changed_since
+from detsdk._core.cores import allowed_cpus
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.settings import THREADS, Settings
+from detsdk._core.variables import export, saved_variable, users_value
+from detsdk._libraries.tensorflow import eager
+
+
+def configured(kind: str) -> int | None:
+    # The public getter lists the GPUs, after which CUDA_VISIBLE_DEVICES is no longer read.
+    return getattr(eager.context(), f"_{kind}_op_parallelism_threads") or None
+
+
+def _has_started() -> bool:
+    sessions = loaded("tensorflow.python.client.session")._python_session_create_counter
+    return eager.has_run() or bool(sessions.get_cell().value())
+
+
+class Pool(Control):
+    # The count that each pool started with, noted before the lock exports other variables.
+    _started_with: ClassVar[dict[str, int]] = {}
+
+    def __init__(self, kind: str, settings: Settings) -> None:
+        name = "tensorflow.threads" if kind == "intra" else "tensorflow.interop-threads"
+        super().__init__(name, f"`set_{kind}_op_parallelism_threads`", group=THREADS)
+        self._kind, self._threads, self._given = kind, settings.threads, settings.threads_given
+        if kind == "inter" and not self._given:
+            # A tf.function inside a py_function waits for a free thread, so a small pool can hang.
+            self._threads = max(self._threads, len(allowed_cpus()))
+        self._variable = f"TF_NUM_{kind.upper()}OP_THREADS"
+        # The inter-op count does not change bits, so the program's own is as good as ours.
+        self._insist = kind == "intra" or settings.threads_given
+
+    def before_any_change(self) -> None:
+        if is_loaded("tensorflow") and _has_started():
+            self._started_with.setdefault(self._kind, self._effective())
+
+    def _asked_for(self) -> int | None:
+        variable = os.environ.get(self._variable, "")
+        return configured(self._kind) or (int(variable) if variable.isdecimal() else None)
+
+    def _effective(self) -> int:
+        return self._started_with.get(self._kind) or self._asked_for() or len(allowed_cpus())
+
+    def _put(self, count: int | None) -> None:
+        threading = loaded("tensorflow").config.threading
+        getattr(threading, f"set_{self._kind}_op_parallelism_threads")(count or 0)
+
+    def apply(self) -> Undo | None:
+        before, automatic = configured(self._kind), len(allowed_cpus())
+        is_users = before or users_value(self._variable)
+        if _has_started() or (is_users and not self._insist):
+            return None
+        restore_variable = saved_variable(self._variable)
+        export(self._variable, str(self._threads))  # a v1 Session reads only this
+        self._put(self._threads)
+
+        def undo() -> None:
+            self.before_any_change()
+            restore_variable()
+            if not _has_started():
+                self._put(before)
+            elif self._effective() != (before or automatic):
+                kept = f"TensorFlow has started, so it keeps {self._effective()} threads"
+                raise IrreversibleError(kept, quiet=self._kind == "inter")
+
+        return undo
+
+    def read(self) -> Reading:
+        count = self._effective()
+        if count == self._threads:
+            return Reading("applied", str(count))
+        if self._kind in self._started_with:
+            cure = f"call lock() before TensorFlow's first operation to get {self._threads}"
+            return Reading("too-late", str(count), cure, notice=not self._given)
+        if not self._insist:
+            return Reading("applied", str(count), "the program's own choice")
+        return changed_since(count, self._threads, self.name)

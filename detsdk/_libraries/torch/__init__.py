@@ -1,0 +1,110 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import re
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
+from detsdk._core.controls import Control, Undo
+from detsdk._core.modules import loaded
+from detsdk._core.settings import Settings
+from detsdk._libraries.native import is_chosen
+from detsdk._libraries.torch import controls, tensors
+
+_FEATURES = {"mkl": "MKL", "onednn": "MKLDNN", "nnpack": "NNPACK"}
+
+
+class Torch(Adapter):
+    imports_draw = True
+    variables = (
+        "ATEN_CPU_CAPABILITY",
+        "CUDA_LAUNCH_BLOCKING",
+        "CUDA_VISIBLE_DEVICES",
+        "NCCL_ALGO",
+        "NCCL_PROTO",
+        "NVIDIA_TF32_OVERRIDE",
+        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE",
+    )
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return controls.for_settings(settings)
+
+    def chosen_threads(self) -> int | None:
+        count: int = loaded("torch").get_num_threads()
+        return count if is_chosen(count) else None
+
+    def read_build(self, folder: Path) -> BuildFacts:
+        config = (folder / "include/ATen/Config.h").read_text()
+        version = (folder / "version.py").read_text()
+        facts: BuildFacts = {}
+        for name in "cuda", "hip":
+            match = re.search(rf"^{name}\b.*= '(.+)'", version, re.MULTILINE)
+            facts[name] = match[1] if match else False
+        for name, macro in _FEATURES.items():
+            facts[name] = f"AT_{macro}_ENABLED() 1" in config
+        return {**facts, "caffe2": _has_caffe2(folder)}
+
+    def inspect_build(self) -> BuildFacts:
+        torch = loaded("torch")
+        backends = torch.backends
+        facts: BuildFacts = {
+            "cuda": torch.version.cuda or False,
+            "hip": torch.version.hip or False,
+            "cudnn": backends.cudnn.is_available() and str(backends.cudnn.version()),
+            "mkl": backends.mkl.is_available(),
+            "onednn": backends.mkldnn.is_available(),
+            "caffe2": _has_caffe2(Path(torch.__file__).parent),
+        }
+        summary = torch.__config__.show()
+        for name, label in ("blas", "BLAS_INFO="), ("simd", "CPU capability usage: "):
+            if match := re.search(rf"{label}(\w+)", summary):
+                facts[name] = match[1]
+        return {**facts, "nnpack": "NNPACK is enabled" in summary}
+
+    def save_random(self) -> Undo:
+        return controls.save_generators()
+
+    def save_generator(self, value: Any) -> Undo | None:
+        if isinstance(value, loaded("torch").Generator):
+            return functools.partial(value.set_state, value.get_state())
+        return None
+
+    def unpack(self, value: object) -> Unpacked | None:
+        return tensors.unpack(value)
+
+    def can_save(self, value: object) -> bool:
+        return isinstance(value, loaded("torch").Tensor)
+
+    def save_value(self, value: Any) -> Saved:
+        return tensors.save(value)
+
+    def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
+        if not isinstance(value, loaded("torch").nn.Module):
+            return None
+        # Hooks would switch off fused paths, so this reads the flag and does not watch.
+        names = {
+            id(layer): f"{name or 'the model'} ({type(layer).__name__})"
+            for name, layer in value.named_modules()
+            if layer.training and _reads_training_flag(layer)
+        }
+        return nullcontext(names)
+
+
+def _has_caffe2(folder: Path) -> bool:
+    return any(folder.parent.glob("caffe2/python/caffe2_pybind11_state*"))
+
+
+def _reads_training_flag(layer: Any) -> bool:
+    import inspect
+
+    code = getattr(inspect.unwrap(layer.forward), "__code__", None)
+    if code is None:  # TorchScript
+        return "training" in getattr(layer, "code", "")
+    return "training" in code.co_names
+
+
+ADAPTER = Torch()

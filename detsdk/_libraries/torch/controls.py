@@ -1,0 +1,247 @@
+"""What lock() sets in PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.controls import (
+    AbsentError,
+    Control,
+    Flag,
+    IrreversibleError,
+    Reading,
+    Seed,
+    Undo,
+    changed_since,
+)
+from detsdk._core.errors import DeterminismWarning
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.patches import Patch, is_patched
+from detsdk._core.settings import THREADS, Settings
+from detsdk._core.threads import here_and_in_main_thread
+from detsdk._core.variables import ReadOnceVariable, export, saved_variable
+from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
+from detsdk._libraries.torch.tf32 import Tf32
+
+_DEBUG_MODES = ("off", "warn", "raise")
+_INDUCTOR_CONFIG = "torch._inductor.config"
+
+
+def _torch() -> Any:
+    return loaded("torch")
+
+
+def _cuda_generators() -> list[Any]:
+    # Before CUDA starts there are none; torch keeps the seed for them.
+    return list(_torch().cuda.default_generators) if _torch().cuda.is_initialized() else []
+
+
+def save_generators() -> Undo:
+    generators = [_torch().default_generator, *_cuda_generators()]
+    states = [(generator, generator.get_state()) for generator in generators]
+    return lambda: [generator.set_state(state) for generator, state in states]
+
+
+def _holds_seed(seed: int) -> bool:
+    generators = [_torch().default_generator, *_cuda_generators()]
+    return all(generator.initial_seed() == seed for generator in generators)
+
+
+class Algorithms(Flag):
+    """`use_deterministic_algorithms` sets the same flag, but imports the whole compiler."""
+
+    def __init__(self, ops: str) -> None:
+        super().__init__(
+            "torch.algorithms",
+            "deterministic algorithms; an operation that has none follows `ops`",
+            wanted=ops,
+            get=lambda: _DEBUG_MODES[_torch().get_deterministic_debug_mode()],
+            put=lambda mode: _torch().set_deterministic_debug_mode(_DEBUG_MODES.index(mode)),
+            default="off",
+        )
+
+    def read(self) -> Reading:
+        reading = super().read()
+        return Reading("applied", "raise") if reading.value == "raise" else reading
+
+
+class Inductor(Control):
+    def _config(self) -> Any:
+        config = loaded(_INDUCTOR_CONFIG)
+        if not hasattr(config, "deterministic"):
+            raise AbsentError("this torch's Inductor has no deterministic mode")
+        return config
+
+    def apply(self) -> Undo:
+        config = self._config()
+        before = config.deterministic
+        # An assignment holds for one thread only; the others fall back on the entry's default.
+        entry = config._config["deterministic"]
+        default = entry.default
+        restore_variable = saved_variable("TORCHINDUCTOR_DETERMINISTIC")
+        config.deterministic = entry.default = True
+        export("TORCHINDUCTOR_DETERMINISTIC", "1")  # for the compiler's worker processes
+
+        def undo() -> None:
+            config.deterministic, entry.default = before, default
+            restore_variable()
+
+        return undo
+
+    def read(self) -> Reading:
+        if self._config().deterministic:
+            return Reading("applied", "True")
+        return changed_since(False, True, self.name)
+
+
+class InterOpThreads(Control):
+    """torch allows one call of its setter in a process, and raises at any other."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__("torch.interop-threads", "`torch.set_num_interop_threads`", group=THREADS)
+        self._threads, self._insist = settings.threads, settings.threads_given
+        self._refusal = ""
+
+    def apply(self) -> Undo | None:
+        torch = _torch()
+        if torch.get_num_interop_threads() == self._threads:
+            return None
+        if is_patched(torch, "set_num_interop_threads"):
+            # The pool changes no bits, and under `detsdk run` no lock() can be the first.
+            self._refusal, self._insist = "an earlier lock() has set it", False
+            return None
+        try:
+            torch.set_num_interop_threads(self._threads)
+        except RuntimeError:
+            self._refusal = "the program has already set or used the pool"
+            return None
+        Patch(torch, "set_num_interop_threads", _tolerate_second_call)
+
+        def undo() -> None:
+            kept = f"torch sets its inter-op pool once, so it keeps {self._threads} threads"
+            raise IrreversibleError(kept, quiet=True)
+
+        return undo
+
+    def read(self) -> Reading:
+        count = _torch().get_num_interop_threads()
+        if count == self._threads:
+            return Reading("applied", str(count))
+        if not self._refusal:
+            return Reading("applied", str(count), "the program's own choice")
+        cure = f"{self._refusal}; to get {self._threads}, ask for it in the first lock() call"
+        return Reading("too-late", str(count), cure, notice=not self._insist)
+
+
+def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], None]:
+    """The lock has used up the one call, and the program's own must not crash for that."""
+
+    @functools.wraps(original)
+    def set_num_interop_threads(count: int) -> None:
+        current = _torch().get_num_interop_threads()
+        if count != current:
+            warnings.warn(
+                f"torch keeps the {current} inter-op threads that lock() set, not {count}. "
+                "To choose your own, pass skip=['torch.interop-threads'] to lock().",
+                DeterminismWarning,
+                stacklevel=2,
+            )
+
+    return set_num_interop_threads
+
+
+def _mkl_getter() -> Any:
+    """torch links MKL statically, and its Linux builds export this internal name."""
+    import ctypes
+
+    torch = _torch()
+    if not torch.backends.mkl.is_available():
+        raise AbsentError("this torch does not use MKL")
+    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+        library = ctypes.CDLL(os.fspath(path))
+        for name in "mkl_serv_cbwr_get", "MKL_CBWR_Get":
+            if hasattr(library, name):
+                return getattr(library, name)
+    raise AbsentError("this torch does not let MKL's mode be read")
+
+
+def _attribute(name: str, path: str, wanted: bool | None, default: bool | None = None) -> Flag:
+    *parents, attribute = path.split(".")
+
+    def owner() -> Any:
+        try:
+            return functools.reduce(getattr, parents, _torch())
+        except AttributeError:
+            raise AbsentError(f"this torch has no torch.{path}") from None
+
+    return Flag(
+        f"torch.{name}",
+        f"`torch.{path}`" + ("" if default is None else f" = {wanted}"),
+        wanted=wanted,
+        get=lambda: getattr(owner(), attribute),
+        put=lambda value: setattr(owner(), attribute, value),
+        default=default,
+    )
+
+
+def _nnpack_enabled() -> object:
+    if not hasattr(_torch()._C, "_get_nnpack_enabled"):
+        raise AbsentError("this torch cannot switch NNPACK")
+    return _torch()._C._get_nnpack_enabled()
+
+
+def for_settings(settings: Settings) -> list[Control]:
+    # Without oneDNN, torch turns to NNPACK: nobody who switches off the first wants the second.
+    nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
+    fill = "utils.deterministic.fill_uninitialized_memory"
+    controls: list[Control] = [
+        Seed(
+            "torch.seed",
+            "`torch.manual_seed`, which seeds every device",
+            settings.seed,
+            put=lambda seed: _torch().manual_seed(seed),
+            holds=_holds_seed,
+            save=save_generators,
+        ),
+        Algorithms(settings.ops),
+        Inductor("torch.inductor", "Inductor's deterministic mode", waits_for=_INDUCTOR_CONFIG),
+        _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
+        _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
+        ReadOnceVariable(
+            "torch.cublas-workspace",
+            "`CUBLAS_WORKSPACE_CONFIG=:4096:8`, or your `:16:8`",
+            "CUBLAS_WORKSPACE_CONFIG",
+            ":4096:8",
+            accepts=lambda value: value == ":16:8",
+            was_read=lambda: is_loaded("torch") and _torch().cuda.is_initialized(),
+            deadline="the first use of CUDA",
+        ),
+        Tf32(settings.tf32),
+        Flag(
+            "torch.threads",
+            "`torch.set_num_threads`",
+            wanted=settings.threads,
+            get=lambda: _torch().get_num_threads(),
+            put=lambda count: here_and_in_main_thread(lambda: _torch().set_num_threads(count)),
+            group=THREADS,
+        ),
+        InterOpThreads(settings),
+        _attribute("onednn", "backends.mkldnn.enabled", settings.onednn),
+        Flag(
+            "torch.nnpack",
+            "`torch.backends.nnpack.set_flags`",
+            wanted=nnpack,
+            get=_nnpack_enabled,
+            put=lambda enabled: _torch().backends.nnpack.set_flags(enabled),
+        ),
+        _attribute("fill-memory", fill, settings.fill_memory),
+    ]
+    if not settings.skips(MKL_VARIABLE_CONTROL):
+        summary = "checks that torch's MKL took `MKL_CBWR`"
+        controls.append(MklMode("torch.mkl-mode", summary, _mkl_getter))
+    return controls

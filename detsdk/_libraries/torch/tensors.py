@@ -1,0 +1,114 @@
+"""torch's tensors as bytes, and saving them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core.adapter import Array, Saved, Unpacked
+from detsdk._core.modules import loaded
+
+_IN_NUMPY = ("float16", "float32", "float64", "complex64", "complex128")
+_SAME_WIDTH_INTEGER = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
+
+
+def unpack(value: Any) -> Unpacked | None:
+    torch = loaded("torch")
+    if isinstance(value, (torch.dtype, torch.device)):
+        return {"name": str(value)}
+    if not isinstance(value, torch.Tensor):
+        return None
+    tensor = value.detach()
+    if tensor.is_meta:
+        raise TypeError("a tensor on the meta device holds no values")
+    if tensor.is_nested:
+        return {"items": list(tensor.unbind())}
+    if tensor.is_quantized:
+        return {"integers": tensor.int_repr(), "values": tensor.dequantize()}
+    if tensor.is_mkldnn:
+        return _dense(tensor.to_dense())
+    if tensor.layout != torch.strided:
+        entries = (tensor if tensor.is_sparse else tensor.to_sparse_coo()).coalesce()
+        parts = {"indices": entries.indices(), "values": entries.values()}
+        return {"layout": str(tensor.layout), "shape": tuple(tensor.shape), **parts}
+    return _dense(tensor)
+
+
+def _dense(tensor: Any) -> Unpacked:
+    torch = loaded("torch")
+    tensor = tensor.cpu().resolve_conj().resolve_neg()
+    dtype = tensor.dtype
+    name = str(dtype).removeprefix("torch.")
+    try:
+        if name in _IN_NUMPY or not (dtype.is_floating_point or dtype.is_complex):
+            return Array(name, tensor.numpy())
+        if dtype.is_complex:
+            return {"parts": torch.view_as_real(tensor)}
+        bits = tensor.view(getattr(torch, _SAME_WIDTH_INTEGER[tensor.element_size()])).numpy()
+    except RuntimeError as error:  # a subclass that has no storage, such as DTensor
+        raise TypeError(str(error)) from error
+    return Array(name, bits, lambda part: torch.tensor(part).view(dtype).double().numpy())
+
+
+def save(value: Any) -> Saved:
+    torch = loaded("torch")
+    is_plain = value.layout == torch.strided and not (value.is_nested or value.is_meta)
+    restore_values = _save_memory(value) if is_plain else _save_by_version(value)
+    was_leaf, required_grad = value.is_leaf, value.requires_grad
+    has_grad = was_leaf or value.retains_grad
+    grad = value.grad if has_grad else None
+
+    def restore() -> bool:
+        changed = restore_values()
+        if was_leaf:
+            if not value.is_leaf:
+                value.detach_()
+            if value.requires_grad != required_grad:
+                value.requires_grad_(required_grad)
+        if has_grad and value.grad is not grad:
+            value.grad = grad
+        return changed
+
+    return Saved(restore, [grad, vars(value)])
+
+
+def _save_memory(value: Any) -> Callable[[], bool]:
+    """Write through a view of the bytes, which autograd and inference mode do not watch."""
+    torch = loaded("torch")
+    alias, width = value.data, value.element_size()
+    # A broadcast dimension holds one element, and torch refuses to write it twice.
+    shape = [size if stride else min(size, 1) for size, stride in zip(alias.shape, alias.stride())]
+    strides = [stride * width for stride in alias.stride()]
+    memory = torch.empty(0, dtype=torch.uint8, device=alias.device).set_(
+        alias.untyped_storage(), alias.storage_offset() * width, (*shape, width), (*strides, 1)
+    )
+    kept = memory.clone()
+
+    def restore() -> bool:
+        is_moved, is_written = _place(value) != _place(alias), not torch.equal(memory, kept)
+        if is_moved:
+            value.data = alias
+        if is_written:
+            memory.copy_(kept)
+        return is_moved or is_written
+
+    return restore
+
+
+def _place(tensor: Any) -> object:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def _save_by_version(value: Any) -> Callable[[], bool]:
+    kept, version = value.detach().clone(), value._version
+
+    def restore() -> bool:
+        nonlocal version
+        if value._version == version:
+            return False
+        with loaded("torch").no_grad():
+            value.copy_(kept)
+        version = value._version
+        return True
+
+    return restore

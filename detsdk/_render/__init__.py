@@ -1,0 +1,1 @@
+"""Reports describe themselves as a Document; this package turns that into text or HTML."""
