@@ -1,0 +1,1 @@
+"""Facts about the environment, and the advisories that match them."""

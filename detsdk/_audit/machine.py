@@ -1,0 +1,81 @@
+"""The interpreter, the CPU, the GPUs and the environment variables."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from detsdk._core.cores import allowed_cpus, usable_cores
+from detsdk._core.errors import describe
+from detsdk._core.settings import OPTION_VARIABLES, Settings
+from detsdk._core.variables import Variables
+from detsdk._libraries import LIBRARIES
+
+# The features by which libraries choose their kernels.
+_FEATURES = re.compile(r"sse4_2|avx\w*|fma|f16c|amx\w*|neon|asimd\w*|sve2?|sme2?|bf16|i8mm")
+
+
+def python() -> dict[str, Any]:
+    return {
+        "implementation": platform.python_implementation(),
+        "version": platform.python_version(),
+        "executable": sys.executable,
+    }
+
+
+def system() -> dict[str, Any]:
+    return {"name": platform.system(), "release": platform.release(), "machine": platform.machine()}
+
+
+def cpu() -> dict[str, Any]:
+    model, flags = _cpu_model_and_flags()
+    return {
+        "model": model,
+        "logical_cpus": len(allowed_cpus()),
+        "usable_cores": usable_cores(),
+        "features": sorted({flag for flag in flags if _FEATURES.fullmatch(flag)}),
+    }
+
+
+def _cpu_model_and_flags() -> tuple[str, list[str]]:
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        first_cpu = info.read_text().partition("\n\n")[0]
+        fields = dict(re.findall(r"^(\S.*?)\s*: ?(.*)", first_cpu, re.MULTILINE))
+        flags = fields.get("flags") or fields.get("Features", "")
+        return fields.get("model name") or platform.machine(), flags.split()
+    from detsdk._libraries.numpy import cpu_features
+
+    return platform.processor() or platform.machine(), [name.lower() for name in cpu_features()]
+
+
+def gpus() -> tuple[list[dict[str, str]], str | None]:
+    """The NVIDIA GPUs, and why there are none to list."""
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return [], "no NVIDIA driver found (nvidia-smi is not on the PATH)"
+    command = [program, "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
+    try:
+        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return [], f"nvidia-smi failed: {describe(error)}"
+    rows = [line.rsplit(", ", 2) for line in answer.stdout.splitlines()]
+    if answer.returncode or not rows or any(len(row) != 3 for row in rows):
+        return [], f"nvidia-smi failed: {(answer.stdout or answer.stderr).strip()[:200]}"
+    return [dict(zip(("name", "driver", "memory"), row)) for row in rows], None
+
+
+def variables() -> dict[str, str]:
+    """Only variables known by name: any other may hold a secret."""
+    names = set(OPTION_VARIABLES.values())
+    for library in LIBRARIES:
+        names.update(library.adapter.variables)
+        for control in library.adapter.controls(Settings()):
+            names.update(control.values if isinstance(control, Variables) else ())
+    return {name: os.environ[name] for name in sorted(names) if name in os.environ}
