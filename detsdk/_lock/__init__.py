@@ -1,0 +1,1 @@
+"""lock() and status(): options, import hooks, and the record of what was applied."""

@@ -1,0 +1,37 @@
+"""Locks Python as it starts. Only `detsdk run` and `detsdk verify` put this folder on the path.
+
+Any Python 3 may run this file, so it uses nothing new.
+"""
+
+import importlib
+import os
+import sys
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    here = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
+    this = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)
+    except ImportError as error:
+        if error.name != __name__:
+            raise
+    finally:
+        sys.modules.setdefault(__name__, this)
+
+
+def _lock() -> None:
+    try:
+        launch = importlib.import_module("detsdk._lock.launch")
+    except (ImportError, SyntaxError) as error:
+        message = "detsdk: %s is NOT seeded: it cannot import detsdk (%s). Install detsdk there.\n"
+        sys.stderr.write(message % (sys.executable, error))
+    else:
+        launch.lock_at_startup()
+
+
+try:
+    _run_the_hidden_sitecustomize()
+finally:
+    _lock()

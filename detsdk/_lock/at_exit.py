@@ -1,0 +1,45 @@
+"""Reporting drift when the process ends."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+
+from detsdk._lock import children, complaints, record
+from detsdk._lock.engine import ENGINE
+from detsdk._lock.usage import Place, users_place
+
+
+@functools.cache
+def check_at_exit() -> None:
+    atexit.register(_check, os.getpid(), users_place())
+
+
+def _check(locked_process: int, first_lock: Place) -> None:
+    layer = ENGINE.top
+    if layer is None or os.getpid() != locked_process:
+        return
+    problems = ENGINE.problems(layer.active_slots())
+    if layer.withholds_seeds and not children.is_worker() and children.runs_users_script():
+        problems.append(children.NOT_SEEDED)
+    record.note_problems(problems)
+    if problems and layer.settings.strict:
+        print("detsdk: error:", *problems, file=sys.stderr)
+        _fail_after_shutdown()
+    else:
+        complaints.warn_once(problems, first_lock)
+
+
+def _fail_after_shutdown() -> None:
+    """Python ignores what an exit handler raises, and os._exit() here would lose unflushed files.
+
+    So have the C library call _exit(1), once the interpreter has finished.
+    """
+    import ctypes
+
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        if register := getattr(libc, "__cxa_atexit", None):
+            register(libc._exit, ctypes.c_void_p(1), None)

@@ -1,0 +1,217 @@
+"""The process's lock: the active layer, and what happens as libraries are imported and used."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from detsdk._audit.errors_only import error_findings
+from detsdk._audit.finding import Finding
+from detsdk._core.controls import IrreversibleError
+from detsdk._core.errors import UsageError
+from detsdk._core.modules import is_loaded
+from detsdk._core.settings import AUDIT, SEEDS
+from detsdk._libraries import BY_NAME, LIBRARIES, Library
+from detsdk._lock import children, complaints, usage
+from detsdk._lock.hooks import ImportWatcher
+from detsdk._lock.layer import Layer, Slot, is_importing
+from detsdk._lock.streams import StreamKeeper
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.mutex = threading.RLock()
+        self.top: Layer | None = None
+        #: What the last `with` block could not take back.
+        self.leftovers: tuple[str, ...] = ()
+        #: Libraries that another has pulled in and nothing has used. They get no complaints.
+        self.dormant: set[Library] = set()
+        self._used: set[Library] = set()
+        self._findings: dict[Library, list[Finding]] = {}
+        self._loaded_at_entry: dict[Layer, set[Library]] = {}
+        self._watcher = ImportWatcher(self._around_import)
+        self._streams = StreamKeeper()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def push(self, layer: Layer) -> None:
+        """Make `layer` the active one. If that raises, the process is as it was."""
+        self.top = layer
+        try:
+            self._catch_up(layer)
+        except BaseException:
+            list(layer.undo())
+            self._activate(layer.outer)
+            raise
+        self.leftovers = ()
+        if layer.outer is not None:
+            layer.outer.absorb_outer()
+
+    def enter(self, layer: Layer | None) -> None:
+        with self.mutex:
+            if layer is None or layer is not self.top or layer.is_entered:
+                raise UsageError("Write `with detsdk.lock(...):`; only a new lock can be entered.")
+            layer.is_entered = True
+            self._loaded_at_entry[layer] = set(_loaded(layer))
+
+    def leave(self, layer: Layer, *, check_drift: bool) -> None:
+        with self.mutex:
+            if layer not in self._loaded_at_entry or self.top is None:
+                return  # an enclosing block, in another thread, has already ended it
+            drift = self.problems(self.top.active_slots()) if check_drift else []
+            strict = self.top.settings.strict
+            complaints.warn_once(self._unwind(self.top, layer))
+            complaints.complain(drift, strict=strict)
+
+    def problems(self, slots: Iterable[Slot]) -> list[str]:
+        awake = [slot for slot in slots if slot.library not in self.dormant]
+        readings = [(slot.control.name, slot.read()) for slot in awake]
+        return [complaints.of_reading(name, each) for name, each in readings if each.is_problem]
+
+    def findings(self, layer: Layer, libraries: Iterable[Library]) -> list[Finding]:
+        found = []
+        for library in libraries:
+            if library not in self.dormant and not layer.settings.skips(library.name, AUDIT):
+                if library not in self._findings:
+                    self._findings[library] = error_findings(library)
+                found += self._findings[library]
+        return found
+
+    def _after_fork(self) -> None:
+        self.mutex = threading.RLock()  # another thread may have held it
+        layer = self.top
+        while layer is not None:
+            layer.withhold_pending_seeds()
+            layer = layer.outer
+
+    def _activate(self, layer: Layer | None) -> None:
+        self.top = layer
+        self._watcher.watch({slot.module for slot in layer.active_slots()} if layer else ())
+
+    def _catch_up(self, layer: Layer) -> None:
+        """Apply whatever can be applied now."""
+        self._activate(layer)
+        libraries = _loaded(layer)
+        for library in libraries:
+            self._sleep_until_used(layer, library, is_pulled_in=library in self.dormant)
+        self._audit(layer, libraries)
+
+        def is_due(slot: Slot) -> bool:
+            return slot.library.is_installed if slot.control.early else _is_ready(slot.module)
+
+        # Seeds come last: some cannot be taken back, and `strict` may yet refuse the rest.
+        self._complain(layer, layer.apply(lambda s: s.control.group != SEEDS and is_due(s)))
+        self._complain(layer, layer.apply(is_due))
+
+    def _unwind(self, top: Layer, entered: Layer) -> list[str]:
+        """Return to the layer below `entered`, and say what deserves a warning."""
+        new = set(_loaded(top)) - self._loaded_at_entry[entered]
+        left: dict[str, IrreversibleError] = {}
+        loud = []
+        layer: Layer | None = top
+        while layer is not None and layer is not entered.outer:
+            if self._loaded_at_entry.pop(layer, None) is not None and layer is not entered:
+                loud.append("A `with lock()` block has ended another thread's, which began later.")
+            left.update(layer.undo())
+            layer = layer.outer
+        notes = []
+        for name, error in left.items():
+            notes.append(f"{name} was not restored: {error}.")
+            library = BY_NAME[name.partition(".")[0]]
+            if not (error.quiet or library in new or usage.was_pulled_in(library.module)):
+                loud.append(notes[-1])
+        names = sorted(library.name for library in new if library.packages)
+        if names and top.settings.threads_in_use:
+            notes.append(
+                f"Imported inside the block, and left with its thread count: {', '.join(names)}."
+            )
+        self.leftovers = tuple(notes)
+        self._activate(entered.outer)
+        if entered.outer is not None:
+            self._catch_up(entered.outer)
+        return loud
+
+    def _audit(self, layer: Layer, libraries: list[Library]) -> None:
+        messages = [complaints.of_finding(each) for each in self.findings(layer, libraries)]
+        complaints.complain(messages, strict=layer.settings.strict)
+
+    def _complain(self, layer: Layer, slots: list[Slot]) -> None:
+        complaints.complain(self.problems(slots), strict=layer.settings.strict)
+        awake = [slot.control for slot in slots if slot.library not in self.dormant]
+        complaints.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
+
+    def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
+        self.dormant.discard(library)
+        if library in self._used:
+            return
+        try:
+            undo = library.adapter.watch_first_use(functools.partial(self._wake, library))
+        except (AttributeError, LookupError):  # an unknown release: better loud than silent
+            undo = None
+        if undo is not None:
+            layer.remember(f"{library.name}.first-use", undo)
+            is_pulled_in = is_pulled_in or usage.was_pulled_in(library.module)
+        is_idle = undo is not None and is_pulled_in and not usage.is_named_by_user(library.module)
+        (self.dormant if is_idle else self._used).add(library)
+
+    def _wake(self, library: Library) -> None:
+        if library not in self.dormant:
+            return
+        with self.mutex:
+            self.dormant.discard(library)
+            if (layer := self.top) is None:
+                return
+            try:
+                self._audit(layer, [library])
+                self._complain(layer, [s for s in layer.active_slots() if s.library is library])
+            except BaseException:
+                self.dormant.add(library)  # so that the next use fails too
+                raise
+            self._used.add(library)
+
+    @contextmanager
+    def _around_import(self, module: str) -> Iterator[None]:
+        libraries = [library for library in LIBRARIES if library.module == module]
+        with self.mutex:
+            if (layer := self.top) is not None:
+                if usage.is_called_by_user():
+                    # Before the import, so that `strict` does not leave a library half loaded.
+                    self._audit(layer, libraries)
+                    self._used.update(libraries)
+                    if layer.withholds_seeds and not children.is_worker():
+                        complaints.complain([children.NOT_SEEDED], strict=layer.settings.strict)
+                layer.apply(lambda slot: slot.control.early and slot.module == module)
+        with self._streams.kept(layer):
+            yield
+            with self.mutex:
+                if (layer := self.top) is None:
+                    return
+                for library in libraries:
+                    self._sleep_until_used(layer, library, is_pulled_in=True)
+                self._streams.keep_too(layer.apply(lambda slot: slot.module == module))
+        with self.mutex:
+            self._audit(layer, libraries)
+            self._complain(layer, [slot for slot in layer.active_slots() if slot.module == module])
+
+
+def wait_for_other_threads_imports() -> None:
+    """Call it before taking the mutex, which their import hooks need."""
+    for library in LIBRARIES:
+        if is_importing(library.module):
+            import_module(library.module)
+
+
+def _is_ready(module: str) -> bool:
+    return is_loaded(module) and not is_importing(module)
+
+
+def _loaded(layer: Layer) -> list[Library]:
+    libraries = dict.fromkeys(slot.library for slot in layer.active_slots())
+    return [library for library in libraries if _is_ready(library.module)]
+
+
+ENGINE = Engine()

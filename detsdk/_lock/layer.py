@@ -1,0 +1,148 @@
+"""One call of lock(): its controls, how far each has got, and how to take them back."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from detsdk._core.controls import AbsentError, Control, IrreversibleError, Reading, Undo
+from detsdk._core.errors import describe
+from detsdk._core.modules import is_loaded
+from detsdk._core.settings import SEEDS, Settings
+from detsdk._libraries import LIBRARIES, Library
+
+
+@dataclass
+class Slot:
+    library: Library
+    control: Control
+    is_skipped: bool
+    is_tried: bool = False
+    failure: Reading | None = None
+
+    @property
+    def module(self) -> str:
+        return self.control.waits_for or self.library.module
+
+    def apply(self) -> Undo | None:
+        self.is_tried = True
+        try:
+            return self.control.apply()
+        except Exception as error:  # noqa: BLE001  # the user is warned of it
+            self.failure = _unsupported(error, self.control.name)
+            return None
+
+    def read(self) -> Reading:
+        if self.is_skipped:
+            return Reading("skipped")
+        if not self.is_tried and is_loaded(self.module) and not is_importing(self.module):
+            cure = f"{self.module} was loaded past the import hook; call lock() again"
+            return Reading("too-late", "", cure)
+        if not self.is_tried:
+            return Reading("pending", "", f"until {self.module} is imported")
+        try:
+            reading = self.failure or self.control.read()
+        except Exception as error:  # noqa: BLE001  # the user is warned of it
+            return _unsupported(error, self.control.name)
+        # A variable counts only once its library is there to read it.
+        if reading.state == "applied" and self.library.packages and not is_loaded(self.module):
+            return Reading("pending", reading.value, f"until {self.module} is imported")
+        if self.control.conflict and not reading.detail:
+            return dataclasses.replace(reading, detail=self.control.conflict)
+        return reading
+
+
+def is_importing(module: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False))
+
+
+def _unsupported(error: Exception, name: str) -> Reading:
+    if isinstance(error, AbsentError):
+        return Reading("unsupported", "", str(error), notice=True)
+    cure = f"set it by hand, and pass skip=[{name!r}]"
+    return Reading("unsupported", "", f"{describe(error)}; {cure}")
+
+
+def _slots(settings: Settings) -> dict[str, Slot]:
+    return {
+        control.name: Slot(library, control, settings.skips(control.name, control.group))
+        for library in LIBRARIES
+        for control in library.adapter.controls(settings)
+    }
+
+
+class Layer:
+    """A layer lies on the one that was active before, to which a `with` block returns."""
+
+    def __init__(self, settings: Settings, outer: Layer | None, *, keep_streams: bool) -> None:
+        self.settings, self.outer = settings, outer
+        self.is_entered = False
+        #: Whether the seeds were left out for this process's sake, and not by the user's wish.
+        self.withholds_seeds = False
+        #: The seed of an earlier lock, which generators keep where this one skips them.
+        self.earlier_seed: int | None = None
+        if outer is not None and settings.seed_in_use is None:
+            seed = outer.settings.seed_in_use
+            self.earlier_seed = outer.earlier_seed if seed is None else seed
+        self.slots = _slots(settings)
+        self._undos: dict[str, Undo] = {}
+        self._borrowed: set[str] = set()
+        if keep_streams and outer is not None:
+            for name, slot in self.slots.items():
+                if slot.control.group == SEEDS and not slot.is_skipped:
+                    self.slots[name] = outer.slots[name]
+                    self._borrowed.add(name)
+
+    def withhold_pending_seeds(self) -> None:
+        """In a forked child: siblings that import a library themselves must not share its seed."""
+        unseeded = dataclasses.replace(self.settings, skip=self.settings.skip | {SEEDS})
+        for name, slot in _slots(unseeded).items():
+            if not (self.slots[name].is_tried or is_loaded(slot.module)):
+                self.slots[name] = slot
+
+    def active_slots(self) -> list[Slot]:
+        return [slot for slot in self.slots.values() if not slot.is_skipped]
+
+    def apply(self, is_due: Callable[[Slot], bool]) -> list[Slot]:
+        """Apply the controls that are due, variables first, and return them."""
+        due = [slot for slot in self.active_slots() if not slot.is_tried and is_due(slot)]
+        due.sort(key=lambda slot: not slot.control.early)
+        for slot in due:
+            try:
+                slot.control.before_any_change()
+            except Exception as error:  # noqa: BLE001  # the user is warned of it
+                slot.is_tried, slot.failure = True, _unsupported(error, slot.control.name)
+        for slot in due:
+            # A control can import a module and so, through the hook, apply the later ones.
+            if not slot.is_tried and (undo := slot.apply()):
+                self.remember(slot.control.name, undo)
+        return due
+
+    def remember(self, name: str, undo: Undo) -> None:
+        if name in self._borrowed and self.outer is not None:
+            self.outer.remember(name, undo)
+        else:
+            self._undos.setdefault(name, undo)
+
+    def absorb_outer(self) -> None:
+        """Fold in a layer that nothing can return to, so that lock() in a loop does not pile up."""
+        outer = self.outer
+        if outer is None or outer.is_entered or self.is_entered:
+            return
+        later = {name: undo for name, undo in self._undos.items() if name not in outer._undos}
+        self._undos = {**outer._undos, **later}
+        self._borrowed &= outer._borrowed
+        self.outer = outer.outer
+
+    def undo(self) -> Iterator[tuple[str, IrreversibleError]]:
+        """Take everything back, latest first, and yield what stays."""
+        while self._undos:
+            name, undo = self._undos.popitem()
+            try:
+                undo()
+            except IrreversibleError as error:
+                yield name, error
+            except Exception as error:  # noqa: BLE001  # the user is warned of it
+                yield name, IrreversibleError(describe(error))

@@ -1,0 +1,139 @@
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from types import TracebackType
+
+from detsdk._audit.finding import Finding, section_for
+from detsdk._core.controls import State
+from detsdk._lock.engine import ENGINE
+from detsdk._lock.layer import Layer, Slot
+from detsdk._render.document import Document, Section
+from detsdk._render.report import Report, count
+
+
+@dataclass(frozen=True)
+class ControlReport:
+    name: str
+    library: str
+    state: State
+    #: What was read back.
+    value: str
+    detail: str
+    #: False if this control makes the report not ok.
+    ok: bool
+
+
+@dataclass(frozen=True, repr=False)
+class LockReport(Report):
+    """What the lock has done, as read back when the report was made."""
+
+    locked: bool
+    #: None where the group is skipped.
+    seed: int | None
+    threads: int | None
+    controls: tuple[ControlReport, ...]
+    #: The `error` advisories of the libraries in use.
+    findings: tuple[Finding, ...]
+    notices: tuple[str, ...]
+    _layer: Layer | None = field(default=None, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """Whether the process is locked, and `strict` would have nothing to raise."""
+        return self.locked and not self.findings and all(each.ok for each in self.controls)
+
+    def __enter__(self) -> LockReport:
+        ENGINE.enter(self._layer)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._layer is not None:
+            ENGINE.leave(self._layer, check_drift=error is None)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_layer": None}
+
+    def _document(self) -> Document:
+        problems = [each for each in self.controls if not each.ok]
+        waiting = [each for each in self.controls if each.state == "pending"]
+        others = [each for each in self.controls if each.ok and each.state != "pending"]
+        sections = [
+            Section("Problems", [_row(each) for each in problems]),
+            *map(section_for, self.findings),
+            Section("Controls", [_row(each) for each in others]),
+            Section("Pending", _pending_rows(waiting)),
+            Section("Notices", [(notice,) for notice in self.notices]),
+        ]
+        return Document(self._verdict(len(problems) + len(self.findings)), sections)
+
+    def _verdict(self, problems: int) -> str:
+        if not self.locked:
+            return "Not locked: call detsdk.lock(seed)."
+        seed = "no seed" if self.seed is None else f"seed {self.seed}"
+        threads = "any thread count" if self.threads is None else count(self.threads, "thread")
+        tally = Counter(each.state for each in self.controls)
+        states = ", ".join(
+            f"{tally[state]} {state}" for state in ("applied", "pending") if tally[state]
+        )
+        trouble = f", but not ok ({count(problems, 'problem')})" if problems else ""
+        return f"Locked with {seed} and {threads}{trouble}: {states or 'nothing applied'}."
+
+
+def _row(control: ControlReport) -> tuple[str, str, str]:
+    return control.name, control.state, ": ".join(filter(None, (control.value, control.detail)))
+
+
+def _pending_rows(controls: list[ControlReport]) -> list[tuple[str, str]]:
+    by_reason: dict[str, list[str]] = {}
+    for control in controls:
+        by_reason.setdefault(control.detail, []).append(control.name)
+    return [
+        (names[0] if len(names) == 1 else count(len(names), "control"), reason)
+        for reason, names in by_reason.items()
+    ]
+
+
+def _control_report(slot: Slot) -> ControlReport:
+    reading = slot.read()
+    is_ok = not reading.is_problem or slot.library in ENGINE.dormant
+    name, library = slot.control.name, slot.library.name
+    return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
+
+
+def read_report(*, enterable: bool = False) -> LockReport:
+    layer = ENGINE.top
+    if layer is None:
+        return LockReport(False, None, None, (), (), ENGINE.leftovers)
+    settings = layer.settings
+    libraries = dict.fromkeys(slot.library for slot in layer.slots.values())
+    installed = [library for library in libraries if library.is_installed]
+    notices = list(ENGINE.leftovers)
+    if layer.withholds_seeds:
+        notices.append(
+            "This child is not seeded: its parent's seed would repeat its siblings' numbers."
+        )
+    if layer.earlier_seed is not None:
+        notices.append(
+            f"Seeds are skipped, but generators that an earlier lock has seeded with "
+            f"{layer.earlier_seed} stay seeded."
+        )
+    notices += [
+        f"{library.name} was imported by another library; it is audited when it is first used."
+        for library in installed
+        if library in ENGINE.dormant
+    ]
+    return LockReport(
+        locked=True,
+        seed=settings.seed_in_use,
+        threads=settings.threads_in_use,
+        controls=tuple(_control_report(s) for s in layer.slots.values() if s.library in installed),
+        findings=tuple(ENGINE.findings(layer, [each for each in installed if each.is_loaded])),
+        notices=tuple(notices),
+        _layer=layer if enterable else None,
+    )
