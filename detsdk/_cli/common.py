@@ -1,0 +1,99 @@
+"""What the commands share: options, the program to run, and how they end."""
+
+import enum
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NoReturn, Optional
+
+import typer
+
+from detsdk._core.errors import UsageError
+from detsdk._lock.program import Program
+from detsdk._render.report import JSON_FORMAT, Report
+from detsdk._render.text import printable
+
+EXIT_FAILED, EXIT_USAGE, EXIT_PROGRAM = 1, 2, 3
+
+
+class Format(str, enum.Enum):
+    text = "text"
+    json = "json"
+
+
+FORMAT = typer.Option("text", "--format", help="With json, stdout holds one JSON object.")
+WORDS = typer.Argument(
+    None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", show_default=False
+)
+MODULE = typer.Option(False, "-m", help="Run a module, as `python -m` does.")
+SEED = typer.Option(
+    None, metavar="N", help="0 to 2**32 - 1. Default: DETSDK_SEED, [tool.detsdk], 0."
+)
+THREADS = typer.Option(None, metavar="N", help="Threads in every pool. Default: the usable cores.")
+OPS = typer.Option(None, metavar="raise|warn", help="At an operation with no deterministic kernel.")
+SKIP = typer.Option(
+    None, metavar="NAME", help="Leave a group, library or control alone. Repeatable."
+)
+STRICT = typer.Option(False, "--strict", help="Fail at late settings, drift and known faults.")
+
+
+def prepare(
+    words: Optional[list[str]],
+    is_module: bool,
+    seed: Optional[str],
+    threads: Optional[str],
+    ops: Optional[str],
+    skip: Optional[list[str]],
+    strict: bool,
+) -> Program:
+    from detsdk._lock.launch import set_options
+
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise UsageError("The working directory has been deleted. Change to another.") from None
+    skipped = ",".join(skip) if skip else None
+    set_options(
+        {
+            "seed": seed,
+            "threads": threads,
+            "ops": ops,
+            "skip": skipped,
+            "strict": "1" if strict else None,
+        }
+    )
+    if not words:
+        raise UsageError("Name what to run: script.py, -m module, or -- and a command.")
+    if is_module:
+        return Program.module(words)
+    # The parser drops the "--" that marks a command.
+    is_command = sys.argv[-len(words) - 1] == "--"
+    return Program.any_command(words) if is_command else Program.script(words)
+
+
+def finish(report: Report, output: Format) -> NoReturn:
+    text = (
+        json.dumps(report.to_dict(), indent=2, allow_nan=False)
+        if output is Format.json
+        else str(report)
+    )
+    encoding = sys.stdout.encoding or "ascii"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    raise typer.Exit(0 if report.ok else EXIT_FAILED)
+
+
+def fail(error: Exception, status: int, output: Format) -> NoReturn:
+    print(f"detsdk: error: {printable(str(error))}", file=sys.stderr)
+    if output is Format.json:
+        print(json.dumps({"format": JSON_FORMAT, "ok": False, "error": str(error)}))
+    raise typer.Exit(status)
+
+
+@contextmanager
+def usage_errors(output: Format = Format.text) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        fail(error, EXIT_USAGE, output)

@@ -1,0 +1,1 @@
+"""Running the work again, and comparing what comes out."""
