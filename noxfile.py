@@ -1,0 +1,151 @@
+"""`nox` lints, tests in five environments, and tries the package as a user would install it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+sys.path.insert(0, str(ROOT / "tests"))
+from skips import never_run  # noqa: E402
+
+nox.needs_version = ">=2025.10.14"
+nox.options.default_venv_backend = "venv"
+nox.options.download_python = "never"
+nox.options.error_on_missing_interpreters = False
+nox.options.reuse_venv = "yes"
+
+PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+
+
+@dataclass(frozen=True)
+class Stack:
+    python: str
+    recipes: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    without_dependencies: tuple[str, ...] = ()
+    #: The modules that it provides. Tests that need them are excused if its Python is missing.
+    modules: str = ""
+    runs_plain_tests: bool = True
+
+
+OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
+STACKS = {
+    "oldest": Stack("3.9", packages=OLDEST),
+    "newest": Stack("3.13"),
+    "frameworks": Stack(
+        "3.11",
+        recipes=("pytorch", "tensorflow", "onnxruntime-opencv"),
+        # This jaxlib is a known-bad build, which the audit's tests need.
+        packages=(
+            *("jax==0.10.2", "jaxlib==0.10.2", "onnx", "pandas", "scikit-learn"),
+            *("fastapi", "uvicorn", "ipykernel", "nbclient"),
+        ),
+        modules="torch transformers tensorflow keras jax onnx onnxruntime cv2 sklearn scipy numpy "
+        "pandas fastapi uvicorn ipykernel nbclient",
+        runs_plain_tests=False,
+    ),
+    "estimator": Stack(
+        "3.11",
+        recipes=("tensorflow-estimator",),
+        packages=("scikit-learn",),
+        without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
+        modules="tensorflow tensorflow_estimator keras tf_keras sklearn",
+        runs_plain_tests=False,
+    ),
+    "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet"),
+}
+outcomes: dict[str, dict] = {}
+
+
+def find_python(version: str) -> str:
+    """pyenv puts a shim on the PATH that fails unless its version is active, so look behind it."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    behind_shims = sorted(pyenv.glob(f"versions/{version}.*/bin/python"))
+    for candidate in filter(None, [shutil.which(f"python{version}"), *behind_shims]):
+        if subprocess.run([candidate, "-V"], capture_output=True).returncode == 0:
+            return str(candidate)
+    return version
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    session.install(*nox.project.dependency_groups(PROJECT, "lint"), "-e", ".")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+def add_tests(name: str, stack: Stack) -> None:
+    def tests(session: nox.Session) -> None:
+        recipes = [f"-rrecipes/{recipe}.txt" for recipe in stack.recipes]
+        tools = nox.project.dependency_groups(PROJECT, "test")
+        session.install(".", *tools, *recipes, *stack.packages)
+        if stack.without_dependencies:
+            session.install("--no-deps", *stack.without_dependencies)
+        path = Path(session.virtualenv.location, "outcomes.json")
+        path.write_text("{}")
+        only = [] if stack.runs_plain_tests else ["--frameworks-only"]
+        try:
+            options = "-q", "-n2", "--dist=worksteal", f"--outcomes={path}"
+            session.run("pytest", *options, *only, *session.posargs)
+        finally:
+            outcomes[name] = json.loads(path.read_text())
+
+    tests.__doc__ = (
+        f"Test on Python {stack.python} with {', '.join(stack.recipes) or 'no framework'}."
+    )
+    nox.session(name=name, python=find_python(stack.python))(tests)
+
+
+for name, stack in STACKS.items():
+    add_tests(name, stack)
+
+
+@nox.session(python=False)
+def skips(session: nox.Session) -> None:
+    """Fail if a test was skipped in every environment."""
+    if not outcomes:
+        session.skip("no tests have run")
+    absent = {name: stack for name, stack in STACKS.items() if name not in outcomes}
+    for name, stack in absent.items():
+        session.warn(f"Not tested: {name}, which needs Python {stack.python}.")
+    provided = [set(stack.modules.split()) for stack in absent.values()]
+    if missed := never_run(outcomes.values(), provided):
+        session.error("Skipped in every environment:\n" + "\n".join(missed))
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Run the README's first command, then the main job from a wheel and from a git URL."""
+    first_command = re.findall(r"```sh\n(.*)\n```", (ROOT / "README.md").read_text())[0]
+    session.run("sh", "-c", first_command, external=True)
+    session.install("build")
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "-m", "build", "--outdir", folder, silent=True)
+        sources = [str(next(Path(folder).glob("*.whl")))]
+        if (ROOT / ".git").exists():
+            sources.append(f"git+{ROOT.as_uri()}")
+        shutil.copy(ROOT / "examples/quickstart.py", folder)
+        with session.chdir(folder):
+            for source in sources:
+                session.run("python", "-m", "pip", "uninstall", "-qy", "detsdk")
+                session.install(source)
+                session.run("python", "-c", CHECK_DATA_FILES)
+                session.run("detsdk", "run", "quickstart.py")
+                session.run("detsdk", "audit", silent=True)
+                session.run("detsdk", "verify", "quickstart.py")
+
+
+CHECK_DATA_FILES = (
+    "import detsdk, pathlib; folder = pathlib.Path(detsdk.__file__).parent; "
+    "assert (folder / 'py.typed').exists() and list(folder.glob('_audit/advisories/*/*.toml'))"
+)

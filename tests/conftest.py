@@ -1,0 +1,53 @@
+import importlib.util
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None
+)
+settings.load_profile("seeded")
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+_outcomes = {}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--outcomes", type=Path, help="write which tests ran here, for the nox run")
+    parser.addoption(
+        "--frameworks-only", action="store_true", help="leave out the tests that need no framework"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("frameworks_only"):
+        plain = [item for item in items if not item.get_closest_marker("needs")]
+        config.hook.pytest_deselected(items=plain)
+        items[:] = [item for item in items if item.get_closest_marker("needs")]
+    for item in items:
+        needs = [module for mark in item.iter_markers("needs") for module in mark.args]
+        may_skip = any(item.get_closest_marker(name) for name in ("gpu", "optional"))
+        item.user_properties += [("needs", needs), ("may_skip", may_skip)]
+        if missing := [module for module in needs if importlib.util.find_spec(module) is None]:
+            item.add_marker(pytest.mark.skip(reason=f"needs {', '.join(missing)}"))
+
+
+def pytest_runtest_logreport(report):
+    outcome = _outcomes.setdefault(report.nodeid, {**dict(report.user_properties), "ran": False})
+    outcome["ran"] |= report.when == "call" and not report.skipped
+
+
+def pytest_sessionfinish(session):
+    path = session.config.getoption("outcomes")
+    if path and not hasattr(session.config, "workerinput"):
+        path.write_text(json.dumps(_outcomes))
+
+
+@pytest.fixture(autouse=True)
+def _empty_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

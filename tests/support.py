@@ -1,0 +1,98 @@
+"""Running test code, scripts and the command line in processes of their own."""
+
+import functools
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import detsdk
+
+ROOT = Path(__file__).parent.parent
+needs = pytest.mark.needs
+can_restart = pytest.mark.skipif(
+    sys.version_info < (3, 10) or os.name != "posix", reason="the restart needs POSIX and 3.10"
+)
+
+_AFFECTS_THE_LOCK = re.compile(
+    r"_?DETSDK_.*|PYTHONHASHSEED|.*_THREADS|.*_DYNAMIC|MKL_CBWR|XLA_FLAGS|CUBLAS_.*|KERAS_BACKEND"
+)
+_CALL = """
+import json, runpy, sys, warnings
+import detsdk
+warnings.simplefilter("error", detsdk.DeterminismWarning)
+tests, path, name, arguments = sys.argv[1:]
+sys.path.insert(0, tests)
+function = runpy.run_path(path)[name]
+print("\\n" + json.dumps(getattr(function, "__wrapped__", function)(**json.loads(arguments))))
+"""
+
+
+def environment(**variables):
+    kept = {key: value for key, value in os.environ.items() if not _AFFECTS_THE_LOCK.fullmatch(key)}
+    return {**kept, **variables}
+
+
+def python(*arguments, status=0, stdin="", env=None, timeout=600):
+    """Run Python, and insist on its exit status unless that is None."""
+    command = [sys.executable, *map(str, arguments)]
+    variables = environment(**(env or {}))
+    result = subprocess.run(
+        command, env=variables, input=stdin, capture_output=True, text=True, timeout=timeout
+    )
+    assert status in (None, result.returncode), f"{result.stdout}\n{result.stderr[-6000:]}"
+    return result
+
+
+def cli(*arguments, **options):
+    return python("-m", "detsdk", *arguments, **options)
+
+
+def script(source, name="script.py"):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(source).lstrip("\n"), encoding="utf-8")
+    return name
+
+
+def call(function, env=None, **arguments):
+    """Call a test module's function in a new process, where a DeterminismWarning is an error."""
+    place = ROOT / "tests", function.__code__.co_filename, function.__name__
+    result = python("-c", _CALL, *place, json.dumps(arguments), env=env)
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def fresh(test):
+    """Run the test's body in a new process, since a lock belongs to the whole process."""
+
+    @functools.wraps(test)
+    def in_new_process(**arguments):
+        call(test, **arguments)
+
+    return in_new_process
+
+
+def control(name):
+    return next(each for each in detsdk.status().controls if each.name == name)
+
+
+def states(library):
+    return {each.name: each.state for each in detsdk.status().controls if each.library == library}
+
+
+def warns(text):
+    return pytest.warns(detsdk.DeterminismWarning, match=text)
+
+
+def refuses(text):
+    return pytest.raises(detsdk.DetsdkError, match=text)
+
+
+def flowing(text):
+    """A report's text without its line breaks and column padding."""
+    return " ".join(str(text).split())

@@ -1,0 +1,379 @@
+"""`detsdk run`, `detsdk verify` and bad usage."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import cli, flowing, needs, python, script
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="uses sh and signals")
+DRAWS = "import random, numpy\nprint(random.random(), numpy.random.rand(), *set('abcdefghij'))"
+
+
+def verified(*arguments, status, **options):
+    return json.loads(
+        cli("verify", "--format", "json", *arguments, status=status, **options).stdout
+    )
+
+
+def test_run_locks_a_script_a_module_and_a_command():
+    script(DRAWS)
+    assert python("script.py").stdout != python("script.py").stdout
+    ways = ["script.py"], ["-m", "script"], ["--", sys.executable, "script.py"], ["--", "script.py"]
+    [output] = {cli("run", "--seed", 5, *way).stdout for way in ways}
+    assert output.startswith(f"{random.Random(5).random()} ")
+    assert cli("run", "--seed", 6, "script.py").stdout != output
+
+
+def test_run_is_invisible_to_the_script():
+    source = """
+        import sys
+        print(__name__, __file__, sys.argv, sys.path, input(), "typer" in sys.modules)
+        raise KeyError("mine")
+    """
+    arguments = script(source, "a folder/it.py"), "--seed", "x", "--", "-m", "$HOME; *"
+    plain, locked = (
+        python(*arguments, stdin="in", status=1),
+        cli("run", *arguments, stdin="in", status=1),
+    )
+    assert (locked.stdout, locked.stderr) == (plain.stdout, plain.stderr)
+    cli("run", script("raise SystemExit(42)"), status=42)
+
+
+@posix_only
+def test_run_gives_any_command_the_variables_and_its_signals():
+    command = "echo $OMP_NUM_THREADS $PYTHONHASHSEED $MKL_CBWR; yes | head -n 0"
+    result = cli("run", "--threads", 3, "--", "sh", "-c", command)
+    assert (result.stdout, result.stderr) == ("3 0 AUTO\n", "")
+    cli("run", "--", "sh", "-c", "kill -TERM $$", status=-signal.SIGTERM)
+
+
+def test_run_keeps_another_sitecustomize():
+    script("print('theirs')", "site/sitecustomize.py")
+    result = cli(
+        "run", script("import detsdk; print(detsdk.status().ok)"), env={"PYTHONPATH": "site"}
+    )
+    assert result.stdout.split() == ["theirs", "theirs", "True"]  # the launcher is Python too
+
+
+@posix_only
+def test_run_says_when_a_python_cannot_be_locked():
+    python("-m", "venv", "--without-pip", "bare")
+    assert "is NOT seeded" in cli("run", "--", "bare/bin/python", "-c", "pass").stderr
+
+
+def test_children_of_run_stay_independent_and_ranks_share_the_seed():
+    source = """
+        import os, random, subprocess, sys
+        print(random.random(), flush=True)
+        if len(sys.argv) == 1:
+            for extra in {}, {}, {"RANK": "0"}, {"RANK": "1"}:
+                subprocess.run([sys.executable, __file__, "child"], env={**os.environ, **extra})
+    """
+    parent, first, second, *ranks = cli("run", script(source)).stdout.split()
+    assert len({parent, first, second}) == 3
+    assert ranks == [parent, parent]
+
+
+def test_rank_0_is_seeded_when_the_launcher_has_a_rank_too():
+    source = """
+        import os, subprocess, sys
+        for rank in "01":
+            env = {**os.environ, "RANK": rank, "LOCAL_RANK": rank}
+            subprocess.run([sys.executable, "rank.py"], env=env)
+    """
+    script("import random; print(random.random())", "rank.py")
+    result = cli("run", script(source), env={"RANK": "0"})
+    assert result.stdout.split() == [str(random.Random(0).random())] * 2
+
+
+def test_the_workers_of_a_rank_are_not_ranks_and_stay_quiet():
+    source = """
+        import multiprocessing, os
+
+        def draw():
+            import numpy
+            print(numpy.random.rand(), flush=True)
+
+        if __name__ == "__main__":
+            os.environ["LOCAL_RANK"] = "0"
+            for _ in range(2):
+                child = multiprocessing.get_context("spawn").Process(target=draw)
+                child.start()
+                child.join()
+    """
+    result = cli("run", "--strict", script(source))
+    assert (len(set(result.stdout.split())), result.stderr) == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("child", "is_unseeded"),
+    [
+        (["-c", "import numpy"], True),  # as in a notebook's kernel
+        (["plain.py"], True),
+        (["locking.py"], False),
+        (["-m", "platform"], False),  # a tool, and none of the user's code
+    ],
+)
+def test_a_program_behind_a_python_launcher_says_that_it_is_unseeded(child, is_unseeded):
+    script("import random", "plain.py")
+    script("import detsdk.auto, numpy", "locking.py")
+    script("import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))")
+    assert cli("run", "script.py", *child).stderr.count("is not seeded") == is_unseeded
+    cli("run", "--strict", "script.py", *child, status=int(is_unseeded))
+    assert cli("run", "--skip", "seeds", "script.py", *child).stderr == ""
+
+
+@pytest.mark.parametrize("command", ["run", "verify"])
+@pytest.mark.parametrize(
+    ("arguments", "env", "message"),
+    [
+        (
+            ["--seed", "-1", "script.py"],
+            {},
+            "--seed must be an integer from 0 to 4294967295, not '-1'",
+        ),
+        (["--seed", "1.5", "script.py"], {}, "--seed .* not '1.5'"),
+        (["--threads", "0", "script.py"], {}, "--threads .* not '0'"),
+        (["--skip", "sheds", "script.py"], {}, "--skip names 'sheds'.*Did you mean 'seeds'"),
+        (["script.py"], {"DETSDK_SEED": "x"}, "DETSDK_SEED .* not 'x'"),
+        (["missing.py"], {}, "The script 'missing.py' does not exist"),
+        (["."], {}, "is a folder"),
+        (["-m", "missing.module"], {}, "The module 'missing.module'"),
+        (["--", "missing-command"], {}, "The command 'missing-command' was not found"),
+        (["--", sys.executable, "-I", "script.py"], {}, "cannot be locked from outside under -I"),
+        (["--", sys.executable, "-W", "ignore", "-I", "script.py"], {}, "under -I"),
+        (["--", sys.executable, "-uX", "utf8", "-sE", "script.py"], {}, "under -sE"),
+        (["-m", "script.py"], {}, "To run a script, drop the -m"),
+        (["-m", "json.missing"], {}, "The module 'json.missing'"),
+        (["-m", "email"], {}, "has no __main__"),
+        ([sys.executable, "script.py"], {}, "To run a command, put -- before it"),
+        (["--seed", "script.py"], {}, "--seed must be .* not 'script.py'"),
+        ([], {}, "Name what to run"),
+    ],
+)
+def test_bad_input_gets_one_line_and_status_2(command, arguments, env, message):
+    script("open('ran', 'w')")
+    result = cli(command, *arguments, env=env, status=2)
+    assert re.fullmatch(f"detsdk: error: .*{message}.*\n", result.stderr)
+    assert not os.path.exists("ran")
+
+
+def test_pythons_own_options_end_at_the_program():
+    script("print('ran')", "space/package/__main__.py")
+    for way in ["-m", "space.package"], ["--", sys.executable, "-W", "ignore", "-mspace.package"]:
+        assert cli("run", *way, "-I").stdout == "ran\n"
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("arguments", "status"), [(["run", "x.py"], 2), (["verify", "-m", "this"], 2), (["audit"], 0)]
+)
+def test_a_deleted_working_directory(arguments, status, tmp_path):
+    os.mkdir("gone")
+    os.chdir("gone")
+    os.rmdir(tmp_path / "gone")
+    assert "Traceback" not in cli(*arguments, status=status or None).stderr
+
+
+def test_other_bad_usage():
+    script("")
+    assert "--sed" in cli("run", "--sed", "1", "script.py", status=2).stderr
+    assert (
+        "'--seed' goes to the program" in cli("verify", "script.py", "--seed", 1, status=1).stderr
+    )
+    assert "--runs must be" in verified("--runs", 1, "script.py", status=2)["error"]
+    assert "--checks names 'x'" in verified("--checks", "x", "script.py", status=2)["error"]
+    script("[tool.detsdk]\nseed = -3", "pyproject.toml")
+    assert "pyproject.toml" in cli("run", "script.py", status=2).stderr
+
+
+def test_verify_says_that_an_unlocked_script_needs_the_launcher():
+    report = verified("--seed", 4, script(DRAWS), status=0)
+    assert (report["format"], report["ok"], report["divergence"]) == (1, True, None)
+    assert [(check["status"], check["runs"]) for check in report["checks"]] == [("identical", 3)]
+    assert report["environment"]["lock"]["seed"] == 4
+    assert "only under `detsdk run`" in report["verdict"]
+
+
+def test_verify_tries_a_scripts_own_lock_alone():
+    early = script("import detsdk.auto, random\nprint(random.random())")
+    assert "gave the same bits without `detsdk run`" in flowing(cli("verify", early).stdout)
+    late = script("import random\nx = random.random()\nimport detsdk.auto\nprint(x)")
+    assert "only under `detsdk run`: with just its own lock" in flowing(cli("verify", late).stdout)
+
+
+def test_verify_shows_the_first_line_that_differs_as_text():
+    source = r"import os; print('same'); print('\x1b[2J', os.urandom(8).hex())"
+    result = cli("verify", script(source), status=1)
+    assert "script.py does not repeat: run 2 differs from run 1." in result.stdout
+    assert r"stdout, line 2 differs run 1 \x1b[2J" in flowing(result.stdout)
+    assert result.stderr == ""
+
+
+SAVING = """
+    import gzip, os, sys, time, zipfile
+    import numpy as np
+    weights = np.random.rand(4) + ({noise})
+    os.makedirs("out", exist_ok=True)
+    np.savez("out/weights.npz", weights)
+    with gzip.GzipFile("out/weights.gz", "wb", mtime=os.getpid()) as file:
+        file.write(weights.tobytes())
+    with zipfile.ZipFile("out/weights.zip", "w") as archive:
+        date = 1980 + os.getpid() % 100, 1, 1, 0, 0, 0
+        archive.writestr(zipfile.ZipInfo("w", date), weights.tobytes())
+    print(time.time(), file=open("train.log", "w"))
+    if not os.path.exists("download.bin"):
+        open("download.bin", "w").close()
+    print(time.time(), file=sys.stderr)
+    print(f"loss {{weights.sum():.2f}}")
+"""
+
+
+def test_verify_compares_saved_files_by_their_contents():
+    report = verified(script(SAVING.format(noise=0)), status=0)
+    assert report["checks"][0]["compared"] == 4
+    assert all(
+        name in " ".join(report["notes"])
+        for name in ("train.log", "download.bin", "on stderr, line 1", "seed=0")
+    )
+    report = verified(script(SAVING.format(noise="os.getpid() * 1e-14")), status=1)
+    names = [Path(each["output"]).name for each in report["checks"][0]["differences"]]
+    assert names == ["weights.gz", "weights.npz", "weights.zip"]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "create(f'runs/{time.time_ns()}/model.bin')",
+        "create(f'runs/{word()}/model.bin')",
+        "create(f'runs/{word()}.bin')",
+        "open('history.csv', 'a')",
+    ],
+)
+def test_verify_follows_files_that_change_their_names_or_grow(opening):
+    source = """
+        import os, random, secrets, time
+
+        def word():
+            return "".join(secrets.choice("abcdefgh") for _ in range(12))
+
+        def create(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return open(path, "w")
+
+        for _ in range(2):
+            with {} as file:
+                if not file.tell():
+                    print("header", file=file)
+                print({}, file=file)
+        print("done")
+    """
+    for value, status in ("random.random()", 0), ("word()", 1):
+        report = verified(script(source.format(opening, value)), status=status)
+        assert report["checks"][0]["compared"] > 1
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        "{f'{side}/{name}.txt': name for side, name in zip(['train', 'test'], order)}",
+        "{f'runs/{now}/fold{fold}.txt': name for fold, name in enumerate(order)}",
+        "{f'epoch{epoch}-loss{now}.ckpt': 'x' for epoch in range(1 + run)}",
+    ],
+)
+def test_results_that_move_between_files_are_a_difference(files):
+    source = f"""
+        import pathlib, time
+        with open(".runs", "a") as counter:
+            run = counter.tell()
+            counter.write("x")
+        order, now = "ba" if run else "ab", time.time_ns()
+        for name, text in {files}.items():
+            pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
+            pathlib.Path(name).write_text(text)
+        print("done")
+    """
+    assert verified(script(source), status=1)["checks"][0]["status"] == "different"
+
+
+@pytest.mark.parametrize(
+    ("before", "first", "status"), [("", "10.5", 1), ("old\n", "9\n0.5", 1), ("", "loss\n0.5", 0)]
+)
+def test_an_addition_that_only_ends_like_the_first_is_not_identical(before, first, status):
+    Path("history.csv").write_text(before)
+    source = f"""
+        with open("history.csv", "a") as file:
+            print({first!r} if file.tell() == {len(before)} else 0.5, file=file)
+    """
+    report = verified(script(source), status=status)
+    assert ("taken for a header" in " ".join(report["notes"])) == (status == 0)
+
+
+def test_a_scripts_own_lock_is_credited_only_with_what_was_compared():
+    source = """
+        import detsdk.auto, os
+        print("done")
+        if "_startup" in os.environ.get("PYTHONPATH", ""):
+            print(1, file=open("weights.txt", "w"))
+    """
+    assert "only under `detsdk run`" in verified(script(source), status=0)["verdict"]
+
+
+@needs("torch", "keras")
+def test_verify_accepts_equal_checkpoints():
+    source = """
+        import os
+        os.environ["KERAS_BACKEND"] = "torch"
+        import keras, torch
+        torch.save(torch.nn.Linear(2, 2).state_dict(), f"model-{os.getpid()}.pt")
+        keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]).save("model.keras")
+    """
+    assert verified("--runs", 2, script(source), status=0)["checks"][0]["compared"] == 2
+
+
+def test_a_script_with_nothing_to_compare_is_not_ok():
+    assert verified(script("x = 1"), status=1)["checks"][0]["status"] == "skipped"
+
+
+def test_a_failing_script_gives_status_3_and_its_own_error():
+    result = cli("verify", "--format", "json", script("print('x'); 1 / 0"), status=3)
+    assert "ZeroDivisionError" in result.stderr
+    assert json.loads(result.stdout)["error"] == "script.py ended with exit status 1 in run 1 of 3."
+
+
+def test_verify_passes_on_the_scripts_drift():
+    report = verified(script("import os; print(os.environ.pop('MKL_CBWR'))"), status=0)
+    assert any("native.mkl-variable has drifted" in note for note in report["notes"])
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_no_child_and_no_temporary_file(tmp_path, number):
+    os.mkfifo(".started")
+    os.mkdir("temp")
+    source = """
+        import os, pathlib, time
+        pathlib.Path(".started").write_text(str(os.getpid()))
+        time.sleep(60)
+    """
+    command = [sys.executable, "-m", "detsdk", "verify", script(source)]
+    with subprocess.Popen(
+        command,
+        env={**os.environ, "TMPDIR": str(tmp_path / "temp")},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    ) as process:
+        child = int(Path(".started").read_text())
+        process.send_signal(number)
+        assert b"Traceback" not in process.communicate(timeout=30)[1]
+    assert process.returncode == 128 + number
+    assert os.listdir("temp") == []
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)

@@ -1,0 +1,70 @@
+"""The docs say what the code does, and the test run notices a test that never runs."""
+
+import json
+import re
+import shutil
+
+from skips import never_run
+from support import ROOT, python, script
+
+import detsdk
+from detsdk._core.settings import GROUPS, OPTIONS, Settings
+from detsdk._libraries import LIBRARIES
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_the_table_of_controls_is_the_codes_own_list():
+    rows = [
+        f"| `{control.name}` | {control.group or ''} | {control.summary} |"
+        for library in LIBRARIES
+        for control in library.adapter.controls(Settings())
+    ]
+    table = "\n".join(["| Control | Group | What it sets |", "|---|---|---|", *rows])
+    assert f"{table}\n\n" in page("controls.md"), f"The table should read:\n{table}"
+
+
+def test_every_option_group_and_advisory_is_documented():
+    assert [name for name in (*OPTIONS, *GROUPS) if f"`{name}`" not in page("lock.md")] == []
+    ids = [path.stem for path in ROOT.glob("detsdk/_audit/advisories/*/*.toml")]
+    assert [name for name in ids if f"`{name}`" not in page("audit.md")] == []
+
+
+def test_the_readmes_quick_start_is_the_example():
+    [code] = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
+    assert (ROOT / "examples/quickstart.py").read_text().endswith(code)
+
+
+def test_ci_calls_the_readmes_test_command():
+    assert (
+        f"\n{re.findall(r'```sh.(.*?).```', README, re.DOTALL)[1]}\n"
+        in (ROOT / ".ci/run").read_text()
+    )
+
+
+def test_the_public_names():
+    assert all(getattr(detsdk, name).__doc__ for name in detsdk.__all__)
+    assert not hasattr(detsdk, "lokc")
+
+
+def test_a_test_that_never_runs_is_caught(tmp_path):
+    shutil.copy(ROOT / "tests/conftest.py", tmp_path)
+    source = """
+        import pytest
+        def test_runs(): pass
+        def test_gives_up(): pytest.skip()
+        @pytest.mark.needs("absent")
+        def test_needs(): pass
+        @pytest.mark.gpu
+        def test_gpu(): pytest.skip()
+    """
+    python("-m", "pytest", "--rootdir=.", "--outcomes=outcomes.json", script(source, "test_x.py"))
+    outcomes = json.loads((tmp_path / "outcomes.json").read_text())
+    gives_up, needs = "test_x.py::test_gives_up", "test_x.py::test_needs"
+    assert never_run([outcomes], []) == [gives_up, needs]
+    assert never_run([outcomes], [{"absent", "other"}]) == [gives_up]
+    assert never_run([{gives_up: {**outcomes[gives_up], "ran": True}}, outcomes], []) == [needs]
