@@ -10,8 +10,11 @@ if TYPE_CHECKING:
     from detsdk._audit.report import AuditReport
     from detsdk._core.errors import DeterminismWarning, DetsdkError
     from detsdk._lock.api import lock, status
+    from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import LockReport
+    from detsdk._lock.snapshots import restore, snapshot
     from detsdk._verify.api import verify
+    from detsdk._verify.ranks import RanksReport, compare_ranks
     from detsdk._verify.report import VerifyReport
 
 __version__ = "0.1.0"
@@ -20,9 +23,15 @@ __all__ = [
     "DeterminismWarning",
     "DetsdkError",
     "LockReport",
+    "RanksReport",
     "VerifyReport",
     "audit",
+    "compare_ranks",
     "lock",
+    "register",
+    "restore",
+    "snapshot",
+    "split_ranks",
     "status",
     "verify",
 ]
@@ -33,9 +42,15 @@ _HOMES = {
     "DeterminismWarning": "_core.errors",
     "DetsdkError": "_core.errors",
     "LockReport": "_lock.report",
+    "RanksReport": "_verify.ranks",
     "VerifyReport": "_verify.report",
     "audit": "_audit.api",
+    "compare_ranks": "_verify.ranks",
     "lock": "_lock.api",
+    "register": "_lock.generators",
+    "restore": "_lock.snapshots",
+    "snapshot": "_lock.snapshots",
+    "split_ranks": "_lock.generators",
     "status": "_lock.api",
     "verify": "_verify.api",
 }

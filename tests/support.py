@@ -20,7 +20,8 @@ can_restart = pytest.mark.skipif(
 )
 
 _AFFECTS_THE_LOCK = re.compile(
-    r"_?DETSDK_.*|PYTHONHASHSEED|.*_THREADS|.*_DYNAMIC|MKL_CBWR|XLA_FLAGS|CUBLAS_.*|KERAS_BACKEND"
+    r"_?DETSDK_.*|PYTHONHASHSEED|.*_THREADS|.*_DYNAMIC|MKL_CBWR|XLA_FLAGS|CUBLAS_.*|KERAS_BACKEND|"
+    r"(LOCAL_)?(RANK|WORLD_SIZE)|TF_CONFIG"
 )
 _CALL = """
 import json, runpy, sys, warnings
@@ -96,3 +97,62 @@ def refuses(text):
 def flowing(text):
     """A report's text without its line breaks and column padding."""
     return " ".join(str(text).split())
+
+
+def lock_line(seed, **options):
+    return "pass" if seed is None else f"detsdk.lock({seed}, **{options!r})"
+
+
+_PRELUDE = """
+import json, os, random, sys, time, warnings
+import detsdk
+warnings.simplefilter("error", detsdk.DeterminismWarning)
+{lock}
+import numpy as np
+
+def draw(*_):
+    time.sleep(random.SystemRandom().random() / 500)  # so that who comes first varies
+    return [random.random(), np.random.rand(), *fresh()]
+
+def fresh(*_):
+    time.sleep(random.SystemRandom().random() / 500)
+    return [np.random.default_rng().random(), random.Random().random()]
+
+def show(**results):
+    print(json.dumps(results))
+
+"""
+
+
+def program(source, seed=1, *arguments, env=None, **options):
+    """Run `source` after a lock, with `draw` and `fresh` defined. It ends in `show(name=...)`."""
+    text = _PRELUDE.format(lock=lock_line(seed, **options)) + textwrap.dedent(source)
+    result = python(script(text, "program.py"), *arguments, env=env, timeout=300)
+    assert "DeterminismWarning" not in result.stderr, result.stderr
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def numbers(nested):
+    return [n for part in nested for n in numbers(part)] if isinstance(nested, list) else [nested]
+
+
+def are_distinct(nested):
+    return len(set(numbers(nested))) == len(numbers(nested)) > 1
+
+
+def repeats_only_under_the_lock(source, *, constant=(), **options):
+    """Each result repeats, follows the seed, has no number twice, and varies without the lock.
+
+    The results named in `constant` come from a library with a fixed default seed.
+    """
+    locked, again, other, loose, loose_again = (
+        program(source, seed, **options) for seed in (1, 1, 2, None, None)
+    )
+    assert locked == again
+    assert [name for name in locked if not are_distinct(locked[name])] == []
+    assert [name for name in locked if set(numbers(locked[name])) & set(numbers(other[name]))] == []
+    assert [name for name in locked if loose[name] == loose_again[name]] in ([], list(constant))
+    return locked
+
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, sh or signals")

@@ -10,9 +10,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli, flowing, needs, python, script
+from support import cli, flowing, needs, posix_only, python, script
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="uses sh and signals")
 DRAWS = "import random, numpy\nprint(random.random(), numpy.random.rand(), *set('abcdefghij'))"
 
 
@@ -121,12 +120,14 @@ def test_the_workers_of_a_rank_are_not_ranks_and_stay_quiet():
         (["-m", "platform"], False),  # a tool, and none of the user's code
     ],
 )
-def test_a_program_behind_a_python_launcher_says_that_it_is_unseeded(child, is_unseeded):
+def test_a_child_that_is_given_no_key_says_that_it_is_unseeded(child, is_unseeded):
     script("import random", "plain.py")
     script("import detsdk.auto, numpy", "locking.py")
     script("import subprocess, sys; sys.exit(subprocess.call([sys.executable, *sys.argv[1:]]))")
-    assert cli("run", "script.py", *child).stderr.count("is not seeded") == is_unseeded
-    cli("run", "--strict", "script.py", *child, status=int(is_unseeded))
+    keyless = "run", "--skip", "children"
+    assert cli(*keyless, "script.py", *child).stderr.count("is not seeded") == is_unseeded
+    cli(*keyless, "--strict", "script.py", *child, status=int(is_unseeded))
+    assert cli("run", "--strict", "script.py", *child).stderr == ""
     assert cli("run", "--skip", "seeds", "script.py", *child).stderr == ""
 
 

@@ -302,10 +302,10 @@ def test_the_report_is_frozen_plain_and_printable():
         report.seed = 8
 
 
-def test_spawned_children_do_not_replay_each_other():
+def test_spawned_children_without_a_key_do_not_replay_each_other():
     source = """
         import detsdk
-        detsdk.lock(1)
+        detsdk.lock(1, skip=["children"])
         import multiprocessing, random
 
         def draw():
@@ -322,10 +322,10 @@ def test_spawned_children_do_not_replay_each_other():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_forked_workers_that_import_a_library_do_not_share_its_stream():
+def test_forks_without_a_key_that_import_a_library_do_not_share_its_stream():
     source = """
         import detsdk, os
-        detsdk.lock(1)
+        detsdk.lock(1, skip=["children"])
         for _ in range(2):
             if not os.fork():
                 import numpy as np
@@ -383,12 +383,10 @@ def test_a_waiting_thread_does_not_keep_an_imports_draws_from_being_undone():
 
 
 @fresh
-def test_random_seed_stays_picklable_and_is_put_back():
-    plain = random.seed
+def test_random_seed_keeps_its_identity():
+    plain = random.seed  # numba finds its own version by this
     with detsdk.lock(1):
-        pickle.loads(pickle.dumps(random.seed))(a=5)
-        assert random.random() == random.Random(5).random()
-    assert random.seed is plain
+        assert random.seed is plain
 
 
 @fresh

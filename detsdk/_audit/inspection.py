@@ -15,7 +15,7 @@ from detsdk._audit.installs import Install, folder_of, from_metadata, is_shadowe
 from detsdk._core.errors import describe
 from detsdk._core.processes import describe_exit
 from detsdk._libraries import BY_NAME, LIBRARIES, Library
-from detsdk._libraries.native import pools
+from detsdk._libraries.native.runtimes import pools
 
 _TIME_LIMIT_S = 180
 _CHILD = (

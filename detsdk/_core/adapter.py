@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Union
 
 from detsdk._core.controls import Control, Undo
 from detsdk._core.settings import Settings
+from detsdk._core.streams import Stream
 
 BuildFacts = dict[str, Union[str, bool]]
 #: Layers' names, by their id().
@@ -63,6 +64,13 @@ class Saved:
         return cls(restore)
 
 
+@dataclass(frozen=True)
+class Ranks:
+    rank: int
+    #: Every rank calls it with a text of its own, and gets them all, in order.
+    gather: Callable[[str], list[str]]
+
+
 class Adapter:
     """Only `controls` and `read_build` are called while the library is not imported."""
 
@@ -70,6 +78,8 @@ class Adapter:
     variables: tuple[str, ...] = ()
     #: Whether importing another library can draw from its global generator.
     imports_draw = False
+    #: Its global generator.
+    stream: Stream | None = None
 
     def controls(self, settings: Settings) -> list[Control]:
         return []
@@ -104,6 +114,26 @@ class Adapter:
 
     def save_generator(self, value: object) -> Undo | None:
         """As `save_random`, for a generator object or a model that owns some."""
+        return None
+
+    def as_stream(self, value: object, name: str) -> Stream | None:
+        """None if the value is not one of the library's generator objects."""
+        return None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        """The live generator objects that the lock has seeded, each with a name that repeats."""
+        return ()
+
+    def unsaved(self) -> dict[str, str]:
+        """Random state that is in use and that no stream holds, with the reason."""
+        return {}
+
+    def join_ranks(self, model: object) -> Ranks | None:
+        """None unless the library has connected this process to others."""
+        return None
+
+    def weights(self, model: object) -> Mapping[str, object] | None:
+        """For a model: the arrays that all ranks should agree on."""
         return None
 
     def unpack(self, value: object) -> Unpacked | None:

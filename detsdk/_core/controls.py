@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
+from detsdk._core import streams
 from detsdk._core.errors import DetsdkError
+from detsdk._core.patches import Change
 from detsdk._core.settings import SEEDS
 
 State = Literal["applied", "pending", "too-late", "drifted", "skipped", "unsupported"]
@@ -43,6 +45,8 @@ class IrreversibleError(DetsdkError):
 class Control(ABC):
     #: Applied when lock() is called, because the library looks at it while it is imported.
     early = False
+    #: Whether it holds a thread count, although it is not in that group.
+    has_thread_count = False
 
     def __init__(
         self, name: str, summary: str, *, group: str | None = None, waits_for: str | None = None
@@ -65,6 +69,10 @@ class Control(ABC):
     @abstractmethod
     def read(self) -> Reading:
         """Ask the library for the present value."""
+
+    def withdraw(self) -> Undo | None:
+        """This lock skips the control, so stop what an earlier one has left running."""
+        return None
 
 
 WRAPPER_REPLACED = Reading(
@@ -121,6 +129,53 @@ class Flag(Control):
         return Reading("applied", str(value))
 
 
+class Patching(Control):
+    """Wrappers that hold no settings, so that one set serves every lock until one skips it."""
+
+    _installed: ClassVar[dict[str, tuple[Patching, list[Change]]]] = {}
+
+    def __init__(
+        self,
+        name: str,
+        summary: str,
+        install: Callable[[], Iterable[Change]],
+        *,
+        group: str | None,
+        waits_for: str | None = None,
+    ) -> None:
+        super().__init__(name, summary, group=group, waits_for=waits_for)
+        self._install = install
+
+    def _holds(self) -> bool:
+        _, changes = self._installed.get(self.name, (self, []))
+        return bool(changes) and all(change.in_place() for change in changes)
+
+    def apply(self) -> Undo | None:
+        if self._holds():
+            return None
+        undo = self.withdraw() or self.withdraw
+        changes: list[Change] = []
+        self._installed[self.name] = self, changes
+        try:
+            changes.extend(self._install())
+        except BaseException:
+            self.withdraw()
+            raise
+        return undo
+
+    def withdraw(self) -> Undo | None:
+        if self.name not in self._installed:
+            return None
+        control, changes = self._installed.pop(self.name)
+        for change in reversed(changes):
+            if change.in_place():  # else what has replaced it is not ours to remove
+                change.undo()
+        return control.apply
+
+    def read(self) -> Reading:
+        return Reading("applied") if self._holds() else WRAPPER_REPLACED
+
+
 class Seed(Control):
     """A global generator. It is read back once: drawing from it or reseeding it is no drift."""
 
@@ -131,18 +186,33 @@ class Seed(Control):
         seed: int,
         *,
         put: Callable[[int], object],
-        holds: Callable[[int], bool],
+        holds: Callable[[int], bool] | None,
         save: Callable[[], Undo] | None,
+        stream: streams.Stream,
     ) -> None:
         super().__init__(name, summary, group=SEEDS)
         self._seed, self._put, self._holds, self._save = seed, put, holds, save
+        self.stream = stream
         self._confirmed = False
 
     def apply(self) -> Undo:
         undo = self._save() if self._save else _lost_stream
+        restore_mark = streams.saved_explicit(self.stream)
         self._put(self._seed)
-        self._confirmed = self._holds(self._seed)
-        return undo
+        self._confirmed = self._holds is None or self._holds(self._seed)
+        deactivate = streams.activate(self.stream)
+
+        def restore() -> None:
+            deactivate()
+            try:
+                undo()
+            finally:
+                restore_mark()
+
+        return restore
+
+    def withdraw(self) -> Undo:
+        return streams.withdraw(self.stream.name)
 
     def read(self) -> Reading:
         if not self._confirmed:

@@ -21,6 +21,10 @@ class UsageTypeError(UsageError, TypeError):
     """Bad input that plain Python would answer with a TypeError."""
 
 
+class UnsavableError(DetsdkError):
+    """A generator does not give out its state. The message says why."""
+
+
 def suggestion(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
     """The known name that `name` is probably a slip for."""
     import difflib

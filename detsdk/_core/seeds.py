@@ -2,15 +2,51 @@
 
 from __future__ import annotations
 
+import hashlib
+from typing import NamedTuple
+
 SCHEME = "detsdk-1"
+_MASK = 2**32 - 1
 
 
-def derive_seed(seed: int, *labels: str | int, below: int) -> int:
+def _digest(*parts: str | int) -> bytes:
+    text = "\0".join(map(str, (SCHEME, *parts)))
+    return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+
+
+def derive_seed(seed: int | str, *labels: str | int, below: int) -> int:
     """A number from 1 to `below` - 1. Zero is left out: several libraries read it as "no seed"."""
-    import hashlib
+    return 1 + int.from_bytes(_digest(seed, *labels)[:8], "big") % (below - 1)
 
-    key = "\0".join(str(part) for part in (SCHEME, seed, *labels))
-    return 1 + int.from_bytes(hashlib.sha256(key.encode()).digest()[:8], "big") % (below - 1)
+
+class Key(NamedTuple):
+    """Names one stream: the `number`-th of its `series`. Labels tell its libraries apart."""
+
+    series: str
+    number: int
+
+    @classmethod
+    def of(cls, *parts: str | int, number: int = 0) -> Key:
+        return cls(_digest(*parts)[:16].hex(), number)
+
+    def __str__(self) -> str:
+        return f"{self.series}:{self.number}"
+
+    def wide(self, label: str) -> int:
+        """128 bits."""
+        return int.from_bytes(_digest(str(self), label)[:16], "big")
+
+    def short(self, label: str) -> int:
+        """32 bits. Hashing would repeat within 100,000 tasks; this never does within a series."""
+        start = int.from_bytes(_digest(self.series, label)[:4], "big")
+        return _scramble((start + self.number) & _MASK)
+
+
+def _scramble(bits: int) -> int:
+    """One to one. Neighbouring seeds give related numbers in OpenCV's and ONNX Runtime's."""
+    for _ in range(3):
+        bits = (bits ^ bits >> 16) * 0x9E3779B1 & _MASK
+    return bits ^ bits >> 16
 
 
 def as_int32(seed: int) -> int:

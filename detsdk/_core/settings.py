@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 SEEDS = "seeds"
 HASH_ORDER = "hash-order"
+FILE_ORDER = "file-order"
 THREADS = "threads"
+CHILDREN = "children"
 AUDIT = "audit"
-GROUPS = (SEEDS, HASH_ORDER, "file-order", THREADS, "children", AUDIT)
+GROUPS = (SEEDS, HASH_ORDER, FILE_ORDER, THREADS, CHILDREN, AUDIT)
 
 OPTIONS = (
     "seed",
@@ -18,6 +20,7 @@ OPTIONS = (
     "strict",
     "portable",
     "skip",
+    "exempt",
     "nnpack",
     "onednn",
     "fill_memory",
@@ -30,6 +33,8 @@ class Settings:
     seed: int = 0
     threads: int = 1
     threads_given: bool = False
+    #: Given, or else asked for by the program or its environment.
+    threads_chosen: bool = False
     ops: str = "raise"
     tf32: bool | None = None
     nnpack: bool | None = None
@@ -37,6 +42,7 @@ class Settings:
     fill_memory: bool | None = None
     strict: bool = False
     skip: frozenset[str] = frozenset()
+    exempt: frozenset[str] = frozenset()
 
     @property
     def seed_in_use(self) -> int | None:

@@ -17,6 +17,12 @@ def _exported() -> dict[str, str]:
     return dict(json.loads(os.environ.get(_EXPORTED, "{}")))
 
 
+def exported_variables() -> dict[str, str]:
+    """What detsdk has set, and its own note of that."""
+    names = [name for name in (*_exported(), _EXPORTED) if name in os.environ]
+    return {name: os.environ[name] for name in names if name == _EXPORTED or not users_value(name)}
+
+
 def users_value(name: str) -> str | None:
     """The variable's value, unless it is empty or detsdk set it."""
     value = os.environ.get(name)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 
 from detsdk._core.adapter import Adapter
 from detsdk._core.modules import is_loaded, location
+from detsdk._libraries import plugins
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,12 @@ class Library:
     packages: tuple[str, ...] = ()
     #: Distributions that hold its compiled part, each in a module of the same name.
     companions: tuple[str, ...] = ()
+    plugin: Adapter | None = field(default=None, compare=False)
 
     @property
     def adapter(self) -> Adapter:
+        if self.plugin is not None:
+            return self.plugin
         adapter: Adapter = import_module(f"{__name__}.{self.name}").ADAPTER
         return adapter
 
@@ -29,13 +33,13 @@ class Library:
 
     @property
     def is_installed(self) -> bool:
-        return self.is_loaded or location(self.module) is not None
+        return self.is_loaded or location(self.module.partition(".")[0]) is not None
 
 
 _TENSORFLOW_BUILDS = ("cpu", "gpu", "intel", "macos", "rocm", "aarch64", "cpu-aws")
 
 # Keras comes before torch, because a Keras layer can also be a torch module.
-LIBRARIES = (
+_BUILT_IN = (
     Library("python", "random"),
     Library("numpy", "numpy", ("numpy",)),
     Library("keras", "keras", ("keras", "keras-nightly")),
@@ -55,10 +59,29 @@ LIBRARIES = (
     ),
     Library("opencv", "cv2", ("opencv-python", "opencv-python-*", "opencv-contrib-python*")),
     Library("caffe", "caffe", ("caffe",)),
+    Library("numba", "numba"),
+    Library("polars", "polars"),
+    Library("joblib", "joblib"),
+    Library("loky", "loky"),
+    Library("multiprocess", "multiprocess"),
     Library("scipy", "scipy.sparse"),
     Library("transformers", "transformers.cache_utils"),
     Library("native", "numpy"),
 )
+
+
+def _plugins() -> list[Library]:
+    """A library that detsdk supports itself keeps that support, and so its numbers."""
+    taken = {word for library in _BUILT_IN for word in (library.name, library.module)}
+    targets = {(module.replace(".", "-"), module): to for module, to in plugins.discover().items()}
+    return [
+        Library(name, module, plugin=plugins.Plugin(name, target))
+        for (name, module), target in targets.items()
+        if module not in taken and all(map(str.isidentifier, module.split(".")))
+    ]
+
+
+LIBRARIES = (*_BUILT_IN, *_plugins())
 BY_NAME = {library.name: library for library in LIBRARIES}
 
 

@@ -14,14 +14,15 @@ from detsdk._core.controls import Control, Seed, Undo, replays
 from detsdk._core.cores import allowed_cpus
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.settings import THREADS, Settings
+from detsdk._core.streams import SeedOnly
 from detsdk._core.variables import ReadOnceVariable, Variables
 from detsdk._libraries.native import outer_count
 
 _FEATURES = {"cuda": "CUDA", "cudnn": "CUDNN", "onednn": "MKLDNN", "openblas": "BLAS_OPEN"}
 
 
-def _seed(seed: int) -> None:
-    loaded("mxnet").random.seed(seed)
+_STREAM = SeedOnly("mxnet", "mxnet.random", "seed")
+_seed = _STREAM.put
 
 
 def _draw() -> list[int]:
@@ -40,6 +41,7 @@ def _variable(name: str, variable: str, value: str) -> Variables:
 
 
 class MXNet(Adapter):
+    stream = _STREAM
     variables = ("MXNET_CPU_WORKER_NTHREADS", "MXNET_ENGINE_TYPE", "MXNET_MKLDNN_ENABLED")
 
     def controls(self, settings: Settings) -> list[Control]:
@@ -47,7 +49,13 @@ class MXNet(Adapter):
         holds = functools.partial(replays, _seed, _draw)
         return [
             Seed(
-                "mxnet.seed", "`mx.random.seed`", settings.seed, put=_seed, holds=holds, save=None
+                "mxnet.seed",
+                "`mx.random.seed`",
+                settings.seed,
+                put=_seed,
+                holds=holds,
+                save=None,
+                stream=_STREAM,
             ),
             _variable("enforce-determinism", "MXNET_ENFORCE_DETERMINISM", "1"),
             _variable("cudnn-autotune", "MXNET_CUDNN_AUTOTUNE_DEFAULT", "0"),

@@ -11,12 +11,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from detsdk._core import streams
 from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import WRAPPER_REPLACED, Control, IrreversibleError, Reading, Undo
+from detsdk._core.errors import UnsavableError
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch, is_patched
-from detsdk._core.seeds import derive_seed
+from detsdk._core.seeds import Key, derive_seed
 from detsdk._core.settings import SEEDS, Settings
+from detsdk._core.streams import SeedOnly
 
 _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 # For sessions and their options: the thread counts that a lock chose, and not the program.
@@ -29,6 +32,8 @@ def _ort() -> Any:
 
 
 class Sessions(Control):
+    has_thread_count = True
+
     def __init__(self, settings: Settings) -> None:
         summary = "`use_deterministic_compute` and the thread counts, in each new session"
         super().__init__("onnxruntime.sessions", summary)
@@ -88,6 +93,28 @@ class Sessions(Control):
         return bool(is_users or count == self._threads)
 
 
+class _NewSessions(SeedOnly):
+    #: The last that the lock has set.
+    seed = 0
+
+    def put(self, seed: int) -> None:
+        super().put(seed)
+        self.seed = seed
+
+    def reseed(self, key: Key) -> None:
+        self.put(_node_seed(str(key)))
+
+    def get_state(self) -> Any:
+        raise UnsavableError("the random nodes of a session cannot be saved")
+
+
+_STREAM = _NewSessions("onnxruntime", "onnxruntime", "set_seed")
+
+
+def _node_seed(origin: int | str) -> int:
+    return 128 * derive_seed(origin, "onnxruntime.seed", below=2**23)
+
+
 class RandomNodes(Control):
     """A node's seed is the global one plus its index, and its generator takes 0 for 1.
 
@@ -102,23 +129,24 @@ class RandomNodes(Control):
         self._confirmed: bool | None = None
         self._earlier_sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    @property
-    def _derived(self) -> int:
-        return 128 * derive_seed(self._seed, self.name, below=2**23)
-
     def apply(self) -> Undo:
-        _ort().set_seed(self._derived)
+        _STREAM.put(_node_seed(self._seed))
+        deactivate = streams.activate(_STREAM)
         self._earlier_sessions.update(_sessions)
 
         def undo() -> None:
+            deactivate()
             raise IrreversibleError("ONNX Runtime's seed cannot be unset", quiet=True)
 
         return undo
 
+    def withdraw(self) -> Undo:
+        return streams.withdraw(_STREAM.name)
+
     def read(self) -> Reading:
         # The first session starts the runtime, with its global pools and telemetry: not ours to do.
         if self._confirmed is None and _sessions:
-            self._confirmed = _unseeded_node_draws_as(self._derived)
+            self._confirmed = _unseeded_node_draws_as(_STREAM.seed)
         if self._confirmed is None:
             return Reading("pending", "", "set, and read back once there is a session")
         if self._earlier_sessions:
@@ -155,6 +183,8 @@ def _unseeded_node_draws_as(seed: int) -> bool:
 
 
 class OnnxRuntime(Adapter):
+    stream = _STREAM
+
     def controls(self, settings: Settings) -> list[Control]:
         return [RandomNodes(settings.seed), Sessions(settings)]
 

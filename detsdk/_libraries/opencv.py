@@ -1,4 +1,4 @@
-"""OpenCV. Each thread has a generator of its own, and the lock seeds the calling thread's."""
+"""OpenCV. Each thread has a generator of its own."""
 
 from __future__ import annotations
 
@@ -12,13 +12,18 @@ from detsdk._core.controls import Control, Flag, Seed, Undo, replays
 from detsdk._core.modules import loaded
 from detsdk._core.seeds import as_int32
 from detsdk._core.settings import THREADS, Settings
+from detsdk._core.streams import SeedOnly
 from detsdk._core.threads import here_and_in_main_thread
 
 _FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
 
 
-def _seed(seed: int) -> None:
-    loaded("cv2").setRNGSeed(as_int32(seed))
+class _Generators(SeedOnly):
+    per_thread = True
+
+
+_STREAM = _Generators("opencv", "cv2", "setRNGSeed", convert=as_int32)
+_seed = _STREAM.put
 
 
 def _draw() -> list[int]:
@@ -50,6 +55,7 @@ class Threads(Flag):
 
 
 class OpenCV(Adapter):
+    stream = _STREAM
     variables = (
         "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES",
         "OPENCV_OPENCL_DEVICE",
@@ -60,11 +66,12 @@ class OpenCV(Adapter):
         return [
             Seed(
                 "opencv.seed",
-                "`cv2.setRNGSeed`, in the calling thread and the main one",
+                "`cv2.setRNGSeed`, in each thread",
                 settings.seed,
                 put=lambda seed: here_and_in_main_thread(lambda: _seed(seed)),
                 holds=functools.partial(replays, _seed, _draw),
                 save=None,
+                stream=_STREAM,
             ),
             Threads(settings),
         ]

@@ -8,16 +8,17 @@ from collections.abc import Iterable
 from types import TracebackType
 from typing import Any, Literal, NoReturn, SupportsIndex
 
+from detsdk._core import scopes, usage, warn
 from detsdk._core.errors import UsageError, refuse_unknown
 from detsdk._core.settings import HASH_ORDER, OPTIONS, SEEDS, Settings
-from detsdk._lock import children, complaints, record, usage
+from detsdk._lock import children, record
 from detsdk._lock.at_exit import check_at_exit
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
 from detsdk._lock.layer import Layer
 from detsdk._lock.options import Options, resolve
 from detsdk._lock.report import LockReport, read_report
 from detsdk._lock.restart import restart_if_invisible
-from detsdk._lock.threads import default_count
+from detsdk._lock.threads import chosen_count, share_of_cores
 
 _has_been_called = False
 
@@ -31,6 +32,7 @@ def lock(
     strict: bool | None = None,
     portable: bool | None = None,
     skip: Iterable[str] | None = None,
+    exempt: Iterable[str] | None = None,
     nnpack: bool | None = None,
     onednn: bool | None = None,
     fill_memory: bool | None = None,
@@ -53,6 +55,7 @@ def lock(
             advisory of severity `error`.
         portable: Must be false: this release repeats bits on one kind of CPU only.
         skip: Groups ("seeds", "threads", ...), libraries or controls to leave alone.
+        exempt: Modules or packages whose unseeded generators stay random, as tempfile's do.
         nnpack: False turns off torch's NNPACK.
         onednn: False turns off torch's oneDNN, and NNPACK too unless that is given.
         fill_memory: False keeps torch from filling uninitialised memory with NaN.
@@ -64,7 +67,10 @@ def lock(
     refuse_unknown("lock", unknown, OPTIONS)
     arguments = locals()
     options = resolve({option: arguments[option] for option in OPTIONS})
-    return apply(options, withhold_seeds=children.is_reimporting_main())
+    is_parents_line = children.is_reimporting_main()
+    if is_parents_line and children.is_heir():
+        options = dataclasses.replace(options, seed_is_argument=False, overridden_seed=None)
+    return apply(options, withhold_seeds=is_parents_line and not children.is_heir())
 
 
 def status() -> LockReport:
@@ -96,17 +102,21 @@ def _end_without_traceback(expected: UsageError) -> None:
     sys.excepthook = hook
 
 
-def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -> LockReport:
+def forbid_restart() -> None:
     global _has_been_called
+    _has_been_called = True
+
+
+def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -> LockReport:
     wanted = Settings(skip=options.values.get("skip", frozenset()))
     if not _has_been_called and not wanted.skips("python.hash-order", HASH_ORDER):
         restart_if_invisible(usage.calling_frame())
-    _has_been_called = True
+    forbid_restart()
 
     if options.overridden_seed is not None and not withhold_seeds:
         seed, other = options.values["seed"], options.overridden_seed
         cure = "To let the outer seed decide, call lock() without one."
-        complaints.warn_once([f"lock({seed}) overrides --seed or DETSDK_SEED ({other}). {cure}"])
+        warn.warn_once([f"lock({seed}) overrides --seed or DETSDK_SEED ({other}). {cure}"])
     wait_for_other_threads_imports()
     with ENGINE.mutex:
         ENGINE.push(_new_layer(options, ENGINE.top, withhold_seeds=withhold_seeds))
@@ -118,13 +128,21 @@ def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -
 
 def _new_layer(options: Options, outer: Layer | None, *, withhold_seeds: bool) -> Layer:
     values: dict[str, Any] = {k: v for k, v in options.values.items() if k != "portable"}
-    settings = Settings(**values, threads_given="threads" in values)
+    settings = Settings(
+        **values, threads_given="threads" in values, threads_chosen="threads" in values
+    )
     skip, seed, threads = set(settings.skip), settings.seed, settings.threads
     if not settings.threads_given and outer is not None and outer.settings.threads_in_use:
         threads = outer.settings.threads
-        settings = dataclasses.replace(settings, threads_given=outer.settings.threads_given)
+        settings = dataclasses.replace(
+            settings,
+            threads_given=outer.settings.threads_given,
+            threads_chosen=outer.settings.threads_chosen,
+        )
     elif not settings.threads_given:
-        threads = default_count()
+        chosen = chosen_count()
+        threads = chosen or share_of_cores()
+        settings = dataclasses.replace(settings, threads_chosen=chosen is not None)
     keep_streams = False
     if withhold_seeds:
         skip.add(SEEDS)
@@ -134,6 +152,7 @@ def _new_layer(options: Options, outer: Layer | None, *, withhold_seeds: bool) -
         skip.update(slot.control.name for slot in seeding if slot.is_skipped)
         skip.update(outer.settings.skip & {SEEDS})
     settings = dataclasses.replace(settings, skip=frozenset(skip), seed=seed, threads=threads)
-    layer = Layer(settings, outer, keep_streams=keep_streams)
+    root = None if keep_streams or SEEDS in skip else scopes.Root(str(seed))
+    layer = Layer(settings, outer, root=root, borrows=lambda c: keep_streams and c.group == SEEDS)
     layer.withholds_seeds = withhold_seeds and SEEDS not in values.get("skip", ())
     return layer

@@ -7,9 +7,10 @@ import functools
 import os
 import sys
 
-from detsdk._lock import children, complaints, record
+from detsdk._core import warn
+from detsdk._core.usage import Place, users_place
+from detsdk._lock import children, record
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.usage import Place, users_place
 
 
 @functools.cache
@@ -29,7 +30,7 @@ def _check(locked_process: int, first_lock: Place) -> None:
         print("detsdk: error:", *problems, file=sys.stderr)
         _fail_after_shutdown()
     else:
-        complaints.warn_once(problems, first_lock)
+        warn.warn_once(problems, first_lock)
 
 
 def _fail_after_shutdown() -> None:

@@ -1,13 +1,14 @@
-"""Which processes must not take the seed, because they would all draw the same numbers."""
+"""Telling children apart. One without a key must not take the seed, as its siblings would too."""
 
 from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
+from detsdk._core.heritage import SEEDED_VARIABLE
 from detsdk._core.modules import is_user_file
 
-SEEDED_VARIABLE = "_DETSDK_SEEDED"
 NOT_SEEDED = (
     "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "
     "To give it that seed too, make `import detsdk.auto` its first line."
@@ -15,16 +16,32 @@ NOT_SEEDED = (
 _LOKY_ARGUMENT = "--process-name"  # multiprocessing starts its workers with -c
 
 
+_heir = 0
+
+
+def note_heir() -> None:
+    global _heir
+    _heir = os.getpid()
+
+
+def is_heir() -> bool:
+    """Whether this process was locked by its parent."""
+    return _heir == os.getpid()
+
+
+def _process_modules() -> list[Any]:
+    names = "multiprocessing.process", "multiprocess.process"
+    return [sys.modules[name] for name in names if name in sys.modules]
+
+
 def is_reimporting_main() -> bool:
     """Whether this is a spawned child running the top of its parent's script."""
-    process = sys.modules.get("multiprocessing.process")
-    return process is not None and getattr(process.current_process(), "_inheriting", False)
+    return any(getattr(each.current_process(), "_inheriting", False) for each in _process_modules())
 
 
 def is_worker() -> bool:
     """Whether multiprocessing, or a pool built on it, has started this process."""
-    process = sys.modules.get("multiprocessing.process")
-    return is_reimporting_main() or bool(process and process.parent_process())
+    return is_reimporting_main() or any(each.parent_process() for each in _process_modules())
 
 
 def runs_users_script() -> bool:

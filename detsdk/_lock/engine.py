@@ -11,15 +11,16 @@ from importlib import import_module
 
 from detsdk._audit.errors_only import error_findings
 from detsdk._audit.finding import Finding
+from detsdk._core import heritage, scopes, usage, warn
 from detsdk._core.controls import IrreversibleError
 from detsdk._core.errors import UsageError
 from detsdk._core.modules import is_loaded
 from detsdk._core.settings import AUDIT, SEEDS
 from detsdk._libraries import BY_NAME, LIBRARIES, Library
-from detsdk._lock import children, complaints, usage
+from detsdk._lock import children, complaints
 from detsdk._lock.hooks import ImportWatcher
+from detsdk._lock.imports import StreamKeeper
 from detsdk._lock.layer import Layer, Slot, is_importing
-from detsdk._lock.streams import StreamKeeper
 
 
 class Engine:
@@ -35,6 +36,7 @@ class Engine:
         self._loaded_at_entry: dict[Layer, set[Library]] = {}
         self._watcher = ImportWatcher(self._around_import)
         self._streams = StreamKeeper()
+        import_module("detsdk._libraries.python")  # its fork handler gives the child a key first
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -42,6 +44,7 @@ class Engine:
         """Make `layer` the active one. If that raises, the process is as it was."""
         self.top = layer
         try:
+            layer.begin()
             self._catch_up(layer)
         except BaseException:
             list(layer.undo())
@@ -64,8 +67,8 @@ class Engine:
                 return  # an enclosing block, in another thread, has already ended it
             drift = self.problems(self.top.active_slots()) if check_drift else []
             strict = self.top.settings.strict
-            complaints.warn_once(self._unwind(self.top, layer))
-            complaints.complain(drift, strict=strict)
+            warn.warn_once(self._unwind(self.top, layer))
+            warn.complain(drift, strict=strict)
 
     def problems(self, slots: Iterable[Slot]) -> list[str]:
         awake = [slot for slot in slots if slot.library not in self.dormant]
@@ -83,13 +86,14 @@ class Engine:
 
     def _after_fork(self) -> None:
         self.mutex = threading.RLock()  # another thread may have held it
-        layer = self.top
+        layer = None if scopes.root() else self.top
         while layer is not None:
             layer.withhold_pending_seeds()
             layer = layer.outer
 
     def _activate(self, layer: Layer | None) -> None:
         self.top = layer
+        heritage.publish(layer.settings if layer else None)
         self._watcher.watch({slot.module for slot in layer.active_slots()} if layer else ())
 
     def _catch_up(self, layer: Layer) -> None:
@@ -137,12 +141,12 @@ class Engine:
 
     def _audit(self, layer: Layer, libraries: list[Library]) -> None:
         messages = [complaints.of_finding(each) for each in self.findings(layer, libraries)]
-        complaints.complain(messages, strict=layer.settings.strict)
+        warn.complain(messages, strict=layer.settings.strict)
 
     def _complain(self, layer: Layer, slots: list[Slot]) -> None:
-        complaints.complain(self.problems(slots), strict=layer.settings.strict)
+        warn.complain(self.problems(slots), strict=layer.settings.strict)
         awake = [slot.control for slot in slots if slot.library not in self.dormant]
-        complaints.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
+        warn.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
 
     def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)
@@ -178,12 +182,12 @@ class Engine:
         libraries = [library for library in LIBRARIES if library.module == module]
         with self.mutex:
             if (layer := self.top) is not None:
-                if usage.is_called_by_user():
+                if usage.is_called_by_user() and libraries:
                     # Before the import, so that `strict` does not leave a library half loaded.
                     self._audit(layer, libraries)
                     self._used.update(libraries)
                     if layer.withholds_seeds and not children.is_worker():
-                        complaints.complain([children.NOT_SEEDED], strict=layer.settings.strict)
+                        warn.complain([children.NOT_SEEDED], strict=layer.settings.strict)
                 layer.apply(lambda slot: slot.control.early and slot.module == module)
         with self._streams.kept(layer):
             yield

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from detsdk._core import scopes
 from detsdk._core.controls import AbsentError, Control, IrreversibleError, Reading, Undo
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_loaded
@@ -76,7 +77,16 @@ def _slots(settings: Settings) -> dict[str, Slot]:
 class Layer:
     """A layer lies on the one that was active before, to which a `with` block returns."""
 
-    def __init__(self, settings: Settings, outer: Layer | None, *, keep_streams: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        outer: Layer | None,
+        *,
+        root: scopes.Root | None = None,
+        borrows: Callable[[Control], bool] = lambda control: False,
+    ) -> None:
+        """`root` starts new streams. The controls that it `borrows` stay as `outer` has them."""
+        self._root = root
         self.settings, self.outer = settings, outer
         self.is_entered = False
         #: Whether the seeds were left out for this process's sake, and not by the user's wish.
@@ -89,17 +99,25 @@ class Layer:
         self.slots = _slots(settings)
         self._undos: dict[str, Undo] = {}
         self._borrowed: set[str] = set()
-        if keep_streams and outer is not None:
+        if outer is not None:
             for name, slot in self.slots.items():
-                if slot.control.group == SEEDS and not slot.is_skipped:
+                if borrows(slot.control) and not slot.is_skipped and name in outer.slots:
                     self.slots[name] = outer.slots[name]
                     self._borrowed.add(name)
 
+    def begin(self) -> None:
+        """Start its streams, and stop what earlier locks have left running and this one skips."""
+        if self._root is not None or self.settings.seed_in_use is None:
+            self.remember("python.streams", scopes.begin(self._root))
+        for slot in self.slots.values():
+            if slot.is_skipped and (undo := slot.control.withdraw()):
+                self.remember(slot.control.name, undo)
+
     def withhold_pending_seeds(self) -> None:
-        """In a forked child: siblings that import a library themselves must not share its seed."""
+        """In a fork without a key: siblings that import a library must not share its seed."""
         unseeded = dataclasses.replace(self.settings, skip=self.settings.skip | {SEEDS})
         for name, slot in _slots(unseeded).items():
-            if not (self.slots[name].is_tried or is_loaded(slot.module)):
+            if not (name in self.slots and (self.slots[name].is_tried or is_loaded(slot.module))):
                 self.slots[name] = slot
 
     def active_slots(self) -> list[Slot]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import TracebackType
 
 from detsdk._audit.finding import Finding, section_for
+from detsdk._core import scopes
 from detsdk._core.controls import State
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.layer import Layer, Slot
@@ -117,6 +118,10 @@ def read_report(*, enterable: bool = False) -> LockReport:
     if layer.withholds_seeds:
         notices.append(
             "This child is not seeded: its parent's seed would repeat its siblings' numbers."
+        )
+    if (process := scopes.root()) and process.key:
+        notices.append(
+            f"As a child or a split rank, this process has the streams of {process.key}."
         )
     if layer.earlier_seed is not None:
         notices.append(

@@ -7,7 +7,7 @@ import sys
 from types import FrameType
 
 from detsdk._core.variables import export, saved_variable
-from detsdk._libraries.python import HASH_SEED
+from detsdk._libraries.python.hash_order import HASH_SEED
 
 
 def restart_if_invisible(caller: FrameType) -> None:

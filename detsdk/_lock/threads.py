@@ -3,26 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 
+from detsdk._core import ranks
 from detsdk._core.cores import usable_cores
+from detsdk._core.settings import Settings
 from detsdk._core.variables import users_value
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.native import THREAD_VARIABLES, outer_count
 
 
-def count_from_environment() -> int:
+def count_from_environment() -> int | None:
     for name in THREAD_VARIABLES:
         first = outer_count(users_value(name) or "")
         if first.isdecimal() and int(first) > 0:
             return int(first)
-    return usable_cores()
+    return None
 
 
-def default_count() -> int:
-    """What the program has chosen, else what its environment asks for, else the cores."""
+def chosen_count() -> int | None:
+    """What the program has chosen, else what its environment asks for."""
     for library in loaded_libraries():
         # A release that the adapter does not know is reported by its thread control.
         with contextlib.suppress(AttributeError, LookupError):
             if count := library.adapter.chosen_threads():
                 return count
     return count_from_environment()
+
+
+def share_of_cores() -> int:
+    return max(1, usable_cores() // ranks.local_size())
+
+
+def for_child(parent: Settings, *, is_rank: bool = False, is_worker: bool = False) -> Settings:
+    if (count := count_from_environment()) and count != parent.threads and not parent.threads_given:
+        return dataclasses.replace(parent, threads=count, threads_chosen=True)
+    if parent.threads_chosen or not (is_rank or is_worker):
+        return parent
+    return dataclasses.replace(parent, threads=1 if is_worker else share_of_cores())

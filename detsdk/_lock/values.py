@@ -66,17 +66,23 @@ def _ops(value: Any, is_text: bool) -> str:
     return mode
 
 
-def _skip(value: Any, is_text: bool) -> frozenset[str]:
+def _names(value: Any) -> list[str]:
     if isinstance(value, str):
         value = value.replace(",", " ").split()
     if not isinstance(value, Iterable) or isinstance(value, (bytes, dict)):
         raise _RefusedError(f"must be a list of names, not {value!r}.")
-    return frozenset(map(_skip_name, value))
+    names = list(value)
+    for name in names:
+        if not isinstance(name, str):
+            raise _RefusedError(f"must be a list of names, but holds {name!r}.")
+    return names
 
 
-def _skip_name(name: object) -> str:
-    if not isinstance(name, str):
-        raise _RefusedError(f"must be a list of names, but holds {name!r}.")
+def _skip(value: Any, is_text: bool) -> frozenset[str]:
+    return frozenset(map(_skip_name, _names(value)))
+
+
+def _skip_name(name: str) -> str:
     if name in GROUPS:
         return name
     controls = {library: library.adapter.controls(Settings()) for library in LIBRARIES}
@@ -93,12 +99,21 @@ def _skip_name(name: object) -> str:
     )
 
 
+def _exempt(value: Any, is_text: bool) -> frozenset[str]:
+    names = _names(value)
+    for name in names:
+        if not all(map(str.isidentifier, name.split("."))):
+            raise _RefusedError(f"must be a list of modules' names, but holds {name!r}.")
+    return frozenset(names)
+
+
 _CHECKS: dict[str, Callable[[Any, bool], object]] = {
     "seed": _integer(0, MAX_SEED),
     "threads": _integer(1, MAX_THREADS),
     "ops": _ops,
     "portable": _portable,
     "skip": _skip,
+    "exempt": _exempt,
 }
 
 

@@ -9,11 +9,11 @@ from contextlib import ExitStack
 from typing import NoReturn
 
 from detsdk._core.errors import UsageError, UsageTypeError, choices_hint, refuse_unknown
+from detsdk._core.objects import type_name
 from detsdk._libraries import loaded_libraries
 from detsdk._lock.engine import ENGINE
 from detsdk._verify import rerun
 from detsdk._verify.inputs import Inputs
-from detsdk._verify.objects import type_name
 from detsdk._verify.randomness import Randomness
 from detsdk._verify.report import VerifyReport, describe_environment, verdict_for
 

@@ -17,8 +17,8 @@ import numpy as np
 
 from detsdk._core.adapter import Array
 from detsdk._core.errors import UsageTypeError
+from detsdk._core.objects import attributes, is_users_class, type_name
 from detsdk._libraries import loaded_libraries
-from detsdk._verify.objects import attributes, is_users_class, type_name
 
 _SEQUENCES = (list, tuple, deque, range)
 _BY_REPR = (Decimal, Fraction, PurePath, datetime.date, datetime.time, datetime.timedelta, np.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from detsdk._core.errors import UsageError
-from detsdk._verify.objects import type_name
+from detsdk._core.objects import type_name
 from detsdk._verify.saving import Saver
 from detsdk._verify.stand_ins import StandIns
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from detsdk._core.adapter import Saved
-from detsdk._verify.objects import ATOMS, instance_dict
+from detsdk._core.objects import ATOMS, instance_dict
 from detsdk._verify.shallow import save_attributes, save_items
 
 _PROTOCOL = 4

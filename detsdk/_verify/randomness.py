@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+from detsdk._core import scopes
 from detsdk._core.adapter import Layers
 from detsdk._core.controls import Undo, in_order
 from detsdk._core.errors import describe
+from detsdk._core.reach import reachable
 from detsdk._libraries import Library, loaded_libraries
-from detsdk._verify.reach import reachable
+from detsdk._libraries.python import registered
 
 T = TypeVar("T")
 
@@ -54,7 +56,10 @@ class Randomness:
 
     def _gather(self, ask: Callable[[Library], Undo | None]) -> Undo:
         values = reachable(self._roots)
-        undos: list[Undo | None] = []
+        undos: list[Undo | None] = [entry.stream.saved() for entry in registered.entries.values()]
+        if process := scopes.root():  # or each run would get new unseeded generators
+            for scope in process, scopes.current(process):
+                undos.append(functools.partial(scope.set_counts, scope.get_counts()))
         for library in loaded_libraries():
             undos.append(self._ask(library, functools.partial(ask, library)))
             save = library.adapter.save_generator

@@ -17,8 +17,8 @@ from typing import Any
 from detsdk._core.adapter import Saved
 from detsdk._core.controls import Undo
 from detsdk._core.errors import UsageTypeError, describe
+from detsdk._core.objects import ATOMS, is_users_class, is_wholly_users, type_name
 from detsdk._libraries import loaded_libraries
-from detsdk._verify.objects import ATOMS, is_users_class, is_wholly_users, type_name
 from detsdk._verify.pickled import Pickled
 from detsdk._verify.shallow import CONTAINERS, save_attributes, save_items
 

@@ -8,7 +8,7 @@ from collections import OrderedDict, deque
 from typing import Any
 
 from detsdk._core.adapter import Saved
-from detsdk._verify.objects import builtin_base, filled_slots, instance_dict
+from detsdk._core.objects import builtin_base, filled_slots, instance_dict
 
 CONTAINERS = (OrderedDict, dict, list, tuple, set, frozenset, deque, bytearray)
 

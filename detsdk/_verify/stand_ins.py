@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from detsdk._core.adapter import Adapter
+from detsdk._core.objects import ATOMS, attributes, builtin_base, is_wholly_users
 from detsdk._libraries import loaded_libraries
-from detsdk._verify.objects import ATOMS, attributes, builtin_base, is_wholly_users
 
 
 class StandIns:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
-from detsdk._core.controls import Control, Flag, Undo, in_order
+from detsdk._core import unseeded
+from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
+from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
-from detsdk._libraries.tensorflow import eager, seeds, threads
+from detsdk._libraries.tensorflow import data, distribute, eager, generators, seeds, threads
 
 
 def _experimental() -> Any:
@@ -43,6 +45,7 @@ class OpDeterminism(Flag):
 
 
 class TensorFlow(Adapter):
+    stream = generators.GLOBAL
     variables = (
         "TF_CUDNN_DETERMINISTIC",
         "TF_DETERMINISTIC_OPS",
@@ -55,6 +58,13 @@ class TensorFlow(Adapter):
         return [
             *seeds.controls(settings.seed),
             OpDeterminism(settings),
+            # Not in the group of the seeds: without them, op determinism brings seeds of its own.
+            Patching(
+                "tensorflow.data",
+                "new noise in each epoch of `map`, `flat_map`, `interleave` and `filter`",
+                data.patch_datasets,
+                group=None,
+            ),
             threads.Pool("intra", settings),
             threads.Pool("inter", settings),
             Flag(
@@ -95,6 +105,28 @@ class TensorFlow(Adapter):
         if isinstance(value, loaded("tensorflow").random.Generator):
             return functools.partial(value.reset, value.state.numpy())
         return None
+
+    def as_stream(self, value: object, name: str) -> generators.Instance | None:
+        is_generator = isinstance(value, loaded("tensorflow").random.Generator)
+        return generators.Instance(name, value) if is_generator else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(loaded("tensorflow").random.Generator)
+
+    def unsaved(self) -> dict[str, str]:
+        reason = (
+            "tf.data's shuffles and noise, and the tf.random ops in a tf.function, count inside "
+            "TensorFlow; make the dataset anew in each epoch, and draw from a tf.random.Generator"
+        )
+        return {"tensorflow kernels": reason} if eager.has_run() else {}
+
+    def join_ranks(self, model: object) -> Ranks | None:
+        return distribute.join(model)
+
+    def weights(self, model: Any) -> Mapping[str, object] | None:
+        if not isinstance(model, loaded("tensorflow").Module):
+            return None
+        return {f"{n} {each.name}": each.read_value() for n, each in enumerate(model.variables)}
 
     def unpack(self, value: Any) -> Unpacked | None:
         tf = loaded("tensorflow")

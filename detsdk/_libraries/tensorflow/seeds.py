@@ -10,28 +10,34 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.controls import WRAPPER_REPLACED, Control, IrreversibleError, Reading, Seed, Undo
+from detsdk._core import scopes, streams
+from detsdk._core.controls import (
+    WRAPPER_REPLACED,
+    Control,
+    IrreversibleError,
+    Patching,
+    Reading,
+    Seed,
+    Undo,
+)
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._core.seeds import derive_seed
 from detsdk._core.settings import SEEDS, Settings
-from detsdk._libraries.tensorflow import eager
+from detsdk._libraries.tensorflow import eager, generators
+from detsdk._libraries.tensorflow.generators import GLOBAL, GLOBAL_GENERATOR, origin, stateful_ops
 
 _MAX_INT32 = 2**31 - 1  # TensorFlow reduces seeds modulo this
 _GRAPH_SEEDS = "tensorflow.graph-seeds"
-_GLOBAL_GENERATOR = "tensorflow.global-generator"
+_GENERATORS = "tensorflow.generators"
 
 
 def _tf() -> Any:
     return loaded("tensorflow")
 
 
-def _stateful_ops() -> Any:
-    return loaded("tensorflow.python.ops.stateful_random_ops")
-
-
 def save_streams() -> Undo:
-    context, generator = eager.context(), _stateful_ops().global_generator
+    context, generator = eager.context(), stateful_ops().global_generator
     seed = context._seed
     op_seeds = None if seed is None else context._rng.getstate()
     state = generator.state.numpy() if generator is not None and _tf().executing_eagerly() else None
@@ -52,7 +58,9 @@ def replay_streams() -> Undo:
     seed = 0 if context._seed is None else context._seed
 
     def replay() -> None:
+        restore_mark = streams.saved_explicit(GLOBAL)
         context._set_global_seed(seed)  # also restarts the counters inside random kernels
+        restore_mark()
         restore()
         context._seed = seed
 
@@ -75,14 +83,18 @@ def _save_global_seed() -> Undo:
     return undo
 
 
-def _set_global_seed(seed: int) -> None:
-    _tf().random.set_seed(seed)
-    if not _tf().executing_eagerly():  # then the line above has seeded only the current graph
-        eager.context()._set_global_seed(seed)
-
-
 class _Supplied(int):
     """A graph's seed that the lock chose. Functions traced in the graph inherit the mark."""
+
+
+def is_programs_own() -> bool:
+    """Whether the seed in force is one that the program has set."""
+    tf = _tf()
+    with tf.init_scope():
+        if tf.executing_eagerly():
+            return eager.context()._seed is not None and GLOBAL.is_explicit()
+        seed = tf.compat.v1.get_default_graph().seed
+    return seed is not None and not isinstance(seed, _Supplied) and seed != eager.context()._seed
 
 
 def _patch_op_seeds() -> Patch:
@@ -129,13 +141,17 @@ class GraphSeeds(_Patching):
         supplied: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
         numbers = itertools.count()
 
+        def next_seed() -> int:
+            process = scopes.root()
+            number = process.count("graph") if process else next(numbers)
+            return derive_seed(origin(self._seed), self.name, number, below=_MAX_INT32)
+
         def supply_seed(original: property) -> property:
             def seed(graph: Any) -> Any:
                 if (own := original.__get__(graph)) is not None:
                     return own
                 if graph not in supplied:  # each its own, or an ensemble's members would be equal
-                    derived = derive_seed(self._seed, self.name, next(numbers), below=_MAX_INT32)
-                    supplied[graph] = _Supplied(derived)
+                    supplied[graph] = _Supplied(next_seed())
                 return supplied[graph]
 
             return original.getter(seed)
@@ -148,20 +164,29 @@ class GlobalGenerator(_Patching):
     """Made on first use: making it runs an operation, which fixes TensorFlow's configuration."""
 
     def apply(self) -> Undo:
-        tf, stateful = _tf(), _stateful_ops()
-        derived = derive_seed(self._seed, self.name, below=2**63)
-        before = stateful.global_generator
+        tf, stateful = _tf(), stateful_ops()
+        before, was_ours = stateful.global_generator, (GLOBAL.generator, GLOBAL.generator_seed)
+
+        def adopt(generator: Any) -> Any:
+            GLOBAL.generator_seed = generators.generator_seed(origin(self._seed))
+            if generator is None:
+                generator = tf.random.Generator.from_seed(GLOBAL.generator_seed)
+            else:  # in place: traced functions hold its variable
+                generator.reset_from_seed(GLOBAL.generator_seed)
+            GLOBAL.generator = generator
+            return generator
+
         if before is not None:
             with tf.init_scope():
                 state = before.state.read_value()
-                before.reset_from_seed(derived)  # in place: traced functions hold its variable
+                adopt(before)
 
         def make_when_needed(original: Callable[[], Any]) -> Callable[[], Any]:
             @functools.wraps(original)
             def get_global_generator() -> Any:
                 if stateful.global_generator is None:
                     with tf.init_scope():
-                        tf.random.set_global_generator(tf.random.Generator.from_seed(derived))
+                        tf.random.set_global_generator(adopt(None))
                 return original()
 
             return get_global_generator
@@ -174,6 +199,7 @@ class GlobalGenerator(_Patching):
         def undo() -> None:
             self._undo_patches()
             stateful.global_generator = before
+            GLOBAL.generator, GLOBAL.generator_seed = was_ours
             if before is not None:
                 before.reset(state)
 
@@ -186,12 +212,19 @@ def controls(seed: int) -> list[Control]:
             "tensorflow.seed",
             "`tf.random.set_seed`",
             seed,
-            put=_set_global_seed,
+            put=generators.set_global_seed,
             holds=lambda seed: bool(eager.context()._seed == seed),
             save=_save_global_seed,
+            stream=GLOBAL,
         ),
         GraphSeeds(_GRAPH_SEEDS, "a seed for each graph without one", seed),
-        GlobalGenerator(_GLOBAL_GENERATOR, "`tf.random.get_global_generator()`", seed),
+        GlobalGenerator(GLOBAL_GENERATOR, "`tf.random.get_global_generator()`", seed),
+        Patching(
+            _GENERATORS,
+            "`tf.random.Generator.from_non_deterministic_state()`",
+            generators.patch_entropy,
+            group=SEEDS,
+        ),
     ]
 
 
@@ -200,7 +233,9 @@ def stand_in_for_skipped(settings: Settings) -> list[Undo]:
     undos: list[Undo] = []
     if settings.skips(_GRAPH_SEEDS, SEEDS):  # else that control makes this patch
         undos.append(_patch_op_seeds().undo)
-    if settings.skips(_GLOBAL_GENERATOR, SEEDS) and _stateful_ops().global_generator is None:
+    if settings.skips(GLOBAL_GENERATOR, SEEDS) and stateful_ops().global_generator is None:
         seed = random.SystemRandom().getrandbits(64)
-        undos.append(GlobalGenerator(_GLOBAL_GENERATOR, "", seed).apply())
+        undos.append(GlobalGenerator(GLOBAL_GENERATOR, "", seed).apply())
+    if settings.skips(_GENERATORS, SEEDS):
+        undos.append(generators.patch_with_real_entropy().undo)
     return undos

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
+from detsdk._core import unseeded
+from detsdk._core.adapter import Adapter, BuildFacts, Layers, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Undo
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
 from detsdk._libraries.native import is_chosen
-from detsdk._libraries.torch import controls, tensors
+from detsdk._libraries.torch import controls, distributed, generators, loaders, tensors
 
 _FEATURES = {"mkl": "MKL", "onednn": "MKLDNN", "nnpack": "NNPACK"}
 
 
 class Torch(Adapter):
     imports_draw = True
+    stream = generators.GLOBAL
     variables = (
         "ATEN_CPU_CAPABILITY",
         "CUDA_LAUNCH_BLOCKING",
@@ -72,6 +75,35 @@ class Torch(Adapter):
         if isinstance(value, loaded("torch").Generator):
             return functools.partial(value.set_state, value.get_state())
         return None
+
+    def as_stream(self, value: object, name: str) -> generators.Instance | None:
+        is_generator = isinstance(value, loaded("torch").Generator)
+        return generators.Instance(name, value) if is_generator else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(loaded("torch").Generator)
+
+    def unsaved(self) -> dict[str, str]:
+        torch, gaps = loaded("torch"), {}
+        if any(not iterator._shutdown for iterator in loaders.persistent):
+            gaps["torch loader workers"] = (
+                "persistent workers keep their generators to themselves; to resume bit for bit, "
+                "pass persistent_workers=False"
+            )
+        has_xpu = hasattr(torch, "xpu") and torch.xpu.is_initialized()
+        if has_xpu or torch.backends.mps.is_available():
+            gaps["torch devices"] = "only the generators of the CPU and of CUDA are saved"
+        return gaps
+
+    def join_ranks(self, model: object) -> Ranks | None:
+        return distributed.join()
+
+    def weights(self, model: Any) -> Mapping[str, object] | None:
+        if not isinstance(model, loaded("torch").nn.Module):
+            return None
+        # Not the buffers: each rank updates its own batch-norm statistics between broadcasts.
+        named = model.named_parameters()
+        return {name: p.full_tensor() if hasattr(p, "full_tensor") else p for name, p in named}
 
     def unpack(self, value: object) -> Unpacked | None:
         return tensors.unpack(value)

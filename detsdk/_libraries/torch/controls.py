@@ -14,6 +14,7 @@ from detsdk._core.controls import (
     Control,
     Flag,
     IrreversibleError,
+    Patching,
     Reading,
     Seed,
     Undo,
@@ -22,10 +23,11 @@ from detsdk._core.controls import (
 from detsdk._core.errors import DeterminismWarning
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.patches import Patch, is_patched
-from detsdk._core.settings import THREADS, Settings
+from detsdk._core.settings import CHILDREN, SEEDS, THREADS, Settings
 from detsdk._core.threads import here_and_in_main_thread
 from detsdk._core.variables import ReadOnceVariable, export, saved_variable
 from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
+from detsdk._libraries.torch import distributed, generators, loaders
 from detsdk._libraries.torch.tf32 import Tf32
 
 _DEBUG_MODES = ("off", "warn", "raise")
@@ -42,14 +44,15 @@ def _cuda_generators() -> list[Any]:
 
 
 def save_generators() -> Undo:
-    generators = [_torch().default_generator, *_cuda_generators()]
-    states = [(generator, generator.get_state()) for generator in generators]
+    states = [
+        (each, each.get_state()) for each in (_torch().default_generator, *_cuda_generators())
+    ]
     return lambda: [generator.set_state(state) for generator, state in states]
 
 
 def _holds_seed(seed: int) -> bool:
-    generators = [_torch().default_generator, *_cuda_generators()]
-    return all(generator.initial_seed() == seed for generator in generators)
+    started = _torch().default_generator, *_cuda_generators()
+    return all(generator.initial_seed() == seed for generator in started)
 
 
 class Algorithms(Flag):
@@ -207,6 +210,25 @@ def for_settings(settings: Settings) -> list[Control]:
             put=lambda seed: _torch().manual_seed(seed),
             holds=_holds_seed,
             save=save_generators,
+            stream=generators.GLOBAL,
+        ),
+        Patching(
+            "torch.generators",
+            "`torch.seed()` and `Generator.seed()`",
+            generators.patch_entropy,
+            group=SEEDS,
+        ),
+        Patching(
+            "torch.loader",
+            "`DataLoader`'s workers, by epoch and by rank",
+            loaders.patch_workers,
+            group=CHILDREN,
+        ),
+        Patching(
+            "torch.random-split",
+            "warns at a `random_split` that differs between ranks",
+            distributed.patch_random_split,
+            group=SEEDS,
         ),
         Algorithms(settings.ops),
         Inductor("torch.inductor", "Inductor's deterministic mode", waits_for=_INDUCTOR_CONFIG),

@@ -1,4 +1,5 @@
-"""Locks Python as it starts. Only `detsdk run` and `detsdk verify` put this folder on the path.
+"""Locks Python as it starts. Only `detsdk run`, `detsdk verify` and a locked parent whose
+Python lacks detsdk.pth put this folder on the path.
 
 Any Python 3 may run this file, so it uses nothing new.
 """

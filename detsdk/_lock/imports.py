@@ -13,8 +13,9 @@ from types import FrameType
 
 from detsdk._core.controls import Seed, Undo
 from detsdk._core.modules import is_user_file
+from detsdk._core.streams import saved_explicit
+from detsdk._core.usage import users_frame
 from detsdk._lock.layer import Layer, Slot
-from detsdk._lock.usage import users_frame
 
 
 class StreamKeeper(threading.local):
@@ -45,8 +46,8 @@ class StreamKeeper(threading.local):
             is_seeded = isinstance(slot.control, Seed) and slot.is_tried and not slot.failure
             adapter = slot.library.adapter
             restore = adapter.save_random() if is_seeded and adapter.imports_draw else None
-            if restore and self._restores is not None:
-                self._restores.append(restore)
+            if restore and adapter.stream and self._restores is not None:
+                self._restores += [restore, saved_explicit(adapter.stream)]
 
 
 def _other_threads_in_users_code() -> dict[int, FrameType]:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
-from detsdk._core.controls import Control, Seed, Undo
+from detsdk._core.controls import Control, Patching, Seed, Undo
 from detsdk._core.modules import loaded
-from detsdk._core.settings import Settings
-
-
-def _random() -> Any:
-    return import_module("numpy.random")  # NumPy 2 loads it on first use
+from detsdk._core.settings import SEEDS, Settings
+from detsdk._libraries.numpy import generators
+from detsdk._libraries.numpy.generators import random as _random
 
 
 def _umath() -> Any:
@@ -49,6 +48,7 @@ def _same_bytes(ours: Any, theirs: Any) -> bool:
 class NumPy(Adapter):
     variables = ("NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES")
     imports_draw = True
+    stream = generators.GLOBAL
 
     def controls(self, settings: Settings) -> list[Control]:
         return [
@@ -59,7 +59,15 @@ class NumPy(Adapter):
                 put=lambda seed: _random().seed(seed),
                 holds=_holds,
                 save=self.save_random,
-            )
+                stream=self.stream,
+            ),
+            Patching(
+                "numpy.generators",
+                "`default_rng()`, `RandomState()`, `SeedSequence()`, the bit generators, and "
+                "`np.random.seed()`",
+                generators.patch_entropy,
+                group=SEEDS,
+            ),
         ]
 
     def read_build(self, folder: Path) -> BuildFacts:
@@ -81,6 +89,12 @@ class NumPy(Adapter):
             bits = value.bit_generator
             return functools.partial(setattr, bits, "state", bits.state)
         return None
+
+    def as_stream(self, value: object, name: str) -> generators.Instance | None:
+        return generators.Instance(name, value) if generators.is_generator(value) else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return generators.seeded_by_lock()
 
     def unpack(self, value: Any) -> Unpacked | None:
         np = loaded("numpy")

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from detsdk._core.modules import is_user_file
-from detsdk._verify.objects import attributes, builtin_base, is_users_class
+from detsdk._core.objects import attributes, builtin_base, is_users_class
 
 _BREADTH = 1000
 _LIMIT = 5000

@@ -5,31 +5,19 @@ from __future__ import annotations
 import functools
 import random
 import re
-import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
 from detsdk._core.controls import Control, Seed, Undo, in_order
-from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
-from detsdk._libraries.python import RandomSeed
+from detsdk._core.streams import Stream
+from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
 
 _SEED = "global_random_seed"
-_GENERATOR = "global_seed_generator"
-
-
-class _UnlessReseeded:
-    """Keras 2 draws from `random` when it has no generator. `set_random_seed` can hide this one."""
-
-    def __init__(self, seed: int) -> None:
-        self._generator = random.Random(seed)
-
-    def __get__(self, instance: object, owner: type) -> random.Random | None:
-        return None if RandomSeed.is_overridden else self._generator
 
 
 class Keras(Adapter):
@@ -37,40 +25,30 @@ class Keras(Adapter):
 
     def __init__(self, module: str) -> None:
         self._module = module
+        self._seeds = self.stream = Seeds(module)
 
     def controls(self, settings: Settings) -> list[Control]:
         summary = "Keras's own part of `keras.utils.set_random_seed`"
         name, seed = f"{self._module}.seed", settings.seed
-        return [Seed(name, summary, seed, put=self._put, holds=self._holds, save=self.save_random)]
-
-    def _internal(self, name: str) -> Any:
-        has_src = is_loaded(f"{self._module}.src")  # from Keras 2.13
-        return import_module(f"{self._module}{'.src' if has_src else ''}.{name}")
-
-    def _is_keras_2(self) -> bool:
-        return hasattr(self._internal("backend"), "_SEED_GENERATOR")
-
-    def _state(self) -> Any:
-        return self._internal("backend.common.global_state")
+        save, stream = self.save_random, self._seeds
+        return [
+            Seed(name, summary, seed, put=self._put, holds=self._holds, save=save, stream=stream)
+        ]
 
     def _put(self, seed: int) -> None:
-        if self._is_keras_2():
-            # Keras keeps one generator a thread; a class attribute shows through in all of them.
-            shared = type("SeedGenerator", (threading.local,), {"generator": _UnlessReseeded(seed)})
-            self._internal("backend")._SEED_GENERATOR = shared()
-        else:  # Keras 3 makes its generator, and each layer's, from `random`
-            self._state().set_global_attribute(_SEED, seed)
-            self._state().set_global_attribute(_GENERATOR, None)
+        self._seeds.restart(seed)
+        if not self._seeds.is_keras_2():
+            self._seeds.global_state().set_global_attribute(_SEED, seed)
 
     def _holds(self, seed: int) -> bool:
         """Draw as a new layer would, so that a release which draws elsewhere is noticed."""
         restore, python_state = self.save_random(), random.getstate()
         try:
             random.setstate(random.Random(seed).getstate())
-            if self._is_keras_2():
-                drawn = self._internal("utils.tf_utils").get_random_seed()
+            if self._seeds.is_keras_2():
+                drawn = self._seeds.internal("utils.tf_utils").get_random_seed()
             else:
-                drawn = self._internal("random.seed_generator").make_default_seed()
+                drawn = self._seeds.internal("random.seed_generator").make_default_seed()
         finally:
             restore()
             random.setstate(python_state)
@@ -86,22 +64,22 @@ class Keras(Adapter):
         return {"backend": loaded(self._module).backend.backend()}
 
     def save_random(self) -> Undo:
-        if self._is_keras_2():
-            backend = self._internal("backend")
+        if self._seeds.is_keras_2():
+            backend = self._seeds.internal("backend")
             holder = backend._SEED_GENERATOR
             generator = getattr(holder, "generator", None)
             undos: list[Any] = [functools.partial(setattr, backend, "_SEED_GENERATOR", holder)]
             undos.append(generator and functools.partial(generator.setstate, generator.getstate()))
         else:
-            state = self._state()
-            saved = {name: state.get_global_attribute(name) for name in (_SEED, _GENERATOR)}
+            state = self._seeds.global_state()
+            saved = {name: state.get_global_attribute(name) for name in (_SEED, GLOBAL_GENERATOR)}
             undos = [functools.partial(state.set_global_attribute, *item) for item in saved.items()]
-            undos.append(self.save_generator(saved[_GENERATOR]))
+            undos.append(self.save_generator(saved[GLOBAL_GENERATOR]))
         return in_order(undos)
 
     def save_generator(self, value: Any) -> Undo | None:
         keras = loaded(self._module)
-        if self._is_keras_2():
+        if self._seeds.is_keras_2():
             return None
         if isinstance(value, keras.random.SeedGenerator):
             variables = [value.state]
@@ -110,6 +88,18 @@ class Keras(Adapter):
         else:
             return None
         return in_order([_save_variable(variable).restore for variable in variables])
+
+    def as_stream(self, value: object, name: str) -> Stream | None:
+        is_ours = not self._seeds.is_keras_2() and isinstance(
+            value, loaded(self._module).random.SeedGenerator
+        )
+        return SeedGenerator(name, value) if is_ours else None
+
+    def weights(self, model: Any) -> Mapping[str, object] | None:
+        if not isinstance(model, loaded(self._module).layers.Layer):
+            return None
+        # Numbered, because a rank that has built another model before names its layers otherwise.
+        return {f"{n} {each.name}": each.numpy() for n, each in enumerate(model.trainable_weights)}
 
     def _is_variable(self, value: object) -> bool:
         return isinstance(value, getattr(loaded(self._module), "Variable", ()))

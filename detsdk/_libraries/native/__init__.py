@@ -14,6 +14,8 @@ from detsdk._core.cores import allowed_cpus, physical_cores
 from detsdk._core.settings import THREADS, Settings
 from detsdk._core.threads import here_and_in_main_thread, in_new_threads
 from detsdk._core.variables import Variables
+from detsdk._libraries.native import openmp_fork
+from detsdk._libraries.native.runtimes import pools, symbols
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -34,18 +36,6 @@ _OPENBLAS_WHEEL_LIMIT = 64
 def outer_count(value: str) -> str:
     """OpenMP takes a list of thread counts, one for each level of nesting."""
     return value.partition(",")[0].strip()
-
-
-def pools() -> list[Any]:
-    import threadpoolctl
-
-    return list(threadpoolctl.ThreadpoolController().lib_controllers)
-
-
-def _symbols(pool: Any) -> Any:
-    import ctypes
-
-    return ctypes.CDLL(pool.filepath)
 
 
 class Pools(Control):
@@ -93,14 +83,14 @@ class Pools(Control):
 
 
 def _is_dynamic(pool: Any) -> bool:
-    return pool.user_api == "openmp" and bool(_symbols(pool).omp_get_dynamic())
+    return pool.user_api == "openmp" and bool(symbols(pool).omp_get_dynamic())
 
 
 def _configure(plan: list[tuple[Any, int, bool]]) -> None:
     for pool, threads, dynamic in plan:
         pool.set_num_threads(threads)
         if pool.user_api == "openmp":
-            _symbols(pool).omp_set_dynamic(int(dynamic))
+            symbols(pool).omp_set_dynamic(int(dynamic))
 
 
 def is_chosen(count: int) -> bool:
@@ -136,7 +126,7 @@ class MklMode(Control):
 def _shared_mkl_getter() -> Any:
     for pool in pools():
         if pool.internal_api == "mkl":
-            return _symbols(pool).MKL_CBWR_Get
+            return symbols(pool).MKL_CBWR_Get
     raise AbsentError("NumPy does not use MKL")
 
 
@@ -161,6 +151,7 @@ class Native(Adapter):
                 group=THREADS,
             ),
             Pools(settings.threads),
+            openmp_fork.control(),
             Variables(
                 MKL_VARIABLE_CONTROL,
                 "`MKL_CBWR=AUTO`, or the branch that you chose",

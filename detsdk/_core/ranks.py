@@ -1,0 +1,58 @@
+"""Which rank of a distributed job this process is, as its launcher's variables tell."""
+
+from __future__ import annotations
+
+import json
+import os
+
+_GLOBAL = (
+    *("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"),
+    *("MV2_COMM_WORLD_RANK", "DMLC_WORKER_ID", "NODE_RANK", "SLURM_PROCID"),
+)
+_LOCAL_SIZES = (
+    *("LOCAL_WORLD_SIZE", "HOROVOD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    *("MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"),
+)
+_SIZES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+def _first(*names: str) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def variables() -> dict[str, str]:
+    """A child in which these differ is a new rank."""
+    names = *_GLOBAL, "LOCAL_RANK", "TF_CONFIG"
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def label() -> str:
+    """Empty for the first rank, which draws what a lone process does. Scripts set these late."""
+    if (task := _tensorflow_task()) is not None:
+        return task
+    rank, local = _first(*_GLOBAL) or 0, _first("LOCAL_RANK")
+    # Lightning starts a node's ranks with the node's RANK, and they differ only in LOCAL_RANK.
+    if local and local_size() == 1:
+        return f"{rank}.{local}"
+    return str(rank or "")
+
+
+def _tensorflow_task() -> str | None:
+    if "TF_CONFIG" not in os.environ:
+        return None
+    try:
+        config = json.loads(os.environ["TF_CONFIG"])
+        role, index = config["task"]["type"], int(config["task"]["index"])
+        first_role = "chief" if "chief" in config["cluster"] else "worker"
+    except (ValueError, LookupError, TypeError):  # no task in it; TensorFlow reports a bad one
+        return None
+    return "" if (role, index) == (first_role, 0) else f"{role} {index}"
+
+
+def local_size() -> int:
+    return _first(*_LOCAL_SIZES) or 1
+
+
+def has_peers() -> bool:
+    return (_first(*_SIZES) or 1) > 1 or bool(label())

@@ -1,0 +1,184 @@
+"""Handing out keys so that timing cannot change who gets which.
+
+Each process, thread, task and import has a scope. A scope counts the requests from each function
+apart, so a new draw in one function shifts no other's stream.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
+
+from detsdk._core import ranks
+from detsdk._core.seeds import Key
+
+T = TypeVar("T")
+_INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")  # from Python 3.12
+
+
+class Scope:
+    def __init__(self, name: str, key: Key | None = None, *, by_rank: bool = False) -> None:
+        self.name, self._by_rank = name, by_rank
+        #: What its global generators are seeded from. None means the plain seed.
+        self.key = key
+        # next() needs no lock, which a fork or a signal handler could find held.
+        self._counters: dict[str, itertools.count[int]] = {}
+
+    def count(self, request: str) -> int:
+        return next(self._counters.setdefault(request, itertools.count()))
+
+    def next_key(self, request: str) -> Key:
+        rank = ranks.label() if self._by_rank else ""
+        return Key.of(self.name, rank, request, number=self.count(request))
+
+    def get_counts(self) -> dict[str, int]:
+        counters = list(self._counters.items())
+        return {request: int(repr(each)[len("count(") : -1]) for request, each in counters}
+
+    def set_counts(self, counts: Mapping[str, int]) -> None:
+        self._counters = {request: itertools.count(start) for request, start in counts.items()}
+
+
+class Root(Scope):
+    """The scope of a process, or of the task that a worker process is running."""
+
+    def __init__(self, name: str, key: Key | None = None) -> None:
+        super().__init__(name, key, by_rank=True)
+        self.pid = os.getpid()
+        self.is_split = False
+        #: Whether it shares its key with the other ranks that its parent has started.
+        self.is_rank = False
+        #: For the threads that the lock did not see start.
+        self.strangers: dict[str, Scope] = {}
+        self.imports: dict[str, Scope] = {}
+        #: Restored states that wait for their library to be imported.
+        self.waiting: dict[str, Mapping[str, Any]] = {}
+
+    def stranger(self, thread: str) -> Scope:
+        return self.strangers.setdefault(
+            thread, Scope(f"{self.name} thread {thread}", by_rank=True)
+        )
+
+    def during_import(self, module: str) -> Scope:
+        return self.imports.setdefault(module, Scope(f"{self.name} import {module}", by_rank=True))
+
+
+class _Local(threading.local):
+    scope: Scope | None = None
+
+
+_root: Root | None = None
+_local = _Local()
+coroutines: weakref.WeakKeyDictionary[Any, Scope] = weakref.WeakKeyDictionary()
+
+
+def root() -> Root | None:
+    """None where seeds are not locked, which includes a forked child that was given no key."""
+    return _root if _root is not None and _root.pid == os.getpid() else None
+
+
+def begin(new: Root | None) -> Callable[[], None]:
+    """Make `new` the scope of the process and of the caller, and return what takes that back."""
+    global _root
+    task = _running_coroutine()
+    before = _root, _local.scope, coroutines.pop(task, None) if task else None
+    thread = threading.get_ident()
+    _root, _local.scope = new, None if _is_main_thread() else new
+
+    def undo() -> None:
+        global _root
+        _root = before[0]
+        if thread == threading.get_ident():
+            _local.scope = before[1]
+        if before[2] is not None:
+            coroutines[task] = before[2]
+
+    return undo
+
+
+def enter_thread(key: Key) -> None:
+    _local.scope = Scope(str(key), key)
+
+
+def run_in(
+    scope: Scope | None, function: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> T:
+    before, _local.scope = _local.scope, scope
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _local.scope = before
+
+
+def thread_key() -> Key | None:
+    """The key of the calling thread or its task, unless that is the process's own."""
+    scope = _local.scope
+    return None if scope is None or isinstance(scope, Root) else scope.key
+
+
+def current(process: Root) -> Scope:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not run_in.__code__:
+        if frame.f_code.co_name == "<module>" and _is_being_imported(frame):
+            return process.during_import(frame.f_globals.get("__name__", ""))
+        frame = frame.f_back
+    if frame is None and (task := _running_coroutine()) in coroutines:
+        return coroutines[task]
+    if _local.scope is not None and not isinstance(_local.scope, Root):
+        return _local.scope
+    if _local.scope is not None or _is_main_thread():
+        return process
+    # A native library's threads take turns at random, so they all count as one.
+    thread = vars(threading)["_active"].get(threading.get_ident())
+    is_native = thread is None or type(thread).__name__ == "_DummyThread"
+    return process.stranger("" if is_native else thread.name)
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def _is_being_imported(frame: FrameType) -> bool:
+    return bool(frame.f_back and frame.f_back.f_code.co_filename.startswith("<frozen importlib"))
+
+
+def _running_coroutine() -> Any:
+    asyncio = sys.modules.get("asyncio") if coroutines else None
+    return asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+
+
+class Site(NamedTuple):
+    """Who asks. Paths and line numbers are left out, so that editing a file changes no stream."""
+
+    module: str
+    function: str
+
+    def is_in(self, packages: Sequence[str]) -> bool:
+        return any(f"{self.module}.".startswith(f"{package}.") for package in packages)
+
+
+def site(*through: str) -> Site:
+    """The nearest caller outside detsdk and the modules named, with their submodules."""
+    skipped = tuple(f"{module}." for module in ("detsdk", *through))
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
+        if function not in _INLINED and not f"{module}.".startswith(skipped):
+            is_cell = function.startswith("<cell line")  # some releases of IPython
+            return Site(
+                module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function
+            )
+        frame = frame.f_back
+    return Site("", "")
+
+
+def next_key(kind: str, asker: Site) -> Key | None:
+    if (process := root()) is None:
+        return None
+    return current(process).next_key(f"{kind} {asker.module} {asker.function}")

@@ -1,0 +1,139 @@
+"""A pool's task takes its key when it is submitted, so it does not matter who runs it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+from detsdk._core import heritage, scopes, streams
+from detsdk._core.seeds import Key
+from detsdk._core.streams import Stream
+
+
+class _Worker(threading.local):
+    #: The generators that the program has seeded for this worker, which tasks leave alone.
+    kept: Sequence[Stream] | None = None
+    #: Where the program's own seeds stood when the pool was made.
+    positions: Mapping[str, str] = {}
+    terms = ""
+
+
+_worker = _Worker()
+
+
+class Tasks:
+    """A series of tasks, of which the caller names one by its number."""
+
+    def __init__(self, series: str) -> None:
+        self._series, self._terms = series, heritage.terms
+        self._pid, self._thread = os.getpid(), threading.get_ident()
+
+    @classmethod
+    def of_items(cls, key: Key) -> Tasks:
+        return cls(Key.of(str(key)).series)
+
+    def run(
+        self,
+        number: int,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        key = Key(self._series, number)
+        if os.getpid() != self._pid:
+            self._take_over_process(key)
+            return scopes.run_in(None, function, args, kwargs)
+        if threading.get_ident() != self._thread:
+            if _worker.kept is None:  # only the pool's initializer can have run before
+                _worker.kept = streams.explicit()
+            streams.reseed(key, [each for each in streams.others(_worker.kept) if each.per_thread])
+        return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
+
+    def _take_over_process(self, key: Key) -> None:
+        if _worker.terms != self._terms:  # the pool is older than the lock
+            heritage.heir().become_worker(self._terms, key)
+            _worker.terms = self._terms
+        scopes.begin(scopes.Root(str(key), key))
+        streams.reseed(key, streams.others(_worker.kept or ()), _worker.positions)
+
+
+class Task:
+    """One call."""
+
+    def __init__(self, tasks: Tasks, number: int, function: Callable[..., Any]) -> None:
+        self._tasks, self._number, self._function = tasks, number, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._tasks.run(self._number, self._function, args, kwargs)
+
+
+class Mapped:
+    """Called with an item's number and the item. Chunks follow the worker count; items do not."""
+
+    def __init__(self, key: Key, function: Callable[..., Any], *, spread: bool = False) -> None:
+        self._tasks, self._function, self._spread = Tasks.of_items(key), function, spread
+
+    def __call__(self, numbered: tuple[int, Any]) -> Any:
+        number, item = numbered
+        return self._tasks.run(number, self._function, item if self._spread else (item,), {})
+
+
+class Lazy:
+    """Converts items as they are taken, in one scope, whichever of a pool's threads takes them."""
+
+    def __init__(self, items: Any, key: Key, convert: Callable[[int, Any], Any]) -> None:
+        self._items, self._convert = items, convert
+        self._scope = scopes.Scope(f"{key} items")
+
+    def __iter__(self) -> Iterator[Any]:
+        source, end = iter(self._items), object()
+        for number in itertools.count():
+            if (item := scopes.run_in(self._scope, next, (source, end), {})) is end:
+                return
+            yield self._convert(number, item)
+
+
+class _SizedLazy(Lazy):
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+def lazily(items: Iterable[Any], key: Key, convert: Callable[[int, Any], Any]) -> Lazy:
+    return (_SizedLazy if isinstance(items, Sized) else Lazy)(items, key, convert)
+
+
+class WorkerStart:
+    """A process pool's initializer, around the program's own."""
+
+    def __init__(self, initializer: Callable[..., object] | None, *, has_one_order: bool) -> None:
+        """`has_one_order` if a stream that the workers inherit would repeat without the lock."""
+        self._initializer, self._has_one_order = initializer, has_one_order
+        self._positions = {stream.name: stream.position() for stream in streams.explicit()}
+        self._terms, self._key = heritage.terms, scopes.next_key("pool", scopes.Site("", ""))
+        self._copies = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._copies += 1  # each worker that is not forked gets one
+        return vars(self)
+
+    def __call__(self, *args: Any) -> None:
+        key = self._key and Key.of(str(self._key), number=self._copies)
+        heritage.heir().become_worker(self._terms, key)
+        inherited, process = streams.explicit(), scopes.root()
+        for stream in inherited:
+            stream.set_explicit(False)
+        if self._initializer is not None:
+            self._initializer(*args)
+        has_locked = scopes.root() is not process
+        kept = streams.others(()) if has_locked else streams.explicit()
+        _worker.kept = [*kept, *(inherited if self._has_one_order else ())]
+        _worker.positions = {each.name: self._positions.get(each.name, "") for each in inherited}
+        _worker.terms = self._terms
+
+
+def forget_worker() -> None:
+    """In a forked child."""
+    vars(_worker).clear()

@@ -1,0 +1,53 @@
+"""joblib, and with it scikit-learn's `n_jobs`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import scopes
+from detsdk._core.adapter import Adapter
+from detsdk._core.controls import Control, Patching
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.settings import CHILDREN, Settings
+from detsdk._core.tasks import Task, Tasks, lazily
+from detsdk._libraries import loky
+
+
+def _keying(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def call(self: Any, iterable: Any) -> Any:
+        # A cluster's workers may lack detsdk, and run several tasks at once in one process.
+        is_local = type(getattr(self, "_backend", self)).__module__.startswith("joblib._parallel")
+        key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
+        if key is None:
+            return original(self, iterable)
+        tasks = Tasks.of_items(key)
+
+        def convert(number: int, delayed: Any) -> Any:
+            function, args, kwargs = delayed
+            return Task(tasks, number, function), args, kwargs
+
+        return original(self, lazily(iterable, key, convert))
+
+    return call
+
+
+def _patch_parallel() -> list[Patch]:
+    parallel = loaded("joblib.parallel").Parallel
+    if "_backend" not in parallel.__call__.__code__.co_names:
+        raise AttributeError("Parallel no longer has the attribute _backend")
+    return [Patch(parallel, "__call__", _keying)]
+
+
+class Joblib(Adapter):
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            Patching("joblib.parallel", "each task of `Parallel`", _patch_parallel, group=CHILDREN),
+            loky.executor_control("joblib.executor", "joblib.externals.loky"),
+        ]
+
+
+ADAPTER = Joblib()

@@ -1,0 +1,129 @@
+"""Keras's generators, in children and in snapshots. Its checkpoints leave them out."""
+
+from __future__ import annotations
+
+import gc
+import random
+import re
+import threading
+from importlib import import_module
+from typing import Any
+
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.seeds import Key
+from detsdk._core.streams import Stream
+from detsdk._core.warn import warn_once
+from detsdk._libraries.python.generators import GLOBAL as PYTHON
+
+GLOBAL_GENERATOR = "global_seed_generator"
+
+
+class _UnlessReseeded:
+    """Keras 2 draws from `random` when it has no generator. `set_random_seed` can hide this one."""
+
+    def __init__(self, seed: int) -> None:
+        self._generator = random.Random(seed)
+
+    def __get__(self, instance: object, owner: type) -> random.Random | None:
+        return None if PYTHON.is_explicit() else self._generator
+
+
+class SeedGenerator(Stream):
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+        self.set_explicit(generator._initial_seed is not None)
+
+    def reseed(self, key: Key) -> None:
+        self.set_state([key.short(self.name) >> 1, 0])
+
+    def get_state(self) -> Any:
+        return self._generator.state.numpy().tolist()
+
+    def set_state(self, state: Any) -> None:
+        variable = self._generator.state
+        variable.assign(loaded("numpy").array(state, variable.dtype))
+
+
+class Seeds(Stream):
+    """Keras 2's one generator; or Keras 3's global one, with that of every live layer."""
+
+    def internal(self, name: str) -> Any:
+        has_src = is_loaded(f"{self.name}.src")  # from Keras 2.13
+        return import_module(f"{self.name}{'.src' if has_src else ''}.{name}")
+
+    def is_keras_2(self) -> bool:
+        return hasattr(self.internal("backend"), "_SEED_GENERATOR")
+
+    def global_state(self) -> Any:
+        return self.internal("backend.common.global_state")
+
+    def restart(self, seed: int) -> None:
+        if self.is_keras_2():
+            # Keras keeps one generator a thread; a class attribute shows through in all of them.
+            shared = type("SeedGenerator", (threading.local,), {"generator": _UnlessReseeded(seed)})
+            self.internal("backend")._SEED_GENERATOR = shared()
+        else:  # Keras 3 makes its generator, and each layer's, from `random`
+            self.global_state().set_global_attribute(GLOBAL_GENERATOR, None)
+
+    def reseed(self, key: Key) -> None:
+        self.restart(key.wide(self.name))
+
+    def is_explicit(self) -> bool:
+        return PYTHON.is_explicit()
+
+    def position(self) -> str:
+        return PYTHON.position()
+
+    def _of_layers(self, shared: object) -> list[SeedGenerator]:
+        kind = loaded(self.name).random.SeedGenerator
+        gc.collect()  # a discarded model is a cycle
+        found = [o for o in gc.get_objects() if issubclass(type(o), kind) and o is not shared]
+        found.sort(key=lambda each: int(re.sub(r"\D", "", each.name) or 0))  # as they were made
+        return [SeedGenerator("", each) for each in found if hasattr(each, "state")]
+
+    def get_state(self) -> Any:
+        if self.is_keras_2():
+            generator = getattr(self.internal("backend")._SEED_GENERATOR, "generator", None)
+            return generator and generator.getstate()
+        shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
+        layers = [each.get_state() for each in self._of_layers(shared)]
+        return shared and SeedGenerator("", shared).get_state(), layers
+
+    def set_state(self, state: Any) -> None:
+        if self.is_keras_2():
+            if state is not None:
+                generator = self.internal("backend")._SEED_GENERATOR.generator = random.Random(0)
+                generator.setstate(state)
+            return
+        shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
+        _restore_layers(state[1], self._of_layers(shared))
+        if state[0] is None:
+            shared = None
+        else:
+            shared = shared or loaded(self.name).random.SeedGenerator(0)
+            SeedGenerator("", shared).set_state(state[0])
+        self.global_state().set_global_attribute(GLOBAL_GENERATOR, shared)
+
+
+def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) -> None:
+    """By their seed, which a rebuilt model draws again. A loaded one does not, so then by order."""
+    free = [(each.get_state()[0], each) for each in generators]
+    homeless = []
+    for state in states:
+        match = next((pair for pair in free if pair[0] == state[0]), None)
+        if match is None:
+            homeless.append(state)
+        else:
+            free.remove(match)
+            match[1].set_state(state)
+    if len(homeless) == len(free):
+        for state, (_, generator) in zip(homeless, free):
+            generator.set_state(state)
+    elif homeless:
+        warn_once(
+            [
+                f"restore() found no Keras layer for {len(homeless)} of the snapshot's "
+                f"{len(states)} seed generators. Build or load the same models before you call it."
+            ]
+        )

@@ -1,0 +1,18 @@
+"""multiprocess: a copy of `multiprocessing` under pathos and Hugging Face's datasets."""
+
+from __future__ import annotations
+
+from detsdk._core.adapter import Adapter
+from detsdk._core.controls import Control
+from detsdk._core.settings import Settings
+from detsdk._libraries.python import pools, processes
+
+_NAME = "multiprocess"
+
+
+class Multiprocess(Adapter):
+    def controls(self, settings: Settings) -> list[Control]:
+        return [processes.spawn_control(_NAME, _NAME), pools.pool_control(_NAME, _NAME)]
+
+
+ADAPTER = Multiprocess()

@@ -1,0 +1,63 @@
+"""The interpreter and its standard library."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Iterable
+from typing import Any
+
+from detsdk._core import unseeded
+from detsdk._core.adapter import Adapter
+from detsdk._core.controls import Control, Undo
+from detsdk._core.settings import HASH_ORDER, Settings
+from detsdk._libraries.python import (
+    commands,
+    directories,
+    generators,
+    pools,
+    processes,
+    registered,
+    threads,
+)
+from detsdk._libraries.python.hash_order import HASH_SEED, HashOrder
+
+
+class Python(Adapter):
+    variables = (HASH_SEED, "GLIBC_TUNABLES")
+    imports_draw = True
+    stream = generators.GLOBAL
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            *generators.controls(settings.seed),
+            registered.Registered(),
+            HashOrder("python.hash-order", f"`{HASH_SEED}=0`", group=HASH_ORDER),
+            *directories.controls(),
+            *threads.controls(),
+            processes.fork_control(),
+            processes.spawn_control("python", "multiprocessing"),
+            pools.pool_control("python", "multiprocessing"),
+            *pools.executor_controls(),
+            *commands.controls(),
+        ]
+
+    def save_random(self) -> Undo:
+        return functools.partial(random.setstate, random.getstate())
+
+    def save_generator(self, value: object) -> Undo | None:
+        if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+            return functools.partial(value.setstate, value.getstate())
+        return None
+
+    def as_stream(self, value: object, name: str) -> generators.Instance | None:
+        is_seedable = isinstance(value, random.Random) and not isinstance(
+            value, random.SystemRandom
+        )
+        return generators.Instance(name, value) if is_seedable else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(random.Random)
+
+
+ADAPTER = Python()

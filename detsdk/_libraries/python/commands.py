@@ -1,0 +1,126 @@
+"""Commands get their key in a variable, which a start-up hook reads in each Python among them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from detsdk._core import heritage, scopes, tickets
+from detsdk._core.controls import AbsentError, Control, Patching
+from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch, PatchWithAliases
+from detsdk._core.settings import CHILDREN
+from detsdk._core.variables import exported_variables
+
+_STARTUP_FOLDER = os.path.join(os.path.dirname(heritage.__file__), os.pardir, "_lock", "_startup")
+
+
+def startup_path(environment: Mapping[str, str]) -> str:
+    """A PYTHONPATH that puts detsdk's `sitecustomize` first."""
+    folder = os.path.normpath(_STARTUP_FOLDER)
+    others = [each for each in environment.get("PYTHONPATH", "").split(os.pathsep) if each]
+    return os.pathsep.join(dict.fromkeys([folder, *others]))
+
+
+@functools.cache
+def _has_startup_hook() -> bool:
+    """It is missing where detsdk is on the path without having been installed."""
+    import site
+
+    folders = [
+        *site.getsitepackages(),
+        *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
+    ]
+    return any(os.path.isfile(os.path.join(folder, "detsdk.pth")) for folder in folders)
+
+
+def _variables(environment: Mapping[Any, Any], *, is_python: bool) -> dict[str, str]:
+    key = scopes.next_key("command", scopes.site("subprocess", "os", "asyncio"))
+    # Anything else may start several Pythons, which must not share the key.
+    ticket = None if is_python or key is None else tickets.issue()
+    variables = {PARENT_VARIABLE: heritage.legacy(key, ticket=ticket, host=tickets.host())}
+    if is_python and not _has_startup_hook():
+        variables["PYTHONPATH"] = startup_path(environment)
+    return variables
+
+
+def _is_python(call: Mapping[str, Any]) -> bool:
+    command = call.get("executable") or call["args"]
+    if isinstance(command, (list, tuple)) and command:
+        command = command[0]
+    if call.get("shell") or not isinstance(command, (str, bytes, os.PathLike)):
+        return False
+    path = os.fsdecode(command)
+    name = os.path.basename(path)
+    return path == sys.executable or bool(re.fullmatch(r"python[\d.]*[tw]?(\.exe)?", name))
+
+
+def _environment(call: Mapping[str, Any]) -> Any:
+    given, is_python = call.get("env"), _is_python(call)
+    if given is None:
+        return {**os.environ, **_variables(os.environ, is_python=is_python)}
+    if not isinstance(given, Mapping) or given.get(SEEDED_VARIABLE) == "":  # a launch of its own
+        return given
+    ours = exported_variables()
+    if not is_python and not any(name in given for name in ours):
+        return given  # the program has built this environment, and may depend on all of it
+    if any(isinstance(name, bytes) for name in given):
+        given = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
+    return {**(ours if is_python else {}), **given, **_variables(given, is_python=is_python)}
+
+
+def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(original)
+    if "env" not in signature.parameters:
+        raise TypeError("another tool has replaced Popen.__init__")
+
+    @functools.wraps(original)
+    def init(*args: Any, **kwargs: Any) -> None:
+        try:
+            call = signature.bind(*args, **kwargs)
+        except TypeError:
+            return original(*args, **kwargs)  # let it raise its own error
+        call.arguments["env"] = _environment(call.arguments)
+        return original(*call.args, **call.kwargs)
+
+    return init
+
+
+def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int]:
+    @functools.wraps(original)
+    def system(command: Any) -> int:
+        import shlex
+
+        # In the command, because threads that set a variable in turn would take each other's.
+        [(name, value)] = _variables({}, is_python=False).items()
+        return original(f"export {name}={shlex.quote(value)}; {os.fsdecode(command)}")
+
+    system.__module__ = "os"  # pickle looks it up there
+    return system
+
+
+def controls() -> list[Control]:
+    return [
+        Patching(
+            "python.subprocess",
+            "each Python that `subprocess` starts, also through a shell",
+            lambda: [Patch(loaded("subprocess").Popen, "__init__", _bequeathing)],
+            group=CHILDREN,
+            waits_for="subprocess",
+        ),
+        Patching(
+            "python.system", "each Python that `os.system` starts", _patch_system, group=CHILDREN
+        ),
+    ]
+
+
+def _patch_system() -> list[Patch]:
+    if os.name != "posix":
+        raise AbsentError("it needs a POSIX shell; use subprocess")
+    return [PatchWithAliases(os, "system", _bequeathing_to_shell)]

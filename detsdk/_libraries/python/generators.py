@@ -1,0 +1,107 @@
+"""`random`. Every way to seed it, under any alias, ends in one method of its base class."""
+
+from __future__ import annotations
+
+import functools
+import random
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import unseeded
+from detsdk._core.controls import Control, Patching, Seed, Undo
+from detsdk._core.patches import Patch
+from detsdk._core.seeds import Key
+from detsdk._core.settings import SEEDS
+from detsdk._core.streams import Stream
+
+_BASE = random.Random.__mro__[1]
+_SHARED: random.Random = vars(random)["_inst"]
+# By id(), the generators that the program has seeded under the lock.
+_given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class Instance(Stream):
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+
+    def reseed(self, key: Key) -> None:
+        self._generator.seed(key.wide(self.name))
+
+    def get_state(self) -> Any:
+        return self._generator.getstate()
+
+    def set_state(self, state: Any) -> None:
+        self._generator.setstate(state)
+
+    def is_explicit(self) -> bool:
+        return id(self._generator) in _given_a_seed
+
+    def set_explicit(self, is_explicit: bool) -> None:
+        if is_explicit:
+            _given_a_seed[id(self._generator)] = self._generator
+        else:
+            _given_a_seed.pop(id(self._generator), None)
+
+
+class _Global(Instance):
+    is_inherited = False  # Python seeds it from the system in a forked child
+
+    def watch(self) -> list[Patch]:
+        return [Patch(_BASE, "seed", _noting)]
+
+
+GLOBAL = _Global("python", _SHARED)
+
+
+def _noting(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def seed(generator: Any, n: object = None, /) -> None:
+        original(generator, n)
+        if n is None or isinstance(n, _Derived):
+            _given_a_seed.pop(id(generator), None)
+        elif isinstance(generator, random.Random):
+            _given_a_seed[id(generator)] = generator
+
+    return seed
+
+
+class _Derived(int):
+    """A seed that is not the program's."""
+
+
+def _deriving(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def seed(generator: Any, n: object = None, /) -> None:
+        if n is None and (key := unseeded.key_for("random", "random")):
+            n = _Derived(key.wide("python"))
+            if generator is not _SHARED:
+                unseeded.track(generator, key)
+        original(generator, n)
+
+    return seed
+
+
+def _save() -> Undo:
+    return functools.partial(random.setstate, random.getstate())
+
+
+def controls(seed: int) -> list[Control]:
+    return [
+        Seed(
+            "python.seed",
+            "`random.seed`",
+            seed,
+            put=_SHARED.seed,
+            holds=lambda seed: random.getstate() == random.Random(seed).getstate(),
+            save=_save,
+            stream=GLOBAL,
+        ),
+        Patching(
+            "python.generators",
+            "`random.Random()`, its subclasses, and `random.seed()`",
+            lambda: [Patch(_BASE, "seed", _deriving)],
+            group=SEEDS,
+        ),
+    ]

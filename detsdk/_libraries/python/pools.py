@@ -1,0 +1,157 @@
+"""`multiprocessing.Pool`, the executors, and the libraries that copy their interfaces."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from detsdk._core import scopes
+from detsdk._core.controls import Control, Patching
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.seeds import Key
+from detsdk._core.settings import CHILDREN
+from detsdk._core.tasks import Mapped, Task, Tasks, WorkerStart, lazily
+
+Method = Callable[..., Any]
+_PLUMBING = (
+    *("multiprocessing.pool", "multiprocess.pool", "concurrent.futures"),
+    *("loky", "joblib.externals.loky"),
+)
+_IS_STARTED_BY_LOCK = "_detsdk_started"
+
+
+def _key(pool: Any, kind: str) -> Key | None:
+    # In an older pool, nothing tells whether the initializer has set seeds that must be kept.
+    if getattr(pool, "_initializer", None) and not vars(pool).get(_IS_STARTED_BY_LOCK):
+        return None
+    asker = scopes.site(*_PLUMBING)
+    # joblib's batches follow the clock, and the tasks inside have keys already.
+    return None if asker.is_in(["joblib"]) else scopes.next_key(kind, asker)
+
+
+def _one_task(pool: Any, function: Method) -> Method:
+    key = _key(pool, "task")
+    return function if key is None else Task(Tasks(key.series), key.number, function)
+
+
+def _starting(original: Method) -> Method:
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> Any:
+        vars(self)[_IS_STARTED_BY_LOCK] = True
+        if any(kind.__name__ == "ThreadPool" for kind in type(self).__mro__):
+            return original(self, *args, **kwargs)
+        try:
+            call = signature.bind(self, *args, **kwargs)
+        except TypeError:
+            return original(self, *args, **kwargs)  # let it raise its own error
+        given = call.arguments.get
+        if (initializer := given("initializer")) is None or callable(initializer):
+            sizes = "processes", "max_workers", "maxtasksperchild", "max_tasks_per_child"
+            has_one_order = any(given(name) == 1 for name in sizes)
+            call.arguments["initializer"] = WorkerStart(initializer, has_one_order=has_one_order)
+        return original(*call.args, **call.kwargs)
+
+    return init
+
+
+def _applying(original: Method) -> Method:
+    @functools.wraps(original)
+    def apply_async(self: Any, func: Method, *args: Any, **kwargs: Any) -> Any:
+        return original(self, _one_task(self, func), *args, **kwargs)
+
+    return apply_async
+
+
+def _numbered(number: int, item: object) -> tuple[int, object]:
+    return number, item
+
+
+def _mapping(original: Method) -> Method:
+    is_star = original.__name__.startswith("star")
+
+    @functools.wraps(original)
+    def map_(self: Any, func: Method, iterable: Any, *args: Any, **kwargs: Any) -> Any:
+        if key := _key(self, "map"):
+            func = Mapped(key, func, spread=is_star)
+            iterable = lazily(iterable, key, (lambda *pair: (pair,)) if is_star else _numbered)
+        return original(self, func, iterable, *args, **kwargs)
+
+    return map_
+
+
+def _patch_pool(module: str) -> Iterator[Patch]:
+    pool = loaded(module).Pool
+    yield Patch(pool, "__init__", _starting)
+    yield Patch(pool, "apply_async", _applying)
+    for name in "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered":
+        yield Patch(pool, name, _mapping)
+
+
+def pool_control(library: str, package: str) -> Control:
+    module = f"{package}.pool"
+    summary = f"each task of `{package}`'s `Pool` and `ThreadPool`"
+    install = functools.partial(_patch_pool, module)
+    return Patching(f"{library}.pool", summary, install, group=CHILDREN, waits_for=module)
+
+
+def _is_mapped(function: object) -> bool:
+    """A process pool's `map` submits chunks, as partial calls of a helper."""
+    held = function.args if isinstance(function, functools.partial) else (function,)
+    return any(isinstance(each, Mapped) for each in held)
+
+
+def _submitting(original: Method) -> Method:
+    @functools.wraps(original)
+    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if args and not _is_mapped(args[0]):
+            args = _one_task(self, args[0]), *args[1:]
+        return original(self, *args, **kwargs)
+
+    return submit
+
+
+def _mapping_in_executor(original: Method) -> Method:
+    @functools.wraps(original)
+    def map_(self: Any, fn: Method, *iterables: Any, **kwargs: Any) -> Any:
+        # A subclass's own submit() must see the program's function and arguments.
+        is_plain = hasattr(type(self).submit, "__wrapped__") or "loky" in type(self).__module__
+        if is_plain and (key := _key(self, "map")):
+            fn, iterables = Mapped(key, fn, spread=True), (enumerate(zip(*iterables)),)
+        return original(self, fn, *iterables, **kwargs)
+
+    return map_
+
+
+def _marking(original: Method) -> Method:
+    @functools.wraps(original)
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
+        vars(self)[_IS_STARTED_BY_LOCK] = True
+        original(self, *args, **kwargs)
+
+    return init
+
+
+def _patch_executor(module: str, name: str) -> Iterator[Patch]:
+    executor = getattr(loaded(module), name)
+    yield Patch(executor, "__init__", _marking if name.startswith("Thread") else _starting)
+    yield Patch(executor, "submit", _submitting)
+    yield Patch(executor, "map", _mapping_in_executor)
+
+
+def executor_control(control: str, module: str, name: str, summary: str) -> Control:
+    install = functools.partial(_patch_executor, module, name)
+    return Patching(control, summary, install, group=CHILDREN, waits_for=module)
+
+
+def executor_controls() -> list[Control]:
+    return [
+        executor_control(
+            f"python.{kind}-executor", f"concurrent.futures.{kind}", name, f"each task of `{name}`"
+        )
+        for kind, name in (("thread", "ThreadPoolExecutor"), ("process", "ProcessPoolExecutor"))
+    ]

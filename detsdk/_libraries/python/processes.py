@@ -1,0 +1,98 @@
+"""Forked and spawned children take their key from their parent."""
+
+from __future__ import annotations
+
+import functools
+import os
+import random  # noqa: F401  # its own fork handler must be registered before ours
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import heritage, scopes, streams, tasks
+from detsdk._core.controls import Control, Patching
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch, Switch
+from detsdk._core.seeds import Key
+from detsdk._core.settings import CHILDREN
+
+# Not the pools: they must count their workers apart from the program's own children.
+_PLUMBING = [
+    f"{package}.{module}"
+    for package in ("multiprocessing", "multiprocess")
+    for module in (
+        *("process", "context", "popen_fork", "popen_forkserver"),
+        *("popen_spawn_posix", "popen_spawn_win32"),
+    )
+]
+_FORKS = Switch()
+
+
+class _Forking(threading.local):
+    key: Key | None = None
+
+
+_forking = _Forking()
+
+
+def _before_fork() -> None:
+    _forking.key = None
+    if _FORKS.in_place() and (asker := scopes.site(*_PLUMBING)).module != "subprocess":
+        _forking.key = scopes.next_key("process", asker)
+        for stream in streams.others(()):
+            stream.before_fork()
+
+
+def _in_forked_child() -> None:
+    tasks.forget_worker()
+    if (key := _forking.key) is None:
+        return
+    scopes.begin(scopes.Root(str(key), key))
+    for stream in streams.others(()):
+        stream.after_fork()
+    streams.reseed(key, streams.others(each for each in streams.explicit() if each.is_inherited))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_in_forked_child)
+
+
+def fork_control() -> Control:
+    summary = "children of `os.fork`, also through `multiprocessing`"
+    return Patching("python.fork", summary, _FORKS.turn_on, group=CHILDREN)
+
+
+class _LocksWhenUnpickled:
+    """The child unpickles it first of all, before it has the parent's `sys.path`."""
+
+    def __init__(self, key: Key | None) -> None:
+        self._names = {"path": list(sys.path), "legacy": heritage.legacy(key)}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        heir = heritage.HEIR
+        return exec, (
+            f"import sys; sys.path = path; import {heir}; {heir}.adopt(legacy)",
+            self._names,
+        )
+
+
+def _bequeathing(original: Callable[[str], dict[str, Any]]) -> Callable[[str], dict[str, Any]]:
+    @functools.wraps(original)
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        data = original(name)
+        key = scopes.next_key("process", scopes.site(*_PLUMBING))
+        return {"detsdk": _LocksWhenUnpickled(key), **data}
+
+    return get_preparation_data
+
+
+def spawn_control(library: str, package: str) -> Control:
+    module = f"{package}.spawn"
+    return Patching(
+        f"{library}.spawn",
+        f"`{package}`'s spawn and forkserver children",
+        lambda: [Patch(loaded(module), "get_preparation_data", _bequeathing)],
+        group=CHILDREN,
+        waits_for=module,
+    )

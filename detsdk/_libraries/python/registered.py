@@ -1,0 +1,96 @@
+"""The generators that the program has passed to register()."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from detsdk._core import scopes, streams
+from detsdk._core.controls import Control, Reading, Undo, in_order
+from detsdk._core.errors import DetsdkError, UnsavableError
+from detsdk._core.seeds import Key
+from detsdk._core.settings import SEEDS
+from detsdk._core.streams import Stream
+
+_ACCESSORS = ("getstate", "setstate"), ("get_state", "set_state"), ("state_dict", "load_state_dict")
+
+
+class Custom(Stream):
+    """Any object with `seed(int)`, and perhaps a pair of methods for its state."""
+
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+        pairs = ([getattr(generator, method, None) for method in pair] for pair in _ACCESSORS)
+        self._accessors: list[Any] = next((pair for pair in pairs if all(map(callable, pair))), [])
+
+    def reseed(self, key: Key) -> None:
+        self._generator.seed(key.short(self.name))
+
+    def get_state(self) -> Any:
+        import copy
+
+        if not self._accessors:
+            raise UnsavableError("it has no getstate() and setstate()")
+        return copy.deepcopy(self._accessors[0]())
+
+    def set_state(self, state: Any) -> None:
+        import copy
+
+        self._accessors[1](copy.deepcopy(state))
+
+
+@dataclass(frozen=True)
+class Entry:
+    generator: object
+    stream: Stream
+    #: For one that keeps the program's own seed: puts it back to where it was registered.
+    rewind: Undo | None
+
+
+entries: dict[str, Entry] = {}
+
+
+def start(entry: Entry) -> None:
+    """Seed it as a lock does, if one is active. Like the global streams, ranks share it."""
+    process = scopes.root()
+    if process is None or not Registered.is_on:
+        return
+    if entry.rewind is not None:
+        entry.rewind()
+    else:
+        entry.stream.reseed(process.key or Key.of(process.name, "registered"))
+        entry.stream.set_explicit(False)
+    streams.active[entry.stream.name] = entry.stream
+
+
+class Registered(Control):
+    is_on = False
+
+    def __init__(self) -> None:
+        super().__init__("python.registered", "what you pass to `detsdk.register`", group=SEEDS)
+
+    def apply(self) -> Undo:
+        undo = in_order([*(each.stream.saved() for each in entries.values()), _turn(True)])
+        try:
+            for entry in entries.values():
+                start(entry)
+        except Exception as error:
+            undo()
+            raise DetsdkError(f"{entry.stream.name} refused its seed: {error!r}") from error
+        return undo
+
+    def withdraw(self) -> Undo:
+        return _turn(False)
+
+    def read(self) -> Reading:
+        return Reading("applied", f"{len(entries)} registered")
+
+
+def _turn(is_on: bool) -> Undo:
+    was_on, Registered.is_on = Registered.is_on, is_on
+    for name, entry in entries.items():
+        streams.active.pop(name, None)
+        if is_on:
+            streams.active[name] = entry.stream
+    return lambda: _turn(was_on)

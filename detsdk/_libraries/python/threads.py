@@ -1,0 +1,75 @@
+"""Threads and asyncio's tasks take their key from whoever starts them."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import scopes, streams
+from detsdk._core.controls import Control, Patching
+from detsdk._core.modules import is_user_file, loaded
+from detsdk._core.patches import Patch
+from detsdk._core.settings import CHILDREN
+
+_KEY = "_detsdk_key"
+
+
+def _keying(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    @functools.wraps(original)
+    def start(self: threading.Thread) -> None:
+        if key := scopes.next_key("thread", scopes.site("threading")):
+            vars(self)[_KEY] = key
+        original(self)
+
+    return start
+
+
+def _entering(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    @functools.wraps(original)
+    def bootstrap(self: threading.Thread) -> None:
+        try:
+            if key := vars(self).pop(_KEY, None):
+                scopes.enter_thread(key)
+                streams.reseed(key, [each for each in streams.others(()) if each.per_thread])
+        finally:  # start() waits for this
+            original(self)
+
+    return bootstrap
+
+
+def _keying_coroutines(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def create_task(self: Any, coro: Any, *args: Any, **kwargs: Any) -> Any:
+        task = original(self, coro, *args, **kwargs)
+        code = getattr(coro, "cr_code", None)
+        # A library's tasks come and go with its traffic, and a notebook runs its cells in some.
+        if code is None or not is_user_file(code.co_filename):
+            return task
+        if key := scopes.next_key(f"coroutine {code.co_name}", scopes.site("asyncio")):
+            scopes.coroutines[task] = scopes.Scope(str(key))
+        return task
+
+    return create_task
+
+
+def controls() -> list[Control]:
+    return [
+        Patching(
+            "python.threads",
+            "`threading.Thread`",
+            lambda: [
+                Patch(threading.Thread, "_bootstrap_inner", _entering),
+                Patch(threading.Thread, "start", _keying),
+            ],
+            group=CHILDREN,
+        ),
+        Patching(
+            "python.asyncio",
+            "the tasks of your own coroutines",
+            lambda: [Patch(loaded("asyncio").BaseEventLoop, "create_task", _keying_coroutines)],
+            group=CHILDREN,
+            waits_for="asyncio",
+        ),
+    ]

@@ -1,0 +1,151 @@
+"""TensorFlow's global seed and its `tf.random.Generator` objects, in children and in snapshots."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import scopes, unseeded
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.seeds import Key, derive_seed
+from detsdk._core.streams import Stream
+from detsdk._libraries.tensorflow import eager
+
+GLOBAL_GENERATOR = "tensorflow.global-generator"
+
+
+def _tf() -> Any:
+    return loaded("tensorflow")
+
+
+def stateful_ops() -> Any:
+    return loaded("tensorflow.python.ops.stateful_random_ops")
+
+
+def set_global_seed(seed: int) -> None:
+    _tf().random.set_seed(seed)
+    if not _tf().executing_eagerly():  # then the line above has seeded only the current graph
+        eager.context()._set_global_seed(seed)
+
+
+def origin(seed: int) -> int | str:
+    """What derived seeds start from: a child's key, or else the plain seed."""
+    process = scopes.root()
+    return str(process.key) if process and process.key else seed
+
+
+def generator_seed(start: int | str) -> int:
+    return derive_seed(start, GLOBAL_GENERATOR, below=2**63)
+
+
+class Instance(Stream):
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+        self.set_explicit(not unseeded.is_tracked(generator))
+
+    def reseed(self, key: Key) -> None:
+        if not GLOBAL.is_forked:
+            with _tf().init_scope():
+                self._generator.reset_from_seed(_state_from(key, self.name))
+
+    def get_state(self) -> Any:
+        with _tf().init_scope():
+            return self._generator.state.numpy()
+
+    def set_state(self, state: Any) -> None:
+        with _tf().init_scope():
+            self._generator.reset(state)
+
+
+def _state_from(key: Key, label: str) -> int:
+    """Philox has a counter of 128 bits, then a key of 64: all of them are set."""
+    return key.wide(f"{label} key") << 128 | key.wide(label)
+
+
+class _Global(Stream):
+    #: Whether this is a fork of a TensorFlow that has run, where any call into it can hang.
+    is_forked = False
+    #: The global generator, as long as it is the lock's, and the seed that it started from.
+    generator: Any = None
+    generator_seed = 0
+    _op_seeds: object = None
+
+    def reseed(self, key: Key) -> None:
+        seed = key.short(self.name)
+        if self.is_forked:
+            eager.context()._seed, eager.context()._rng = seed, random.Random(seed)
+            return
+        set_global_seed(seed)
+        self._restart_generator(generator_seed(str(key)))
+
+    def _restart_generator(self, seed: int) -> None:
+        if self.generator is not None and self.generator is stateful_ops().global_generator:
+            self.generator_seed = seed
+            with _tf().init_scope():
+                self.generator.reset_from_seed(seed)
+
+    def get_state(self) -> Any:
+        context, generator = eager.context(), stateful_ops().global_generator
+        op_seeds = None if context._seed is None else context._rng.getstate()
+        has_generator = generator is not None and not self.is_forked
+        return (
+            context._seed,
+            op_seeds,
+            Instance("", generator).get_state() if has_generator else None,
+        )
+
+    def set_state(self, state: Any) -> None:
+        seed, op_seeds, generator = state
+        eager.context()._set_global_seed(seed)  # also restarts the counters inside random kernels
+        if op_seeds is not None:
+            eager.context()._rng.setstate(op_seeds)
+        if generator is None:
+            self._restart_generator(self.generator_seed)
+        else:
+            Instance("", _tf().random.get_global_generator()).set_state(generator)
+
+    def is_explicit(self) -> bool:
+        # Every set_seed makes a new one.
+        return getattr(eager.context(), "_rng", None) is not self._op_seeds
+
+    def set_explicit(self, is_explicit: bool) -> None:
+        self._op_seeds = object() if is_explicit else getattr(eager.context(), "_rng", None)
+
+    def after_fork(self) -> None:
+        self.is_forked = eager.has_run()
+
+
+GLOBAL = _Global("tensorflow")
+
+
+def _deriving(original: Any) -> Any:
+    @functools.wraps(original.__func__)
+    def from_non_deterministic_state(cls: Any, alg: Any = None) -> Any:
+        key = unseeded.key_for("tensorflow", "tensorflow.python")
+        if key is None:  # the original raises under op determinism
+            return cls.from_seed(random.SystemRandom().getrandbits(192), alg)
+        generator = cls.from_seed(_state_from(key, "tensorflow"), alg)
+        unseeded.track(generator, key)
+        return generator
+
+    return classmethod(from_non_deterministic_state)
+
+
+def _from_the_system(original: Any) -> Any:
+    @functools.wraps(original.__func__)
+    def from_non_deterministic_state(cls: Any, alg: Any = None) -> Any:
+        return cls.from_seed(random.SystemRandom().getrandbits(192), alg)
+
+    return classmethod(from_non_deterministic_state)
+
+
+def patch_entropy(wrap: Callable[[Any], Any] = _deriving) -> list[Patch]:
+    return [Patch(_tf().random.Generator, "from_non_deterministic_state", wrap)]
+
+
+def patch_with_real_entropy() -> Patch:
+    return patch_entropy(_from_the_system)[0]

@@ -1,0 +1,132 @@
+"""torch's generators."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import unseeded
+from detsdk._core.errors import DetsdkError
+from detsdk._core.modules import loaded
+from detsdk._core.patches import NativeTypePatch
+from detsdk._core.seeds import Key
+from detsdk._core.streams import Stream
+
+
+def _torch() -> Any:
+    return loaded("torch")
+
+
+def _seed_from(key: Key, label: str) -> int:
+    """The CPU generator reads only the low 32 bits."""
+    return key.wide(label) >> 97 << 32 | key.short(label)
+
+
+def _as_bytes(state: Any) -> bytes:
+    return bytes(state.tolist())
+
+
+def _as_tensor(state: bytes) -> Any:
+    return _torch().tensor(list(state), dtype=_torch().uint8, device="cpu")
+
+
+class Instance(Stream):
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+        is_fresh = generator.initial_seed() == _torch().Generator(generator.device).initial_seed()
+        self._ours = (
+            generator.initial_seed() if is_fresh or unseeded.is_tracked(generator) else None
+        )
+
+    def reseed(self, key: Key) -> None:
+        self._generator.manual_seed(_seed_from(key, self.name))
+
+    def get_state(self) -> Any:
+        return _as_bytes(self._generator.get_state())
+
+    def set_state(self, state: Any) -> None:
+        self._generator.set_state(_as_tensor(state))
+
+    def is_explicit(self) -> bool:
+        return bool(self._generator.initial_seed() != self._ours)
+
+    def set_explicit(self, is_explicit: bool) -> None:
+        self._ours = None if is_explicit else self._generator.initial_seed()
+
+
+class _Global(Stream):
+    #: A seed, and not a flag: `fork_rng` brings an earlier seed back with the state.
+    programs_seed: int | None = None
+
+    def reseed(self, key: Key) -> None:
+        torch, seed = _torch(), _seed_from(key, self.name)
+        is_for_cpu_only = "+cpu" in torch.__version__ and not torch.backends.mps.is_built()
+        # manual_seed takes a hundred times as long, to note the call for devices not yet started.
+        (torch.default_generator if is_for_cpu_only else torch).manual_seed(seed)
+
+    def get_state(self) -> Any:
+        cuda = _torch().cuda
+        devices = cuda.get_rng_state_all() if cuda.is_initialized() else []
+        return _as_bytes(_torch().get_rng_state()), [_as_bytes(state) for state in devices]
+
+    def set_state(self, state: Any) -> None:
+        torch, (cpu, devices) = _torch(), state
+        if devices and len(devices) != torch.cuda.device_count():
+            raise DetsdkError(
+                f"it has {len(devices)} GPUs, and here are {torch.cuda.device_count()}"
+            )
+        torch.set_rng_state(_as_tensor(cpu))
+        if devices:
+            torch.cuda.init()  # else torch would apply the pending seed after these
+            torch.cuda.set_rng_state_all([_as_tensor(each) for each in devices])
+        else:  # CUDA had not started, so it was still at the seed
+            torch.cuda.manual_seed_all(torch.initial_seed())
+
+    def is_explicit(self) -> bool:
+        return bool(self.programs_seed == _torch().initial_seed())
+
+    def set_explicit(self, is_explicit: bool) -> None:
+        self.programs_seed = _torch().initial_seed() if is_explicit else None
+
+    def watch(self) -> list[NativeTypePatch]:
+        return [NativeTypePatch(_torch().Generator, "manual_seed", _noting)]
+
+    def before_fork(self) -> None:
+        # This waits for a thread that is drawing, whose lock would stay held in the child.
+        _torch().get_rng_state()
+
+
+GLOBAL = _Global("torch")
+
+
+def _noting(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def manual_seed(self: Any, seed: int, /) -> Any:
+        result = original(self, seed)
+        if self is _torch().default_generator:
+            GLOBAL.set_explicit(True)
+        return result
+
+    return manual_seed
+
+
+def _deriving(original: Callable[[Any], int]) -> Callable[[Any], int]:
+    @functools.wraps(original)
+    def seed(self: Any, /) -> int:
+        key = unseeded.key_for("torch", "torch.random", "torch.cuda", "torch.xpu", "torch.mps")
+        if key is None:
+            return original(self)
+        self.manual_seed(derived := _seed_from(key, "torch"))
+        if self is _torch().default_generator:
+            GLOBAL.set_explicit(False)
+        else:
+            unseeded.track(self, key)
+        return derived
+
+    return seed
+
+
+def patch_entropy() -> list[NativeTypePatch]:
+    return [NativeTypePatch(_torch().Generator, "seed", _deriving)]

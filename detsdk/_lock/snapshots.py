@@ -1,0 +1,194 @@
+"""snapshot() and restore()."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from detsdk._core import ranks, scopes, warn
+from detsdk._core.errors import UnsavableError, UsageError, UsageTypeError, describe
+from detsdk._core.objects import type_name
+from detsdk._core.seeds import Key
+from detsdk._core.streams import Stream
+from detsdk._libraries import BY_NAME, Library, loaded_libraries
+from detsdk._libraries.python import registered
+from detsdk._lock import snapshot_format
+from detsdk._lock.engine import ENGINE
+from detsdk._lock.generators import as_stream
+
+_UNSEEDED = "unseeded "
+
+
+class _Generators:
+    """Every generator in reach now, by name, and what is out of reach."""
+
+    def __init__(self) -> None:
+        self.streams: dict[str, list[Stream]] = {}
+        self.unsaved: dict[str, str] = {}
+        for name, entry in registered.entries.items():
+            self.streams[name] = [entry.stream]
+        for library in loaded_libraries():
+            try:
+                self._add(library)
+            except Exception as error:  # noqa: BLE001  # a release that the adapter does not know
+                self.unsaved[library.name] = describe(error)
+
+    def _add(self, library: Library) -> None:
+        if (stream := library.adapter.stream) is not None:
+            self.streams[stream.name] = [stream]
+        self.unsaved.update(library.adapter.unsaved())
+        known = {id(entry.generator) for entry in registered.entries.values()}
+        for key, generator in library.adapter.unseeded_generators():
+            if id(generator) not in known:
+                name = f"{_UNSEEDED}{library.name} {key}"
+                self.streams.setdefault(name, []).append(as_stream(generator, name))
+
+    def states(self) -> dict[str, Any]:
+        saved = {}
+        for name, copies in sorted(self.streams.items()):
+            try:
+                first, *others = (stream.dump() for stream in copies)
+                if any(other != first for other in others):
+                    raise UnsavableError("its copies cannot be told apart; register() each")
+                saved[name] = first
+            except UnsavableError as error:
+                self.unsaved[name] = str(error)
+            except Exception as error:  # noqa: BLE001  # the snapshot names it
+                self.unsaved[name] = describe(error)
+        return saved
+
+
+def snapshot(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """The state of every generator that can be saved, for `restore()` now or in a later process.
+
+    It covers the libraries' global generators, those that were made without a seed under the lock,
+    those passed to `register()`, and the counters behind the streams still to be made. Its key
+    "unsaved" names whatever it could not save, with the reason.
+
+    Args:
+        path: A file to write it to as well, as JSON.
+
+    Returns:
+        A dict of plain data, which `torch.load(weights_only=True)` accepts inside a checkpoint.
+    """
+    if path is not None and not isinstance(path, (str, os.PathLike)):
+        raise UsageTypeError(f"snapshot() takes a path or nothing, not a {type_name(path)}.")
+    with ENGINE.mutex:
+        generators, process = _Generators(), scopes.root()
+        states = generators.states()
+        taken = snapshot_format.sealed(
+            {
+                "rank": ranks.label(),
+                "unsaved": generators.unsaved,
+                "lock": process and _save_counters(process),
+                "generators": {**(process.waiting if process else {}), **states},
+            }
+        )
+    if path is not None:
+        snapshot_format.write(taken, os.fsdecode(path))
+    return taken
+
+
+def _save_counters(process: scopes.Root) -> dict[str, Any]:
+    caller = scopes.current(process)
+    return {
+        "origin": process.name,
+        "key": process.key and list(process.key),
+        "split": process.is_split,
+        "counts": process.get_counts(),
+        "threads": {name: each.get_counts() for name, each in list(process.strangers.items())},
+        "caller": None if caller is process else [caller.name, caller.get_counts()],
+    }
+
+
+def _restore_counters(process: scopes.Root, saved: Mapping[str, Any]) -> None:
+    caller = scopes.current(process)
+    process.name, process.is_split = saved["origin"], saved["split"]
+    process.key = saved["key"] and Key(*saved["key"])
+    process.set_counts(saved["counts"])
+    process.strangers.clear()
+    for name, counts in saved["threads"].items():
+        process.stranger(name).set_counts(counts)
+    if saved["caller"] and caller is not process:
+        caller.name = saved["caller"][0]
+        caller.set_counts(saved["caller"][1])
+
+
+def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+    """Put the generators back to where `snapshot()` found them.
+
+    Call it once the model and the generators exist again, just before training goes on.
+
+    Args:
+        snapshot: What `snapshot()` returned, or the file that it wrote.
+
+    Raises:
+        DetsdkError: If it is damaged or does not fit this process. Nothing has changed then.
+    """
+    if isinstance(snapshot, (str, os.PathLike)):
+        saved = snapshot_format.read(os.fsdecode(snapshot))
+    else:
+        saved = snapshot_format.check(snapshot, f"The {type_name(snapshot)} passed to restore()")
+    with ENGINE.mutex:
+        generators, process = _Generators(), scopes.root()
+        try:
+            _refuse_foreign(saved, generators, process)
+            _restore_all(saved, generators, process)
+        except (LookupError, TypeError, AttributeError) as error:
+            raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
+    if missing := [
+        name
+        for name in registered.entries
+        if name not in {**saved["generators"], **saved["unsaved"]}
+    ]:
+        warn.warn_once(
+            [f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."]
+        )
+
+
+def _refuse_foreign(
+    saved: Mapping[str, Any], generators: _Generators, process: scopes.Root | None
+) -> None:
+    if saved["lock"] and process is None:
+        raise UsageError("The snapshot was taken under the lock. Call detsdk.lock(seed) first.")
+    if saved["lock"] and saved["lock"]["split"] and saved["rank"] != ranks.label():
+        raise UsageError(
+            f"The snapshot is that of rank {saved['rank'] or 0} after split_ranks(), and this is "
+            f"rank {ranks.label() or 0}. Have each rank save and restore its own."
+        )
+    for name in saved["generators"].keys() - generators.streams.keys():
+        if name.startswith("registered "):
+            raise UsageError(f"The snapshot holds the generator {name!r}. register() it first.")
+        if name.startswith(_UNSEEDED):
+            continue  # most belong to a step that is over
+        if name not in BY_NAME or not BY_NAME[name].is_installed:
+            raise UsageError(
+                f"The snapshot holds the state of {name}, which is not installed here."
+            )
+        if process is None:
+            raise UsageError(f"The snapshot holds the state of {name}. Import it first.")
+
+
+def _restore_all(
+    saved: Mapping[str, Any], generators: _Generators, process: scopes.Root | None
+) -> None:
+    with ExitStack() as rollback:
+        if process is not None and saved["lock"]:
+            rollback.callback(_restore_counters, process, _save_counters(process))
+            _restore_counters(process, saved["lock"])
+        for name, entry in saved["generators"].items():
+            for stream in generators.streams.get(name, ()):
+                try:
+                    rollback.callback(stream.saved())
+                    stream.load(entry)
+                except Exception as error:
+                    reason = f"{name} refuses its saved state: {describe(error)}"
+                    raise UsageError(
+                        f"The snapshot does not fit this process. {reason}."
+                    ) from error
+        rollback.pop_all()
+    if process is not None:
+        absent = saved["generators"].keys() - generators.streams.keys()
+        process.waiting = {name: saved["generators"][name] for name in absent if name in BY_NAME}

@@ -1,0 +1,270 @@
+"""The data loaders of torch, MXNet and TensorFlow."""
+
+import random
+
+import numpy as np
+from support import (
+    are_distinct,
+    fresh,
+    needs,
+    numbers,
+    posix_only,
+    program,
+    refuses,
+    repeats_only_under_the_lock,
+    warns,
+)
+
+import detsdk
+
+TORCH = """
+        import torch
+        from torch.utils.data import DataLoader
+
+        class Noise:
+            def __len__(self):
+                return 6
+            def __getitem__(self, index):
+                return [*draw(), torch.rand(1, dtype=torch.float64).item()]
+
+        def epochs(count=2, **options):
+            loader = DataLoader(Noise(), 2, num_workers=2, collate_fn=list, **options)
+            return [list(loader) for _ in range(count)]
+"""
+
+
+@posix_only
+@needs("torch", "cv2")
+def test_torch_workers_and_epochs_differ_and_repeat():
+    repeats_only_under_the_lock(
+        f"""{TORCH}
+        import cv2
+
+        class Grain(Noise):
+            def __getitem__(self, index):
+                return cv2.randu(np.zeros((1, 1)), 0, 1).item()
+
+        def equally_seeded():
+            rows = epochs(1, generator=torch.Generator().manual_seed(0))[0]
+            return [row[2:4] for batch in rows for row in batch]
+
+        grain = DataLoader(Grain(), 2, num_workers=2, collate_fn=list)
+        show(
+            all=[epochs(), epochs(persistent_workers=True), equally_seeded(), equally_seeded()],
+            opencv=[list(grain), list(grain)],
+        )
+        """,
+        constant=["opencv"],
+    )
+
+
+@posix_only
+@needs("torch")
+def test_torch_workers_keep_their_numbers_under_any_start_method_and_differ_by_rank():
+    source = f"""{TORCH}
+        def seed_worker(number):
+            np.random.seed(number)
+
+        def run(rank="0", **options):
+            os.environ["RANK"] = rank
+            if sys.argv[1:]:
+                detsdk.lock(1)
+            else:
+                torch.manual_seed(1)
+            return [row for batch in epochs(1, **options)[0] for row in batch]
+
+        if __name__ == "__main__":
+            spawned = sys.argv[1:] and run(multiprocessing_context="spawn")
+            show(first=run(), second=run("1"), spawned=spawned, seeded=run("1", worker_init_fn=seed_worker))
+    """
+    locked, plain = program(source, 1, "lock"), program(source, None)
+
+    def shared(rows):
+        return [[row[0], row[1], row[4]] for row in rows]
+
+    assert shared(locked["first"]) == shared(plain["first"]) == shared(plain["second"])
+    assert locked["spawned"] == locked["first"]
+    assert are_distinct([locked["first"], locked["second"]])
+    assert [row[1] for row in locked["seeded"]] == [row[1] for row in plain["seeded"]]
+
+
+class Holder:
+    def __init__(self, generator, *, is_used=True):
+        self.transform, self.is_used = {"generator": generator}, is_used
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.transform["generator"].random() if self.is_used else index
+
+
+@posix_only
+@needs("torch")
+@fresh
+def test_a_generator_that_is_copied_into_workers_warns_only_if_it_repeats():
+    from torch.utils.data import DataLoader, get_worker_info
+
+    def load(dataset, **options):
+        return numbers(list(DataLoader(dataset, num_workers=2, collate_fn=list, **options)))
+
+    def renew(_):
+        get_worker_info().dataset.transform["generator"] = np.random.default_rng()
+
+    detsdk.lock(1)
+    load(Holder(np.random.default_rng(), is_used=False))
+    load(Holder(np.random.default_rng(5)))
+    assert are_distinct(load(Holder(np.random.default_rng()), worker_init_fn=renew))
+    assert are_distinct(load(Holder(detsdk.register(np.random.default_rng()))))
+    for kind in np.random.default_rng, np.random.RandomState, random.Random:
+        with warns("Holder holds a generator that was made without a seed"):
+            assert not are_distinct(load(Holder(kind())))
+    detsdk.lock(1, strict=True)
+    with refuses("each loader worker draws from a copy"):
+        load(Holder(np.random.default_rng()))
+
+
+@needs("mxnet")
+def test_mxnet_workers_differ_and_repeat_whatever_their_count():
+    source = """
+        import mxnet as mx
+        from mxnet.gluon import data
+
+        class Noise(data.Dataset):
+            def __len__(self):
+                return 8
+            def __getitem__(self, index):
+                return [*draw(), float(mx.nd.random.uniform(dtype="float64").asscalar())]
+
+        loader = data.DataLoader(Noise(), 2, num_workers=int((sys.argv + [2])[1]), batchify_fn=list)
+        show(all=[list(loader), list(loader)])
+    """
+    assert repeats_only_under_the_lock(source) == program(source, 1, 3)
+
+
+@needs("tensorflow")
+def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
+    repeats_only_under_the_lock("""
+        import tensorflow as tf
+        Dataset = tf.data.Dataset
+
+        def noise(*_):
+            return tf.random.normal((2,), dtype="float64")
+
+        @tf.function
+        def traced(number):
+            if number % 2 == 0:
+                return noise()
+            return tf.random.uniform((2,), dtype="float64")
+
+        def epochs(dataset):
+            return [[each.tolist() for each in dataset.as_numpy_iterator()] for _ in range(2)]
+
+        def abandoned():
+            dataset = Dataset.range(1000).map(noise, tf.data.AUTOTUNE).prefetch(100)
+            return [(next(iter(dataset)).numpy().tolist(), fresh())[0] for _ in range(4)]
+
+        def orders(dataset):
+            return [str(epoch) for epoch in epochs(dataset.batch(1000))]
+
+        traced(tf.constant(0, "int64"))
+        three, generator = Dataset.range(3), tf.random.Generator.from_non_deterministic_state
+        show(
+            maps=[epochs(three.map(noise)), epochs(three.map(map_func=noise).repeat(2)), abandoned()],
+            traced=epochs(three.map(traced)),
+            nested=epochs(three.interleave(lambda _: three.map(noise), num_parallel_calls=2)),
+            shuffled=orders(three.flat_map(lambda _: Dataset.range(20).shuffle(20))),
+            filtered=orders(Dataset.range(60).filter(lambda _: tf.random.uniform(()) < 0.5)),
+            python=epochs(three.map(lambda _: tf.numpy_function(lambda: np.array(fresh()), [], "float64"))),
+            generators=[
+                each.normal((2,), dtype="float64").numpy().tolist()
+                for each in (generator(), generator(), generator("threefry"), tf.random.get_global_generator())
+            ],
+        )
+    """)
+
+
+@needs("tensorflow")
+@fresh
+def test_tf_data_keeps_its_statistics_its_structure_and_the_programs_seeds():
+    import tensorflow as tf
+
+    def epoch(function, size=2):
+        return next(iter(tf.data.Dataset.range(size).map(function).batch(size)))
+
+    def draws(_):
+        box = tf.image.sample_distorted_bounding_box([50, 50, 3], tf.constant([[[0.0, 0, 1, 1]]]))
+        return {
+            "normal": tf.random.normal((), 3, 2),
+            "truncated": tf.random.truncated_normal(()),
+            "uniform": tf.random.uniform((), 2, 4),
+            "integer": tf.random.uniform((), 0, 10, "int32"),
+            "shuffled": tf.random.shuffle(tf.range(5))[0],
+            "category": tf.random.categorical([[0.0, 1.0]], 1),
+            "gamma": tf.random.gamma([2], [1.0, 3.0, 5.0], 2.0),
+            "poisson": tf.random.poisson([2], [1.0, 5.0]),
+            "flipped": tf.image.random_flip_left_right([[[0.0], [1.0]]])[0, 0],
+            "box": box[1][0],
+        }
+
+    def seeded():
+        tf.random.set_seed(3)
+        return epoch(lambda _: tf.random.normal(())).numpy().tolist()
+
+    plain, expected = epoch(draws, 3000), seeded()
+    detsdk.lock(1)
+    for name, locked in epoch(draws, 3000).items():
+        theirs, ours = plain[name].numpy(), locked.numpy()
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), name
+        assert abs(ours.mean() - theirs.mean()) < 0.15 * theirs.std(), name
+        assert abs(ours.std() - theirs.std()) < 0.15 * theirs.std(), name
+
+    pairs = tf.data.Dataset.from_tensor_slices(([1.0, 2.0], {"y": [3, 4]}))
+    noisy = pairs.map(lambda x, y: (x + tf.random.normal(()), y))
+    assert (noisy.element_spec, len(noisy)) == (pairs.element_spec, 2)
+    with_op_seed = pairs.map(lambda *_: tf.random.normal((), seed=4))
+    assert list(with_op_seed.as_numpy_iterator()) == list(with_op_seed.as_numpy_iterator())
+    with warns("has no stateless form"):
+        pairs.map(lambda *_: tf.random.uniform_candidate_sampler([[0]], 1, 2, True, 9)[0])
+    assert seeded() == expected
+
+
+@needs("tensorflow")
+@fresh
+def test_tf_data_and_generators_stay_random_where_seeds_are_skipped():
+    import tensorflow as tf
+
+    def drawn():
+        detsdk.lock(1, skip=["seeds"])
+        dataset = tf.data.Dataset.range(2).map(lambda _: tf.random.normal((), dtype="float64"))
+        generator = tf.random.Generator.from_non_deterministic_state()
+        return [*map(float, [*dataset, *dataset]), float(generator.normal((), dtype="float64"))]
+
+    assert are_distinct([drawn(), drawn()])
+
+
+@needs("tensorflow", "onnxruntime", "onnx")
+def test_the_frameworks_in_a_workers_tasks_follow_the_task():
+    source = """
+        import multiprocessing
+
+        def task(_):
+            import keras, onnxruntime, tensorflow as tf
+            from onnx import TensorProto, helper
+            node = helper.make_node("RandomUniform", [], ["y"], shape=[1], dtype=TensorProto.DOUBLE)
+            graph = helper.make_graph([node], "g", [], [helper.make_tensor_value_info("y", TensorProto.DOUBLE, [1])])
+            model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+            with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+                in_graph = session.run(tf.random.normal((), dtype="float64"))
+            return list(map(float, [
+                tf.random.normal((), dtype="float64"), tf.random.get_global_generator().normal(()), in_graph,
+                keras.random.normal(()), onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0][0],
+            ]))
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(int(sys.argv[1])) as pool:
+                show(all=pool.map(task, range(4), 1))
+    """
+    alone = program(source, 1, 1, skip=["audit"])
+    assert program(source, 1, 2, skip=["audit"]) == alone
+    assert are_distinct(alone["all"])
