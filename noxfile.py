@@ -47,9 +47,10 @@ STACKS = {
         packages=(
             *("jax==0.10.2", "jaxlib==0.10.2", "onnx", "pandas", "scikit-learn"),
             *("fastapi", "uvicorn", "ipykernel", "nbclient"),
+            *("numba", "polars", "joblib", "loky", "multiprocess"),
         ),
         modules="torch transformers tensorflow keras jax onnx onnxruntime cv2 sklearn scipy numpy "
-        "pandas fastapi uvicorn ipykernel nbclient",
+        "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess",
         runs_plain_tests=False,
     ),
     "estimator": Stack(
@@ -57,7 +58,7 @@ STACKS = {
         recipes=("tensorflow-estimator",),
         packages=("scikit-learn",),
         without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
-        modules="tensorflow tensorflow_estimator keras tf_keras sklearn",
+        modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
         runs_plain_tests=False,
     ),
     "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet"),
@@ -147,5 +148,6 @@ def package(session: nox.Session) -> None:
 
 CHECK_DATA_FILES = (
     "import detsdk, pathlib; folder = pathlib.Path(detsdk.__file__).parent; "
+    "assert (folder.parent / 'detsdk.pth').exists(); "
     "assert (folder / 'py.typed').exists() and list(folder.glob('_audit/advisories/*/*.toml'))"
 )

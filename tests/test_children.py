@@ -56,7 +56,10 @@ def test_racing_threads_and_coroutines():
         async def serve():
             return await asyncio.gather(*(request() for _ in range(6)))
 
-        show(threads=[fresh(), in_threads(lambda: [fresh(), in_threads(fresh)])], tasks=asyncio.run(serve()))
+        show(
+            threads=[fresh(), in_threads(lambda: [fresh(), in_threads(fresh)])],
+            tasks=asyncio.run(serve()),
+        )
     """)
 
 
@@ -142,7 +145,9 @@ def test_every_way_to_start_a_python():
         child = f"{sys.executable} child.py"
 
         def run(*arguments, **options):
-            return list(map(json.loads, subprocess.check_output(*arguments, **options).splitlines()))
+            return list(
+                map(json.loads, subprocess.check_output(*arguments, **options).splitlines())
+            )
 
         def system(number):
             assert os.system(f"{child} > {number}.txt") == 0
@@ -154,7 +159,9 @@ def test_every_way_to_start_a_python():
 
         with ThreadPoolExecutor(2) as pool:
             show(all=[
-                run(child.split()), run(child.split(), env={}), run([sys.executable, "-I", "child.py"]),
+                run(child.split()),
+                run(child.split(), env={}),
+                run([sys.executable, "-I", "child.py"]),
                 run(f"{child}; {child}", shell=True), list(pool.map(system, range(2))),
                 asyncio.run(awaited()),
             ])
@@ -184,7 +191,9 @@ def test_what_a_parent_sets_for_its_child_is_obeyed():
     found = program("""
         import subprocess
         def run(*words, **variables):
-            return json.loads(subprocess.check_output([sys.executable, *words], env={**os.environ, **variables}))
+            return json.loads(
+                subprocess.check_output([sys.executable, *words], env={**os.environ, **variables})
+            )
         show(
             swept=run("auto.py", DETSDK_SEED="7", OMP_NUM_THREADS="5"),
             launched=run("-m", "detsdk", "run", "--seed", "7", "--threads", "5", "auto.py"),
@@ -201,7 +210,10 @@ def test_what_a_parent_sets_for_its_child_is_obeyed():
 def test_another_command_keeps_the_environment_that_it_was_given():
     found = program("""
         import subprocess
-        show(seen=subprocess.check_output(["/usr/bin/env"], env={"A": "1"}, text=True), status=os.system("exit 3"))
+        show(
+            seen=subprocess.check_output(["/usr/bin/env"], env={"A": "1"}, text=True),
+            status=os.system("exit 3"),
+        )
     """)
     assert found == {"seen": "A=1\n", "status": 3 << 8}
 

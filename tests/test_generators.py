@@ -43,7 +43,9 @@ def test_every_way_to_make_a_generator_without_a_seed():
         show(
             default=[np.random.default_rng().random() for _ in range(3)],
             legacy=[RandomState().rand() for _ in range(3)],
-            spawned=[np.random.default_rng(s).random() for _ in "ab" for s in SeedSequence().spawn(2)],
+            spawned=[
+                np.random.default_rng(s).random() for _ in "ab" for s in SeedSequence().spawn(2)
+            ],
             bits=[Generator(kind()).random() for kind in (MT19937, PCG64, Philox, SFC64) * 2],
             python=[kind().random() for kind in (random.Random, Dice) * 2],
             reseeded=after(random.seed, random.random) + after(np.random.seed, np.random.rand),

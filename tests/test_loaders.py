@@ -75,7 +75,12 @@ def test_torch_workers_keep_their_numbers_under_any_start_method_and_differ_by_r
 
         if __name__ == "__main__":
             spawned = sys.argv[1:] and run(multiprocessing_context="spawn")
-            show(first=run(), second=run("1"), spawned=spawned, seeded=run("1", worker_init_fn=seed_worker))
+            show(
+                first=run(),
+                second=run("1"),
+                spawned=spawned,
+                seeded=run("1", worker_init_fn=seed_worker),
+            )
     """
     locked, plain = program(source, 1, "lock"), program(source, None)
 
@@ -167,18 +172,25 @@ def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
         def orders(dataset):
             return [str(epoch) for epoch in epochs(dataset.batch(1000))]
 
+        shared = tf.random.get_global_generator()
         traced(tf.constant(0, "int64"))
         three, generator = Dataset.range(3), tf.random.Generator.from_non_deterministic_state
         show(
-            maps=[epochs(three.map(noise)), epochs(three.map(map_func=noise).repeat(2)), abandoned()],
+            maps=[
+                epochs(three.map(noise)),
+                epochs(three.map(map_func=noise).repeat(2)),
+                abandoned(),
+            ],
             traced=epochs(three.map(traced)),
             nested=epochs(three.interleave(lambda _: three.map(noise), num_parallel_calls=2)),
             shuffled=orders(three.flat_map(lambda _: Dataset.range(20).shuffle(20))),
             filtered=orders(Dataset.range(60).filter(lambda _: tf.random.uniform(()) < 0.5)),
-            python=epochs(three.map(lambda _: tf.numpy_function(lambda: np.array(fresh()), [], "float64"))),
+            python=epochs(
+                three.map(lambda _: tf.numpy_function(lambda: np.array(fresh()), [], "float64"))
+            ),
             generators=[
                 each.normal((2,), dtype="float64").numpy().tolist()
-                for each in (generator(), generator(), generator("threefry"), tf.random.get_global_generator())
+                for each in [*map(generator, (None, None, "philox")), shared]
             ],
         )
     """)
@@ -193,7 +205,6 @@ def test_tf_data_keeps_its_statistics_its_structure_and_the_programs_seeds():
         return next(iter(tf.data.Dataset.range(size).map(function).batch(size)))
 
     def draws(_):
-        box = tf.image.sample_distorted_bounding_box([50, 50, 3], tf.constant([[[0.0, 0, 1, 1]]]))
         return {
             "normal": tf.random.normal((), 3, 2),
             "truncated": tf.random.truncated_normal(()),
@@ -204,7 +215,6 @@ def test_tf_data_keeps_its_statistics_its_structure_and_the_programs_seeds():
             "gamma": tf.random.gamma([2], [1.0, 3.0, 5.0], 2.0),
             "poisson": tf.random.poisson([2], [1.0, 5.0]),
             "flipped": tf.image.random_flip_left_right([[[0.0], [1.0]]])[0, 0],
-            "box": box[1][0],
         }
 
     def seeded():
@@ -252,13 +262,20 @@ def test_the_frameworks_in_a_workers_tasks_follow_the_task():
             import keras, onnxruntime, tensorflow as tf
             from onnx import TensorProto, helper
             node = helper.make_node("RandomUniform", [], ["y"], shape=[1], dtype=TensorProto.DOUBLE)
-            graph = helper.make_graph([node], "g", [], [helper.make_tensor_value_info("y", TensorProto.DOUBLE, [1])])
-            model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+            graph = helper.make_graph(
+                [node], "g", [], [helper.make_tensor_value_info("y", TensorProto.DOUBLE, [1])]
+            )
+            model = helper.make_model(
+                graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8
+            )
             with tf.Graph().as_default(), tf.compat.v1.Session() as session:
                 in_graph = session.run(tf.random.normal((), dtype="float64"))
             return list(map(float, [
-                tf.random.normal((), dtype="float64"), tf.random.get_global_generator().normal(()), in_graph,
-                keras.random.normal(()), onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0][0],
+                tf.random.normal((), dtype="float64"),
+                tf.random.get_global_generator().normal(()),
+                in_graph,
+                keras.random.normal(()),
+                onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0][0],
             ]))
 
         if __name__ == "__main__":

@@ -16,7 +16,8 @@ EVERY_METHOD = """
         def every_method(pool):
             items, pairs = range(8), [(n, n) for n in range(8)]
             return [
-                pool.map(function, items), pool.map_async(func=function, iterable=iter(items)).get(),
+                pool.map(function, items),
+                pool.map_async(func=function, iterable=iter(items)).get(),
                 pool.starmap(function, pairs), pool.starmap_async(function, pairs).get(),
                 list(pool.imap(function, items, chunksize=workers)),
                 [drawn for _, drawn in sorted(pool.imap_unordered(tagged, items))],
@@ -62,7 +63,10 @@ def test_thread_pools():
         from multiprocessing.pool import ThreadPool
         function = fresh
         {EVERY_METHOD}
-        with ThreadPool(workers, len, ["an initializer"]) as pool, ThreadPoolExecutor(workers, "", str) as executor:
+        with (
+            ThreadPool(workers, len, ["an initializer"]) as pool,
+            ThreadPoolExecutor(workers, "", str) as executor,
+        ):
             show(all=[every_method(pool), executing(executor), fresh()])
     """
     is_the_same_with_other_counts(source, 1, 5)
@@ -149,7 +153,11 @@ def test_a_seed_from_before_the_pool_is_kept_where_it_repeats_and_else_decides_t
             np.random.seed(seed)
             with multiprocessing.get_context("fork").Pool(*args, **options) as pool:
                 return [row[1] for row in pool.map(draw, range(6), 1)]
-        show(alone=run(5, 1), anew=run(5, 2, maxtasksperchild=1), shared=[run(5, 2), run(5, 3), run(6, 2)])
+        show(
+            alone=run(5, 1),
+            anew=run(5, 2, maxtasksperchild=1),
+            shared=[run(5, 2), run(5, 3), run(6, 2)],
+        )
     """)
     expected = np.random.RandomState(5).rand(6).tolist()
     assert (found["alone"], found["anew"]) == (expected, expected[:1] * 6)
@@ -215,13 +223,18 @@ def test_pools_raise_what_they_did():
             context = multiprocessing.get_context("spawn")
             with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor:
                 show(seen=list(map(failure, [
-                    lambda: pool.map(int, ["x"]), lambda: pool.map(int, 3), lambda: pool.map(int, []),
+                    lambda: pool.map(int, ["x"]),
+                    lambda: pool.map(int, 3),
+                    lambda: pool.map(int, []),
                     lambda: pool.starmap(int, [3]), lambda: list(pool.imap(int, broken())),
                     lambda: pool.apply(lambda: 0), lambda: pool.apply(dict, (), {"self": 1}),
-                    lambda: context.Pool(1, 3), lambda: context.Pool(0), lambda: context.Pool(size=1),
+                    lambda: context.Pool(1, 3),
+                    lambda: context.Pool(0),
+                    lambda: context.Pool(size=1),
                     lambda: executor.submit(), lambda: list(executor.map(int)),
                     lambda: executor.submit(dict, fn=1, self=2).result(),
-                    lambda: list(executor.map(int, "x")), lambda: executor.map(int, "1", chunksize=0),
+                    lambda: list(executor.map(int, "x")),
+                    lambda: executor.map(int, "1", chunksize=0),
                     lambda: list(Own().map(int, "1")),
                 ])))
     """

@@ -87,7 +87,9 @@ def test_a_locked_parents_ranks_share_its_seed_and_their_own_children_do_not():
     script(
         """
         import json, random, subprocess, sys
-        child = subprocess.check_output([sys.executable, "-c", "import random; print(random.random())"])
+        child = subprocess.check_output(
+            [sys.executable, "-c", "import random; print(random.random())"]
+        )
         print(json.dumps([random.random(), random.Random().random(), float(child)]))
         """,
         "rank.py",
@@ -149,7 +151,9 @@ TORCH_JOB = """
         def __len__(self):
             return 4
         def __getitem__(self, index):
-            return np.array([np.random.rand(), torch.rand(()).item(), np.random.default_rng().random()])
+            return np.array(
+                [np.random.rand(), torch.rand(()).item(), np.random.default_rng().random()]
+            )
 
     def split(**options):
         with warnings.catch_warnings(record=True) as caught:
@@ -237,7 +241,10 @@ TENSORFLOW_JOB = """
     import numpy as np, tensorflow as tf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    result = {"shared": tf.random.normal((2,)).numpy().tolist(), "own": [np.random.default_rng().random()]}
+    result = {
+        "shared": tf.random.normal((2,)).numpy().tolist(),
+        "own": [np.random.default_rng().random()],
+    }
     with strategy.scope():
         model = tf.Module()
         model.kernel = tf.Variable(tf.random.normal((3,)))
@@ -251,7 +258,7 @@ TENSORFLOW_JOB = """
 
     noise = tf.data.Dataset.range(2).map(lambda _: tf.random.normal((3,)))
     for x in strategy.distribute_datasets_from_function(lambda _: noise):
-        result["own"] += x.numpy().tolist()
+        result["own"] += x.values[0].numpy().tolist()
         model.kernel.assign_sub(0.1 * strategy.run(tf.function(step), (x,)))
     result["weights"] = model.kernel.numpy().tolist()
     result["trained"] = str(detsdk.compare_ranks(model))

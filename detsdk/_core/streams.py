@@ -98,11 +98,9 @@ def activate(stream: Stream) -> Callable[[], None]:
     undo, changes = withdraw(stream.name), list(stream.watch())
     active[stream.name] = stream
     stream.set_explicit(False)
-    if (process := scopes.root()) is not None:
-        if key := (stream.per_thread and scopes.thread_key()) or process.key:
-            reseed(key, [stream])
-        if entry := process.waiting.pop(stream.name, None):
-            stream.load(entry)
+    process = scopes.root()
+    if process and (key := (stream.per_thread and scopes.thread_key()) or process.key):
+        reseed(key, [stream])
 
     def deactivate() -> None:
         for change in changes:
@@ -110,6 +108,16 @@ def activate(stream: Stream) -> Callable[[], None]:
         undo()
 
     return deactivate
+
+
+def load_waiting() -> None:
+    """Give the libraries that have just been imported what an earlier restore() holds for them."""
+    waiting = process.waiting if (process := scopes.root()) else {}
+    for name in [name for name in waiting if name in active]:
+        try:
+            active[name].load(waiting.pop(name))
+        except Exception as error:  # noqa: BLE001  # raising would leave the import half done
+            warn_once([f"{name} refuses the state that restore() kept for it: {describe(error)}."])
 
 
 def withdraw(name: str) -> Callable[[], None]:

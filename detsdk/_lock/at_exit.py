@@ -8,6 +8,7 @@ import os
 import sys
 
 from detsdk._core import warn
+from detsdk._core.settings import THREADS
 from detsdk._core.usage import Place, users_place
 from detsdk._lock import children, record
 from detsdk._lock.engine import ENGINE
@@ -22,7 +23,12 @@ def _check(locked_process: int, first_lock: Place) -> None:
     layer = ENGINE.top
     if layer is None or os.getpid() != locked_process:
         return
-    problems = ENGINE.problems(layer.active_slots())
+    slots = layer.active_slots()
+    if children.is_worker():  # torch's loader and joblib set their workers' thread counts
+        slots = [slot for slot in slots if slot.control.group != THREADS]
+    elif children.is_heir() and not children.runs_users_script():
+        return  # a tool, whose settings are not the user's to change
+    problems = ENGINE.problems(slots)
     if layer.withholds_seeds and not children.is_worker() and children.runs_users_script():
         problems.append(children.NOT_SEEDED)
     record.note_problems(problems)

@@ -13,7 +13,7 @@ from types import FrameType
 
 from detsdk._core.controls import Seed, Undo
 from detsdk._core.modules import is_user_file
-from detsdk._core.streams import saved_explicit
+from detsdk._core.streams import load_waiting, saved_explicit
 from detsdk._core.usage import users_frame
 from detsdk._lock.layer import Layer, Slot
 
@@ -39,6 +39,7 @@ class StreamKeeper(threading.local):
             if _have_only_waited(others):
                 for restore in restores:
                     restore()
+        load_waiting()
 
     def keep_too(self, slots: Iterable[Slot]) -> None:
         """For a library that is seeded in the middle of another's import."""

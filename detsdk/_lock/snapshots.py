@@ -77,13 +77,16 @@ def snapshot(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
         raise UsageTypeError(f"snapshot() takes a path or nothing, not a {type_name(path)}.")
     with ENGINE.mutex:
         generators, process = _Generators(), scopes.root()
-        states = generators.states()
+        states, waiting = generators.states(), process.waiting if process else {}
         taken = snapshot_format.sealed(
             {
                 "rank": ranks.label(),
                 "unsaved": generators.unsaved,
                 "lock": process and _save_counters(process),
-                "generators": {**(process.waiting if process else {}), **states},
+                "generators": {
+                    **{name: waiting[name] for name in waiting if name in BY_NAME},
+                    **states,
+                },
             }
         )
     if path is not None:
@@ -178,6 +181,10 @@ def _restore_all(
         if process is not None and saved["lock"]:
             rollback.callback(_restore_counters, process, _save_counters(process))
             _restore_counters(process, saved["lock"])
+        if process is not None:
+            rollback.callback(setattr, process, "waiting", process.waiting)
+            absent = saved["generators"].keys() - generators.streams.keys()
+            process.waiting = {name: saved["generators"][name] for name in absent & BY_NAME.keys()}
         for name, entry in saved["generators"].items():
             for stream in generators.streams.get(name, ()):
                 try:
@@ -189,6 +196,3 @@ def _restore_all(
                         f"The snapshot does not fit this process. {reason}."
                     ) from error
         rollback.pop_all()
-    if process is not None:
-        absent = saved["generators"].keys() - generators.streams.keys()
-        process.waiting = {name: saved["generators"][name] for name in absent if name in BY_NAME}

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
-from detsdk._core.controls import Control, Seed, Undo, in_order
+from detsdk._core.controls import Control, Patching, Seed, Undo, in_order
 from detsdk._core.modules import loaded
-from detsdk._core.settings import Settings
+from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import Stream
 from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
 
@@ -31,9 +31,13 @@ class Keras(Adapter):
         summary = "Keras's own part of `keras.utils.set_random_seed`"
         name, seed = f"{self._module}.seed", settings.seed
         save, stream = self.save_random, self._seeds
-        return [
+        controls: list[Control] = [
             Seed(name, summary, seed, put=self._put, holds=self._holds, save=save, stream=stream)
         ]
+        if self._module == "keras":
+            summary = "after `restore()`, has `fit` go on shuffling arrays where it was"
+            controls.append(Patching("keras.shuffle", summary, stream.patch_shuffle, group=SEEDS))
+        return controls
 
     def _put(self, seed: int) -> None:
         self._seeds.restart(seed)

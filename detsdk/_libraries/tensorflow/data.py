@@ -11,6 +11,7 @@ import contextlib
 import functools
 import random
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -112,9 +113,9 @@ def _with_stateless_ops() -> Iterator[None]:
             (function, "__call__", _tracing_afresh),
         ):
             stack.callback(Patch(owner, name, wrap).undo)
-        for (module, name), replacement in stateless.REPLACEMENTS.items():
+        for name, replacement in stateless.REPLACEMENTS.items():
             wrap = functools.update_wrapper(functools.partial(_replacing, replacement), _replacing)
-            stack.callback(Patch(loaded(f"{framework}.ops.{module}"), name, wrap).undo)
+            stack.callback(Patch(loaded(f"{framework}.ops.gen_random_ops"), name, wrap).undo)
         yield
 
 
@@ -126,6 +127,17 @@ def _set(**values: object) -> Iterator[None]:
         yield
     finally:
         vars(_now).update(before)
+
+
+@contextlib.contextmanager
+def _without_warning_of_the_seed() -> Iterator[None]:
+    """Inside a graph, TensorFlow warns of the very fault that this module cures."""
+    if _tf().executing_eagerly() or seeds.is_programs_own():
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Seed .* from outer graph might be getting used")
+        yield
 
 
 def _keyed(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
@@ -155,7 +167,7 @@ def _rebuilt(
 ) -> Any:
     tf = _tf()
     pairs = tf.data.Dataset.zip((dataset, _element_seeds()))
-    with _set(is_building=True), _with_stateless_ops():
+    with _set(is_building=True), _with_stateless_ops(), _without_warning_of_the_seed():
         rebuilt = getattr(pairs, method)(_keyed(function), *args, **kwargs)
         if method == "filter":
             return rebuilt.map(tf.autograph.experimental.do_not_convert(lambda element, _: element))
@@ -169,7 +181,7 @@ def _renewing(original: Callable[..., Any]) -> Callable[..., Any]:
     def transform(self: Any, *args: Any, **kwargs: Any) -> Any:
         if _now.is_building:
             return original(self, *args, **kwargs)
-        with _set(element_seed=None):
+        with _set(element_seed=None), _without_warning_of_the_seed():
             plain = original(self, *args, **kwargs)
         if not stateless.draws(plain) or seeds.is_programs_own():
             return plain

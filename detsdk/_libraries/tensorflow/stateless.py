@@ -10,7 +10,7 @@ from detsdk._core.modules import loaded
 _FUNCTION_ATTRIBUTES = ("_map_func", "_predicate")
 _DRAWING = (
     *("Random", "TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial"),
-    *("SampleDistortedBoundingBox", "ShuffleDataset", "ShuffleAndRepeatDataset", "Fractional"),
+    *("ShuffleDataset", "ShuffleAndRepeatDataset", "Fractional"),
 )
 
 
@@ -41,12 +41,8 @@ def _poisson(seed: Any, shape: Any, rate: Any, dtype: Any) -> Any:
     return _random().stateless_poisson(_per_parameter(shape, rate), seed, rate, dtype)
 
 
-def _box(seed: Any, *args: Any, **kwargs: Any) -> Any:
-    image = loaded("tensorflow").image
-    return image.stateless_sample_distorted_bounding_box(*args, seed=seed, **kwargs)
-
-
-_RANDOM_OPS: dict[str, Callable[..., Any]] = {
+#: By function of gen_random_ops. Each takes a seed, then that function's arguments.
+REPLACEMENTS: dict[str, Callable[..., Any]] = {
     "random_standard_normal": lambda seed, shape, dtype: _random().stateless_normal(
         shape, seed, dtype=dtype
     ),
@@ -67,9 +63,4 @@ _RANDOM_OPS: dict[str, Callable[..., Any]] = {
         _per_parameter(shape, alpha), seed, alpha, dtype=alpha.dtype
     ),
     "random_poisson_v2": _poisson,
-}
-#: By generated module and function. Each takes a seed, then the stateful function's arguments.
-REPLACEMENTS: dict[tuple[str, str], Callable[..., Any]] = {
-    ("gen_image_ops", "sample_distorted_bounding_box_v2"): _box,
-    **{("gen_random_ops", name): replacement for name, replacement in _RANDOM_OPS.items()},
 }
