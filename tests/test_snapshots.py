@@ -310,15 +310,8 @@ def test_tensorflow_resumes_also_when_it_is_imported_after_restore():
                 tf.data.Dataset.range(4).shuffle(4).map(lambda n: float(n) + tf.random.normal(()))
             )
             kernel = keras.initializers.RandomNormal()(())
-            return list(map(float, [
-                (
-                    in_graph,
-                    tf.random.normal(()),
-                    tf.random.get_global_generator().normal(()),
-                    kernel,
-                    *noisy,
-                )
-            ]))
+            eager = tf.random.normal(()), tf.random.get_global_generator().normal(())
+            return list(map(float, [in_graph, *eager, kernel, *noisy]))
         if sys.argv[1] == "first":
             step()
             assert "tensorflow kernels" in detsdk.snapshot("state.json")["unsaved"]

@@ -15,6 +15,7 @@ from detsdk._core.controls import Control, Patching, Seed, Undo, in_order
 from detsdk._core.modules import loaded
 from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import Stream
+from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
 
 _SEED = "global_random_seed"
@@ -35,8 +36,8 @@ class Keras(Adapter):
             Seed(name, summary, seed, put=self._put, holds=self._holds, save=save, stream=stream)
         ]
         if self._module == "keras":
-            summary = "after `restore()`, has `fit` go on shuffling arrays where it was"
-            controls.append(Patching("keras.shuffle", summary, stream.patch_shuffle, group=SEEDS))
+            summary = "after `restore()`, has `fit` go on as the unbroken one would"
+            controls.append(Patching(fit.NAME, summary, fit.patch, group=SEEDS))
         return controls
 
     def _put(self, seed: int) -> None:

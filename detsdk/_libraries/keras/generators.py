@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import random
 import re
 import threading
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import scopes
-from detsdk._core.controls import AbsentError
 from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.patches import Patch
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 from detsdk._core.warn import warn_once
+from detsdk._libraries.keras import fit
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
 
 GLOBAL_GENERATOR = "global_seed_generator"
-_SHUFFLE = "keras.shuffle"
 
 
 class _UnlessReseeded:
@@ -81,47 +76,20 @@ class Seeds(Stream):
     def position(self) -> str:
         return PYTHON.position()
 
-    def _alive(self, shared: object) -> tuple[list[SeedGenerator], list[Any]]:
-        """The layers' generators as they were made, and the shuffler of each running `fit`."""
+    def _of_layers(self, shared: object) -> list[SeedGenerator]:
         kind = loaded(self.name).random.SeedGenerator
-        shuffler = self.internal("trainers.data_adapters.array_data_adapter").ArrayDataAdapter
         gc.collect()  # a discarded model is a cycle
-        found = [each for each in gc.get_objects() if issubclass(type(each), (kind, shuffler))]
-        layers = [each for each in found if hasattr(each, "state") and each is not shared]
-        layers.sort(key=lambda each: int(re.sub(r"\D", "", each.name) or 0))
-        return [SeedGenerator("", each) for each in layers], list(filter(_counts_epochs, found))
-
-    def patch_shuffle(self) -> list[Patch]:
-        if self.is_keras_2():
-            raise AbsentError("Keras 2 shuffles inside TensorFlow's kernels")
-
-        def going_on(original: Callable[[Any], None]) -> Callable[[Any], None]:
-            @functools.wraps(original)
-            def reset(iterator: Any) -> None:
-                original(iterator)
-                process = scopes.root()
-                if (
-                    process
-                    and _counts_epochs(iterator.data_adapter)
-                    and _SHUFFLE in process.waiting
-                ):
-                    iterator.data_adapter._epoch = process.waiting.pop(_SHUFFLE)["epoch"]
-
-            return reset
-
-        return [Patch(self.internal("trainers.epoch_iterator").EpochIterator, "reset", going_on)]
+        found = [o for o in gc.get_objects() if issubclass(type(o), kind) and o is not shared]
+        found.sort(key=lambda each: int(re.sub(r"\D", "", each.name) or 0))  # as they were made
+        return [SeedGenerator("", each) for each in found if hasattr(each, "state")]
 
     def get_state(self) -> Any:
         if self.is_keras_2():
             generator = getattr(self.internal("backend")._SEED_GENERATOR, "generator", None)
             return generator and generator.getstate()
         shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
-        layers, shufflers = self._alive(shared)
-        return (
-            shared and SeedGenerator("", shared).get_state(),
-            [each.get_state() for each in layers],
-            int(shufflers[0]._epoch) if len(shufflers) == 1 else None,
-        )
+        layers = [each.get_state() for each in self._of_layers(shared)]
+        return shared and SeedGenerator("", shared).get_state(), layers, fit.get_state()
 
     def set_state(self, state: Any) -> None:
         if self.is_keras_2():
@@ -130,23 +98,14 @@ class Seeds(Stream):
                 generator.setstate(state)
             return
         shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
-        layers, shufflers = self._alive(shared)
-        _restore_layers(state[1], layers)
-        if state[2] is not None and len(shufflers) == 1:
-            shufflers[0]._epoch = state[2]
-        elif state[2] is not None and (process := scopes.root()):
-            process.waiting[_SHUFFLE] = {"epoch": state[2]}
+        _restore_layers(state[1], self._of_layers(shared))
+        fit.set_state(state[2])
         if state[0] is None:
             shared = None
         else:
             shared = shared or loaded(self.name).random.SeedGenerator(0)
             SeedGenerator("", shared).set_state(state[0])
         self.global_state().set_global_attribute(GLOBAL_GENERATOR, shared)
-
-
-def _counts_epochs(adapter: object) -> bool:
-    """Some releases seed each epoch's order with a count that ignores `initial_epoch`."""
-    return bool(getattr(adapter, "_shuffle", False)) and hasattr(adapter, "_epoch")
 
 
 def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) -> None:
