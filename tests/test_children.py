@@ -218,6 +218,24 @@ def test_another_command_keeps_the_environment_that_it_was_given():
     assert found == {"seen": "A=1\n", "status": 3 << 8}
 
 
+@posix_only
+def test_a_command_inherits_what_native_code_has_set():
+    found = program("""
+        import subprocess
+        os.environ["GONE"] = "1"
+        os.unsetenv("GONE")
+        os.putenv("NATIVE", "a=b")
+        show(seen=subprocess.getoutput("echo $GONE$NATIVE"))
+    """)
+    assert found["seen"] == "a=b"
+
+
+def test_a_locked_child_has_not_imported_threading():
+    check = "import sys; sys.exit('threading' in sys.modules or 'detsdk' not in sys.modules)"
+    source = f"import subprocess; show(status=subprocess.call([sys.executable, '-c', {check!r}]))"
+    assert program(source)["status"] == 0
+
+
 def test_the_start_up_hook_does_nothing_unless_a_parent_asks():
     check = "import sys; print('detsdk' in sys.modules)"
     assert python("-c", check).stdout == "False\n"

@@ -9,13 +9,12 @@ from __future__ import annotations
 import itertools
 import os
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from detsdk._core import ranks
+from detsdk._core import ranks, thread_basics
 from detsdk._core.seeds import Key
 
 T = TypeVar("T")
@@ -69,7 +68,7 @@ class Root(Scope):
         return self.imports.setdefault(module, Scope(f"{self.name} import {module}", by_rank=True))
 
 
-class _Local(threading.local):
+class _Local(thread_basics.local):
     scope: Scope | None = None
 
 
@@ -88,13 +87,13 @@ def begin(new: Root | None) -> Callable[[], None]:
     global _root
     task = _running_coroutine()
     before = _root, _local.scope, coroutines.pop(task, None) if task else None
-    thread = threading.get_ident()
-    _root, _local.scope = new, None if _is_main_thread() else new
+    thread = thread_basics.get_ident()
+    _root, _local.scope = new, None if thread_basics.is_main_thread() else new
 
     def undo() -> None:
         global _root
         _root = before[0]
-        if thread == threading.get_ident():
+        if thread == thread_basics.get_ident():
             _local.scope = before[1]
         if before[2] is not None:
             coroutines[task] = before[2]
@@ -132,16 +131,10 @@ def current(process: Root) -> Scope:
         return coroutines[task]
     if _local.scope is not None and not isinstance(_local.scope, Root):
         return _local.scope
-    if _local.scope is not None or _is_main_thread():
+    if _local.scope is not None or thread_basics.is_main_thread():
         return process
     # A native library's threads take turns at random, so they all count as one.
-    thread = vars(threading)["_active"].get(threading.get_ident())
-    is_native = thread is None or type(thread).__name__ == "_DummyThread"
-    return process.stranger("" if is_native else thread.name)
-
-
-def _is_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+    return process.stranger(thread_basics.thread_name())
 
 
 def _is_being_imported(frame: FrameType) -> bool:

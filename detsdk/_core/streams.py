@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from detsdk._core import scopes
+from detsdk._core import scopes, thread_basics
 from detsdk._core.errors import UnsavableError, describe
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Change, Patch, PatchWithAliases
@@ -159,7 +158,7 @@ class SeedOnly(Stream):
     ) -> None:
         super().__init__(name)
         self._module, self._function, self._convert = module, function, convert
-        self._marks = threading.local() if self.per_thread else self
+        self._marks = thread_basics.local() if self.per_thread else self
 
     def put(self, seed: int) -> None:
         """Without counting as the program's own seed."""

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams
+from detsdk._core import heritage, scopes, streams, thread_basics
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 
 
-class _Worker(threading.local):
+class _Worker(thread_basics.local):
     #: The generators that the program has seeded for this worker, which tasks leave alone.
     kept: Sequence[Stream] | None = None
     #: Where the program's own seeds stood when the pool was made.
@@ -29,7 +28,7 @@ class Tasks:
 
     def __init__(self, series: str) -> None:
         self._series, self._terms = series, heritage.terms
-        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._pid, self._thread = os.getpid(), thread_basics.get_ident()
 
     @classmethod
     def of_items(cls, key: Key) -> Tasks:
@@ -46,7 +45,7 @@ class Tasks:
         if os.getpid() != self._pid:
             self._take_over_process(key)
             return scopes.run_in(None, function, args, kwargs)
-        if threading.get_ident() != self._thread:
+        if thread_basics.get_ident() != self._thread:
             if _worker.kept is None:  # only the pool's initializer can have run before
                 _worker.kept = streams.explicit()
             streams.reseed(key, [each for each in streams.others(_worker.kept) if each.per_thread])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
+from detsdk._core import thread_basics
 from detsdk._core.patches import Patch
 
 _waiting: deque[Callable[[], object]] = deque()
@@ -16,7 +17,7 @@ _waiting: deque[Callable[[], object]] = deque()
 def here_and_in_main_thread(action: Callable[[], object]) -> None:
     """Run `action` now, and in the main thread as soon as that runs Python code again."""
     action()
-    if threading.current_thread() is threading.main_thread():
+    if thread_basics.is_main_thread():
         return
     import ctypes
 
@@ -28,9 +29,9 @@ def here_and_in_main_thread(action: Callable[[], object]) -> None:
 def in_new_threads(action: Callable[[], object]) -> Patch:
     """Have each new thread run `action` first. Wrapping `run` would miss subclasses."""
 
-    def wrap(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+    def wrap(original: Callable[[Any], None]) -> Callable[[Any], None]:
         @functools.wraps(original)
-        def bootstrap(thread: threading.Thread) -> None:
+        def bootstrap(thread: Any) -> None:
             try:
                 action()
             finally:  # start() waits for this
@@ -38,7 +39,7 @@ def in_new_threads(action: Callable[[], object]) -> Patch:
 
         return bootstrap
 
-    return Patch(threading.Thread, "_bootstrap_inner", wrap)
+    return Patch(import_module("threading").Thread, "_bootstrap_inner", wrap)
 
 
 @functools.cache  # the interpreter holds only a raw pointer to it

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams
+from detsdk._core import heritage, scopes, streams, thread_basics
 from detsdk._core.adapter import Adapter
 from detsdk._core.controls import Control, Patching, Reading, Seed, Undo
 from detsdk._core.modules import loaded
@@ -86,7 +85,7 @@ class _Generators(Stream):
 
     def __init__(self) -> None:
         super().__init__("numba")
-        self._marks = threading.local()
+        self._marks = thread_basics.local()
         #: The process in which the pool's threads are seeded. OpenMP's do not survive a fork.
         self.pool_owner = 0
 
@@ -97,10 +96,12 @@ class _Generators(Stream):
             self.seed_pool(key)
 
     def seed_pool(self, key: Key) -> None:
-        caller = threading.get_ident()
+        caller = thread_basics.get_ident()
 
         def seed(thread: int) -> None:
-            if threading.get_ident() != caller:  # under OpenMP, the caller does a share of the work
+            if (
+                thread_basics.get_ident() != caller
+            ):  # under OpenMP, the caller does a share of the work
                 _seed_this_thread(key, f"numba pool {thread}")
 
         _in_each_pool_thread(seed)

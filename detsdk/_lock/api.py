@@ -10,7 +10,8 @@ from typing import Any, Literal, NoReturn, SupportsIndex
 
 from detsdk._core import scopes, usage, warn
 from detsdk._core.errors import UsageError, refuse_unknown
-from detsdk._core.settings import HASH_ORDER, OPTIONS, SEEDS, Settings
+from detsdk._core.seeds import derive_seed
+from detsdk._core.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
 from detsdk._lock import children, record
 from detsdk._lock.at_exit import check_at_exit
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
@@ -68,6 +69,10 @@ def lock(
     arguments = locals()
     options = resolve({option: arguments[option] for option in OPTIONS})
     is_parents_line = children.is_reimporting_main()
+    if is_parents_line and children.is_fork_server():
+        seed = derive_seed(options.values.get("seed", 0), "forkserver", below=2**32)
+        options = Options({**options.values, "seed": seed}, True, None)
+        return apply(options, withhold_seeds=CHILDREN in options.values.get("skip", ()))
     if is_parents_line and children.is_heir():
         options = dataclasses.replace(options, seed_is_argument=False, overridden_seed=None)
     return apply(options, withhold_seeds=is_parents_line and not children.is_heir())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from types import FrameType
 from typing import Any
 
 from detsdk._core.heritage import SEEDED_VARIABLE
@@ -37,6 +38,16 @@ def _process_modules() -> list[Any]:
 def is_reimporting_main() -> bool:
     """Whether this is a spawned child running the top of its parent's script."""
     return any(getattr(each.current_process(), "_inheriting", False) for each in _process_modules())
+
+
+def is_fork_server() -> bool:
+    """Newer Pythons import the main module once in the server, and fork every child from that."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "_serve_one":
+        if frame.f_globals.get("__name__") == "multiprocessing.forkserver":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def is_worker() -> bool:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
 from detsdk._audit.errors_only import error_findings
 from detsdk._audit.finding import Finding
-from detsdk._core import heritage, scopes, usage, warn
+from detsdk._core import heritage, scopes, thread_basics, usage, warn
 from detsdk._core.controls import IrreversibleError
 from detsdk._core.errors import UsageError
 from detsdk._core.modules import is_loaded
@@ -25,7 +24,7 @@ from detsdk._lock.layer import Layer, Slot, is_importing
 
 class Engine:
     def __init__(self) -> None:
-        self.mutex = threading.RLock()
+        self.mutex = thread_basics.RLock()
         self.top: Layer | None = None
         #: What the last `with` block could not take back.
         self.leftovers: tuple[str, ...] = ()
@@ -85,7 +84,7 @@ class Engine:
         return found
 
     def _after_fork(self) -> None:
-        self.mutex = threading.RLock()  # another thread may have held it
+        self.mutex = thread_basics.RLock()  # another thread may have held it
         layer = None if scopes.root() else self.top
         while layer is not None:
             layer.withhold_pending_seeds()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from detsdk._core import thread_basics
 
 Around = Callable[[str], AbstractContextManager[None]]
 
@@ -30,7 +31,7 @@ class ImportWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        key = (threading.get_ident(), name)
+        key = (thread_basics.get_ident(), name)
         if name not in self._modules or key in self._busy or target is not None:
             return None
         self._busy.add(key)
@@ -44,7 +45,7 @@ class ImportWatcher:
         return spec
 
     def execute(self, loader: Any, module: ModuleType) -> None:
-        key = (threading.get_ident(), module.__name__)
+        key = (thread_basics.get_ident(), module.__name__)
         self._busy.add(key)
         try:
             with self._around(module.__name__):

@@ -6,11 +6,11 @@ TensorFlow, Keras and JAX all draw from `random` or NumPy on import, through the
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from detsdk._core import thread_basics
 from detsdk._core.controls import Seed, Undo
 from detsdk._core.modules import is_user_file
 from detsdk._core.streams import load_waiting, saved_explicit
@@ -18,7 +18,7 @@ from detsdk._core.usage import users_frame
 from detsdk._lock.layer import Layer, Slot
 
 
-class StreamKeeper(threading.local):
+class StreamKeeper(thread_basics.local):
     _restores: list[Undo] | None = None
 
     @contextmanager
@@ -54,7 +54,7 @@ class StreamKeeper(threading.local):
 def _other_threads_in_users_code() -> dict[int, FrameType]:
     """The innermost frame of each. A notebook's service threads are not among them."""
     frames = sys._current_frames()
-    del frames[threading.get_ident()]
+    del frames[thread_basics.get_ident()]
     return {thread: frame for thread, frame in frames.items() if users_frame(frame)}
 
 

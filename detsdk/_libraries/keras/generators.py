@@ -5,10 +5,10 @@ from __future__ import annotations
 import gc
 import random
 import re
-import threading
 from importlib import import_module
 from typing import Any
 
+from detsdk._core import thread_basics
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
@@ -62,7 +62,9 @@ class Seeds(Stream):
     def restart(self, seed: int) -> None:
         if self.is_keras_2():
             # Keras keeps one generator a thread; a class attribute shows through in all of them.
-            shared = type("SeedGenerator", (threading.local,), {"generator": _UnlessReseeded(seed)})
+            shared = type(
+                "SeedGenerator", (thread_basics.local,), {"generator": _UnlessReseeded(seed)}
+            )
             self.internal("backend")._SEED_GENERATOR = shared()
         else:  # Keras 3 makes its generator, and each layer's, from `random`
             self.global_state().set_global_attribute(GLOBAL_GENERATOR, None)

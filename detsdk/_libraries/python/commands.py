@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import os
 import re
 import sys
@@ -61,10 +62,29 @@ def _is_python(call: Mapping[str, Any]) -> bool:
     return path == sys.executable or bool(re.fullmatch(r"python[\d.]*[tw]?(\.exe)?", name))
 
 
+def _process_environment() -> Mapping[str, str]:
+    """What a child inherits. `os.environ` misses what `os.putenv` and native code have set."""
+    if os.name != "posix":
+        return os.environ
+    import ctypes
+
+    table = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
+    entries = (
+        itertools.takewhile(
+            lambda entry: entry is not None, map(table.__getitem__, itertools.count())
+        )
+        if table
+        else ()
+    )
+    pairs = [os.fsdecode(entry).partition("=") for entry in entries]
+    return {name: value for name, sign, value in reversed(pairs) if name and sign}
+
+
 def _environment(call: Mapping[str, Any]) -> Any:
     given, is_python = call.get("env"), _is_python(call)
     if given is None:
-        return {**os.environ, **_variables(os.environ, is_python=is_python)}
+        inherited = _process_environment()
+        return {**inherited, **_variables(inherited, is_python=is_python)}
     if not isinstance(given, Mapping) or given.get(SEEDED_VARIABLE) == "":  # a launch of its own
         return given
     ours = exported_variables()
@@ -77,6 +97,7 @@ def _environment(call: Mapping[str, Any]) -> Any:
 
 def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(original)
+    _process_environment()  # fail now, and not in the program's call
     if "env" not in signature.parameters:
         raise TypeError("another tool has replaced Popen.__init__")
 

@@ -6,11 +6,10 @@ import functools
 import os
 import random  # noqa: F401  # its own fork handler must be registered before ours
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams, tasks
+from detsdk._core import heritage, scopes, streams, tasks, thread_basics
 from detsdk._core.controls import Control, Patching
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch, Switch
@@ -29,7 +28,7 @@ _PLUMBING = [
 _FORKS = Switch()
 
 
-class _Forking(threading.local):
+class _Forking(thread_basics.local):
     key: Key | None = None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -16,9 +15,9 @@ from detsdk._core.settings import CHILDREN
 _KEY = "_detsdk_key"
 
 
-def _keying(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+def _keying(original: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(original)
-    def start(self: threading.Thread) -> None:
+    def start(self: Any) -> None:
         if key := scopes.next_key("thread", scopes.site("threading")):
             vars(self)[_KEY] = key
         original(self)
@@ -26,9 +25,9 @@ def _keying(original: Callable[[threading.Thread], None]) -> Callable[[threading
     return start
 
 
-def _entering(original: Callable[[threading.Thread], None]) -> Callable[[threading.Thread], None]:
+def _entering(original: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(original)
-    def bootstrap(self: threading.Thread) -> None:
+    def bootstrap(self: Any) -> None:
         try:
             if key := vars(self).pop(_KEY, None):
                 scopes.enter_thread(key)
@@ -60,10 +59,11 @@ def controls() -> list[Control]:
             "python.threads",
             "`threading.Thread`",
             lambda: [
-                Patch(threading.Thread, "_bootstrap_inner", _entering),
-                Patch(threading.Thread, "start", _keying),
+                Patch(loaded("threading").Thread, "_bootstrap_inner", _entering),
+                Patch(loaded("threading").Thread, "start", _keying),
             ],
             group=CHILDREN,
+            waits_for="threading",
         ),
         Patching(
             "python.asyncio",

@@ -10,12 +10,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import random
-import threading
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import heritage, scopes
+from detsdk._core import heritage, scopes, thread_basics
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._libraries.tensorflow import seeds, stateless
@@ -30,10 +29,10 @@ _STAYS_STATEFUL = (
     "A random op in a tf.data function has no stateless form, and gives the same numbers in every "
     "epoch. Draw from a tf.random.Generator there, or use a tf.random.stateless_ op."
 )
-_tracing = threading.RLock()
+_tracing = thread_basics.RLock()
 
 
-class _Retrace(threading.local):
+class _Retrace(thread_basics.local):
     #: The seed tensor of the element, while its function is traced.
     element_seed: Any = None
     asked = 0
