@@ -157,8 +157,8 @@ class Site(NamedTuple):
 
 
 def site(*through: str) -> Site:
-    """The nearest caller outside detsdk and the modules named, with their submodules."""
-    skipped = tuple(f"{module}." for module in ("detsdk", *through))
+    """The nearest caller outside detsdk's patches and the modules named, with their submodules."""
+    skipped = tuple(f"{module}." for module in ("detsdk._core", "detsdk._libraries", *through))
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -32,6 +31,8 @@ def _draw() -> list[int]:
 
 def _default_threads() -> str:
     """The rule in MXNet's src/engine/openmp.cc."""
+    import platform
+
     is_x86 = platform.machine().lower() in ("x86_64", "amd64", "i686")
     return str(max(1, len(allowed_cpus()) // (2 if is_x86 else 1)))
 

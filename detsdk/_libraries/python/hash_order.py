@@ -7,6 +7,7 @@ import os
 import sys
 
 from detsdk._core.controls import Control, Reading, Undo
+from detsdk._core.heritage import SEEDED_VARIABLE
 from detsdk._core.variables import export, saved_variable, users_value
 
 HASH_SEED = "PYTHONHASHSEED"
@@ -40,11 +41,11 @@ class HashOrder(Control):
 @functools.cache
 def _started_with_hash_seed(value: str) -> bool:
     """Scripts often set the variable themselves, which does nothing. Only a child can tell."""
+    if sys.flags.ignore_environment or not sys.executable or getattr(sys, "frozen", False):
+        return False
     import subprocess
 
-    if not sys.executable or getattr(sys, "frozen", False):
-        return False
     command = [sys.executable, "-S", "-c", "print(hash('detsdk'))"]
-    environment = {**os.environ, HASH_SEED: value}
+    environment = {**os.environ, HASH_SEED: value, SEEDED_VARIABLE: ""}  # it takes no key
     child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     return child.stdout.strip() == str(hash("detsdk"))
