@@ -61,7 +61,7 @@ STACKS = {
         modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
         runs_plain_tests=False,
     ),
-    "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet"),
+    "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet", runs_plain_tests=False),
 }
 outcomes: dict[str, dict] = {}
 
@@ -94,7 +94,9 @@ def add_tests(name: str, stack: Stack) -> None:
             session.install("--no-deps", *stack.without_dependencies)
         path = Path(session.virtualenv.location, "outcomes.json")
         path.write_text("{}")
-        only = [] if stack.runs_plain_tests else ["--frameworks-only"]
+        # On a machine with one Python, the last session stands in for the first two.
+        is_last_chance = name == "mxnet" and not {"oldest", "newest"} & outcomes.keys()
+        only = [] if stack.runs_plain_tests or is_last_chance else ["--frameworks-only"]
         try:
             options = "-q", "-n2", "--dist=worksteal", f"--outcomes={path}"
             session.run("pytest", *options, *only, *session.posargs)

@@ -53,12 +53,15 @@ def test_racing_threads_and_coroutines():
             await asyncio.sleep(random.SystemRandom().random() / 100)
             return [fresh(), await asyncio.to_thread(fresh)]
 
+        async def in_a_pool():
+            return await asyncio.to_thread(asyncio.run, serve())
+
         async def serve():
             return await asyncio.gather(*(request() for _ in range(6)))
 
         show(
             threads=[fresh(), in_threads(lambda: [fresh(), in_threads(fresh)])],
-            tasks=asyncio.run(serve()),
+            tasks=[asyncio.run(serve()), asyncio.run(in_a_pool())],
         )
     """)
 
@@ -108,12 +111,15 @@ def test_a_seed_from_before_a_fork_keeps_its_meaning_even_if_it_is_the_locks():
         random.seed(1)
         common = in_children("fork")
         seed()
-        show(common=common, afterwards=in_children("fork"))
+        afterwards = in_children("fork")
+        np.random.set_state(np.random.RandomState(7).get_state())
+        show(common=common, afterwards=afterwards, state=in_children("fork"))
     """)
     first, second = found["common"]
     assert first[1] == second[1] == np.random.RandomState(1).rand()
     assert first[0] != second[0]  # as without the lock, `random` is not inherited
     assert are_distinct(found["afterwards"])
+    assert [row[1] for row in found["state"]] == [np.random.RandomState(7).rand()] * 2
 
 
 @posix_only

@@ -1,5 +1,6 @@
 """Generators that are made without a seed, and those that must stay unpredictable."""
 
+import copy
 import hashlib
 import inspect
 import pickle
@@ -110,7 +111,8 @@ def test_work_elsewhere_shifts_no_stream():
             np.random.default_rng(), random.Random()
         if sys.argv[1:]:
             elsewhere()
-        show(drawn=draw())
+            np.random.RandomState(0), pickle.loads(pickle.dumps(random.Random(0)))
+        show(drawn=draw(), here=[np.random.default_rng().random(), random.Random().random()])
     """
     assert program(source, 1, "more") == program(source, 1)
 
@@ -226,7 +228,7 @@ def test_patches_keep_their_signatures_and_a_block_removes_them():
         assert len(changed) > 20
         for (owner, name), function in changed.items():
             original = before.get((owner, name)) or getattr(owner.__base__, name)
-            assert name == "_legacy_seeding" or signature(function) == signature(original), name
+            assert owner is np.random.MT19937 or signature(function) == signature(original), name
         for function in os.listdir, os.scandir, os.system:
             assert pickle.loads(pickle.dumps(function)) is function
     assert patched() == before
@@ -307,7 +309,9 @@ def test_a_generator_from_before_the_lock_can_be_registered():
 @fresh
 def test_a_registered_generator_keeps_its_own_seed():
     detsdk.lock(1)
-    ours = [detsdk.register(kind(5)) for kind in (np.random.default_rng, random.Random)]
+    ours = [
+        detsdk.register(copy.deepcopy(kind(5))) for kind in (np.random.default_rng, random.Random)
+    ]
     for seed in 1, 2:
         detsdk.lock(seed)
         assert [each.random() for each in ours] == [

@@ -169,6 +169,19 @@ def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
             dataset = Dataset.range(1000).map(noise, tf.data.AUTOTUNE).prefetch(100)
             return [(next(iter(dataset)).numpy().tolist(), fresh())[0] for _ in range(4)]
 
+        def rejecting(_):
+            tries, value = 0, tf.constant(1.0, "float64")
+            while value > 0.2 and tries < 1000:
+                tries, value = tries + 1, tf.random.uniform((), dtype="float64")
+            return value * tf.cast(tries < 1000, "float64")
+
+        def looping(_):
+            rows = tf.zeros(2, "float64")
+            return tf.stack([tf.map_fn(noise, rows), tf.vectorized_map(noise, rows)])
+
+        def box(_):
+            return tf.image.sample_distorted_bounding_box([99, 99, 3], [[[0.0, 0, 1, 1]]])[1]
+
         def orders(dataset):
             return [str(epoch) for epoch in epochs(dataset.batch(1000))]
 
@@ -181,6 +194,13 @@ def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
                 epochs(three.map(map_func=noise).repeat(2)),
                 abandoned(),
             ],
+            loops=[epochs(three.map(rejecting)), epochs(three.map(looping))],
+            scanned=epochs(three.scan(0, lambda state, _: (state, noise()))),
+            windows=orders(
+                Dataset.range(20).group_by_window(lambda n: n * 0, lambda _, d: d.shuffle(20), 20)
+            ),
+            mixed=orders(Dataset.sample_from_datasets([Dataset.range(20), Dataset.range(20, 40)])),
+            boxes=[*orders(three.map(box)), *(str([box(0).numpy() for _ in "abc"]) for _ in "ab")],
             traced=epochs(three.map(traced)),
             nested=epochs(three.interleave(lambda _: three.map(noise), num_parallel_calls=2)),
             shuffled=orders(three.flat_map(lambda _: Dataset.range(20).shuffle(20))),

@@ -239,3 +239,33 @@ def test_pools_raise_what_they_did():
                 ])))
     """
     assert program(source) == program(source, None)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_workers_that_start_after_the_block_are_not_locked(method):
+    source = f"""
+        import multiprocessing
+        from concurrent.futures import ProcessPoolExecutor
+        def task(barrier):
+            barrier.wait()
+            return [detsdk.status().locked, random.random(), *fresh()]
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            with detsdk.lock(1):
+                pool = ProcessPoolExecutor(2, context)
+            with pool, context.Manager() as manager:
+                show(rows=list(pool.map(task, [manager.Barrier(2)] * 2)))
+    """
+    first, second = program(source, None)["rows"]
+    assert (first[0], second[0], are_distinct([first[1:], second[1:]])) == (False, False, True)
+
+
+@posix_only
+def test_a_state_that_the_initializer_sets_is_kept():
+    found = program("""
+        import multiprocessing
+        state = random.Random(7).getstate()
+        with multiprocessing.get_context("fork").Pool(1, random.setstate, [state]) as pool:
+            show(drawn=pool.apply(draw))
+    """)
+    assert found["drawn"][0] == random.Random(7).random()

@@ -99,11 +99,11 @@ def test_a_locked_parents_ranks_share_its_seed_and_their_own_children_do_not():
         def rank(number):
             env = {**os.environ, "LOCAL_RANK": number}
             return json.loads(subprocess.check_output([sys.executable, "rank.py"], env=env))
-        show(ranks=[rank("1"), rank("2")])
+        show(ranks=[rank("1"), rank("2"), rank("1")])
     """)
-    first, second = found["ranks"]
-    assert first[0] == second[0] == random.Random(1).random()
-    assert are_distinct([first, second[1:]])
+    first, second, again = found["ranks"]
+    assert first[0] == second[0] == again[0] == random.Random(1).random()
+    assert are_distinct([first, second[1:], again[1:]])
 
 
 @fresh
@@ -186,6 +186,11 @@ TORCH_JOB = """
             torch.backends.cudnn.benchmark = True
         result["odd"] = str(detsdk.compare_ranks(model))
         torch.backends.cudnn.benchmark = False
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            layers = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.LayerNorm(3))
+            packed = torch.ao.quantization.quantize_dynamic(layers, {torch.nn.Linear})
+        result["quantized"] = detsdk.compare_ranks([packed, model[1].parameters()]).odd_ranks
         try:
             detsdk.compare_ranks(object() if rank else model)
         except detsdk.DetsdkError as error:
@@ -226,6 +231,7 @@ def test_a_torchrun_job():
         assert "0.bias" in rank["odd"]
         assert "0.weight" not in rank["odd"]
         assert "torch.cudnn-benchmark" in rank["odd"]
+        assert rank["quantized"] == [1]
         assert "failed on rank 1" in rank["error"]
 
     first, second = torchrun("plain")
@@ -260,6 +266,15 @@ TENSORFLOW_JOB = """
     for x in strategy.distribute_datasets_from_function(lambda _: noise):
         result["own"] += x.values[0].numpy().tolist()
         model.kernel.assign_sub(0.1 * strategy.run(tf.function(step), (x,)))
+    names = [f"{sys.argv[1]}-{number}.txt" for number in range(2)]
+    for number, name in enumerate(names):
+        tf.io.write_file(name, f"{number}\\n{number}\\n")
+    options = tf.data.Options()
+    options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.FILE
+    lines = tf.data.TextLineDataset(names).map(tf.strings.to_number).with_options(options)
+    noisy = lines.map(lambda file: file + tf.random.uniform(())).batch(2)
+    sharded = strategy.experimental_distribute_dataset(noisy)
+    result["sharded"] = [float(x.values[0][0]) for _ in "ab" for x in sharded]
     result["weights"] = model.kernel.numpy().tolist()
     result["trained"] = str(detsdk.compare_ranks(model))
     if sys.argv[1] == "1":
@@ -290,6 +305,8 @@ def test_a_tf_distribute_job():
     assert tf_distribute("lock") == [first, second]
     assert (first["shared"], first["weights"]) == (second["shared"], second["weights"])
     assert are_distinct([first["own"], second["own"]])
+    assert [list(map(int, rank["sharded"])) for rank in (first, second)] == [[0] * 4, [1] * 4]
+    assert are_distinct([first["sharded"], second["sharded"]])
     assert first["trained"] == "The 2 ranks agree in builds and settings, and in 1 weight."
     assert first["odd"] == second["odd"]
     assert first["odd"].startswith("Rank 1 differs from rank 0 in weights.")

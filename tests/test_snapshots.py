@@ -52,6 +52,26 @@ def test_a_snapshot_of_the_first_format_still_resumes():
     assert found == expected
 
 
+def test_a_sequence_goes_on_spawning_and_lost_generators_are_reported():
+    source = """
+        sequence, generator = np.random.SeedSequence(), np.random.default_rng()
+        def step():
+            return np.random.default_rng(sequence.spawn(1)[0]).random()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if sys.argv[1] == "first":
+                step()
+                detsdk.snapshot("state.json")
+            else:
+                detsdk.restore("state.json")
+        show(step=step(), said=[str(each.message)[:46] for each in caught])
+    """
+    assert program(source, 1, "first") == program(source, 1, "resumed")
+    said = ["Unseeded generators of numpy were not restored"]
+    assert program(source, 2, "resumed")["said"] == said
+    assert program(source, 1, "resumed", env={"RANK": "1"})["said"] == said
+
+
 def drawn():
     return [random.random(), np.random.rand(), np.random.default_rng().random()]
 
@@ -327,13 +347,19 @@ def test_libraries_that_cannot_save_are_named():
     import cv2  # noqa: F401
     import onnxruntime  # noqa: F401
     import polars  # noqa: F401
+    import torch
     from torch.utils.data import DataLoader
 
     detsdk.lock(1)
-    loader = DataLoader(range(2), num_workers=1, persistent_workers=True)
+    loader = DataLoader(
+        range(2), num_workers=1, persistent_workers=True, generator=torch.Generator()
+    )
     assert len(list(loader)) == 2
     unsaved = detsdk.snapshot()["unsaved"]
-    assert sorted(unsaved) == ["onnxruntime", "opencv", "polars", "torch loader workers"]
+    assert sorted(unsaved)[:3] == ["onnxruntime", "opencv", "polars"]
+    assert sorted(unsaved)[3:] == ["torch loader generator", "torch loader workers"]
+    detsdk.register(loader.generator)
+    assert "torch loader generator" not in detsdk.snapshot()["unsaved"]
 
 
 def resumes_on_cuda():

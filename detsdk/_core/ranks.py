@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 
 _GLOBAL = (
     *("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"),
@@ -16,33 +17,33 @@ _LOCAL_SIZES = (
 _SIZES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
-def _first(*names: str) -> int | None:
-    values = (os.environ.get(name, "") for name in names)
+def _first(environment: Mapping[str, str], *names: str) -> int | None:
+    values = (environment.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
-def variables() -> dict[str, str]:
+def variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """A child in which these differ is a new rank."""
     names = *_GLOBAL, "LOCAL_RANK", "TF_CONFIG"
-    return {name: os.environ[name] for name in names if name in os.environ}
+    return {name: environment[name] for name in names if name in environment}
 
 
-def label() -> str:
+def label(environment: Mapping[str, str] = os.environ) -> str:
     """Empty for the first rank, which draws what a lone process does. Scripts set these late."""
-    if (task := _tensorflow_task()) is not None:
+    if (task := _tensorflow_task(environment)) is not None:
         return task
-    rank, local = _first(*_GLOBAL) or 0, _first("LOCAL_RANK")
+    rank, local = _first(environment, *_GLOBAL) or 0, _first(environment, "LOCAL_RANK")
     # Lightning starts a node's ranks with the node's RANK, and they differ only in LOCAL_RANK.
-    if local and local_size() == 1:
+    if local and local_size(environment) == 1:
         return f"{rank}.{local}"
     return str(rank or "")
 
 
-def _tensorflow_task() -> str | None:
-    if "TF_CONFIG" not in os.environ:
+def _tensorflow_task(environment: Mapping[str, str]) -> str | None:
+    if "TF_CONFIG" not in environment:
         return None
     try:
-        config = json.loads(os.environ["TF_CONFIG"])
+        config = json.loads(environment["TF_CONFIG"])
         role, index = config["task"]["type"], int(config["task"]["index"])
         first_role = "chief" if "chief" in config["cluster"] else "worker"
     except (ValueError, LookupError, TypeError):  # no task in it; TensorFlow reports a bad one
@@ -50,9 +51,9 @@ def _tensorflow_task() -> str | None:
     return "" if (role, index) == (first_role, 0) else f"{role} {index}"
 
 
-def local_size() -> int:
-    return _first(*_LOCAL_SIZES) or 1
+def local_size(environment: Mapping[str, str] = os.environ) -> int:
+    return _first(environment, *_LOCAL_SIZES) or 1
 
 
 def has_peers() -> bool:
-    return (_first(*_SIZES) or 1) > 1 or bool(label())
+    return (_first(os.environ, *_SIZES) or 1) > 1 or bool(label())

@@ -6,6 +6,7 @@ apart, so a new draw in one function shifts no other's stream.
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import os
 import sys
@@ -34,7 +35,13 @@ class Scope:
 
     def next_key(self, request: str) -> Key:
         rank = ranks.label() if self._by_rank else ""
+        if self._by_rank and _root is not None and _root.launch:
+            rank += f" launch {_root.launch}"
         return Key.of(self.name, rank, request, number=self.count(request))
+
+    def take_back(self, request: str, number: int) -> None:
+        if repr(self._counters.get(request)) == repr(itertools.count(number + 1)):
+            self._counters[request] = itertools.count(number)
 
     def get_counts(self) -> dict[str, int]:
         counters = list(self._counters.items())
@@ -53,9 +60,13 @@ class Root(Scope):
         self.is_split = False
         #: Whether it shares its key with the other ranks that its parent has started.
         self.is_rank = False
+        #: How many times its parent has started this rank before.
+        self.launch = 0
         #: For the threads that the lock did not see start.
         self.strangers: dict[str, Scope] = {}
         self.imports: dict[str, Scope] = {}
+        #: The generator objects that the last restore() has loaded.
+        self.restored: list[Any] = []
         #: Restored states that wait for their library to be imported.
         self.waiting: dict[str, Mapping[str, Any]] = {}
 
@@ -70,6 +81,7 @@ class Root(Scope):
 
 class _Local(thread_basics.local):
     scope: Scope | None = None
+    last: tuple[Scope, str, Key] | None = None
 
 
 _root: Root | None = None
@@ -123,11 +135,13 @@ def thread_key() -> Key | None:
 
 def current(process: Root) -> Scope:
     frame: FrameType | None = sys._getframe(1)
+    is_in_coroutine = False
     while frame is not None and frame.f_code is not run_in.__code__:
         if frame.f_code.co_name == "<module>" and _is_being_imported(frame):
             return process.during_import(frame.f_globals.get("__name__", ""))
+        is_in_coroutine |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
         frame = frame.f_back
-    if frame is None and (task := _running_coroutine()) in coroutines:
+    if is_in_coroutine and (task := _running_coroutine()) in coroutines:
         return coroutines[task]
     if _local.scope is not None and not isinstance(_local.scope, Root):
         return _local.scope
@@ -174,4 +188,15 @@ def site(*through: str) -> Site:
 def next_key(kind: str, asker: Site) -> Key | None:
     if (process := root()) is None:
         return None
-    return current(process).next_key(f"{kind} {asker.module} {asker.function}")
+    scope, request = current(process), f"{kind} {asker.module} {asker.function}"
+    key = scope.next_key(request)
+    _local.last = scope, request, key
+    return key
+
+
+def give_back(is_unused: Callable[[Key], bool]) -> None:
+    """For a constructor that takes a key and then throws it away, which should shift nothing."""
+    if _local.last is not None and is_unused(_local.last[2]):
+        scope, request, key = _local.last
+        scope.take_back(request, key.number)
+        _local.last = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -112,25 +113,28 @@ class WorkerStart:
         self._initializer, self._has_one_order = initializer, has_one_order
         self._positions = {stream.name: stream.position() for stream in streams.explicit()}
         self._terms, self._key = heritage.terms, scopes.next_key("pool", scopes.Site("", ""))
-        self._copies = 0
+        self._copies, self._is_parent_locked = 0, False
 
     def __getstate__(self) -> dict[str, Any]:
         self._copies += 1  # each worker that is not forked gets one
-        return vars(self)
+        return {**vars(self), "_is_parent_locked": heritage.settings is not None}
 
     def __call__(self, *args: Any) -> None:
+        initialize = functools.partial(self._initializer or (lambda *_: None), *args)
+        if not (self._is_parent_locked or heritage.settings):  # it starts after the `with` block
+            initialize()
+            return
         key = self._key and Key.of(str(self._key), number=self._copies)
-        heritage.heir().become_worker(self._terms, key)
+        heritage.heir().become_worker(self._terms, key if self._copies else None)
         inherited, process = streams.explicit(), scopes.root()
         for stream in inherited:
             stream.set_explicit(False)
-        if self._initializer is not None:
-            self._initializer(*args)
+        initialize()
         has_locked = scopes.root() is not process
         kept = streams.others(()) if has_locked else streams.explicit()
         _worker.kept = [*kept, *(inherited if self._has_one_order else ())]
         _worker.positions = {each.name: self._positions.get(each.name, "") for each in inherited}
-        _worker.terms = self._terms
+        _worker.terms = self._terms if process else ""
 
 
 def forget_worker() -> None:

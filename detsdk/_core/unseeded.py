@@ -27,7 +27,9 @@ def track(generator: object, key: Key) -> None:
 
 
 def forget(generator: object) -> None:
-    _known.pop(id(generator), None)
+    """It was made without a seed only to be given another's state."""
+    _, own = _known.pop(id(generator), (None, None))
+    scopes.give_back(lambda key: key == own)
 
 
 def is_tracked(generator: object) -> bool:

@@ -68,7 +68,7 @@ def adopt(text: str, *, is_command: bool = False) -> None:
     elif is_rank and legacy["root"]:
         name, key = legacy["root"]
         root = scopes.Root(name, key and Key(*key))
-        root.is_rank = True
+        root.is_rank, root.launch = True, legacy.get("launch", 0)
     elif legacy["key"] and (key := _own_key(Key(*legacy["key"]), legacy.get("ticket"))):
         root = scopes.Root(str(key), key)
     _lock(settings, root)

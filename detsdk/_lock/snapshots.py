@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,6 +19,7 @@ from detsdk._lock.engine import ENGINE
 from detsdk._lock.generators import as_stream
 
 _UNSEEDED = "unseeded "
+_taken_here: set[str] = set()
 
 
 class _Generators:
@@ -89,6 +90,7 @@ def snapshot(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
                 },
             }
         )
+    _taken_here.add(taken["sha256"])
     if path is not None:
         snapshot_format.write(taken, os.fsdecode(path))
     return taken
@@ -141,14 +143,7 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             _restore_all(saved, generators, process)
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
-    if missing := [
-        name
-        for name in registered.entries
-        if name not in {**saved["generators"], **saved["unsaved"]}
-    ]:
-        warn.warn_once(
-            [f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."]
-        )
+    warn.warn_once(_left_out(saved, generators))
 
 
 def _refuse_foreign(
@@ -196,3 +191,24 @@ def _restore_all(
                         f"The snapshot does not fit this process. {reason}."
                     ) from error
         rollback.pop_all()
+    if process is not None:
+        objects = (saved["generators"].keys() & generators.streams.keys()) - BY_NAME.keys()
+        process.restored = [stream for name in objects for stream in generators.streams[name]]
+
+
+def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str]:
+    named = {*saved["generators"], *saved["unsaved"]}
+    if missing := [name for name in registered.entries if name not in named]:
+        yield f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."
+
+    def libraries(names: Iterable[str]) -> set[str]:
+        return {name.split()[1] for name in names if name.startswith(_UNSEEDED)}
+
+    # Either kind alone is usual: a generator of a step that is over, or one made for this run only.
+    here, there = generators.streams.keys() - named, named - generators.streams.keys()
+    if (both := libraries(here) & libraries(there)) and saved["sha256"] not in _taken_here:
+        yield (
+            f"Unseeded generators of {' and '.join(sorted(both))} were not restored: the snapshot "
+            "has others than this process. Resume with the same seed and rank, and make them in "
+            "the same functions and order, or register() them."
+        )

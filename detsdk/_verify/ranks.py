@@ -14,6 +14,7 @@ import numpy as np
 from detsdk._audit.installs import from_metadata
 from detsdk._core.adapter import Array
 from detsdk._core.errors import UsageTypeError, describe
+from detsdk._core.objects import type_name
 from detsdk._libraries import Library, loaded_libraries
 from detsdk._lock.api import status
 from detsdk._render.document import Document, Section
@@ -100,7 +101,7 @@ def compare_ranks(model: object = None) -> RanksReport:
     Every rank must call it, after `init_process_group` or under a `MultiWorkerMirroredStrategy`.
 
     Args:
-        model: A torch, Keras or TensorFlow model, or any arrays that all ranks should hold alike.
+        model: A torch, Keras or TensorFlow model, or arrays, alone or in a list or a dict.
 
     Raises:
         DetsdkError: On every rank, if one of them has a model that cannot be read.
@@ -170,11 +171,25 @@ def _settings() -> dict[str, str]:
     return facts
 
 
+def _arrays(model: object) -> object:
+    if isinstance(model, dict):
+        return {name: _arrays(part) for name, part in model.items()}
+    if isinstance(model, (list, tuple, Iterator)):
+        return [_arrays(part) for part in model]
+    found = (library.adapter.weights(model) for library in loaded_libraries())
+    return next((each for each in found if each is not None), model)
+
+
 def _weights(model: object) -> dict[str, str]:
     if model is None:
         return {}
-    found = (library.adapter.weights(model) for library in loaded_libraries())
-    leaves = flatten(next((each for each in found if each is not None), model))
+    try:
+        leaves = flatten(_arrays(model))
+    except UsageTypeError as error:
+        cure = "Pass a model, several in a list or a dict, or arrays."
+        raise UsageTypeError(
+            f"A {type_name(model)} has weights that cannot be read. {cure}"
+        ) from error
     if not count_results(leaves):
         raise UsageTypeError("The model has no weights.")
     digests = {}

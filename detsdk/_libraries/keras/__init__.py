@@ -17,6 +17,7 @@ from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import Stream
 from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
+from detsdk._libraries.python.generators import GLOBAL as PYTHON
 
 _SEED = "global_random_seed"
 
@@ -47,16 +48,17 @@ class Keras(Adapter):
 
     def _holds(self, seed: int) -> bool:
         """Draw as a new layer would, so that a release which draws elsewhere is noticed."""
-        restore, python_state = self.save_random(), random.getstate()
+        restore, restore_python = self.save_random(), PYTHON.saved()
         try:
-            random.setstate(random.Random(seed).getstate())
+            random.seed(seed)
+            PYTHON.set_explicit(False)
             if self._seeds.is_keras_2():
                 drawn = self._seeds.internal("utils.tf_utils").get_random_seed()
             else:
                 drawn = self._seeds.internal("random.seed_generator").make_default_seed()
         finally:
             restore()
-            random.setstate(python_state)
+            restore_python()
         return bool(drawn == random.Random(seed).randint(1, 10**9))
 
     def read_build(self, folder: Path) -> BuildFacts:

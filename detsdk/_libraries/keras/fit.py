@@ -60,7 +60,7 @@ def _noting_streams(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         if (process := scopes.root()) and NAME in process.waiting and _running_fit():
-            drawn_from = filter(None, map(streams.active.get, _DRAWN_FROM))
+            drawn_from = [*filter(None, map(streams.active.get, _DRAWN_FROM)), *process.restored]
             vars(self)[_REWINDS] = process.waiting.pop(NAME), [each.saved() for each in drawn_from]
         original(self, *args, **kwargs)
 

@@ -12,6 +12,7 @@ from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import Control, Patching, Seed, Undo
 from detsdk._core.modules import loaded
 from detsdk._core.settings import SEEDS, Settings
+from detsdk._core.streams import Stream
 from detsdk._libraries.numpy import generators
 from detsdk._libraries.numpy.generators import random as _random
 
@@ -80,7 +81,7 @@ class NumPy(Adapter):
         return {"simd": active[-1]} if active else {}
 
     def save_random(self) -> Undo:
-        return functools.partial(_random().set_state, _random().get_state(legacy=False))
+        return generators.GLOBAL.saved()
 
     def save_generator(self, value: Any) -> Undo | None:
         if isinstance(value, _random().RandomState):
@@ -90,7 +91,9 @@ class NumPy(Adapter):
             return functools.partial(setattr, bits, "state", bits.state)
         return None
 
-    def as_stream(self, value: object, name: str) -> generators.Instance | None:
+    def as_stream(self, value: object, name: str) -> Stream | None:
+        if isinstance(value, _random().SeedSequence):
+            return generators.Sequence(name, value)
         return generators.Instance(name, value) if generators.is_generator(value) else None
 
     def unseeded_generators(self) -> Iterable[tuple[str, Any]]:

@@ -9,13 +9,15 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import unseeded
+from detsdk._core import scopes, unseeded
 from detsdk._core.patches import NativeTypePatch, Patch
+from detsdk._core.plain import encode
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 
 _FREE_BITS = 96
 _NOTHING = object()
+_FRESH_POSITION = 623
 
 
 def random() -> Any:
@@ -32,9 +34,30 @@ def _deriving(original: Callable[[int], int]) -> Callable[[int], int]:
     @functools.wraps(original)
     def randbits(count: int) -> int:
         key = unseeded.key_for("numpy")
-        return original(count) if key is None else _signed(key.wide("numpy"))
+        if key is None:
+            return original(count)
+        # NumPy 1 makes a copy without a seed and then sets its state. It is none of ours.
+        is_copy = scopes.site().module == "numpy.random._pickle"
+        return key.wide("numpy") % (1 << _FREE_BITS) if is_copy else _signed(key.wide("numpy"))
 
     return randbits
+
+
+def _giving_back(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    """`RandomState(seed)` starts as an unseeded generator."""
+
+    def legacy_seeding(self: Any, seed: Any) -> None:
+        if seed is not None and (entropy := _entropy(self)) and _is_untouched(self):
+            scopes.give_back(lambda key: _signed(key.wide("numpy")) == entropy)
+        original(self, seed)
+
+    return legacy_seeding
+
+
+def _is_untouched(bits: Any) -> bool:
+    return bool(
+        bits.state["state"]["pos"] == _FRESH_POSITION and bits.state["state"]["key"][0] == 1 << 31
+    )
 
 
 def patch_entropy() -> list[Patch]:
@@ -46,7 +69,10 @@ def patch_entropy() -> list[Patch]:
         probe.undo()
     if not is_used:
         raise LookupError("this NumPy takes its entropy from elsewhere")
-    return [Patch(module, "randbits", _deriving)]
+    return [
+        Patch(module, "randbits", _deriving),
+        NativeTypePatch(random().MT19937, "_legacy_seeding", _giving_back),
+    ]
 
 
 def _bits(generator: Any) -> Any:
@@ -100,8 +126,8 @@ class Instance(Stream):
     def set_state(self, state: Any) -> None:
         self._put(state[0])
         sequence = _bits(self.generator)._seed_seq
-        if sequence is not None and state[1] > self._children():  # or spawn() would repeat itself
-            sequence.spawn(state[1] - self._children())
+        if state[1] != self._children() and isinstance(sequence, random().SeedSequence):
+            sequence.__init__(**{**sequence.state, "n_children_spawned": state[1]})
 
     def is_explicit(self) -> bool:
         if _bits(self.generator)._seed_seq is self._ours:
@@ -131,7 +157,11 @@ class _Global(Instance):
 
     def watch(self) -> list[Patch]:
         # Beneath np.random.seed: that has aliases, and numba knows it by its identity.
-        return [NativeTypePatch(random().MT19937, "_legacy_seeding", _noting)]
+        kind = random().MT19937
+        return [
+            NativeTypePatch(kind, "_legacy_seeding", _noting),
+            NativeTypePatch(kind, "state", _noting_state),
+        ]
 
 
 GLOBAL = _Global("numpy", None)
@@ -146,6 +176,34 @@ def _noting(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     return legacy_seeding
 
 
+def _noting_state(original: Any) -> property:
+    def set_state(self: Any, state: Any) -> None:
+        before = original.__get__(self) if self is _bits(GLOBAL.generator) else None
+        original.__set__(self, state)
+        if before is not None and encode(before) != encode(original.__get__(self)):
+            GLOBAL.set_explicit(True)
+
+    return property(lambda self: original.__get__(self), set_state, doc=original.__doc__)
+
+
+class Sequence(Stream):
+    """A SeedSequence, whose only state is how many children it has spawned."""
+
+    def __init__(self, name: str, sequence: Any) -> None:
+        super().__init__(name)
+        self._sequence = sequence
+        self.set_explicit(True)
+
+    def reseed(self, key: Key) -> None:
+        self._sequence.__init__(key.wide(self.name))
+
+    def get_state(self) -> Any:
+        return self._sequence.state
+
+    def set_state(self, state: Any) -> None:
+        self._sequence.__init__(**state)
+
+
 def is_generator(value: object) -> bool:
     return issubclass(
         type(value), (random().Generator, random().RandomState, random().BitGenerator)
@@ -153,12 +211,18 @@ def is_generator(value: object) -> bool:
 
 
 def seeded_by_lock() -> Iterator[tuple[str, Any]]:
-    kinds = random().Generator, random().RandomState, random().BitGenerator
+    kinds = random().Generator, random().RandomState, random().BitGenerator, random().SeedSequence
     found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-    wrapped = {id(_bits(each)) for each in found if _bits(each) is not each}
+    sequences = {id(each): getattr(_bits(each), "_seed_seq", each) for each in found}
+    parts = {
+        id(part)
+        for each in found
+        for part in (_bits(each), sequences[id(each)])
+        if part is not each
+    }
     for each in found:
-        if id(each) in wrapped or each is random().mtrand._rand or _bits(each) is None:
-            continue
-        if (entropy := _entropy(each)) and entropy == _signed(entropy):
-            path = "".join(f"/{number}" for number in _bits(each)._seed_seq.spawn_key)
+        entropy = getattr(sequences[id(each)], "entropy", None)
+        is_ours = isinstance(entropy, int) and entropy == _signed(entropy)
+        if is_ours and id(each) not in parts and each is not random().mtrand._rand:
+            path = "".join(f"/{number}" for number in sequences[id(each)].spawn_key)
             yield f"{type(each).__name__} {type(_bits(each)).__name__} {entropy:x}{path}", each

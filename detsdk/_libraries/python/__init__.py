@@ -43,7 +43,7 @@ class Python(Adapter):
         ]
 
     def save_random(self) -> Undo:
-        return functools.partial(random.setstate, random.getstate())
+        return generators.GLOBAL.saved()
 
     def save_generator(self, value: object) -> Undo | None:
         if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):

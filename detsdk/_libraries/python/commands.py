@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from detsdk._core import heritage, scopes, tickets
+from detsdk._core import heritage, ranks, scopes, tickets
 from detsdk._core.controls import AbsentError, Control, Patching
 from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk._core.modules import loaded
@@ -41,11 +41,20 @@ def _has_startup_hook() -> bool:
     return any(os.path.isfile(os.path.join(folder, "detsdk.pth")) for folder in folders)
 
 
+def _count_launch(environment: Mapping[str, str]) -> int:
+    """How often this rank was started before. A restart by torchrun is the same job."""
+    rank, process = ranks.variables(environment), scopes.root()
+    if process is None or rank in ({}, ranks.variables()) or "TORCHELASTIC_RUN_ID" in environment:
+        return 0
+    return process.count(f"launch {ranks.label(environment)}")
+
+
 def _variables(environment: Mapping[Any, Any], *, is_python: bool) -> dict[str, str]:
     key = scopes.next_key("command", scopes.site("subprocess", "os", "asyncio"))
     # Anything else may start several Pythons, which must not share the key.
     ticket = None if is_python or key is None else tickets.issue()
-    variables = {PARENT_VARIABLE: heritage.legacy(key, ticket=ticket, host=tickets.host())}
+    more = {"ticket": ticket, "host": tickets.host(), "launch": _count_launch(environment)}
+    variables = {PARENT_VARIABLE: heritage.legacy(key, **more)}
     if is_python and not _has_startup_hook():
         variables["PYTHONPATH"] = startup_path(environment)
     return variables

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from typing import Any
 
 from detsdk._core import unseeded
-from detsdk._core.controls import Control, Patching, Seed, Undo
+from detsdk._core.controls import Control, Patching, Seed
 from detsdk._core.patches import Patch
 from detsdk._core.seeds import Key
 from detsdk._core.settings import SEEDS
 from detsdk._core.streams import Stream
 
-_BASE = random.Random.__mro__[1]
+_BASE: Any = random.Random.__mro__[1]
 _SHARED: random.Random = vars(random)["_inst"]
 # By id(), the generators that the program has seeded under the lock.
 _given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -49,7 +49,7 @@ class _Global(Instance):
     is_inherited = False  # Python seeds it from the system in a forked child
 
     def watch(self) -> list[Patch]:
-        return [Patch(_BASE, "seed", _noting)]
+        return [Patch(_BASE, "seed", _noting), Patch(_BASE, "setstate", _noting_state)]
 
 
 GLOBAL = _Global("python", _SHARED)
@@ -83,8 +83,25 @@ def _deriving(original: Callable[..., None]) -> Callable[..., None]:
     return seed
 
 
-def _save() -> Undo:
-    return functools.partial(random.setstate, random.getstate())
+def _noting_copies(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    @functools.wraps(original)
+    def setstate(self: Any, state: Any) -> None:
+        original(self, state)
+        unseeded.forget(self)
+        _given_a_seed[id(self)] = self
+
+    return setstate
+
+
+def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    @functools.wraps(original)
+    def setstate(generator: Any, state: Any, /) -> None:
+        is_new = generator is _SHARED and state != _BASE.getstate(generator)
+        original(generator, state)
+        if is_new:
+            GLOBAL.set_explicit(True)
+
+    return setstate
 
 
 def controls(seed: int) -> list[Control]:
@@ -95,13 +112,16 @@ def controls(seed: int) -> list[Control]:
             seed,
             put=_SHARED.seed,
             holds=lambda seed: random.getstate() == random.Random(seed).getstate(),
-            save=_save,
+            save=GLOBAL.saved,
             stream=GLOBAL,
         ),
         Patching(
             "python.generators",
             "`random.Random()`, its subclasses, and `random.seed()`",
-            lambda: [Patch(_BASE, "seed", _deriving)],
+            lambda: [
+                Patch(_BASE, "seed", _deriving),
+                Patch(random.Random, "__setstate__", _noting_copies),
+            ],
             group=SEEDS,
         ),
     ]

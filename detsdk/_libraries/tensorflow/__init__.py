@@ -61,7 +61,7 @@ class TensorFlow(Adapter):
             # Not in the group of the seeds: without them, op determinism brings seeds of its own.
             Patching(
                 "tensorflow.data",
-                "new noise in each epoch of `map`, `flat_map`, `interleave` and `filter`",
+                "new noise in each epoch of `Dataset.map` and its relatives",
                 data.patch_datasets,
                 group=None,
             ),

@@ -7,24 +7,23 @@ from typing import Any
 
 from detsdk._core.modules import loaded
 
-_FUNCTION_ATTRIBUTES = ("_map_func", "_predicate")
+_FUNCTION_ATTRIBUTES = ("_map_func", "_predicate", "_scan_func", "_key_func", "_reduce_func")
 _DRAWING = (
     *("Random", "TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial"),
-    *("ShuffleDataset", "ShuffleAndRepeatDataset", "Fractional"),
+    *("SampleDistortedBoundingBox", "ShuffleDataset", "ShuffleAndRepeatDataset", "Fractional"),
 )
 
 
 def draws(dataset: Any) -> bool:
     """Whether its function, or one that this calls, has a stateful random op."""
     dataset = getattr(dataset, "_dataset", dataset)  # a version 1 wrapper
-    for name in _FUNCTION_ATTRIBUTES:
-        if (wrapper := getattr(dataset, name, None)) is not None:
-            graph = wrapper.function.graph
-            kinds = {op.type for op in graph.get_operations()}
-            for function in graph._functions.values():
-                kinds.update(node.op for node in function.cached_definition.node_def)
-            return any(kind.startswith(_DRAWING) or "CandidateSampler" in kind for kind in kinds)
-    return False
+    kinds: set[str] = set()
+    for wrapper in filter(None, (getattr(dataset, name, None) for name in _FUNCTION_ATTRIBUTES)):
+        graph = wrapper.function.graph
+        kinds.update(op.type for op in graph.get_operations())
+        for function in graph._functions.values():
+            kinds.update(node.op for node in function.cached_definition.node_def)
+    return any(kind.startswith(_DRAWING) or "CandidateSampler" in kind for kind in kinds)
 
 
 def _random() -> Any:

@@ -90,6 +90,10 @@ class Torch(Adapter):
                 "persistent workers keep their generators to themselves; to resume bit for bit, "
                 "pass persistent_workers=False"
             )
+        if loaders.has_unsaved_generator():
+            gaps["torch loader generator"] = (
+                "a DataLoader has a generator of its own; register() it"
+            )
         has_xpu = hasattr(torch, "xpu") and torch.xpu.is_initialized()
         if has_xpu or torch.backends.mps.is_available():
             gaps["torch devices"] = "only the generators of the CPU and of CUDA are saved"
@@ -102,8 +106,18 @@ class Torch(Adapter):
         if not isinstance(model, loaded("torch").nn.Module):
             return None
         # Not the buffers: each rank updates its own batch-norm statistics between broadcasts.
-        named = model.named_parameters()
-        return {name: p.full_tensor() if hasattr(p, "full_tensor") else p for name, p in named}
+        named = dict(model.named_parameters())
+        everything = (
+            model.named_parameters(remove_duplicate=False),
+            model.named_buffers(remove_duplicate=False),
+        )
+        seen = {name for pairs in everything for name, _ in pairs}
+        for name, value in model.state_dict().items():  # quantized weights are neither
+            if name not in seen and isinstance(value, (loaded("torch").Tensor, tuple)):
+                named[name] = value
+        return {
+            name: p.full_tensor() if hasattr(p, "full_tensor") else p for name, p in named.items()
+        }
 
     def unpack(self, value: object) -> Unpacked | None:
         return tensors.unpack(value)

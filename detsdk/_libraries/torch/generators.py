@@ -59,6 +59,7 @@ class Instance(Stream):
 class _Global(Stream):
     #: A seed, and not a flag: `fork_rng` brings an earlier seed back with the state.
     programs_seed: int | None = None
+    _locks_seed: int | None = None
 
     def reseed(self, key: Key) -> None:
         torch, seed = _torch(), _seed_from(key, self.name)
@@ -85,10 +86,13 @@ class _Global(Stream):
             torch.cuda.manual_seed_all(torch.initial_seed())
 
     def is_explicit(self) -> bool:
-        return bool(self.programs_seed == _torch().initial_seed())
+        seed = _torch().initial_seed()
+        return bool(seed == self.programs_seed or seed != self._locks_seed)
 
     def set_explicit(self, is_explicit: bool) -> None:
         self.programs_seed = _torch().initial_seed() if is_explicit else None
+        if not is_explicit:
+            self._locks_seed = _torch().initial_seed()
 
     def watch(self) -> list[NativeTypePatch]:
         return [NativeTypePatch(_torch().Generator, "manual_seed", _noting)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import random
 import weakref
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 from detsdk._libraries.numpy import generators as numpy_generators
 from detsdk._libraries.python import generators as python_generators
+from detsdk._libraries.python import registered
 from detsdk._libraries.torch import generators
 
 _SEEDED_BY_TORCH = ("python", "numpy", "torch")
@@ -75,6 +77,8 @@ class _WorkerInit:
         if self._users is not None:
             self._users(worker)
         copies = {n: old for n, old in enumerate(before) if self._held[n].position() == old}
+        for number in copies:  # unpickling has marked it, and a seed from now on should show
+            self._held[number].set_explicit(False)
         if copies:
             kinds = loaded("torch.utils.data")._DatasetKind
             create = kinds.create_fetcher
@@ -132,6 +136,15 @@ def _complaining(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return batch
 
     return next_data
+
+
+def has_unsaved_generator() -> bool:
+    kind = loaded("torch.utils.data").DataLoader
+    known = {id(entry.generator) for entry in registered.entries.values()}
+    loaders = [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    held = [vars(loader).get("generator") for loader in loaders]
+    known |= {id(None), id(loaded("torch").default_generator)}
+    return any(id(each) not in known and not unseeded.is_tracked(each) for each in held)
 
 
 def patch_workers() -> Iterator[Change]:

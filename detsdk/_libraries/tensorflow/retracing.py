@@ -1,0 +1,159 @@
+"""Tracing a `tf.data` function so that its random ops follow a seed tensor."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from detsdk._core import thread_basics
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._libraries.tensorflow import stateless
+
+# These trace a body once and run it many times.
+_LOOPS = tuple(
+    f"tensorflow.python.{module}"
+    for module in ("ops.while", "ops.parallel_for", "data.ops.structured_function")
+)
+_tracing = thread_basics.RLock()
+
+
+class _Trace(thread_basics.local):
+    #: The seed tensor of the element, while its function is traced.
+    element_seed: Any = None
+    #: How many ops have asked for a seed, and how many of those now follow the element's.
+    asked = 0
+    replaced = 0
+    is_building = False
+
+
+now = _Trace()
+
+
+class _Marked(int):
+    """An op's seed that the program did not give."""
+
+
+def _tf() -> Any:
+    return loaded("tensorflow")
+
+
+@contextlib.contextmanager
+def setting(**values: object) -> Iterator[None]:
+    before = {name: getattr(now, name) for name in values}
+    vars(now).update(values)
+    try:
+        yield
+    finally:
+        vars(now).update(before)
+
+
+def call_with_seed(seed: Any, function: Callable[..., Any], *args: Any) -> Any:
+    status = loaded("tensorflow.python.autograph.core.ag_ctx").Status.ENABLED
+    context = loaded("tensorflow.python.autograph.core.ag_ctx").ControlStatusCtx(status)
+    converted = _tf().__internal__.autograph.tf_convert(function, context)
+    with setting(element_seed=seed, is_building=False):
+        return converted(*args)
+
+
+def _is_keyed() -> bool:
+    return now.element_seed is not None and not _tf().executing_eagerly()
+
+
+def _is_in_loop() -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not call_with_seed.__code__:
+        if str(frame.f_globals.get("__name__")).startswith(_LOOPS):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def _next_seed() -> Any:
+    tf, seed = _tf(), now.element_seed
+    now.replaced += 1
+    if _is_in_loop():  # a stateful op repeats in each epoch, but it tells the turns apart
+        seed = tf.bitwise.bitwise_xor(seed, tf.random.uniform((), 0, 2**62, "int64", now.replaced))
+    return tf.stack([seed, tf.constant(now.replaced, "int64")])
+
+
+def _marking(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def get_seed(op_seed: Any) -> Any:
+        first, second = original(op_seed)
+        if op_seed is not None or not _is_keyed():
+            return first, second
+        now.asked += 1
+        return _Marked(first), second
+
+    return get_seed
+
+
+def _seeding_datasets(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def get_seed(seed: Any) -> Any:
+        if seed is not None or not _is_keyed():
+            return original(seed)
+        now.asked += 1
+        return _tf().unstack(_next_seed())
+
+    return get_seed
+
+
+def _replacing(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    def op(*args: Any, **kwargs: Any) -> Any:
+        if not isinstance(kwargs.get("seed"), _Marked):
+            return original(*args, **kwargs)
+        rest = {k: v for k, v in kwargs.items() if k not in ("seed", "seed2", "name")}
+        return replacement(_next_seed(), *args, **rest)
+
+    return op
+
+
+def _tracing_afresh(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A tf.function keeps its traces, and those have stateful ops."""
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if _is_keyed():
+            options = {"input_signature": self.input_signature, "jit_compile": self._jit_compile}
+            self = _tf().function(self.python_function, autograph=self._autograph, **options)
+        return original(self, *args, **kwargs)
+
+    return call
+
+
+@contextlib.contextmanager
+def with_stateless_ops() -> Iterator[None]:
+    framework = "tensorflow.python"
+    function = loaded(f"{framework}.eager.polymorphic_function.polymorphic_function").Function
+    with _tracing, contextlib.ExitStack() as stack:
+        for owner, name, wrap in (
+            (loaded(f"{framework}.framework.random_seed"), "get_seed", _marking),
+            (loaded(f"{framework}.data.util.random_seed"), "get_seed", _seeding_datasets),
+            (function, "__call__", _tracing_afresh),
+        ):
+            stack.callback(Patch(owner, name, wrap).undo)
+        for name, replacement in stateless.REPLACEMENTS.items():
+            wrap = functools.update_wrapper(functools.partial(_replacing, replacement), _replacing)
+            stack.callback(Patch(loaded(f"{framework}.ops.gen_random_ops"), name, wrap).undo)
+        yield
+
+
+def seeding_boxes(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Under op determinism this op alone refuses the global seed, and demands one of its own."""
+
+    @functools.wraps(original)
+    def sample(
+        image_size: Any, bounding_boxes: Any, seed: Any = 0, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not seed and _is_keyed():
+            now.asked += 1
+            sample_stateless = _tf().image.stateless_sample_distorted_bounding_box
+            return sample_stateless(image_size, bounding_boxes, _next_seed(), *args, **kwargs)
+        if not seed and any(pair := _tf().compat.v1.random.get_seed(None)):
+            seed = 1 + sum(pair)
+        return original(image_size, bounding_boxes, seed, *args, **kwargs)
+
+    return sample
