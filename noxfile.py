@@ -34,6 +34,8 @@ class Stack:
     #: The modules that it provides. Tests that need them are excused if its Python is missing.
     modules: str = ""
     runs_plain_tests: bool = True
+    #: Slow tests that another session runs.
+    left_out: tuple[str, ...] = ()
 
 
 OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
@@ -60,6 +62,7 @@ STACKS = {
         without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
         modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
         runs_plain_tests=False,
+        left_out=("tests/test_ranks.py",),
     ),
     "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet", runs_plain_tests=False),
 }
@@ -89,7 +92,9 @@ def add_tests(name: str, stack: Stack) -> None:
     def tests(session: nox.Session) -> None:
         recipes = [f"-rrecipes/{recipe}.txt" for recipe in stack.recipes]
         tools = nox.project.dependency_groups(PROJECT, "test")
-        session.install(".", *tools, *recipes, *stack.packages)
+        # Compiling all of TensorFlow and torch takes minutes. What is imported is compiled then.
+        session.env["PYTHONDONTWRITEBYTECODE"] = ""
+        session.install("--no-compile", ".", *tools, *recipes, *stack.packages)
         if stack.without_dependencies:
             session.install("--no-deps", *stack.without_dependencies)
         path = Path(session.virtualenv.location, "outcomes.json")
@@ -99,6 +104,7 @@ def add_tests(name: str, stack: Stack) -> None:
         only = [] if stack.runs_plain_tests or is_last_chance else ["--frameworks-only"]
         try:
             options = "-q", "-n2", "--dist=worksteal", f"--outcomes={path}"
+            only += [f"--deselect={path}" for path in stack.left_out]
             session.run("pytest", *options, *only, *session.posargs)
         finally:
             outcomes[name] = json.loads(path.read_text())

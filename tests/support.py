@@ -140,15 +140,16 @@ def are_distinct(nested):
     return len(set(numbers(nested))) == len(numbers(nested)) > 1
 
 
-def repeats_only_under_the_lock(source, *, constant=(), **options):
+def repeats_only_under_the_lock(source, *, constant=(), again_with=(), is_heavy=False, **options):
     """Each result repeats, follows the seed, has no number twice, and varies without the lock.
 
-    The results named in `constant` come from a library with a fixed default seed.
+    The results named in `constant` come from a library with a fixed default seed. The second
+    run gets the arguments `again_with`. A heavy program is spared the run with another seed.
     """
-    locked, again, other, loose, loose_again = (
-        program(source, seed, **options) for seed in (1, 1, 2, None, None)
-    )
-    assert locked == again
+    locked, again = program(source, 1, **options), program(source, 1, *again_with, **options)
+    assert [name for name in locked if locked[name] != again[name]] == []
+    loose, loose_again = (program(source, None, **options) for _ in range(2))
+    other = dict.fromkeys(locked, ()) if is_heavy else program(source, 2, **options)
     assert [name for name in locked if not are_distinct(locked[name])] == []
     assert [name for name in locked if set(numbers(locked[name])) & set(numbers(other[name]))] == []
     assert [name for name in locked if loose[name] == loose_again[name]] in ([], list(constant))

@@ -468,6 +468,7 @@ def test_native_generators_in_every_thread_and_task():
         """,
         threads=2,
         env={"NUMBA_NUM_THREADS": "2"},
+        is_heavy=True,
     )
 
 

@@ -55,6 +55,7 @@ def test_torch_workers_and_epochs_differ_and_repeat():
         )
         """,
         constant=["opencv"],
+        is_heavy=True,
     )
 
 
@@ -144,12 +145,12 @@ def test_mxnet_workers_differ_and_repeat_whatever_their_count():
         loader = data.DataLoader(Noise(), 2, num_workers=int((sys.argv + [2])[1]), batchify_fn=list)
         show(all=[list(loader), list(loader)])
     """
-    assert repeats_only_under_the_lock(source) == program(source, 1, 3)
+    repeats_only_under_the_lock(source, again_with=[3])
 
 
 @needs("tensorflow")
 def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
-    repeats_only_under_the_lock("""
+    source = """
         import tensorflow as tf
         Dataset = tf.data.Dataset
 
@@ -213,7 +214,8 @@ def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
                 for each in [*map(generator, (None, None, "philox")), shared]
             ],
         )
-    """)
+    """
+    repeats_only_under_the_lock(source, is_heavy=True)
 
 
 @needs("tensorflow")

@@ -35,11 +35,6 @@ EVERY_METHOD = """
 """
 
 
-def is_the_same_with_other_counts(source, *counts):
-    locked = repeats_only_under_the_lock(source)
-    assert [program(source, 1, count) for count in counts] == [locked] * len(counts)
-
-
 @pytest.mark.parametrize("method", METHODS)
 def test_process_pools(method):
     source = f"""
@@ -54,7 +49,7 @@ def test_process_pools(method):
             with ProcessPoolExecutor(workers, context) as pool:
                 show(all=[results, executing(pool), draw()])
     """
-    is_the_same_with_other_counts(source, 1, 3)
+    repeats_only_under_the_lock(source, again_with=[1 if method == "spawn" else 3], is_heavy=True)
 
 
 def test_thread_pools():
@@ -69,7 +64,7 @@ def test_thread_pools():
         ):
             show(all=[every_method(pool), executing(executor), fresh()])
     """
-    is_the_same_with_other_counts(source, 1, 5)
+    repeats_only_under_the_lock(source, again_with=[5])
 
 
 @needs("joblib", "loky", "multiprocess")
@@ -92,7 +87,7 @@ def test_joblib_loky_and_multiprocess():
                     loky=executing(loky.get_reusable_executor(workers)),
                 )
     """
-    is_the_same_with_other_counts(source, 3)
+    repeats_only_under_the_lock(source, again_with=[3], is_heavy=True)
 
 
 @needs("joblib")

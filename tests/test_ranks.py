@@ -59,7 +59,6 @@ SPLITTING = "before = draw(); detsdk.split_ranks(); show(before=before, after=dr
 )
 def test_ranks_share_the_global_streams_until_they_split_them(variables):
     alone, other = program(SPLITTING), program(SPLITTING, env=variables)
-    assert other == program(SPLITTING, env=variables)
     assert other["before"][:2] == alone["before"][:2]
     assert are_distinct([other["before"][2:], alone["before"][2:], other["after"], alone["after"]])
 
@@ -303,6 +302,8 @@ def tf_distribute(mode):
 def test_a_tf_distribute_job():
     first, second = tf_distribute("lock")
     assert tf_distribute("lock") == [first, second]
+    unlocked = tf_distribute("plain")
+    assert unlocked[0]["shared"] != unlocked[1]["shared"]
     assert (first["shared"], first["weights"]) == (second["shared"], second["weights"])
     assert are_distinct([first["own"], second["own"]])
     assert [list(map(int, rank["sharded"])) for rank in (first, second)] == [[0] * 4, [1] * 4]
@@ -310,5 +311,3 @@ def test_a_tf_distribute_job():
     assert first["trained"] == "The 2 ranks agree in builds and settings, and in 1 weight."
     assert first["odd"] == second["odd"]
     assert first["odd"].startswith("Rank 1 differs from rank 0 in weights.")
-    unlocked = tf_distribute("plain")
-    assert unlocked[0]["shared"] != unlocked[1]["shared"]

@@ -29,8 +29,8 @@ def sources(seed=None, skip=(), late=False):
         assert tf.config.threading.get_inter_op_parallelism_threads() == 3
         tf.config.set_visible_devices([], "GPU")  # raises if the lock has started TensorFlow
         tf.config.threading.set_inter_op_parallelism_threads(1)
-        with pytest.raises(RuntimeError, match="determinism"):
-            tf.random.Generator.from_non_deterministic_state()
+        with pytest.raises(ValueError, match="determinism"):
+            tf.compat.v1.image.sample_distorted_bounding_box([9, 9, 3], [[[0.0, 0, 1, 1]]])
     return {
         "eager": tf.random.uniform((2,)).numpy().tolist(),
         "function": tf.function(lambda: tf.random.normal((2,)))().numpy().tolist(),

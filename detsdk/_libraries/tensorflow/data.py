@@ -117,6 +117,8 @@ def _renewing(original: Function) -> Function:
             plain = original(self, *args, **kwargs)
         if not stateless.draws(plain) or seeds.is_programs_own():
             return plain
+        if scopes.site("tensorflow.python").module.endswith("engine.data_adapter"):
+            return plain  # Keras 2 shuffles all the epochs of a fit in one iterator
         if (rebuild := _way_to_rebuild(method)) is None:
             heritage.complain(_STAYS_STATEFUL)
             return plain

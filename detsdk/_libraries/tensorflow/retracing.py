@@ -15,9 +15,10 @@ from detsdk._core.patches import Patch
 from detsdk._libraries.tensorflow import stateless
 
 # These trace a body once and run it many times.
-_LOOPS = tuple(
-    f"tensorflow.python.{module}"
-    for module in ("ops.while", "ops.parallel_for", "data.ops.structured_function")
+_WHILE = "tensorflow.python.ops.while_v2"
+_OTHER_LOOPS = (
+    "tensorflow.python.ops.parallel_for",
+    "tensorflow.python.data.ops.structured_function",
 )
 _tracing = thread_basics.RLock()
 
@@ -64,21 +65,31 @@ def _is_keyed() -> bool:
     return now.element_seed is not None and not _tf().executing_eagerly()
 
 
-def _is_in_loop() -> bool:
+def _turns() -> list[Any]:
+    """What tells the turns apart, for each loop around the op that is being traced."""
+    counters, has_other_loop, whiles = [], False, 0
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not call_with_seed.__code__:
-        if str(frame.f_globals.get("__name__")).startswith(_LOOPS):
-            return True
+        module = str(frame.f_globals.get("__name__"))
+        if module == _WHILE and frame.f_code.co_name in ("wrapped_body", "wrapped_cond"):
+            counters.append(frame.f_locals["loop_counter"])
+        whiles += module == _WHILE and frame.f_code.co_name == "while_loop"
+        has_other_loop |= module.startswith(_OTHER_LOOPS)
         frame = frame.f_back
-    return False
+    # A stateful op repeats in each epoch, which will do here. A while loop's turns race for it.
+    if has_other_loop or whiles > len(counters):
+        counters.append(_tf().random.uniform((), 0, 2**62, "int64", now.replaced))
+    return counters
 
 
 def _next_seed() -> Any:
-    tf, seed = _tf(), now.element_seed
+    tf = _tf()
     now.replaced += 1
-    if _is_in_loop():  # a stateful op repeats in each epoch, but it tells the turns apart
-        seed = tf.bitwise.bitwise_xor(seed, tf.random.uniform((), 0, 2**62, "int64", now.replaced))
-    return tf.stack([seed, tf.constant(now.replaced, "int64")])
+    seed = tf.stack([now.element_seed, tf.constant(now.replaced, "int64")])
+    for turn in _turns():
+        mixed = tf.random.stateless_uniform((), seed, 0, 2**62, "int64")
+        seed = tf.stack([mixed, tf.cast(turn, "int64")])
+    return seed
 
 
 def _marking(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
