@@ -34,14 +34,14 @@ class Stack:
     #: The modules that it provides. Tests that need them are excused if its Python is missing.
     modules: str = ""
     runs_plain_tests: bool = True
-    #: Slow tests that another session runs.
+    #: Slow test files that another session runs. Any argument for pytest brings them back.
     left_out: tuple[str, ...] = ()
 
 
 OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
 STACKS = {
-    "oldest": Stack("3.9", packages=OLDEST),
-    "newest": Stack("3.13"),
+    "oldest": Stack("3.9", packages=OLDEST, left_out=("pools", "ranks")),
+    "newest": Stack("3.13", left_out=("audit",)),
     "frameworks": Stack(
         "3.11",
         recipes=("pytorch", "tensorflow", "onnxruntime-opencv"),
@@ -62,7 +62,7 @@ STACKS = {
         without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
         modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
         runs_plain_tests=False,
-        left_out=("tests/test_ranks.py",),
+        left_out=("loaders", "pools", "ranks", "snapshots"),
     ),
     "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet", runs_plain_tests=False),
 }
@@ -104,7 +104,8 @@ def add_tests(name: str, stack: Stack) -> None:
         only = [] if stack.runs_plain_tests or is_last_chance else ["--frameworks-only"]
         try:
             options = "-q", "-n2", "--dist=worksteal", f"--outcomes={path}"
-            only += [f"--deselect={path}" for path in stack.left_out]
+            if not session.posargs:
+                only += [f"--deselect=tests/test_{file}.py" for file in stack.left_out]
             session.run("pytest", *options, *only, *session.posargs)
         finally:
             outcomes[name] = json.loads(path.read_text())

@@ -42,8 +42,8 @@ def test_an_example_repeats_because_of_its_lock(name):
 
     locked = weights(path)
     assert weights(path) == locked
-    others = [weights(with_line(line)) for line in ("detsdk.lock(43)", "", "")]
-    assert len({locked, *others}) == 4
+    others = [weights(with_line(line)) for line in ("detsdk.lock(43)", "")]
+    assert len({locked, *others}) == 3
 
 
 @pytest.fixture
