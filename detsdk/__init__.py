@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from detsdk._verify.api import verify
     from detsdk._verify.ranks import RanksReport, compare_ranks
     from detsdk._verify.report import VerifyReport
+    from detsdk._verify.watch.api import record
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "audit",
     "compare_ranks",
     "lock",
+    "record",
     "register",
     "restore",
     "snapshot",
@@ -47,6 +49,7 @@ _HOMES = {
     "audit": "_audit.api",
     "compare_ranks": "_verify.ranks",
     "lock": "_lock.api",
+    "record": "_verify.watch.api",
     "register": "_lock.generators",
     "restore": "_lock.snapshots",
     "snapshot": "_lock.snapshots",

@@ -9,7 +9,7 @@ import warnings
 import typer
 
 import detsdk
-from detsdk._cli import audit, pin, recipes, run, verify
+from detsdk._cli import audit, compare, pin, recipes, run, verify
 from detsdk._core.errors import DeterminismWarning
 from detsdk._render.text import printable
 
@@ -27,6 +27,7 @@ app.command("audit")(audit.audit)
 app.command("pin")(pin.pin)
 app.command("recipes")(recipes.recipes)
 app.command("verify", context_settings=_PASS_ON)(verify.verify)
+app.command("compare")(compare.compare)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn, Optional
+from typing import TYPE_CHECKING, NoReturn, Optional, Union
 
 import typer
 
@@ -16,6 +16,9 @@ from detsdk._core.errors import UsageError
 from detsdk._lock.program import Program
 from detsdk._render.report import JSON_FORMAT, Report
 from detsdk._render.text import printable
+
+if TYPE_CHECKING:
+    from detsdk._verify.report import VerifyReport
 
 EXIT_FAILED, EXIT_USAGE, EXIT_PROGRAM = 1, 2, 3
 
@@ -25,6 +28,17 @@ class Format(str, enum.Enum):
     json = "json"
 
 
+class PageFormat(str, enum.Enum):
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+AnyFormat = Union[Format, PageFormat]
+
+PAGE_FORMAT = typer.Option(
+    "text", "--format", help="With json or html, stdout holds one object or page."
+)
 FORMAT = typer.Option("text", "--format", help="With json, stdout holds one JSON object.")
 WORDS = typer.Argument(
     None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", show_default=False
@@ -98,8 +112,8 @@ def program_in(words: Optional[list[str]], is_module: bool) -> Program:
     return Program.any_command(words) if is_command(words) else Program.script(words)
 
 
-def rendered(report: Report, output: Format) -> str:
-    if output is Format.json:
+def rendered(report: Report, output: AnyFormat) -> str:
+    if output == "json":
         return json.dumps(report.to_dict(), indent=2, allow_nan=False)
     return str(report)
 
@@ -109,20 +123,20 @@ def show(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def finish(report: Report, output: Format) -> NoReturn:
-    show(rendered(report, output))
+def finish_verification(report: "VerifyReport", output: PageFormat) -> NoReturn:
+    show(report._as_page() if output is PageFormat.html else rendered(report, output))
     raise typer.Exit(0 if report.ok else EXIT_FAILED)
 
 
-def fail(error: Exception, status: int, output: Format) -> NoReturn:
+def fail(error: Exception, status: int, output: AnyFormat) -> NoReturn:
     print(f"detsdk: error: {printable(str(error))}", file=sys.stderr)
-    if output is Format.json:
+    if output == "json":
         print(json.dumps({"format": JSON_FORMAT, "ok": False, "error": str(error)}))
     raise typer.Exit(status)
 
 
 @contextmanager
-def usage_errors(output: Format = Format.text) -> Iterator[None]:
+def usage_errors(output: AnyFormat = Format.text) -> Iterator[None]:
     try:
         yield
     except UsageError as error:

@@ -1,4 +1,6 @@
+import math
 import sys
+from pathlib import Path
 from typing import Optional
 
 import typer
@@ -10,6 +12,10 @@ _TARGET = typer.Argument(
     None,
     metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND | MODEL_FILE | MODULE:FUNCTION",
     show_default=False,
+)
+_EASILY_MISPLACED = (
+    *("--format", "--runs", "--checks", "--seed", "--threads"),
+    *("--steps", "--timeout", "--no-lock", "--allow-overwrite", "--trace"),
 )
 _RUNS = typer.Option(3, metavar="N", help="How many runs must agree.")
 _CHECKS = typer.Option(
@@ -24,6 +30,15 @@ _UPDATE = typer.Option(False, "--update", help="Store the result there instead."
 _BITWISE = typer.Option(False, "--bitwise", help="Let rounding fail in every check.")
 _RESEED = typer.Option(False, "--reseed", help="Start each run from the same random state.")
 _BATCH_AXIS = typer.Option(None, metavar="N", help="The inputs' batch axis. Default: 0.")
+_STEPS = typer.Option(None, metavar="N", help="Stop each run after this many optimizer steps.")
+_TIMEOUT = typer.Option(None, metavar="SECONDS", help="Give up on a run that takes longer.")
+_NO_LOCK = typer.Option(
+    False, "--no-lock", help="Run it as it is, and find the controls that it lacks."
+)
+_OVERWRITE = typer.Option(
+    False, "--allow-overwrite", help="Let it replace and delete files that exist now."
+)
+_TRACE = typer.Option(None, metavar="FILE", help="Save a traced run, for `detsdk compare`.")
 
 
 def verify(
@@ -31,6 +46,11 @@ def verify(
     words: Optional[list[str]] = _TARGET,
     is_module: bool = common.MODULE,
     runs: int = _RUNS,
+    steps: Optional[int] = _STEPS,
+    timeout: Optional[float] = _TIMEOUT,
+    no_lock: bool = _NO_LOCK,
+    allow_overwrite: bool = _OVERWRITE,
+    trace: Optional[Path] = _TRACE,
     checks: Optional[str] = _CHECKS,
     input_file: Optional[str] = _INPUT,
     weights: Optional[str] = _WEIGHTS,
@@ -39,24 +59,24 @@ def verify(
     bitwise: bool = _BITWISE,
     reseed: bool = _RESEED,
     batch_axis: Optional[int] = _BATCH_AXIS,
-    output: common.Format = common.FORMAT,
+    output: common.PageFormat = common.PAGE_FORMAT,
     seed: Optional[str] = common.SEED,
     threads: Optional[str] = common.THREADS,
     ops: Optional[str] = common.OPS,
     skip: Optional[list[str]] = common.SKIP,
     strict: bool = common.STRICT,
 ) -> None:
-    """Rerun a locked program, or check a model in several ways.
+    """Rerun a program and name the line where its runs part, or check a model in several ways.
 
-    A program's runs are real ones, in fresh processes: they overwrite whatever it overwrites.
+    A program's runs are real ones, in fresh processes, but stop before they replace an old file.
     detsdk's options come before its name. A model file is .onnx, .pt2, .keras, a SavedModel's
     folder or a Caffe .prototxt.
     """
     from detsdk._verify import options
     from detsdk._verify.model_files import kind_of
     from detsdk._verify.model_run import Request, verify_target
-    from detsdk._verify.program import verify_program
-    from detsdk._verify.program_runs import ProgramError
+    from detsdk._verify.programs import api as programs
+    from detsdk._verify.programs.runs import Limits, ProgramError
 
     common.clean_up_when_terminated()
     with common.usage_errors(output):
@@ -69,28 +89,44 @@ def verify(
         )
         options.check_runs(runs, "--runs")
         common.set_lock_options(seed, threads, ops, skip, strict)
+        _check_limits(steps, timeout)
         try:
             if kind and words:
+                if steps or no_lock or allow_overwrite or trace:
+                    raise UsageError(
+                        "--steps, --no-lock, --allow-overwrite and --trace go with a program, not a model."
+                    )
                 if weights and kind != ".prototxt":
                     raise UsageError("--weights goes with a Caffe .prototxt.")
                 switches = {"reseed": reseed, "update": update, "bitwise": bitwise}
                 chosen = options.checked(names, runs, reference, batch_axis or 0, None, **switches)
                 report = verify_target(
-                    Request(words[0], chosen, input_file, weights), common.show_progress
+                    Request(words[0], chosen, input_file, weights), common.show_progress, timeout
                 )
             else:
                 given = input_file, weights, reference, update, reseed, batch_axis is not None
                 _refuse_for_programs(names, any(given))
                 program = common.program_in(words, is_module)
                 _point_out_misplaced_options(program.command[2:])
-                report = verify_program(program, runs, common.show_progress)
+                if no_lock and (skip or strict):
+                    raise UsageError("--no-lock cannot go with --skip or --strict.")
+                limits = Limits(steps, timeout, allow_overwrite)
+                request = programs.Request(program, runs, limits, not no_lock, trace)
+                report = programs.verify_program(request, common.show_progress)
         except ProgramError as error:
             common.show_progress(None)
             sys.stderr.write(error.stderr)
             common.fail(error, common.EXIT_PROGRAM, output)
         finally:
             common.show_progress(None)
-    common.finish(report, output)
+    common.finish_verification(report, output)
+
+
+def _check_limits(steps: Optional[int], timeout: Optional[float]) -> None:
+    if steps is not None and steps < 1:
+        raise UsageError(f"--steps must be 1 or more, not {steps}.")
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise UsageError(f"--timeout must be a number of seconds above 0, not {timeout:g}.")
 
 
 def _parse_again(context: typer.Context, words: list[str]) -> None:
@@ -107,12 +143,13 @@ def _refuse_for_programs(checks: list[str], has_model_options: bool) -> None:
     if has_model_options or set(checks) - {"rerun", "all"}:
         raise UsageError(
             "A program can only be rerun. The other checks, and --input, --reference and their "
-            "relatives, need a model file or module:function."
+            "relatives, need a model file or module:function. To compare it with an earlier "
+            "run, use --trace and `detsdk compare`."
         )
 
 
 def _point_out_misplaced_options(arguments: tuple[str, ...]) -> None:
     for argument in arguments:
-        if argument.partition("=")[0] in ("--format", "--runs", "--checks", "--seed", "--threads"):
+        if argument.partition("=")[0] in _EASILY_MISPLACED:
             note = f"{argument!r} goes to the program; detsdk's own options come before its name."
             print(f"detsdk: note: {note}", file=sys.stderr)

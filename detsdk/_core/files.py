@@ -2,12 +2,21 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from detsdk._core.errors import UsageError
 
 
 def write_atomically(path: Path, data: bytes, *, makes_folders: bool = False) -> None:
+    with replacing(path, makes_folders=makes_folders) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, *, makes_folders: bool = False) -> Iterator[IO[bytes]]:
     """A kill or a full disk leaves the old file whole. A link stays a link."""
     target = Path(os.path.realpath(path))
     draft = target.parent / f".detsdk-{os.urandom(8).hex()}.tmp"
@@ -16,7 +25,7 @@ def write_atomically(path: Path, data: bytes, *, makes_folders: bool = False) ->
             target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
-                file.write(data)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             if target.exists():

@@ -78,6 +78,7 @@ _BUILT_IN = (
     Library("loky", "loky"),
     Library("multiprocess", "multiprocess"),
     Library("scipy", "scipy.sparse"),
+    Library("pandas", "pandas"),
     Library("transformers", "transformers.cache_utils"),
     Library("native", "numpy"),
 )

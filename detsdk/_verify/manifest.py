@@ -23,7 +23,7 @@ _LONGEST_TEXT = 200
 Entries = dict[str, dict[str, Any]]
 
 
-def _raw(array: Array) -> Any:
+def raw_bytes(array: Array) -> Any:
     """Its bytes in C order and little-endian, without the padding of an x87 long double."""
     data = array.data
     data = np.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1)
@@ -36,7 +36,7 @@ def _raw(array: Array) -> Any:
 
 def _entry(leaf: Leaf) -> dict[str, Any]:
     if isinstance(leaf, Array):
-        digest = hashlib.sha256(_raw(leaf).data).hexdigest()
+        digest = hashlib.sha256(raw_bytes(leaf).data).hexdigest()
         return {
             "type": leaf.dtype,
             "shape": list(leaf.data.shape),
@@ -62,7 +62,9 @@ def values_of(leaves: Leaves, store_values: bool | None) -> dict[str, str]:
     arrays = {place: leaf for place, leaf in leaves.items() if isinstance(leaf, Array)}
     if store_values is None:
         store_values = sum(each.data.nbytes for each in arrays.values()) <= _STORED_BY_DEFAULT
-    return {p: base64.b64encode(_raw(a).data).decode() for p, a in arrays.items() if store_values}
+    return {
+        p: base64.b64encode(raw_bytes(a).data).decode() for p, a in arrays.items() if store_values
+    }
 
 
 def differences(stored: Mapping[str, Any], now: Entries) -> Iterator[Difference]:

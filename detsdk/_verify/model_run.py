@@ -5,6 +5,7 @@ There a model's prints cannot spoil the JSON, and a library that aborts is a fai
 
 from __future__ import annotations
 
+import math
 import pickle
 import signal
 import subprocess
@@ -23,7 +24,7 @@ from detsdk._core.processes import describe_exit
 from detsdk._lock.launch import locked_environment
 from detsdk._verify.model_files import kind_of, load_function, load_model
 from detsdk._verify.options import Options
-from detsdk._verify.program_runs import ProgramError, last_words
+from detsdk._verify.programs.runs import ProgramError, last_words
 
 if TYPE_CHECKING:
     from detsdk._verify.report import VerifyReport
@@ -42,7 +43,10 @@ class Request:
     weights: str | None = None
 
 
-def verify_target(request: Request, on_check: Callable[[str], None]) -> VerifyReport:
+def verify_target(
+    request: Request, on_check: Callable[[str], None], timeout: float | None
+) -> VerifyReport:
+    deadline = time.monotonic() + (timeout or math.inf)
     with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
         folder = Path(name)
         (folder / "request").write_bytes(pickle.dumps(request))
@@ -59,6 +63,11 @@ def verify_target(request: Request, on_check: Callable[[str], None]) -> VerifyRe
                 while child.poll() is None:
                     on_check((folder / "progress").read_text())
                     time.sleep(0.1)
+                    if time.monotonic() > deadline:
+                        message = (
+                            f"{request.target} was stopped after {timeout:g} s. Raise --timeout."
+                        )
+                        raise ProgramError(message, last_words(output))
             finally:  # Ctrl-C
                 _end(child)
             if not (folder / "answer").exists():

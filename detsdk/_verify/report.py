@@ -1,13 +1,16 @@
 from __future__ import annotations
 
+import functools
 import platform
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from detsdk._render.document import Document, Section
+from detsdk._render.page import Page, to_page
 from detsdk._render.report import Report, count
 from detsdk._verify.difference import Difference
+from detsdk._verify.divergence import Divergence
 
 if TYPE_CHECKING:
     from detsdk._audit import against
@@ -92,8 +95,9 @@ class VerifyReport(Report):
     checks: tuple[Check, ...]
     environment: Mapping[str, Any]
     notes: tuple[str, ...] = ()
-    #: Where the runs part. This release does not look for it.
-    divergence: None = None
+    #: Where the runs part, or the first layer that goes wrong.
+    divergence: Divergence | None = None
+    _page: Page = field(default_factory=Page)
 
     @property
     def ok(self) -> bool:
@@ -103,12 +107,25 @@ class VerifyReport(Report):
     def _document(self) -> Document:
         is_plain = [check.name for check in self.checks] == ["rerun"]
         sections = [] if is_plain else [Section("", list(_overview(self.checks)))]
+        if self.divergence is not None:
+            sections.append(Section("", list(self.divergence.rows())))
         for check in self.checks:
             if is_plain or (check.differences and not check.ok):
                 sections += _sections(check, "" if is_plain else f"{check.name}: ")
         return Document(
             self.verdict, [*sections, Section("Notes", [(note,) for note in self.notes])]
         )
+
+    def _as_page(self) -> str:
+        facts = self.environment
+        lock = ", ".join(f"{name}={value}" for name, value in (facts["lock"] or {}).items())
+        rows = [
+            ("Python", facts["python"]["version"]),
+            ("System", ", ".join(filter(None, facts["system"].values()))),
+            *((each["name"], each["version"]) for each in facts["libraries"]),
+            ("Lock", lock or "none"),
+        ]
+        return to_page(self._document(), self._page, Section("Environment", rows), is_ok=self.ok)
 
 
 def _are_ok(checks: Sequence[Check]) -> bool:
@@ -139,12 +156,19 @@ def verdict_for(subject: str, check: Check, runs: str = "run") -> str:
     return f"{subject} does not repeat: run {check.runs} differs from run 1{size}."
 
 
+@functools.cache
+def _cpu() -> str | None:
+    from detsdk._audit import machine
+
+    return machine.cpu().get("model")
+
+
 def describe_environment(
     lock: Mapping[str, Any] | None, libraries: Mapping[str, str]
 ) -> dict[str, Any]:
     return {
         "python": {"version": platform.python_version()},
-        "system": {"name": platform.system(), "machine": platform.machine()},
+        "system": {"name": platform.system(), "machine": platform.machine(), "cpu": _cpu()},
         "libraries": [{"name": name, "version": version} for name, version in libraries.items()],
         "lock": lock,
     }

@@ -8,6 +8,8 @@ import importlib
 import os
 import sys
 
+_WATCH = "detsdk._verify.watch.start"
+
 
 def _run_the_hidden_sitecustomize() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
@@ -29,7 +31,9 @@ def _lock() -> None:
         message = "detsdk: %s is NOT seeded: it cannot import detsdk (%s). Install detsdk there.\n"
         sys.stderr.write(message % (sys.executable, error))
     else:
-        launch.lock_at_startup()
+        is_watched = "_DETSDK_WATCH" in os.environ
+        if not is_watched or importlib.import_module(_WATCH).watch().plan.locks:
+            launch.lock_at_startup()
 
 
 try:

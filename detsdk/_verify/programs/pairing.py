@@ -8,25 +8,23 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, Union
 
-from detsdk._verify.files import Written
-
 #: A folder's entries by name. A file is its digest.
 Tree = dict[str, Union["Tree", str]]
 
 
-def pair_files(ours: Mapping[str, Written], theirs: Mapping[str, Written]) -> dict[str, str]:
+def pair_files(ours: Mapping[str, str], theirs: Mapping[str, str]) -> dict[str, str]:
     """Folder by folder, so that a file which moves to another folder is not taken for itself."""
     return dict(_pairs(_tree(ours), _tree(theirs)))
 
 
-def _tree(written: Mapping[str, Written]) -> Tree:
+def _tree(written: Mapping[str, str]) -> Tree:
     root: Tree = {}
-    for path, file in written.items():
+    for path, digest in written.items():
         *folders, name = PurePath(path).parts
         place: Any = root
         for folder in folders:
             place = place.setdefault(folder, {})
-        place[name] = file.digest
+        place[name] = digest
     return root
 
 

@@ -1,0 +1,108 @@
+"""The steps of Keras 2 and 3: in `fit`, in `train_on_batch`, and in a loop of the user's own."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from detsdk._core import thread_basics
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.watching import OnStep, Watcher
+
+Method = Callable[..., Any]
+
+
+class _State(thread_basics.local):
+    #: While Keras runs the loop, it says when a step is over.
+    is_keras_looping = False
+    #: What the `tf.function` that is being traced will update.
+    traced: Sequence[Any] = ()
+
+
+_state = _State()
+_updated_by: weakref.WeakKeyDictionary[Any, Sequence[Any]] = weakref.WeakKeyDictionary()
+
+
+def _around(after: Callable[[Any], None] | None = None, *, loops: bool = False) -> Method:
+    def wrap(original: Method) -> Method:
+        @functools.wraps(original)
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            before = _state.is_keras_looping
+            _state.is_keras_looping = before or loops
+            try:
+                result = original(self, *args, **kwargs)
+            finally:
+                _state.is_keras_looping = before
+            if after is not None:
+                after(self)
+            return result
+
+        return method
+
+    return wrap
+
+
+class Keras(Watcher):
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def watch_steps(self, on_step: OnStep) -> None:
+        keras = loaded(self._module)
+        is_on_tensorflow = keras.backend.backend() == "tensorflow"
+
+        def after_batch(model: Any) -> None:
+            reader = keras.callbacks.Callback()
+            reader.set_model(model)  # its `model` fetches the weights that JAX keeps elsewhere
+            on_step(reader.model.weights)
+
+        def after_apply(optimizer: Any) -> None:
+            if _state.is_keras_looping:
+                return
+            if is_on_tensorflow and not loaded("tensorflow").executing_eagerly():
+                _state.traced = [*_state.traced, *_variables_of(optimizer)]
+            else:
+                on_step(_variables_of(optimizer))
+
+        Patch(keras.Model, "fit", _around(loops=True))
+        Patch(keras.Model, "train_on_batch", _around(after_batch, loops=True))
+        after_callbacks = _around(lambda callbacks: after_batch(callbacks.model))
+        Patch(keras.callbacks.CallbackList, "on_train_batch_end", after_callbacks)
+        optimizer = keras.optimizers.Optimizer
+        if hasattr(optimizer, "apply"):
+            Patch(optimizer, "apply", _around(after_apply))
+        else:  # Keras 2
+            Patch(optimizer, "apply_gradients", _noting_variables)
+            Patch(optimizer, "apply_gradients", _around(after_apply))
+        if is_on_tensorflow:
+            after_call = _around(functools.partial(_after_function, on_step))
+            Patch(loaded("tensorflow").__internal__.function.Function, "__call__", after_call)
+
+
+def _variables_of(optimizer: Any) -> Sequence[Any]:
+    return _updated_by.get(optimizer) or optimizer._trainable_variables
+
+
+def _noting_variables(original: Method) -> Method:
+    @functools.wraps(original)
+    def apply_gradients(self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+        pairs = list(grads_and_vars)
+        _updated_by[self] = [variable for _, variable in pairs]
+        return original(self, pairs, *args, **kwargs)
+
+    return apply_gradients
+
+
+def _after_function(on_step: OnStep, function: Any) -> None:
+    if _state.is_keras_looping or not loaded("tensorflow").executing_eagerly():
+        return
+    if _state.traced:  # a first call traces twice
+        _updated_by[function] = list({id(each): each for each in _state.traced}.values())
+        _state.traced = ()
+    if weights := _updated_by.get(function):
+        on_step(weights)
+
+
+WATCHER = Keras("keras")

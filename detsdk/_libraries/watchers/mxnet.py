@@ -1,0 +1,67 @@
+"""MXNet and Gluon."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from detsdk._core import thread_basics
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.watching import OnStep, Recorder, Watcher
+
+mx = loaded("mxnet")
+Method = Callable[..., Any]
+
+
+class MXNet(Watcher):
+    def watch_steps(self, on_step: OnStep) -> None:
+        def stepping(original: Method) -> Method:
+            @functools.wraps(original)
+            def step(self: Any, *args: Any, **kwargs: Any) -> None:
+                original(self, *args, **kwargs)
+                on_step([array for each in self._params for array in each._data or ()])
+
+            return step
+
+        for name in "step", "update":
+            Patch(mx.gluon.Trainer, name, stepping)
+
+    def compiled_name(self, callee: Any) -> str | None:
+        is_hybrid = issubclass(type(callee), mx.gluon.HybridBlock)
+        return "a hybridized block" if is_hybrid and callee._active else None
+
+    @contextmanager
+    def operations(self, recorder: Recorder) -> Iterator[None]:
+        """Every generated operator calls one function, which it finds in its own module."""
+        thread = thread_basics.get_ident()
+
+        def tracing(original: Method) -> Method:
+            def invoke(handle: Any, arrays: Any, keys: Any, values: Any, *rest: Any) -> Any:
+                if recorder.is_busy() or thread != thread_basics.get_ident():
+                    return original(handle, arrays, keys, values, *rest)
+                name = sys._getframe(1).f_code.co_name
+                is_random = "random" in name or "sample" in name or name == "Dropout"
+                operation = recorder.begin_operation(
+                    f"mx.nd.{name}", [*arrays, *map(str, values)], is_partial=is_random
+                )
+                result = original(handle, arrays, keys, values, *rest)
+                recorder.end_operation(operation, result if type(result) is list else [result])
+                return result
+
+            return invoke
+
+        if not thread_basics.is_main_thread():  # its engine serves one thread
+            yield
+            return
+        patch = Patch(loaded("mxnet.ndarray.register"), "_imperative_invoke", tracing)
+        try:
+            yield
+        finally:
+            patch.undo()
+
+
+WATCHER = MXNet()

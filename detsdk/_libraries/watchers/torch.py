@@ -1,0 +1,67 @@
+"""PyTorch."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from importlib import import_module
+from typing import Any
+
+from detsdk._core.modules import loaded
+from detsdk._core.objects import instance_dict
+from detsdk._core.watching import Memory, OnStep, Recorder, Watcher
+from detsdk._libraries.watchers import torch_memory
+
+torch = loaded("torch")
+
+
+def _is_inside_another_step() -> bool:
+    """An optimizer that wraps another, such as ZeRO, takes one step and not two."""
+    wrapper: Any = sys._getframe(2)
+    frame = wrapper.f_back
+    while frame is not None and frame.f_code is not wrapper.f_code:
+        frame = frame.f_back
+    return frame is not None
+
+
+class Torch(Watcher):
+    def watch_steps(self, on_step: OnStep) -> None:
+        def after_step(optimizer: Any, *_: Any) -> None:
+            if not _is_inside_another_step():
+                weights = [each for group in optimizer.param_groups for each in group["params"]]
+                on_step(
+                    [each.to_local() if hasattr(each, "to_local") else each for each in weights]
+                )
+
+        import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+
+    def memory_of(self, value: Any, *, may_recall: bool = False) -> Memory | None:
+        is_dense = torch_memory.is_dense(value)
+        return torch_memory.memory_of(value, may_recall=may_recall) if is_dense else None
+
+    def as_indexable(self, value: Any) -> Any:
+        return torch_memory.as_indexable(value) if torch_memory.is_dense(value) else None
+
+    def state_of_generator(self, value: Any) -> object | None:
+        if not issubclass(type(value), torch._C.Generator):
+            return None
+        return torch_memory.memory_of(value.get_state(), may_recall=False).digest
+
+    def global_generators(self) -> Mapping[str, Any]:
+        return {"torch": torch.default_generator}
+
+    def compiled_name(self, callee: Any) -> str | None:
+        own = instance_dict(callee) or {}
+        if "_torchdynamo_orig_callable" in own or type(callee).__name__ == "OptimizedModule":
+            return "torch.compile"
+        scripts = torch.jit.ScriptModule, torch.jit.ScriptFunction
+        return "TorchScript" if issubclass(type(callee), scripts) else None
+
+    def operations(self, recorder: Recorder) -> AbstractContextManager[object]:
+        from detsdk._libraries.watchers.torch_operations import Operations
+
+        return Operations(recorder)
+
+
+WATCHER = Torch()

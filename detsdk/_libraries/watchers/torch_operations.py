@@ -1,0 +1,122 @@
+"""Each of torch's operations, forward, backward and in the optimizer, from a dispatch mode."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from detsdk._core.modules import loaded
+from detsdk._core.watching import Recorder
+from detsdk._libraries.watchers import torch_memory
+
+torch = loaded("torch")
+_UNINITIALISED = re.compile(r"(new_)?empty\w*|resize_(as_)?")
+#: These take no more than a shape from their first argument.
+_OVERWRITING = re.compile(
+    r"(copy|fill|zero|set|uniform|normal|bernoulli|random|exponential)_|\w+_like|new_\w+"
+)
+_NUMBERS = (bool, int, float, complex)
+_REMEMBERED_NODES = 20_000
+
+
+class _Kind(NamedTuple):
+    name: str
+    is_traced: bool
+    #: The position and the keyword of each argument that it writes to.
+    written: tuple[tuple[int, str], ...]
+    first_input: int
+    draws: bool
+    is_collective: bool
+
+
+@functools.cache
+def _kind_of(func: Any) -> _Kind:
+    if not hasattr(func, "_schema"):  # a higher-order operator, such as `cond`
+        return _Kind(str(func), True, (), 0, False, False)
+    space, _, name = func._schema.name.partition("::")
+    written = tuple(
+        (position, argument.name)
+        for position, argument in enumerate(func._schema.arguments)
+        if (argument.alias_info and argument.alias_info.is_write)
+        or argument.name in ("running_mean", "running_var")  # the schemas omit these
+    )
+    is_traced = not (
+        func.is_view or space in ("profiler", "prim") or _UNINITIALISED.fullmatch(name)
+    )
+    draws = torch.Tag.nondeterministic_seeded in func.tags
+    first_input = int(bool(_OVERWRITING.fullmatch(name)))
+    return _Kind(f"{space}.{name}", is_traced, written, first_input, draws, "c10d" in space)
+
+
+def _values(items: Any) -> Iterator[Any]:
+    for item in items:
+        if isinstance(item, (list, tuple)):
+            yield from _values(item)
+        elif isinstance(item, (torch.Tensor, *_NUMBERS, torch.Generator)):
+            yield item
+
+
+def _running_layer() -> Any:
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name == "forward":
+            layer = frame.f_locals.get("self")
+            if isinstance(layer, torch.nn.Module):
+                return layer
+        frame = frame.f_back
+    return None
+
+
+class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        #: The forward line of each recent autograd node, by its number.
+        self._lines: dict[int, str | None] = {}
+        # Fail now, and not inside the program's operation.
+        self._next_node = torch.autograd._get_sequence_nr
+        self._running_node = torch._C._current_autograd_node
+        torch_memory.forget_all()
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Or a compiled function would run eagerly, and stay so."""
+        return True
+
+    def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, kind = kwargs or {}, _kind_of(func)
+        if self._recorder.is_busy():
+            return func(*args, **kwargs)
+        facts = self._facts()
+        if not kind.is_traced:
+            return func(*args, **kwargs)
+        outs = [keyword for _, keyword in kind.written]
+        keywords = [value for keyword, value in kwargs.items() if keyword not in outs]
+        inputs = list(_values([*args[kind.first_input :], *keywords]))
+        generators = [kwargs.get("generator") or torch.default_generator] if kind.draws else []
+        operation = self._recorder.begin_operation(
+            kind.name, [*inputs, *generators], joins=kind.is_collective, **facts
+        )
+        result = func(*args, **kwargs)
+        written = [args[at] if at < len(args) else kwargs.get(name) for at, name in kind.written]
+        outputs = list({id(each): each for each in _values([result, written])}.values())
+        for each in inputs if kind.is_collective else outputs:
+            torch_memory.forget(each)
+        # A collective may still be writing its result.
+        self._recorder.end_operation(operation, [] if kind.is_collective else outputs + generators)
+        return result
+
+    def _facts(self) -> dict[str, Any]:
+        if (node := self._running_node()) is not None:
+            return {"backward": self._lines.get(node._sequence_nr()) or ""}
+        if torch.is_grad_enabled():  # autograd has numbered this operation's node already
+            if len(self._lines) > _REMEMBERED_NODES:
+                self._lines = dict(list(self._lines.items())[_REMEMBERED_NODES // 2 :])
+            self._lines.setdefault(self._next_node() - 1, self._recorder.place())
+        return {"layer": _running_layer}

@@ -1,0 +1,1 @@
+"""Finding, in two traces, where the runs part and why."""

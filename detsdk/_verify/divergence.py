@@ -1,0 +1,70 @@
+"""Where two runs part, as a report gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str | None
+    line: int | None
+    op: str | None
+    #: The line's text.
+    source: str | None = None
+    #: How many of its output's values differ, and of how many. None if they were not kept.
+    differing: int | None = None
+    total: int | None = None
+
+    def cells(self) -> tuple[str, str]:
+        where = f"{self.file}:{self.line}" if self.file else ""
+        count = None
+        if self.differing is not None and self.total:
+            verb = "differs" if self.differing == 1 else "differ"
+            count = f"{self.differing:,} of {self.total:,} value{'s' * (self.total > 1)} {verb}"
+        about = ", ".join(filter(None, (self.op, count)))
+        return where, "    ".join(filter(None, (self.source, about)))
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first line or operation whose inputs agree, whose output differs, and which matters."""
+
+    #: Relative to the working directory, if it is inside. None if no line can be named.
+    file: str | None
+    line: int | None
+    op: str | None
+    cause: str
+    #: A fixed word for the cause.
+    kind: str
+    cure: str
+    source: str | None = None
+    differing: int | None = None
+    total: int | None = None
+    #: The first optimizer step after which the weights differ.
+    step: int | None = None
+    rank: str | None = None
+    #: "thread" or "process", if it is not in the main thread.
+    inside: str | None = None
+    layer: str | None = None
+    #: The next lines that the difference passes through.
+    path: tuple[Place, ...] = ()
+    #: For `--no-lock`: the lock's controls that together make it repeat.
+    controls: tuple[str, ...] = ()
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        if self.file or self.op:
+            yield Place(
+                self.file, self.line, self.op, self.source, self.differing, self.total
+            ).cells()
+        yield from (each.cells() for each in self.path)
+        inside = {"thread": "a thread", "process": "a child process"}.get(self.inside or "")
+        where = [
+            self.rank and f"rank {self.rank}",
+            inside,
+            self.layer and f"the layer {self.layer}",
+        ]
+        if any(where):
+            yield "in:", ", ".join(filter(None, where))
+        yield from (("cause:", self.cause), ("cure:", self.cure))

@@ -1,0 +1,36 @@
+"""One file of JSON lines for each process. Nothing is buffered, so a kill loses nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
+
+
+class Journal:
+    def __init__(self, folder: str, kind: str) -> None:
+        self._start = os.path.join(folder, kind)
+        self._process, self._descriptor = 0, -1
+
+    def _open(self) -> int:
+        return os.open(f"{self._start}-{os.getpid()}.jsonl", _FLAGS, 0o600)
+
+    def write(self, entry: object) -> None:
+        """It opens the file each time, since a program may close descriptors that it does not own."""
+        descriptor = self._open()
+        try:
+            os.write(descriptor, f"{_encode(entry)}\n".encode())
+        finally:
+            os.close(descriptor)
+
+    def write_fast(self, entry: object) -> None:
+        if self._process != os.getpid():
+            self._descriptor, self._process = self._open(), os.getpid()
+        os.write(self._descriptor, f"{_encode(entry)}\n".encode())
+
+    def close(self) -> None:
+        if self._process:
+            os.close(self._descriptor)
+            self._process = 0
