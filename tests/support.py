@@ -54,6 +54,22 @@ def cli(*arguments, **options):
     return python("-m", "detsdk", *arguments, **options)
 
 
+def verified(*arguments, status, **options):
+    return json.loads(
+        cli("verify", "--format", "json", *arguments, status=status, **options).stdout
+    )
+
+
+def blames(source, kind, *options, **keywords):
+    """The divergence of a script, after insisting on its kind and on a line marked `# culprit`."""
+    name = script(source)
+    found = verified(*options, name, status=1, **keywords)["divergence"]
+    assert found["file"] == name, found
+    assert "# culprit" in Path(name).read_text().splitlines()[found["line"] - 1], found
+    assert found["kind"] == kind, found
+    return found
+
+
 def script(source, name="script.py"):
     path = Path(name)
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -10,15 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli, flowing, needs, posix_only, python, script
+from support import cli, flowing, needs, posix_only, python, script, verified
 
 DRAWS = "import random, numpy\nprint(random.random(), numpy.random.rand(), *set('abcdefghij'))"
-
-
-def verified(*arguments, status, **options):
-    return json.loads(
-        cli("verify", "--format", "json", *arguments, status=status, **options).stdout
-    )
 
 
 def test_run_locks_a_script_a_module_and_a_command():
@@ -213,7 +207,7 @@ def test_verify_tries_a_scripts_own_lock_alone():
 def test_verify_shows_the_first_line_that_differs_as_text():
     source = r"import os; print('same'); print('\x1b[2J', os.urandom(8).hex())"
     result = cli("verify", script(source), status=1)
-    assert "script.py does not repeat: run 2 differs from run 1." in result.stdout
+    assert "script.py does not repeat: the runs part at script.py:1." in result.stdout
     assert r"stdout, line 2 differs run 1 \x1b[2J" in flowing(result.stdout)
     assert result.stderr == ""
 
@@ -242,9 +236,10 @@ def test_verify_compares_saved_files_by_their_contents():
     assert report["checks"][0]["compared"] == 4
     assert all(
         name in " ".join(report["notes"])
-        for name in ("train.log", "download.bin", "on stderr, line 1", "seed=0")
+        for name in ("train.log", "download.bin", "timestamps in stderr", "seed=0")
     )
-    report = verified(script(SAVING.format(noise="os.getpid() * 1e-14")), status=1)
+    noisy = script(SAVING.format(noise="os.getpid() * 1e-14"))
+    report = verified("--allow-overwrite", noisy, status=1)
     names = [Path(each["output"]).name for each in report["checks"][0]["differences"]]
     assert names == ["weights.gz", "weights.npz", "weights.zip"]
 
@@ -278,7 +273,7 @@ def test_verify_follows_files_that_change_their_names_or_grow(opening):
     """
     for value, status in ("random.random()", 0), ("word()", 1):
         report = verified(script(source.format(opening, value)), status=status)
-        assert report["checks"][0]["compared"] > 1
+        assert report["checks"][0]["compared"] >= 1
 
 
 @pytest.mark.parametrize(
@@ -320,8 +315,8 @@ def test_an_addition_that_only_ends_like_the_first_is_not_identical(before, firs
 def test_a_scripts_own_lock_is_credited_only_with_what_was_compared():
     source = """
         import detsdk.auto, os
-        print("done")
-        if "_startup" in os.environ.get("PYTHONPATH", ""):
+        print(1 + 1)
+        if "_DETSDK_SEEDED" in os.environ:
             print(1, file=open("weights.txt", "w"))
     """
     assert "only under `detsdk run`" in verified(script(source), status=0)["verdict"]

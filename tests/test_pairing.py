@@ -5,15 +5,14 @@ import os
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detsdk._verify.files import Written
-from detsdk._verify.pairing import pair_files
+from detsdk._verify.programs.pairing import pair_files
 
 paths = st.builds(
     lambda folders, name: os.path.join(*folders, name),
     st.lists(st.sampled_from(["a", "b", "run1", "run10"]), max_size=2),
     st.sampled_from(["x.pt", "y.pt", "fold0.txt", "fold1.txt", "z"]),
 )
-runs = st.dictionaries(paths, st.sampled_from("pq").map(lambda d: Written(1, d, d, 0)))
+runs = st.dictionaries(paths, st.sampled_from("pq"))
 
 
 @given(runs, runs)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from detsdk._core.errors import DetsdkError
+from detsdk._core.patches import Patch
 
 Function = Callable[..., Any]
+#: Called with a layer's name and its output.
+OnLayer = Callable[[str, Any], None]
 
 
 class NotRunError(DetsdkError):
@@ -85,6 +89,16 @@ class Harness:
         """Objects on which a varied call can leave a cache or a traced value."""
         return ()
 
+    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
+        """Of the models among the objects, by each layer's id()."""
+        return {}
+
+    def watching_layers(
+        self, objects: Sequence[Any], on_layer: OnLayer
+    ) -> AbstractContextManager[object]:
+        """Reports each layer's output, an inner layer's before the outer one's."""
+        return nullcontext()
+
     def watching(self, precisions: set[str]) -> AbstractContextManager[object]:
         """Around the plain call: collects the float types that it switches to."""
         return nullcontext()
@@ -131,3 +145,23 @@ class Harness:
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         """As `__reduce__`, for an object that does not pickle by itself."""
         return None
+
+
+@contextmanager
+def reporting_calls(kind: type, on_layer: OnLayer) -> Iterator[None]:
+    """For a library whose layers share one `__call__`, and have a `name`."""
+
+    def reporting(original: Function) -> Function:
+        @functools.wraps(original)
+        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            output = original(layer, *args, **kwargs)
+            on_layer(f"{layer.name} ({type(layer).__name__})", output)
+            return output
+
+        return call
+
+    patch = Patch(kind, "__call__", reporting)
+    try:
+        yield
+    finally:
+        patch.undo()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from types import CodeType
 from typing import Any, NamedTuple, Protocol
 
 from detsdk._core.patches import Change
@@ -66,6 +67,9 @@ class Watcher:
     def compiled_name(self, callee: Any) -> str | None:
         """For a compiled function, whose inside cannot be traced."""
         return None
+
+    def keep_compiler_out(self, entries: Iterable[CodeType]) -> None:
+        """These functions of detsdk's, and all that they call, are no part of the program."""
 
     def operations(self, recorder: Recorder) -> AbstractContextManager[object]:
         """Report each operation of the calling thread."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from detsdk._core.errors import UsageTypeError, refuse_unknown
+from detsdk._core.errors import UsageTypeError, describe, refuse_unknown
 from detsdk._core.harness import Function, NotRunError
 from detsdk._core.objects import type_name
 from detsdk._libraries import loaded_libraries
@@ -21,6 +21,7 @@ from detsdk._verify.batches import Batches
 from detsdk._verify.checks import backend, batch_size, precision, process, rerun, rows, threads
 from detsdk._verify.checks import reference as stored_results
 from detsdk._verify.compare import compare
+from detsdk._verify.divergence import Divergence
 from detsdk._verify.options import Options
 from detsdk._verify.report import (
     EXACT,
@@ -134,14 +135,33 @@ def verify_with(
             except NotRunError as error:
                 result = Check(check, "skipped", 0, 0, reason=str(error))
             done.append(judged(result, is_named=check in options.named, bitwise=options.bitwise))
+        divergence = _divergence(trial, done)
     notes = [*trial.notes, *trial.inputs.notes(), *trial.models.notes()]
     lock = _lock_settings()
     if lock is None and any(check.differences and check.name in EXACT for check in done):
         notes.append("This process is not locked. Call detsdk.lock(seed) first.")
     environment = describe_environment(lock, _loaded_versions())
     return VerifyReport(
-        verdict_of(name, done), tuple(done), environment, (*notes, *trial.randomness.notes.values())
+        verdict_of(name, done),
+        tuple(done),
+        environment,
+        (*notes, *trial.randomness.notes.values()),
+        divergence,
     )
+
+
+def _divergence(trial: Trial, checks: Sequence[Check]) -> Divergence | None:
+    """The verdict stands whatever becomes of the search."""
+    for check in checks:
+        if not check.ok and check.name in trial.explainers:
+            try:
+                if found := trial.explainers[check.name]():
+                    return found
+            except Exception as error:  # noqa: BLE001
+                trial.notes.append(
+                    f"Where {check.name} goes wrong was not found: {describe(error)}"
+                )
+    return None
 
 
 def _table(

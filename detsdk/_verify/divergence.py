@@ -63,8 +63,8 @@ class Divergence:
         where = [
             self.rank and f"rank {self.rank}",
             inside,
-            self.layer and f"the layer {self.layer}",
+            self.layer not in (None, self.op) and f"the layer {self.layer}",
         ]
         if any(where):
-            yield "in:", ", ".join(filter(None, where))
+            yield "in:", ", ".join(map(str, filter(None, where)))
         yield from (("cause:", self.cause), ("cure:", self.cure))

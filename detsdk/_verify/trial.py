@@ -17,6 +17,7 @@ from detsdk._libraries.harnesses import loaded_harnesses
 from detsdk._verify import child, usage
 from detsdk._verify.arrays import Leeway
 from detsdk._verify.compare import compare
+from detsdk._verify.divergence import Divergence
 from detsdk._verify.flatten import Leaves, count_results, detached, flatten
 from detsdk._verify.inputs import Inputs
 from detsdk._verify.models import Models
@@ -47,6 +48,8 @@ class Trial:
         self.randomness = Randomness(self._roots)
         self.objects: Sequence[Any] = reachable(self._roots)
         self.notes: list[str] = []
+        #: By check: what looks for where it goes wrong, if it has failed.
+        self.explainers: dict[str, Callable[[], Divergence | None]] = {}
         self._afterwards = ExitStack()
         self._returned: set[type] = set()
         self._precisions: set[str] = set()

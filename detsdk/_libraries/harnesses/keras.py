@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from detsdk._core.harness import Function, Harness, InputSpec, LoadedModel, NotRunError, Work
+from detsdk._core.harness import (
+    Function,
+    Harness,
+    InputSpec,
+    LoadedModel,
+    NotRunError,
+    OnLayer,
+    Work,
+    reporting_calls,
+)
 from detsdk._core.modules import loaded
 
 keras = loaded("keras")
@@ -96,6 +106,11 @@ class Keras(Harness):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return filter(_is_layer, objects)
+
+    def watching_layers(
+        self, objects: Sequence[Any], on_layer: OnLayer
+    ) -> AbstractContextManager[object]:
+        return reporting_calls(keras.layers.Layer, on_layer)
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         return {each.compute_dtype for each in objects if _is_layer(each)}

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 import copyreg
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import numpy as np
 
-from detsdk._core.harness import Function, Harness, NotRunError, Pair, Work
+from detsdk._core.harness import (
+    Function,
+    Harness,
+    NotRunError,
+    OnLayer,
+    Pair,
+    Work,
+    reporting_calls,
+)
 from detsdk._core.modules import loaded
 
 mx = loaded("mxnet")
@@ -71,6 +79,11 @@ class MXNet(Harness):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return _blocks(objects)
+
+    def watching_layers(
+        self, objects: Sequence[Any], on_layer: OnLayer
+    ) -> AbstractContextManager[object]:
+        return reporting_calls(mx.gluon.Block, on_layer)
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, mx.nd.NDArray) and value.stype == "default"

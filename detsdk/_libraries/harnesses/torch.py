@@ -10,7 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._core import trees
-from detsdk._core.harness import Function, Harness, InputSpec, LoadedModel, NotRunError, Pair, Work
+from detsdk._core.harness import (
+    Function,
+    Harness,
+    InputSpec,
+    LoadedModel,
+    NotRunError,
+    OnLayer,
+    Pair,
+    Work,
+)
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._libraries.harnesses import torch_backends
@@ -130,6 +139,27 @@ class Torch(Harness):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return (layer for model in modules_among(objects) for layer in model.modules())
+
+    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
+        return {
+            id(layer): f"{name or 'the model'} ({type(layer).__name__})"
+            for model in reversed(list(modules_among(objects)))
+            for name, layer in model.named_modules()
+        }
+
+    @contextmanager
+    def watching_layers(self, objects: Sequence[Any], on_layer: OnLayer) -> Iterator[None]:
+        """A hook on a layer itself would switch off its fused path."""
+        names = self.layer_names(objects)
+        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+        def after(layer: Any, _: Any, output: Any) -> None:
+            if not is_compiling() and id(layer) in names:
+                with torch._C.DisableTorchFunction():
+                    on_layer(names[id(layer)], output)
+
+        with torch.nn.modules.module.register_module_forward_hook(after):
+            yield
 
     @contextmanager
     def watching(self, precisions: set[str]) -> Iterator[None]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from importlib import import_module
+from types import CodeType
 from typing import Any
 
 from detsdk._core.modules import loaded
@@ -35,6 +36,7 @@ class Torch(Watcher):
                 )
 
         import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        self.keep_compiler_out([after_step.__code__])
 
     def memory_of(self, value: Any, *, may_recall: bool = False) -> Memory | None:
         is_dense = torch_memory.is_dense(value)
@@ -58,9 +60,16 @@ class Torch(Watcher):
         scripts = torch.jit.ScriptModule, torch.jit.ScriptFunction
         return "TorchScript" if issubclass(type(callee), scripts) else None
 
+    def keep_compiler_out(self, entries: Iterable[CodeType]) -> None:
+        dynamo = torch._C._dynamo.eval_frame
+        for code in entries if hasattr(dynamo, "set_code_exec_strategy") else ():
+            skip = dynamo._FrameAction.SKIP
+            dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(skip, skip))
+
     def operations(self, recorder: Recorder) -> AbstractContextManager[object]:
         from detsdk._libraries.watchers.torch_operations import Operations
 
+        self.keep_compiler_out([Operations.__torch_dispatch__.__code__])
         return Operations(recorder)
 
 

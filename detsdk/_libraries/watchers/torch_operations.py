@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from detsdk._core.modules import loaded
+from detsdk._core.objects import is_users_class
 from detsdk._core.watching import Recorder
 from detsdk._libraries.watchers import torch_memory
 
@@ -21,6 +22,7 @@ _OVERWRITING = re.compile(
 )
 _NUMBERS = (bool, int, float, complex)
 _REMEMBERED_NODES = 20_000
+CAN_SKIP_CODE = hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
 
 
 class _Kind(NamedTuple):
@@ -89,6 +91,11 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
         """Or a compiled function would run eagerly, and stay so."""
         return True
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """torch's own way to keep the compiler out would import it, which takes seconds."""
+        return not CAN_SKIP_CODE
+
     def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, kind = kwargs or {}, _kind_of(func)
         if self._recorder.is_busy():
@@ -114,9 +121,11 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
 
     def _facts(self) -> dict[str, Any]:
         if (node := self._running_node()) is not None:
-            return {"backward": self._lines.get(node._sequence_nr()) or ""}
-        if torch.is_grad_enabled():  # autograd has numbered this operation's node already
-            if len(self._lines) > _REMEMBERED_NODES:
-                self._lines = dict(list(self._lines.items())[_REMEMBERED_NODES // 2 :])
-            self._lines.setdefault(self._next_node() - 1, self._recorder.place())
+            # A Function of the user's has backward lines of its own.
+            is_users = is_users_class(getattr(node, "_forward_cls", torch.Tensor))
+            return {"backward": "" if is_users else self._lines.get(node._sequence_nr()) or ""}
+        if len(self._lines) > _REMEMBERED_NODES:
+            self._lines = dict(list(self._lines.items())[_REMEMBERED_NODES // 2 :])
+        # Autograd has numbered this operation's node already.
+        self._lines.setdefault(self._next_node() - 1, self._recorder.place())
         return {"layer": _running_layer}

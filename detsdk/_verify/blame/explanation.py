@@ -33,6 +33,22 @@ class Explanation:
     events: int = 0
 
 
+def nowhere(kind: str, cause: str, cure: str) -> Explanation:
+    return Explanation(Divergence(None, None, None, cause, kind, cure))
+
+
+VANISHED = nowhere(
+    "vanishes",
+    "the difference vanishes under tracing: the traced runs agree with each other",
+    "look for a race that tracing slows down, or for something that only the first run does",
+)
+UNSEEN = nowhere(
+    "untraced",
+    "no traced line leads to it: it comes from native code, a command or an installed package",
+    "pass the results to detsdk.record() in your own code, and verify again",
+)
+
+
 def explain(search: Search, sources: Sources) -> Explanation | None:
     if search.origin is None:
         return None

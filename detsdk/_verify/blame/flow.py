@@ -13,7 +13,7 @@ from detsdk._verify.tracing.running import SEEDS
 
 #: A source that is the cause only if nothing else is.
 _LAST_RESORT = ("files", "queue", "hash")
-_MOST_RETURNS, _MOST_TOUCHES = 200, 500
+_MOST_RETURNS, _MOST_TOUCHES, _MOST_RIVALS = 200, 500, 30
 
 
 class Link(NamedTuple):
@@ -79,12 +79,15 @@ class Flow:
                 own = self._producers(subject, name) or self._producers(subject, whole_of(name))
                 links += own
                 unexplained += [] if own or subject is not pair else [name]
+        # In a race, each run's order explains the other's, so no value is ever unexplained.
+        raced = tuple(name for name in _finest(pair.differing_reads()) if self.rivals(pair, [name]))
+        races = [Origin(pair, raced)] if raced else []
         # An array that differs is explanation enough, whatever clock is passed beside it.
         if weighty := [each for each in links if each.is_weighty]:
-            return list(weighty)
+            return [*weighty, *races]
         found: list[Link | Origin] = [*links, *([Origin(pair)] if self._has_source(pair) else [])]
-        if unexplained and self.rivals(pair, unexplained):
-            return [*found, Origin(pair, tuple(unexplained))]
+        if races:
+            return [*found, *races]
         if caller := self._to_caller(pair, unexplained):
             return [*found, caller]
         if not found and not pair.event.operation:
@@ -101,8 +104,16 @@ class Flow:
             is_handed_in = bool(unexplained or pair.fact("is_partial"))
         else:
             is_handed_in = any(events.PARAMETER in each for each in flags)
-        if not (is_handed_in and event.within and self._store.pair(event.within)):
+        caller = self._store.pair(event.within) if is_handed_in and event.within else None
+        if caller is None or not event.within:
             return None
+        is_attribute = all("." in each for each in unexplained) and not event.operation
+        if (
+            is_attribute
+            and not self._has_source(caller)
+            and all(isinstance(each, Origin) for each in self._explain(caller, pair))
+        ):
+            return None  # state that the argument has brought along
         is_timing = all(events.TIMING in each for each in flags)
         return Link(event.within, None, event.key, bool(event.operation), is_timing)
 
@@ -231,9 +242,11 @@ class Flow:
 
     def rivals(self, pair: Pair, names: Iterable[str]) -> list[Write]:
         """Other threads' and processes' changes to these inputs, in no fixed order with it."""
+        if self._store.has_one_thread:
+            return []
         for (side, event), name in itertools.product(pair.sides(), list(names)):
-            start, _ = self._store.span(side, event.thread)
-            for value in filter(None, (event.reads.get(name), event.reads.get(whole_of(name)))):
+            start = self._store.starts[side, event.thread]
+            for value in filter(None, (event.reads.get(whole_of(name)), event.reads.get(name))):
                 writes = (
                     self._store.to_object(side, value.identity, event.end)
                     if value.identity
@@ -241,7 +254,7 @@ class Flow:
                 )
                 others = [
                     each
-                    for each in itertools.islice(writes, _MOST_TOUCHES)
+                    for each in itertools.islice(writes, _MOST_RIVALS)
                     if each.thread != event.thread
                     and each.end > start
                     and events.CHANGED in each.flags

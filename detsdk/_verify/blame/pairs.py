@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 from detsdk._verify.tracing import events
 from detsdk._verify.tracing.events import Event, Value, Values
 
+_value = tuple.__new__  # without the checks, which would take most of the time
+
 
 def parse(text: str) -> Event:
     *head, reads, writes, facts = json.loads(text)
-    tables = [{name: Value(*each) for name, each in table.items()} for table in (reads, writes)]
+    tables = [
+        {name: _value(Value, each) for name, each in table.items()} for table in (reads, writes)
+    ]
     return Event._make([*head, *tables, facts])
 
 

@@ -21,7 +21,7 @@ CREATE TABLE writes (
     key, name, side, digest, other, identity, end, differs, flags, thread, within, role
 );
 CREATE TABLE summaries (key, end, differs, role);
-CREATE TABLE threads (side, thread, start, end);
+CREATE TABLE threads (side, thread, start);
 """
 _INDICES = """
 CREATE INDEX by_digest ON writes (side, digest, end);
@@ -58,6 +58,10 @@ class Store:
         self.db.execute("CREATE INDEX by_key ON events (key, side)")
         self._compare()
         self.db.executescript(_INDICES)
+        query = "SELECT side, thread, min(start) FROM threads GROUP BY side, thread"
+        #: When each run's threads began.
+        self.starts = {(side, thread): start for side, thread, start in self.db.execute(query)}
+        self.has_one_thread = len(self.starts) <= len(traces)
 
     def _rows(self, path: Path, side: int) -> Iterator[tuple[int, int, str]]:
         with path.open(encoding="ascii") as file:
@@ -75,7 +79,7 @@ class Store:
         )
         while batch := list(itertools.islice(pairs, _BATCH)):
             writes, summaries = list[tuple[Any, ...]](), []
-            spans: dict[tuple[int, str], tuple[int, int]] = {}
+            starts: dict[tuple[int, str], int] = {}
             for pair in batch:
                 differing = pair.differing_writes()
                 writes += _writes(pair, differing)
@@ -86,12 +90,12 @@ class Store:
                 )
                 summaries.append((pair.event.key, pair.event.end, differs, _role(pair)))
                 for side, event in pair.sides():
-                    start, end = spans.get((side, event.thread), (event.start, event.end))
-                    spans[side, event.thread] = min(start, event.start), max(end, event.end)
+                    key = side, event.thread
+                    starts[key] = min(starts.get(key, event.start), event.start)
             self.db.executemany(f"INSERT INTO writes VALUES ({', '.join('?' * 12)})", writes)
             self.db.executemany("INSERT INTO summaries VALUES (?, ?, ?, ?)", summaries)
             self.db.executemany(
-                "INSERT INTO threads VALUES (?, ?, ?, ?)", [(*k, *v) for k, v in spans.items()]
+                "INSERT INTO threads VALUES (?, ?, ?)", [(*k, v) for k, v in starts.items()]
             )
 
     def _pair(self, key: int | None) -> Pair | None:
@@ -134,14 +138,6 @@ class Store:
         for (key,) in self.db.execute(query, (role, differing)):
             if pair := self.pair(key):
                 yield pair
-
-    def span(self, side: int, thread: str) -> tuple[int, int]:
-        query = "SELECT min(start), max(end) FROM threads WHERE side = ? AND thread = ?"
-        start, end = self.db.execute(query, (side, thread)).fetchone()
-        return start, end
-
-    def count(self) -> int:
-        return int(self.db.execute("SELECT count(*) FROM summaries").fetchone()[0])
 
     def in_order(self) -> Iterator[tuple[int, bool]]:
         """The first run's events: each one's key, and whether it differs."""

@@ -8,9 +8,12 @@ from typing import Any
 
 from detsdk._core.errors import describe
 from detsdk._core.harness import Function, NotRunError, Pair
+from detsdk._core.reach import reachable
 from detsdk._verify import cases
 from detsdk._verify.comparable import as_comparable
+from detsdk._verify.divergence import Divergence
 from detsdk._verify.flatten import Leaves
+from detsdk._verify.layers import first_wrong_layer
 from detsdk._verify.report import Check
 from detsdk._verify.trial import Trial
 
@@ -33,6 +36,7 @@ def check_backend(
         trusted, own = as_comparable(trial.run(reference), trial.baseline)
         sides = "the reference", "the function"
         outcome = cases.compared("against your reference", sides, trusted, own, trial.leeway)
+        _offer_explanation(trial, Pair(sides[::-1], trial.fn, reference), outcome)
         return cases.check_of(NAME, [outcome], _ADVICE)
     outcomes = list(_outcomes(trial))
     for label, args in more_inputs.items():
@@ -57,6 +61,7 @@ def _outcomes(trial: Trial, suffix: str = "") -> Iterator[cases.Outcome]:
         outcome = cases.compared(name, pair.names[::-1], plain, fast, trial.leeway)
         if not outcome.differences and not pair.is_confirmed():
             raise NotRunError(f"Nothing shows that {pair.names[0]} took another path.")
+        _offer_explanation(trial, pair, outcome)
         return outcome
 
     pairs = list(_pairs(trial))  # alive together, so that their functions' ids stay distinct
@@ -66,6 +71,18 @@ def _outcomes(trial: Trial, suffix: str = "") -> Iterator[cases.Outcome]:
             yield cases.tried(name, functools.partial(case, pair, name))
         else:
             yield pair
+
+
+def _offer_explanation(trial: Trial, pair: Pair, outcome: cases.Outcome) -> None:
+    def explain() -> Divergence | None:
+        runs = lambda: trial.attempt(pair.plain), lambda: trial.attempt(pair.fast)
+        objects = [*trial.objects, *reachable([pair.plain])]
+        return first_wrong_layer(
+            trial, runs, pair.names[::-1], objects, f"run this layer with {pair.names[1]}"
+        )
+
+    if outcome.case.status == "different" or (outcome.differences and NAME not in trial.explainers):
+        trial.explainers[NAME] = explain
 
 
 def _pairs(trial: Trial) -> Iterator[Pair | cases.Outcome]:

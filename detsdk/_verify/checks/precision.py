@@ -9,6 +9,8 @@ from detsdk._core.adapter import Array
 from detsdk._core.harness import NotRunError
 from detsdk._verify import cases
 from detsdk._verify.comparable import as_comparable
+from detsdk._verify.flatten import Leaves
+from detsdk._verify.layers import first_wrong_layer
 from detsdk._verify.report import Check
 from detsdk._verify.trial import Trial
 
@@ -33,8 +35,12 @@ def check_precision(trial: Trial) -> Check:
     for harness in trial.used.values():
         fn = harness.in_float64(trial, fn)
     own = trial.baseline if narrow is trial.fn else trial.attempt(narrow)
+
+    def in_float64() -> Leaves:
+        return trial.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
+
     try:
-        exact = trial.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
+        exact = in_float64()
     except NotRunError as error:
         raise NotRunError(f"In float64: {error}" if error.__cause__ else str(error)) from None
     pairs = [(leaf, exact.get(place)) for place, leaf in own.items()]
@@ -47,4 +53,9 @@ def check_precision(trial: Trial) -> Check:
         raise NotRunError(
             "Nothing shows that it ran wider: it is in float64 already, or stays narrow."
         )
+    runs = in_float64, lambda: trial.attempt(narrow)
+    cure = "compute this layer in float64, or rescale its input"
+    trial.explainers[NAME] = lambda: first_wrong_layer(
+        trial, runs, ("float64", "its own precision"), trial.objects, cure
+    )
     return cases.check_of(NAME, [outcome], _ADVICE)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from detsdk._verify.compare import compare
 from detsdk._verify.difference import Difference
+from detsdk._verify.divergence import Divergence
 from detsdk._verify.flatten import Leaves, count_results, detached, flatten
 from detsdk._verify.report import Check, check_from
 from detsdk._verify.trial import NOTHING, Trial
@@ -38,6 +39,7 @@ def check_rerun(trial: Trial, runs: int) -> Check:
             return Check(NAME, "identical", runs, compared)
         return Check(NAME, "skipped", runs, 0, reason=NOTHING)
 
+    trial.explainers[NAME] = lambda: _divergence(trial)
     if reseed:
         return check_from(NAME, number, compared, differences, _NOT_THE_GENERATORS)
     with randomness.watching_training() as layers:
@@ -45,6 +47,12 @@ def check_rerun(trial: Trial, runs: int) -> Check:
     if cause is not _THE_GENERATORS:
         return check_from(NAME, number, compared, differences, cause)
     return check_from(NAME, number, compared, differences, _random_reason(layers), tuple(layers))
+
+
+def _divergence(trial: Trial) -> Divergence:
+    from detsdk._verify.blame.in_process import find_divergence
+
+    return find_divergence(trial)
 
 
 _THE_GENERATORS = "The runs agree when they start from the same random state."

@@ -45,7 +45,7 @@ def diagnose(
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
         search = Search(store, Flow(store))
-        search.run(sinks := list(_sinks(search, runs, comparison)))
+        search.run(sinks := list(_sinks(search, comparison)))
         explanation = explain(search, lambda file: source_lines(runs[0], file))
         excuse = _excuse(search, comparison, has_sinks=bool(sinks))
     path.unlink()
@@ -79,7 +79,7 @@ def covers(traced: Comparison, seen: Comparison) -> bool:
     return places(seen) <= places(traced)
 
 
-def _sinks(search: Search, runs: tuple[Outcome, Outcome], comparison: Comparison) -> Iterator[Link]:
+def _sinks(search: Search, comparison: Comparison) -> Iterator[Link]:
     """The events that make the results which differ. Weights say more than what is printed."""
     kind = comparison.findings[0].listing.kind
     if kind in ("weights", "record"):
@@ -92,7 +92,7 @@ def _sinks(search: Search, runs: tuple[Outcome, Outcome], comparison: Comparison
         return
     for finding in comparison.findings:
         if finding.listing.kind == "file":
-            yield from _writers(search, runs, finding)
+            yield from _writers(search, finding)
     if any(each.listing.kind == "output" for each in comparison.findings):
         for pair in search.store.with_role("said"):
             if _says_otherwise(pair, comparison):
@@ -110,10 +110,10 @@ def _says_otherwise(pair: Pair, comparison: Comparison) -> bool:
     return False
 
 
-def _writers(search: Search, runs: tuple[Outcome, Outcome], finding: Finding) -> list[Link]:
+def _writers(search: Search, finding: Finding) -> list[Link]:
     keys: list[int] = []
-    for side, (run, name) in enumerate(zip(runs, finding.names)):
-        identity = of_file(os.path.join(run.home, name), None).identity
+    for side, name in enumerate(finding.names):
+        identity = of_file(name, None).identity
         writes = search.store.to_object(side, identity, 2**63 - 1)
         keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
     return list(map(Link, search.flow.likeliest_writers(keys)))

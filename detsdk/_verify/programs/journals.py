@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -10,6 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from xxhash import xxh3_64_hexdigest
 
 from detsdk._verify.programs.outcome import Kind, Listing, Mode, Outcome
 
@@ -100,7 +103,7 @@ class Journals:
         label = "step" if kind == "weights" else "value"
         # Without the lock's names for them, only the values themselves can be compared.
         start = f"{label} {number}" if strand != "" else label
-        end = f" ({strand[:12]})" if strand else ""
+        end = f" ({xxh3_64_hexdigest(os.fsencode(strand))})" if strand else ""
         if name not in self.outcome.results:
             mode: Mode = "exact" if strand is None else "unordered"
             self.outcome.results[name] = Listing(kind, mode, self.outcome.new_file(), process.rank)

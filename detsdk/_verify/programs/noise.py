@@ -12,6 +12,8 @@ NUMBER = r"(?<![\w.])[-+]?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d*)?(?:[eE][-+]?
 PROGRESS = "progress bars"
 #: Between a label and its number, as in `took: 3`, `"runtime": 3` and `elapsed='3'`.
 _GAP = r"""(?:[ _]?(?:time|\((?:s|ms|sec|seconds)\)))*["']?\s*[:=]?\s*["']?"""
+#: In `loss 0.5 img/s 90` and `mean 3 min 1`, what looks like a unit is the next number's label.
+_NO_LABEL, _ASSIGNED = r"""(?!["']?\s*[:=]?\s*["']?[-+]?\d)""", r"""(?=["']?\s*[:=])"""
 _UNIT = r"(?:[nuµμm]?s|m?secs?|(?:milli|micro)?seconds?|mins?|minutes?|hours?|hrs?)"
 _PER_TIME = r"(?:/ ?(?:s|sec|second|min)|per (?:sec|second|minute))"
 #: These name a time in most programs and a result in some, so only a trace can excuse them.
@@ -32,7 +34,7 @@ Test = Callable[[str], bool]
 
 
 def _labelled(label: str) -> str:
-    return rf"(?P<kept>(?<![A-Za-z])(?:{label}){_GAP}){NUMBER}"
+    return rf"(?P<kept>(?<![A-Za-z])(?:{label}){_GAP})(?!\d+ [A-Za-z]){NUMBER}"
 
 
 def without_progress(line: str) -> str | None:
@@ -92,33 +94,38 @@ class Noise:
                 self._is_today,
             ),
             ("timestamps", r"(?<![\d:])\d+:\d\d:\d\d(?:[.,]\d+)?(?![\d:])", None),
-            ("timestamps", r"(?<![\d.])\d\d(?::\d\d|[-_]?\d\d[-_]?\d\d)(?![\d:])", self._is_now),
+            ("timestamps", r"(?<![\d.])\d\d(?::\d\d|([-_]?)\d\d\1\d\d)(?![\d:])", self._is_now),
             ("timestamps", r"(?<![\d.])\d{10}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", self._is_epoch),
             (
                 "rates",
-                rf"{NUMBER} ?[kKMG]?i?[A-Za-z]* ?{_PER_TIME}(?![A-Za-z])|{NUMBER} ?(?i:fps|k?hz)\b",
+                rf"{NUMBER} ?[kKMG]?i?[A-Za-z]* ?{_PER_TIME}(?![A-Za-z]){_NO_LABEL}|{NUMBER} ?(?i:fps)\b{_NO_LABEL}",
                 None,
             ),
             (
                 "rates",
-                _labelled(rf"(?i:throughput|fps|per[_ ]sec(?:ond)?|\w+{_PER_TIME})"),
+                _labelled(rf"(?i:throughput|(?:fps|per[_ ]sec(?:ond)?|\w+{_PER_TIME}){_ASSIGNED})"),
                 None,
             ),
             (
                 "durations",
-                rf"(?:\b\d+ ?[hm] ?)*{NUMBER} ?{_UNIT}(?![\w=']|: )|\b(?:\d+[hm])+[\d.]+s\b",
+                rf"(?:\b\d+ ?[hm] ?)*{NUMBER}(?:{_UNIT}\b| {_UNIT}\b{_NO_LABEL})|\b(?:\d+[hm])+[\d.]+s\b",
                 None,
             ),
             ("durations", r"(?P<kept>(?:ETA|(?i:elapsed|remaining))\W*)\d+:\d\d", None),
             (
                 "durations",
                 _labelled(
-                    r"ETA|(?i:elapsed|took|run_?time|wall(?:[_ ]?clock)?|seconds|secs?)|(?<=_)ms"
+                    rf"ETA|(?i:elapsed|took|run_?time|wall[_ ]?clock|wall(?=[_ ]?time))"
+                    rf"|(?i:seconds|secs?|(?<=_)ms){_ASSIGNED}"
                 ),
                 None,
             ),
-            ("memory sizes", rf"{NUMBER} ?[KMG]i?B\b", None),
-            ("process ids", _labelled(r"(?i:p?pid|tid|(?:thread|process)[_ ]id)"), None),
+            ("memory sizes", rf"{NUMBER} ?[KMG]i?B\b{_NO_LABEL}", None),
+            (
+                "process ids",
+                rf"(?P<kept>\b(?i:p?pid|tid|(?:thread|process)[_ ]id){_GAP})\d+(?![\d.])",
+                None,
+            ),
             ("process ids", r"(?<![\d.])\d{2,7}(?!\d|\.\d)", self._processes.__contains__),
             (
                 "addresses",

@@ -16,11 +16,11 @@ from typing import Any, NamedTuple
 
 from detsdk._core.errors import UsageError
 from detsdk._core.files import replacing
+from detsdk._verify.blame.explanation import UNSEEN
 from detsdk._verify.programs import verdicts
 from detsdk._verify.programs.compare import compare_runs
 from detsdk._verify.programs.diagnosis import diagnose, source_lines
 from detsdk._verify.programs.outcome import Listing, Outcome
-from detsdk._verify.programs.tracing import UNSEEN
 from detsdk._verify.report import VerifyReport
 
 KEY, FORMAT = "detsdk_trace", 1
@@ -35,7 +35,6 @@ _FIELDS = (
     "problems",
     "steps",
     "is_cut_short",
-    "home",
     "lock",
 )
 _DAMAGE = (

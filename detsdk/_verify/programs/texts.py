@@ -91,7 +91,8 @@ class Texts:
             verdict.marks = {Mark("order")}
             if listing.mode in ("unordered", "log"):
                 verdict.first, verdict.marks = None, set()
-                verdict.ignored.add("the order of lines from workers and in logs")
+                is_text = listing.kind in ("output", "file")
+                verdict.ignored |= {"the order of lines"} if is_text else set()
         elif verdict.first and listing.mode in ("unordered", "log"):
             verdict.first, verdict.marks = None, set()
             only_ours, only_theirs = _leftover(ours, theirs, mask)

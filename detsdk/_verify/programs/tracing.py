@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from detsdk._verify.blame import causes
-from detsdk._verify.blame.explanation import Explanation
+from detsdk._verify.blame.explanation import UNSEEN, VANISHED, Explanation, nowhere
 from detsdk._verify.divergence import Divergence
 from detsdk._verify.programs.compare import KINDS, Comparison, compare_runs
 from detsdk._verify.programs.diagnosis import covers, diagnose, source_lines
@@ -107,22 +107,7 @@ class Tracing:
                     source,
                 )
             )
-        return nowhere(
-            "vanishes",
-            "the difference vanishes under tracing: the traced runs agree with each other",
-            "look for a race that tracing slows down, or for something that only the first run does; detsdk.record() can narrow it down",
-        )
-
-
-def nowhere(kind: str, cause: str, cure: str) -> Explanation:
-    return Explanation(Divergence(None, None, None, cause, kind, cure))
-
-
-UNSEEN = nowhere(
-    "untraced",
-    "no traced line of Python leads to it: it comes from native code, another program, or an installed package",
-    "pass the results to detsdk.record() in your own code, and verify again",
-)
+        return VANISHED
 
 
 def _weight(comparison: Comparison) -> int:

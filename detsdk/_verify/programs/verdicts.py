@@ -116,6 +116,13 @@ def notes_on(
         yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
     if compared and not first.steps:
         yield "No optimizer step was seen, so values that are not printed, saved or recorded were not compared."
+    yield from _on_what_was_left_out(first, latest, comparisons)
+    yield from first.problems
+
+
+def _on_what_was_left_out(
+    first: Outcome, latest: Outcome, comparisons: Sequence[Comparison]
+) -> Iterator[str]:
     ignored: dict[str, dict[str, None]] = {}
     for kind, places in itertools.chain(*(each.ignored.items() for each in comparisons)):
         ignored.setdefault(kind, {}).update(dict.fromkeys(places))
@@ -141,7 +148,6 @@ def notes_on(
         yield f"A later run read what an earlier one had written, and may have skipped work: {_some(list(latest.leftovers))}."
     if not first.is_watched:
         yield "No Python process was watched, so no steps were seen and no file was guarded."
-    yield from first.problems
 
 
 def _some(names: list[str]) -> str:

@@ -30,6 +30,7 @@ from detsdk._core.watching import Memory, Watcher
 from detsdk._libraries import loaded_libraries
 from detsdk._verify.tracing import events
 from detsdk._verify.tracing.events import Value, Values
+from detsdk._verify.watch.plan import shown_path
 
 _NUMBERS = {type(None), bool, int, float, complex}
 _TEXTS = {str, bytes, bytearray}
@@ -266,7 +267,7 @@ class _Walk:
         self._flags.add(events.OPAQUE)
         name = getattr(value, "name", None) if issubclass(type(value), io.IOBase) else None
         if isinstance(name, (str, PurePath)) and not str(name).startswith("<"):
-            self._items.append(of_file(os.path.abspath(name), None))
+            self._items.append(of_file(shown_path(str(name), self._prints.home), None))
 
     def _instance(self, value: Any, is_data: bool, has_floats: bool) -> None:
         kind = type(value)

@@ -28,11 +28,8 @@ if TYPE_CHECKING:
 _LARGEST_FILE, _LARGEST_POISONED = 64 << 20, 64 << 20  # bytes
 #: Audit events, by what they tell of the statement.
 _HINTS = {
-    "_thread.start_new_thread": "threads",
-    "_thread.start_joinable_thread": "threads",
     "subprocess.Popen": "command",
     "os.system": "command",
-    "socket.connect": "network",
 }
 _NAMING = ("tempfile", "multiprocessing", "uuid", "detsdk")
 
@@ -128,13 +125,13 @@ class Surroundings:
                 or path.startswith(tracer.folder)
             ):
                 return
-            parts = shown_path(path, tracer.prints.home).split(os.sep)
+            parts = (relative := shown_path(path, tracer.prints.home)).split(os.sep)
             shown = ("..." if each in tracer.prints.temporary else each for each in parts)
             name = f"the file {os.sep.join(shown)}"
             if is_written:
-                running.writes[name] = of_file(path, None)
+                running.writes[name] = of_file(relative, None)
             elif len(running.reads) < 100:
-                running.reads[name] = of_file(path, _digest(path))
+                running.reads[name] = of_file(relative, _digest(path))
 
 
 def _digest(path: str) -> str | None:

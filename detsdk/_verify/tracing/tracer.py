@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import os
 import sys
@@ -27,12 +28,15 @@ from detsdk._verify.tracing.fingerprints import Fingerprints
 from detsdk._verify.tracing.running import Running
 from detsdk._verify.tracing.surroundings import Surroundings
 from detsdk._verify.watch import roles
+from detsdk._verify.watch.guard import is_scratch
 from detsdk._verify.watch.journal import Journal
 from detsdk._verify.watch.plan import shown_path
 
 _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
+_TYPED_IN = ("<ipython", "<python-input", "<stdin")
 _MOST_TEXT = 1 << 16
+_THREAD_START = inspect.unwrap(threading.Thread.start).__code__
 
 
 def number_of(text: str) -> int:
@@ -89,6 +93,8 @@ class Tracer:
         with self.guarded(f"{module} is traced only line by line"):
             watcher = watcher_for(module)
             self.prints.add_watcher(watcher)
+            entries = Tracer._on_call, Call.on_event
+            watcher.keep_compiler_out(each.__code__ for each in entries)
             for change in watcher.reach_native_threads(self):
                 self._undo.callback(change.undo)
             if self.thread.name == self._thread_name(0):
@@ -103,6 +109,8 @@ class Tracer:
                     stack.enter_context(watcher.operations(self))
 
     def _after_fork(self) -> None:
+        if not self._is_on:
+            return
         self.is_child, thread = True, self.thread
         thread.name, thread.running, thread.root = self._thread_name(0), None, None
         salt = number_of(roles.scope_name() or "")
@@ -124,6 +132,17 @@ class Tracer:
             self.thread.is_busy = before
 
     @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A library's import runs none of the user's code, and would take twice as long."""
+        before = sys.gettrace()
+        sys.settrace(None)
+        try:
+            with self.busy():
+                yield
+        finally:
+            sys.settrace(before)
+
+    @contextlib.contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
         """A fault of the tracer's must not become the program's."""
         try:
@@ -135,7 +154,13 @@ class Tracer:
     def note_problem(self, consequence: str, error: Exception) -> None:
         if consequence not in self._problems:
             self._problems.add(consequence)
-            self._journal.write_fast(f"{consequence} (unsupported: {describe(error)}).")
+            self._store(f"{consequence} (unsupported: {describe(error)}).")
+
+    def _store(self, entry: object) -> None:
+        try:
+            self._journal.write_fast(entry)
+        except FileNotFoundError:  # in a child that has outlived the tracing
+            self._is_on = False
 
     def is_busy(self) -> bool:
         return self.thread.is_busy or not self._is_on
@@ -144,7 +169,8 @@ class Tracer:
         return self.thread.running.place if self.thread.running else None
 
     def follow_this_thread(self) -> None:
-        if self._is_on and sys.gettrace() is None:
+        other = getattr(sys.gettrace(), "__self__", None)
+        if self._is_on and (sys.gettrace() is None or isinstance(other, Tracer)):
             sys.settrace(self._on_call)
 
     def _thread_name(self, serial: int) -> str:
@@ -154,7 +180,7 @@ class Tracer:
         thread = self.thread
         thread.name = thread.name or self._thread_name(next(self._serials))
         within = running.within.key if running.within else None
-        self._journal.write_fast(
+        self._store(
             Event(
                 running.key,
                 within,
@@ -174,14 +200,23 @@ class Tracer:
         path = code.co_filename
         if path not in self._sources:
             self._sources[path] = None
-            is_own = is_user_file(path) and not path.startswith(_SCRIPTS)
-            if is_own and "__autograph_generated" not in path and (source := statements.read(path)):
+            is_generated = path.startswith("<") and not path.startswith(_TYPED_IN)
+            is_own = is_user_file(path) and not (path.startswith(_SCRIPTS) or is_generated)
+            if (
+                is_own
+                and not is_scratch(path, self.prints.home)
+                and (source := statements.read(path))
+            ):
                 shown = path if path.startswith("<") else shown_path(path, self.prints.home)
                 self._sources[path] = shown, source
         return self._sources[path]
 
     def _on_call(self, frame: FrameType, *_: object) -> Any:
         code = frame.f_code
+        if code is _THREAD_START and self.thread.running is not None:
+            self.thread.running.facts["threads"] = True
+        if not self._is_on:  # in a thread that has outlived the tracing
+            sys.settrace(None)
         if self._sources.get(code.co_filename, True) is None or self.is_busy():
             return None
         with self.guarded("Some functions were not traced"):

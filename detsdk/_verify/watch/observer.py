@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from detsdk._core import thread_basics
 from detsdk._core.errors import describe
-from detsdk._core.modules import is_loaded
+from detsdk._core.modules import is_loaded, is_user_file
 from detsdk._core.patches import Patch
 from detsdk._core.usage import users_frame
 from detsdk._libraries import LIBRARIES, watchers
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _LONGEST_WAIT = 300  # seconds
 _LIBRARIES = {each.module: each.name for each in LIBRARIES if each.name != "native"}
+_HEAVY = ("sklearn", "scipy", "transformers", "torch._dynamo", "sympy", "matplotlib", "datasets")
 
 
 class _Local(thread_basics.local):
@@ -50,7 +51,7 @@ class Observer:
         modules = {*watchers.MODULES, *writers.WRITERS, *_LIBRARIES, "uuid"}
         for module in filter(is_loaded, modules):
             self._after_import(module)
-        ImportWatcher(self._around_import).watch(modules)
+        ImportWatcher(self._around_import).watch({*modules, *(_HEAVY if self.plan.traces else ())})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -97,7 +98,9 @@ class Observer:
 
     @contextlib.contextmanager
     def _around_import(self, module: str) -> Iterator[None]:
-        yield
+        is_librarys = not is_user_file(getattr(sys.modules.get(module), "__file__", None) or "")
+        with self.tracer.paused() if self.tracer and is_librarys else contextlib.nullcontext():
+            yield
         self._after_import(module)
 
     def _after_import(self, module: str) -> None:
