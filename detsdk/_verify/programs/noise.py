@@ -34,7 +34,8 @@ Test = Callable[[str], bool]
 
 
 def _labelled(label: str) -> str:
-    return rf"(?P<kept>(?<![A-Za-z])(?:{label}){_GAP})(?!\d+ [A-Za-z]){NUMBER}"
+    """Not a count of something else, as in `took 17 iterations`."""
+    return rf"(?P<kept>(?<![A-Za-z])(?:{label})(?!\s*\d+ [A-Za-z]){_GAP}){NUMBER}"
 
 
 def without_progress(line: str) -> str | None:
