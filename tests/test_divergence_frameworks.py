@@ -248,7 +248,7 @@ def test_jax_is_seen_at_jit_boundaries():
     found = detsdk.verify(train, jax.numpy.zeros(5)).divergence
     assert (found.kind, found.source[:5], found.path[0].op) == ("clock", "key =", "jax.jit(step)")
 
-    hidden = unseen("lambda _: float32(randbits(20))", float32=np.float32)
+    hidden = unseen("lambda _: float32(now() % 1)", float32=np.float32, now=time.time)
     wobbling = jax.jit(
         lambda x: x + jax.experimental.io_callback(hidden, jax.ShapeDtypeStruct((), "float32"), x)
     )

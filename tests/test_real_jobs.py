@@ -30,7 +30,10 @@ LOSING = {
 @pytest.mark.parametrize("line", LOSING)
 def test_a_run_stops_before_it_loses_an_old_file(line):
     Path(script("precious", "kept/best.pt"))
-    source = f"import os, pathlib, shutil, subprocess, sys, numpy as np\ntry:\n    {line}\nexcept BaseException:\n    pass"
+    source = (
+        f"import os, pathlib, shutil, subprocess, sys, numpy as np\ntry:\n    {line}\nexcept "
+        "BaseException:\n    pass"
+    )
     result = cli("verify", script(source), status=2)
     assert f"before it could {LOSING[line]} kept/best.pt" in result.stderr
     assert "--allow-overwrite" in result.stderr

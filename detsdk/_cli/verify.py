@@ -94,7 +94,8 @@ def verify(
             if kind and words:
                 if steps or no_lock or allow_overwrite or trace:
                     raise UsageError(
-                        "--steps, --no-lock, --allow-overwrite and --trace go with a program, not a model."
+                        "--steps, --no-lock, --allow-overwrite and --trace go with a program, not "
+                        "a model."
                     )
                 if weights and kind != ".prototxt":
                     raise UsageError("--weights goes with a Caffe .prototxt.")

@@ -10,6 +10,7 @@ from detsdk._render.document import Document, Section
 from detsdk._render.text import printable
 
 _WIDTH, _LEFT, _TOP, _HEIGHT = 860, 44, 26, 130
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
 :root { color-scheme: light dark; --line: #8884; --soft: #8881; --bad: #d1392f; --good: #2c8a4b }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -18,7 +19,8 @@ h1.ok { border-color: var(--good) }
 h1, h2, td { overflow-wrap: anywhere }
 h2 { font-size: 1rem; margin: 1.6rem 0 .4rem }
 table { border-collapse: collapse; width: 100%; margin: .4rem 0 }
-td { border-top: 1px solid var(--line); padding: .3rem .8rem .3rem 0; vertical-align: top; white-space: pre-wrap }
+td { border-top: 1px solid var(--line); padding: .3rem .8rem .3rem 0 }
+td { vertical-align: top; white-space: pre-wrap }
 td:first-child:not(:only-child) { width: 11rem; opacity: .75 }
 pre { background: var(--soft); padding: .5rem 0; margin: 0; overflow-x: auto; font-size: .85rem }
 pre span { display: block; padding: 0 .8rem; width: max-content; min-width: calc(100% - 1.6rem) }
@@ -62,17 +64,16 @@ def to_page(document: Document, page: Page, environment: Section, *, is_ok: bool
     sections = [_table(each) for each in (*document.filled_sections, environment) if each.rows]
     extras = [*([_figure(page.figure)] if page.figure else []), *map(_excerpt, page.excerpts)]
     body = "\n".join([*sections[:1], *extras, *sections[1:]])
-    return (
-        (
-            '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
-            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
-            f"<title>{_text(document.verdict)}</title><style>{_STYLE}</style></head>\n"
-            f'<body><h1 class="{"ok" if is_ok else "failed"}">{_text(document.verdict)}</h1>\n{body}\n</body></html>'
-        )
-        .encode("ascii", "xmlcharrefreplace")
-        .decode()
+    verdict, kind = _text(document.verdict), "ok" if is_ok else "failed"
+    text = (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        f"<title>{verdict}</title><style>{_STYLE}</style></head>\n"
+        f'<body><h1 class="{kind}">{verdict}</h1>\n{body}\n</body></html>'
     )
+    # The terminal's encoding must not matter.
+    return text.encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _table(section: Section) -> str:
@@ -97,7 +98,8 @@ def _excerpt(excerpt: Excerpt) -> str:
 def _figure(figure: Figure) -> str:
     title = "Share of the traced lines and operations whose output differs"
     return (
-        f'<h2>{title}</h2><svg viewBox="0 0 {_WIDTH} {_TOP + _HEIGHT + 26}" role="img" aria-label="{title}">'
+        f'<h2>{title}</h2><svg viewBox="0 0 {_WIDTH} {_TOP + _HEIGHT + 26}" role="img" '
+        f'aria-label="{title}">'
         f"{''.join(_marks(figure))}</svg>"
     )
 
@@ -112,13 +114,20 @@ def _marks(figure: Figure) -> Iterator[str]:
     for number, share in enumerate(figure.shares):
         height, colour = max(share * _HEIGHT, 3), "bad" if share else "good"
         place = f'x="{_LEFT + number * width:.1f}" y="{bottom - height:.1f}"'
-        yield f'<rect {place} width="{width * 0.85:.1f}" height="{height:.1f}" fill="var(--{colour})"/>'
-    yield f'<text x="{_LEFT}" y="{bottom + 18}">in the order in which they ran; green where all agree</text>'
+        yield (
+            f'<rect {place} width="{width * 0.85:.1f}" height="{height:.1f}" '
+            f'fill="var(--{colour})"/>'
+        )
+    yield (
+        f'<text x="{_LEFT}" y="{bottom + 18}">in the order in which they ran; green where all '
+        "agree</text>"
+    )
     yield f'<text x="{_WIDTH}" y="{bottom + 18}" text-anchor="end">{figure.events:,}</text>'
     if figure.position is not None:
         x, is_right = _LEFT + figure.position * room, figure.position > 0.6
         yield f'<path d="M{x:.1f} 4V{bottom}" stroke="currentColor" stroke-dasharray="4 3"/>'
         yield (
-            f'<text x="{x + (-6 if is_right else 6):.1f}" y="15" text-anchor="{"end" if is_right else "start"}">'
+            f'<text x="{x + (-6 if is_right else 6):.1f}" y="15" '
+            f'text-anchor="{"end" if is_right else "start"}">'
             f"the runs part: {_text(figure.label)}</text>"
         )

@@ -67,11 +67,11 @@ def _watched(
     counts = Counter[str]()
 
     def on_layer(name: str, output: object) -> None:
-        counts[name] += 1
         try:
             leaves = flatten(output)
         except UsageTypeError:  # a graph is being built, and it has no values
             return
+        counts[name] += 1
         listener((name, counts[name]), leaves)
 
     with ExitStack() as stack:

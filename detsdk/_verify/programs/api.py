@@ -136,7 +136,8 @@ class _Verification:
             return f"It repeats only under `detsdk run`: {error}"
         if not self._agrees(series, plain):
             return (
-                "It is shown to repeat only under `detsdk run`: with just its own lock, it gave other "
+                "It is shown to repeat only under `detsdk run`: with just its own lock, it gave "
+                "other "
                 "bits. Make lock() its first line."
             )
         return "It locks by itself, and gave the same bits without `detsdk run`."
@@ -150,19 +151,22 @@ class _Verification:
             return unlocked
         if not locked.repeats:
             notes.append(
-                "It does not repeat under the lock either. The line named is where the locked runs part."
+                "It does not repeat under the lock either. The line named is where the locked "
+                "runs part."
             )
             return locked.tracing.explanation(locked.latest)
         units = experiments.units_for([*series.first.libraries, *locked.first.libraries])
         needed = experiments.needed(units, lambda dropped: self._repeats_without(dropped, locked))
         if not needed:
             notes.append(
-                "It then repeated with none of the lock's controls, so it differs only now and then."
+                "It then repeated with none of the lock's controls, so it differs only now and "
+                "then."
             )
             return unlocked
         names = tuple(each.name for each in needed)
         notes.append(
-            f"By experiment, it repeats with only these of the lock's controls, and needs each: {', '.join(names)}."
+            "By experiment, it repeats with only these of the lock's controls, and needs each: "
+            f"{', '.join(names)}."
         )
         cure = f"{'; '.join(each.cure for each in needed)}. Or make detsdk.lock(0) its first line"
         return dataclasses.replace(

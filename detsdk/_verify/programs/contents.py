@@ -163,7 +163,9 @@ def _safetensors(file: IO[bytes]) -> Lines:
         else:
             begin, end = entry["data_offsets"]
             file.seek(8 + length + begin)
-            yield f"{name}: {entry['dtype']} {entry['shape']} digest x{digest_of(file, end - begin)}"
+            yield (
+                f"{name}: {entry['dtype']} {entry['shape']} digest x{digest_of(file, end - begin)}"
+            )
 
 
 def _hdf5(file: IO[bytes]) -> Lines:

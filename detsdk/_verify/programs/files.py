@@ -44,7 +44,8 @@ class Files:
         }
         if after is None:
             outcome.problems.append(
-                f"The working directory holds over {_MOST_FILES:,} files, so only those that Python or a known library opened were compared."
+                f"The working directory holds over {_MOST_FILES:,} files, so only those that "
+                "Python or a known library opened were compared."
             )
         announced = {
             shown_path(path, outcome.home): size for path, size in journals.written.items()

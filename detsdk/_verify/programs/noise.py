@@ -99,7 +99,8 @@ class Noise:
             ("timestamps", r"(?<![\d.])\d{10}(?:\d{3}){0,3}(?:\.\d+)?(?!\d)", self._is_epoch),
             (
                 "rates",
-                rf"{NUMBER} ?[kKMG]?i?[A-Za-z]* ?{_PER_TIME}(?![A-Za-z]){_NO_LABEL}|{NUMBER} ?(?i:fps)\b{_NO_LABEL}",
+                rf"{NUMBER} ?[kKMG]?i?[A-Za-z]* ?{_PER_TIME}(?![A-Za-z]){_NO_LABEL}"
+                rf"|{NUMBER} ?(?i:fps)\b{_NO_LABEL}",
                 None,
             ),
             (
@@ -109,7 +110,8 @@ class Noise:
             ),
             (
                 "durations",
-                rf"(?:\b\d+ ?[hm] ?)*{NUMBER}(?:{_UNIT}\b| {_UNIT}\b{_NO_LABEL})|\b(?:\d+[hm])+[\d.]+s\b",
+                rf"(?:\b\d+ ?[hm] ?)*{NUMBER}(?:{_UNIT}\b| {_UNIT}\b{_NO_LABEL})"
+                r"|\b(?:\d+[hm])+[\d.]+s\b",
                 None,
             ),
             ("durations", r"(?P<kept>(?:ETA|(?i:elapsed|remaining))\W*)\d+:\d\d", None),

@@ -110,7 +110,8 @@ def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not a trace of detsdk's.")
     if manifest[KEY] != FORMAT:
         raise UsageError(
-            f"The trace {path} has the format {manifest[KEY]!r}, and this detsdk reads {FORMAT}. Upgrade detsdk."
+            f"The trace {path} has the format {manifest[KEY]!r}, and this detsdk reads {FORMAT}. "
+            "Upgrade detsdk."
         )
     return manifest
 

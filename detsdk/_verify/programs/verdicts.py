@@ -115,7 +115,10 @@ def notes_on(
     if steps is not None and not first.is_cut_short:
         yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
     if compared and not first.steps:
-        yield "No optimizer step was seen, so values that are not printed, saved or recorded were not compared."
+        yield (
+            "No optimizer step was seen, so values that are not printed, saved or recorded were "
+            "not compared."
+        )
     yield from _on_what_was_left_out(first, latest, comparisons)
     yield from first.problems
 
@@ -145,7 +148,10 @@ def _on_what_was_left_out(
     ):
         yield f"Not compared ({reason}): {_some(paths)}."
     if latest.leftovers:
-        yield f"A later run read what an earlier one had written, and may have skipped work: {_some(list(latest.leftovers))}."
+        yield (
+            "A later run read what an earlier one had written, and may have skipped work: "
+            f"{_some(list(latest.leftovers))}."
+        )
     if not first.is_watched:
         yield "No Python process was watched, so no steps were seen and no file was guarded."
 

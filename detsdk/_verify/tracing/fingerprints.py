@@ -57,6 +57,7 @@ class Fingerprints:
         self._room = _KEPT_BYTES
         self._adapters: tuple[int, list[Adapter]] = 0, []
         #: Who knows each type.
+        self._owners: dict[type, Watcher] = {}
         self._readers: dict[type, Callable[[Any], Any] | None] = {}
 
     def add_watcher(self, watcher: Watcher) -> None:
@@ -75,12 +76,24 @@ class Fingerprints:
         """Adds an entry for the value, and one for each of the first items inside it."""
         if type(value) in _NUMBERS:
             into[name] = Value(_number(value), 0, flags)
+        elif (array := self._of_known_array(value, keeps)) is not None:
+            into[name] = array.flagged(flags)
         elif not issubclass(type(value), _CODE):
             whole, items = _Walk(self, keeps).of(value)
             into[name] = whole.flagged(flags)
             inherited = flags.replace(events.PARTIAL, "")
             for number, item in enumerate(items):
                 into[f"{name}{events.ITEM}{number}"] = item.flagged(inherited)
+
+    def _of_known_array(self, value: Any, keeps: bool) -> Value | None:
+        """A short cut for most of an operation's values."""
+        if (watcher := self._owners.get(type(value))) is None:
+            return None
+        try:
+            memory = watcher.memory_of(value, may_recall=self.may_recall)
+        except Exception:  # noqa: BLE001  # the long way flags it
+            return None
+        return self.of_memory(memory, keeps=keeps) if memory else None
 
     def of_text(self, text: Any) -> Value:
         if isinstance(text, str):
@@ -126,6 +139,7 @@ class Fingerprints:
     def _memory(self, value: Any) -> Memory | None:
         for watcher in self.watchers:
             if memory := watcher.memory_of(value, may_recall=self.may_recall):
+                self._owners[type(value)] = watcher
                 return memory
         return None
 

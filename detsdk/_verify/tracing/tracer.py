@@ -36,6 +36,7 @@ _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
 _TYPED_IN = ("<ipython", "<python-input", "<stdin")
 _MOST_TEXT = 1 << 16
+_IS_SWITCHING_CHEAP = sys.version_info < (3, 12)
 _THREAD_START = inspect.unwrap(threading.Thread.start).__code__
 
 
@@ -257,8 +258,7 @@ class Tracer:
         return [each.digest for each in [each for each in whole if not each.identity] or whole]
 
     def begin_operation(self, name: str, inputs: Sequence[Any], **facts: Any) -> Any:
-        thread = self.thread
-        thread.is_busy = True
+        thread, hook = self.thread, self._step_aside()
         try:
             within = thread.running
             operation = Running(
@@ -274,11 +274,11 @@ class Tracer:
                 self.prints.describe(str(number), value, operation.reads)
             return operation, name
         finally:
-            thread.is_busy = False
+            self._step_back(hook)
 
     def end_operation(self, operation: Any, outputs: Sequence[Any]) -> None:
         running, name = operation
-        self.thread.is_busy = True
+        hook = self._step_aside()
         try:
             taken = {each.identity for each in running.reads.values()}
             for number, value in enumerate(outputs):
@@ -287,7 +287,19 @@ class Tracer:
                     running.writes[key] = running.writes[key].flagged(events.CHANGED)
             self.write(running, name)
         finally:
-            self.thread.is_busy = False
+            self._step_back(hook)
+
+    def _step_aside(self) -> Any:
+        """As `paused`, but quick. From Python 3.12, switching the hook costs more than it saves."""
+        self.thread.is_busy, hook = True, sys.gettrace() if _IS_SWITCHING_CHEAP else None
+        if hook is not None:
+            sys.settrace(None)
+        return hook
+
+    def _step_back(self, hook: Any) -> None:
+        if hook is not None:
+            sys.settrace(hook)
+        self.thread.is_busy = False
 
     def note_result(self, kind: str, values: Sequence[Any], **facts: Any) -> None:
         """A step's weights, or a recorded value."""

@@ -18,7 +18,7 @@ class Journal:
         return os.open(f"{self._start}-{os.getpid()}.jsonl", _FLAGS, 0o600)
 
     def write(self, entry: object) -> None:
-        """It opens the file each time, since a program may close descriptors that it does not own."""
+        """It opens the file each time, since a program may close others' descriptors."""
         descriptor = self._open()
         try:
             os.write(descriptor, f"{_encode(entry)}\n".encode())

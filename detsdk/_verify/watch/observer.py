@@ -183,7 +183,9 @@ class Observer:
     def _on_change(self, action: str, path: str) -> None:
         if not self._is_watched(path := os.path.abspath(path)):
             return
-        if not self.plan.allows_overwrite and (victim := self._guard.victim_of(action, path)):
+        with self._untraced():
+            victim = None if self.plan.allows_overwrite else self._guard.victim_of(action, path)
+        if victim is not None:
             self._stop("refused", action=action, name=shown_path(victim, self.plan.home))
         if action == "move" and self.tracer is not None:
             self.tracer.note_file(path, is_written=False)
@@ -202,7 +204,7 @@ class Observer:
             self._note_once("read", path)
 
     def _stop(self, event: str, **facts: object) -> NoReturn:
-        """Wait to be interrupted. An exception could be caught, and would strand the other ranks."""
+        """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
         place = self._place()
         if self.tracer is not None:
             self.tracer.cut_off()
