@@ -22,6 +22,7 @@ table { border-collapse: collapse; width: 100%; margin: .4rem 0 }
 td { border-top: 1px solid var(--line); padding: .3rem .8rem .3rem 0 }
 td { vertical-align: top; white-space: pre-wrap }
 td:first-child:not(:only-child) { width: 11rem; opacity: .75 }
+td:first-child:empty, td:first-child:empty + td { border: 0; padding-top: 0 }
 pre { background: var(--soft); padding: .5rem 0; margin: 0; overflow-x: auto; font-size: .85rem }
 pre span { display: block; padding: 0 .8rem; width: max-content; min-width: calc(100% - 1.6rem) }
 pre i { font-style: normal; opacity: .55; user-select: none }
@@ -44,7 +45,7 @@ class Figure:
 class Excerpt:
     file: str
     lines: Sequence[tuple[int, str]]
-    blamed: int
+    blamed: int | None
     later: frozenset[int]
 
 
@@ -88,7 +89,9 @@ def _table(section: Section) -> str:
 def _excerpt(excerpt: Excerpt) -> str:
     def line(number: int, text: str) -> str:
         kind = "blamed" if number == excerpt.blamed else "later" if number in excerpt.later else ""
-        return f'<span class="{kind}"><i>{number:>4}  </i>{_text(text.expandtabs(4))}</span>'
+        is_after_gap = number - 1 not in dict(excerpt.lines) and number != excerpt.lines[0][0]
+        gap = "<span><i>   ...</i></span>" * is_after_gap
+        return f'{gap}<span class="{kind}"><i>{number:>4}  </i>{_text(text.expandtabs(4))}</span>'
 
     return (
         f"<h2>{_text(excerpt.file)}</h2><pre>{''.join(line(*each) for each in excerpt.lines)}</pre>"
@@ -112,15 +115,16 @@ def _marks(figure: Figure) -> Iterator[str]:
         yield f'<text x="{_LEFT - 6}" y="{y + 4}" text-anchor="end">{share:.0%}</text>'
     width = room / len(figure.shares)
     for number, share in enumerate(figure.shares):
-        height, colour = max(share * _HEIGHT, 3), "bad" if share else "good"
+        is_before = (number + 1) / len(figure.shares) <= (figure.position or 0)
+        height, colour = max(share * _HEIGHT, 3), "line" if is_before else "bad"
+        fill = colour if share else "good"
         place = f'x="{_LEFT + number * width:.1f}" y="{bottom - height:.1f}"'
         yield (
-            f'<rect {place} width="{width * 0.85:.1f}" height="{height:.1f}" '
-            f'fill="var(--{colour})"/>'
+            f'<rect {place} width="{width * 0.85:.1f}" height="{height:.1f}" fill="var(--{fill})"/>'
         )
     yield (
-        f'<text x="{_LEFT}" y="{bottom + 18}">in the order in which they ran; green where all '
-        "agree</text>"
+        f'<text x="{_LEFT}" y="{bottom + 18}">In the order in which they ran. Green: all '
+        "agree. Grey: some differ, before the line that is blamed.</text>"
     )
     yield f'<text x="{_WIDTH}" y="{bottom + 18}" text-anchor="end">{figure.events:,}</text>'
     if figure.position is not None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+_WIDEST = 84
+
 
 @dataclass(frozen=True)
 class Place:
@@ -17,14 +19,16 @@ class Place:
     differing: int | None = None
     total: int | None = None
 
-    def cells(self) -> tuple[str, str]:
+    def rows(self) -> list[tuple[str, str]]:
         where = f"{self.file}:{self.line}" if self.file else ""
         count = None
         if self.differing is not None and self.total:
             verb = "differs" if self.differing == 1 else "differ"
             count = f"{self.differing:,} of {self.total:,} value{'s' * (self.total > 1)} {verb}"
         about = ", ".join(filter(None, (self.op, count)))
-        return where, "    ".join(filter(None, (self.source, about)))
+        both = "    ".join(filter(None, (self.source, about)))
+        fits = len(both) <= _WIDEST or not self.source
+        return [(where, both)] if fits else [(where, self.source or ""), ("", f"    {about}")]
 
 
 @dataclass(frozen=True)
@@ -55,10 +59,10 @@ class Divergence:
 
     def rows(self) -> Iterator[tuple[str, str]]:
         if self.file or self.op:
-            yield Place(
+            yield from Place(
                 self.file, self.line, self.op, self.source, self.differing, self.total
-            ).cells()
-        yield from (each.cells() for each in self.path)
+            ).rows()
+        yield from (row for each in self.path for row in each.rows())
         inside = {"thread": "a thread", "process": "a child process"}.get(self.inside or "")
         where = [
             self.rank and f"rank {self.rank}",

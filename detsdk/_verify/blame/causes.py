@@ -172,9 +172,9 @@ def _unexplained(search: Search, origin: Origin) -> _Found | None:
 
 def _last_resort(search: Search, origin: Origin) -> _Found | None:
     pair = origin.pair
-    call = pair.fact("call") or pair.fact("compiled") or "this call"
-    if package := pair.fact("entropy"):
-        return "entropy", f"{package} asks the system for a seed inside {call}"
+    call = pair.fact("call") or pair.fact("compiled") or "this line"
+    if pair.fact("entropy"):
+        return "entropy", f"something in {call} has no seed, and asks the system for one"
     for kind, name, _ in search.store.sources_of(pair):
         if kind in _SOURCE_KINDS:
             return _SOURCE_KINDS[kind], f"{name}, called at {pair.event.place}"

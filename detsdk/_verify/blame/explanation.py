@@ -140,7 +140,8 @@ def _plot(search: Search, origin: int) -> tuple[tuple[float, ...], float | None,
     bars = min(_BARS, total)
     counts, sizes, position = [0] * bars, [0] * bars, None
     for number, (key, differs) in enumerate(search.store.in_order()):
-        sizes[bar := number * bars // total] += 1
+        bar = number * bars // total
+        sizes[bar] += 1
         counts[bar] += differs
         position = number / total if key == origin else position
     return tuple(count / size for count, size in zip(counts, sizes)), position, total

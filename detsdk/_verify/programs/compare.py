@@ -65,7 +65,7 @@ class Comparison:
         number, ours, theirs = verdict.first
         found = re.match(r"(step|value) (\d+)", theirs if ours == END else ours)
         if listing.kind in ("weights", "record"):
-            shown += f", {found[0]}" if found else ""
+            shown = f"{found[0]} of {shown}" if found else shown
         elif listing.kind == "output":
             shown += f", line {number}"
         difference = Difference(shown, "different", "contents", *excerpts(ours, theirs))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import pickle
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -117,8 +118,10 @@ def _lines(value: Any, place: str, seen: dict[int, Any]) -> Iterator[str]:
     if isinstance(value, _Inert):
         yield from _inert(value, place, seen)
     elif isinstance(value, dict):
+        yield f"{place}: dict of {len(value)}"
         for key, item in value.items():
-            name = key if isinstance(key, str) else "; ".join(_lines(key, "", seen))
+            is_plain = isinstance(key, str) and re.fullmatch(r"[\w./]+", key)
+            name = key if is_plain else "; ".join(_lines(key, "", seen))
             yield from _lines(item, f"{place} {name}", seen)
     elif isinstance(value, (list, tuple)):
         yield f"{place}: {type(value).__name__} of {len(value)}"

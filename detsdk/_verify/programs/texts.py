@@ -211,7 +211,8 @@ def _leftover(ours: Lines, theirs: Lines, mask: Callable[[str], str]) -> Iterato
 
     def own(lines: Lines, sign: int) -> Iterator[Line]:
         for line in lines():
-            if surplus[key := _digest(mask(line[1]))] * sign > 0:
+            key = _digest(mask(line[1]))
+            if surplus[key] * sign > 0:
                 surplus[key] -= sign
                 yield line
 

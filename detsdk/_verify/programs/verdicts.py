@@ -15,7 +15,7 @@ from detsdk._verify.programs.diagnosis import source_lines
 from detsdk._verify.programs.outcome import Outcome
 from detsdk._verify.report import Check, VerifyReport, check_from, judged, verdict_for
 
-_NAMED, _AROUND = 5, 6
+_NAMED, _AROUND = 5, 4
 _NOTHING = (
     "It took no optimizer step, wrote no file, and printed no more than times and fixed messages. "
     "Have it print or save its results, or pass them to detsdk.record()."
@@ -78,18 +78,14 @@ def _parting(explanation: Explanation) -> str | None:
 
 
 def _page(run: Outcome, explanation: Explanation) -> Page:
-    found, excerpts = explanation.divergence, []
-    if found.file and found.line:
-        lines = list(enumerate(source_lines(run, found.file), 1))
-        later = frozenset(each.line for each in found.path if each.file == found.file and each.line)
-        excerpts = [
-            Excerpt(
-                found.file,
-                lines[max(0, found.line - 1 - _AROUND) : found.line + _AROUND],
-                found.line,
-                later,
-            )
-        ]
+    found, excerpts = explanation.divergence, list[Excerpt]()
+    places = [(found.file, found.line), *((each.file, each.line) for each in found.path)]
+    for file in dict.fromkeys(file for file, _ in places if file):
+        marked = [line for other, line in places if other == file and line]
+        lines = enumerate(source_lines(run, file), 1)
+        near = [each for each in lines if any(abs(each[0] - line) <= _AROUND for line in marked)]
+        blamed = found.line if file == found.file else None
+        excerpts.append(Excerpt(file, near, blamed, frozenset(marked)))
     label = f"{found.file}:{found.line}" if found.file else found.op or ""
     figure = (
         Figure(explanation.shares, explanation.position, label, explanation.events)

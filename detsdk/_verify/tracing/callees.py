@@ -8,7 +8,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from detsdk._core.modules import is_stdlib_file, is_user_file
-from detsdk._core.objects import is_users_class
+from detsdk._core.objects import instance_dict, is_users_class
 from detsdk._verify.tracing.lookup import MISSING, Found, on_class
 
 #: By the full name of the function or class.
@@ -67,9 +67,15 @@ def receiver_of(found: Found) -> Any:
         is_method = found.owner is not MISSING and _is_on_class(found.owner, value)
         receiver = found.owner if is_method else MISSING
     else:
-        receiver = value
+        receiver = MISSING if _is_function_like(value) else value
     is_namespace = receiver is None or issubclass(type(receiver), (ModuleType, type))
     return MISSING if is_namespace else receiver
+
+
+def _is_function_like(value: Any) -> bool:
+    """As a ufunc is, and unlike a model."""
+    has_name = "__name__" in (instance_dict(value) or ())
+    return has_name or on_class(type(value), "__name__") is not MISSING
 
 
 def _is_bound_builtin(value: Any) -> bool:
@@ -123,7 +129,9 @@ def _full_name(found: Found, function: Any, receiver: Any, last_name: str) -> st
         module, name = getattr(function, "__name__", ""), last_name
     else:
         home = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-        module = getattr(function, "__module__", None) or getattr(home, "__module__", "")
+        module = getattr(function, "__module__", None) or getattr(
+            home or type(function), "__module__", ""
+        )
         name = getattr(function, "__qualname__", None) or last_name
     return f"{_ALIASES.get(str(module), module)}.{name}"
 

@@ -207,7 +207,8 @@ class _Walk:
             if is_data:
                 self._add(self._prints.of_text(value if kind in _TEXTS else str(value)))
         elif issubclass(kind, _CODE):
-            self._parts.append(is_data and kind in (type, FunctionType) and value.__qualname__)
+            if is_data and kind in (type, FunctionType):
+                self._parts.append(value.__qualname__)
         elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
             self._visit(value.item() if value.itemsize <= 8 else repr(value), is_data, has_floats)
         elif id(value) not in self._seen:
@@ -221,7 +222,8 @@ class _Walk:
         elif issubclass(kind, dict):
             self._named(list(dict.items(value)), is_data, has_floats)
         elif issubclass(kind, (set, frozenset)):
-            self._set(list(value) if is_data else [])
+            if is_data:
+                self._set(list(value))
         elif (found := self._prints.read(value)) is not None:
             self._known(value, found)
         elif kind is MethodType:
@@ -232,9 +234,9 @@ class _Walk:
             self._instance(value, is_data, has_floats)
 
     def _sequence(self, values: Any, is_data: bool, has_floats: bool) -> None:
-        self._parts.append(is_data and len(values))
+        self._parts += [len(values)] if is_data else []
         if len(values) > _MOST_NUMBERS and set(map(type, values)) <= {int, float, str, bool}:
-            self._parts.append(is_data and xxh3_64_intdigest(ascii(values).encode()))
+            self._parts += [xxh3_64_intdigest(ascii(values).encode())] if is_data else []
         else:
             self._push(list(values), is_data, has_floats)
 
@@ -243,7 +245,6 @@ class _Walk:
             self._sequence([key for key, _ in pairs], True, True)
             self._sequence([item for _, item in pairs], True, True)
             return
-        self._parts.append(None)
         for key, item in pairs[:_MOST_OBJECTS]:
             if item is not None and type(item) not in (bool, int, str):
                 counts = has_floats and type(key) is str and not _ABOUT_TIME.search(key)

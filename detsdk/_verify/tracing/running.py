@@ -57,8 +57,14 @@ class Running:
             value = self._call(use, found, prints) if use.is_called else self._operand(use, found)
             if value is not MISSING:
                 flags = events.PARAMETER * (use.root in parameters)
+                is_method = use.is_called and not (found.is_complete and value is found.value)
                 self._read(
-                    use, value, flags + events.TIMING * self._is_timing(use), statement, prints
+                    use,
+                    is_method,
+                    value,
+                    flags + events.TIMING * self._is_timing(use),
+                    statement,
+                    prints,
                 )
         if not all(map(callees.is_predictable_method, statement.other_calls)):
             self.facts["is_unpredictable"] = self.may_draw = True
@@ -112,9 +118,15 @@ class Running:
         return MISSING if _is_users_step(found) else found.value
 
     def _read(
-        self, use: Use, value: Any, flags: str, statement: Statement, prints: Fingerprints
+        self,
+        use: Use,
+        is_method: bool,
+        value: Any,
+        flags: str,
+        statement: Statement,
+        prints: Fingerprints,
     ) -> None:
-        name = use.text.rpartition(".")[0] if use.is_called and use.steps else use.text
+        name = use.text.rpartition(".")[0] if is_method else ""
         name = name or use.text
         if name in self.reads and events.TIMING not in self.reads[name].flags:
             flags = flags.replace(events.TIMING, "")

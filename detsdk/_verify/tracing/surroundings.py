@@ -74,7 +74,7 @@ class Surroundings:
                 frame = frame.f_back
             package = str(frame.f_globals.get("__name__")).partition(".")[0]
             if (running := self._running()) and package not in _NAMING:
-                running.facts["entropy"] = package
+                running.facts["entropy"] = True
             return original(size)
 
         return urandom
