@@ -86,6 +86,8 @@ def test_noise_is_ignored_and_named_and_hides_no_result_beside_it(first, second,
         *("learning rate {}", "error rate: 0.{}", "{} samples", "{} steps", "eta={}", "time {}"),
         *("born 198{}-01-02", "score {}:25", "{} s=3", "seed 170000000{}", "0x7f12ab3{}", "{}m"),
         *("mean {} min 1", "loss 0.{} img/s 90", "took {} iterations", "at {} Hz", "wall {}"),
+        *("{}00 min", "{} m/s", "2019-03-01 12:3{}:41", "delay_seconds={}000"),
+        "===== 0:00:01 acc {} =====",
         *("a3f{}e9c2", "cat █████ {}0%", "[{}/10]", "6ba7b81{}-9dad-51d1-80b4-00c04fd430c8"),
     ],
 )

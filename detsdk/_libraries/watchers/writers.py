@@ -62,7 +62,10 @@ def _index_of(prefix: Any, number: Any) -> Changes:
 #: By the module whose import brings them.
 WRITERS: dict[str, tuple[Writer, ...]] = {
     "torch.serialization": (Writer("save", _at(1, "f")),),
-    "torch.jit": (Writer("save", _at(1, "f")), Writer("RecursiveScriptModule.save", _at(1, "f"))),
+    "torch.jit": (
+        Writer("save", _at(1, "f")),
+        *(Writer(f"{kind}ScriptModule.save", _at(1, "f")) for kind in ("", "Recursive")),
+    ),
     "torch.export": (Writer("save", _at(1, "f")),),
     "h5py": (Writer("File.__init__", _hdf5),),
     "safetensors": (Writer("serialize_file", _at(1, "filename")),),
@@ -79,6 +82,11 @@ WRITERS: dict[str, tuple[Writer, ...]] = {
     "mxnet.ndarray.utils": (Writer("save", _at(0, "fname")),),
     "mxnet.numpy_extension.utils": (Writer("save", _at(0, "file")),),
     "mxnet.symbol.symbol": (Writer("Symbol.save", _at(1, "fname")),),
+    "polars": tuple(
+        Writer(f"{owner}_{kind}", _at(1, keyword))
+        for owner, keyword in (("DataFrame.write", "file"), ("LazyFrame.sink", "path"))
+        for kind in ("csv", "parquet", "ipc", "ndjson")
+    ),
     "cv2": (Writer("imwrite", _at(0, "filename")),),
 }
 

@@ -52,7 +52,7 @@ KINDS = {
     ),
     "compiled": ("compiled code", "turn compilation off and verify again, to see the operation"),
     "library": (
-        "a library's own code",
+        "code that is not traced",
         "give the call a seed, one thread and no time limit, where it takes them",
     ),
 }
@@ -178,6 +178,8 @@ def _last_resort(search: Search, origin: Origin) -> _Found | None:
     for kind, name, _ in search.store.sources_of(pair):
         if kind in _SOURCE_KINDS:
             return _SOURCE_KINDS[kind], f"{name}, called at {pair.event.place}"
+    if pair.fact("command"):
+        return "library", "a command that this line starts gives another result"
     if pair.fact("threads") and not pair.fact("compiled"):
         return (
             "threads",

@@ -258,6 +258,7 @@ class Flow:
                     if each.thread != event.thread
                     and each.end > start
                     and events.CHANGED in each.flags
+                    and (value.identity or _root(each.name) == _root(name))
                     and (
                         _process(each.thread) == _process(event.thread)
                         or events.SHARED in value.flags

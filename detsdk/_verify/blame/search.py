@@ -25,6 +25,7 @@ class Search:
     origin: Origin | None = None
     #: Whether all that differs is the clock, put through no more than a stopwatch's arithmetic.
     is_only_timing: bool = True
+    has_branches: bool = False
     #: Whether nothing differs that the user's code has computed.
     is_only_reported: bool = True
     _best: tuple[object, ...] | None = None
@@ -59,7 +60,9 @@ class Search:
     def _follow(self, link: Link, step: Link) -> None:
         pair = self.store.pair(link.key)
         is_computed = pair is not None and pair.fact("is_unpredictable") and step.key != link.key
-        if step.is_weighty or not step.is_timing or is_computed:
+        is_branch = pair is not None and not pair.is_matched
+        self.has_branches |= is_branch
+        if not is_branch and (step.is_weighty or not step.is_timing or is_computed):
             self.is_only_timing = False
         if step.is_weighty:
             self.is_only_reported = False

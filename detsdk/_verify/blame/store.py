@@ -51,6 +51,7 @@ class Store:
         self.db.executescript(_TABLES)
         #: What the tracer could not do.
         self.problems: list[str] = []
+        self.has_lone_loop_passes = False
         self.pair = functools.lru_cache(256)(self._pair)
         for side, paths in enumerate(traces):
             for each in paths:
@@ -82,6 +83,8 @@ class Store:
             starts: dict[tuple[int, str], int] = {}
             for pair in batch:
                 differing = pair.differing_writes()
+                if not pair.is_matched and (pair.fact("continues") or pair.fact("is_folded")):
+                    self.has_lone_loop_passes = True
                 writes += _writes(pair, differing)
                 differs = bool(
                     differing

@@ -16,7 +16,7 @@ from detsdk._lock.launch import locked_environment
 from detsdk._lock.program import Program
 from detsdk._verify.blame.explanation import Explanation
 from detsdk._verify.programs import experiments, processes, saved, verdicts
-from detsdk._verify.programs.compare import Comparison, compare_runs
+from detsdk._verify.programs.compare import Comparison
 from detsdk._verify.programs.outcome import Outcome
 from detsdk._verify.programs.runs import Limits, ProgramError, Runner
 from detsdk._verify.programs.tracing import Tracing
@@ -76,6 +76,10 @@ class _Verification:
                 explanation = self._with_experiments(series, explanation)
         elif request.locks and verdicts.compared_in_all(series.comparisons):
             more = self._without_launcher(series)
+        if series.repeats and (
+            cached := sorted(series.latest.leftovers.keys() - series.latest.files)
+        ):
+            more += f" Later runs read {cached[0]}, which only run 1 made: that was not repeated."
         surroundings = describe_environment(
             series.first.lock, _versions(request.program, series.first)
         )
@@ -89,6 +93,8 @@ class _Verification:
             notes.append(
                 "No Python process was locked as it started; only the lock's variables were set."
             )
+        if _has_input():
+            notes.append("It ran with no standard input. Use `-- sh -c 'python script.py < file'`.")
         if request.trace is not None:
             traced = series.tracing.whole or series.tracing.run()
             saved.write(request.trace, traced, request.program.name, self._script, surroundings)
@@ -112,19 +118,19 @@ class _Verification:
             first, first, Tracing(self._runner, {**environment, **hashing}, locks, self._script)
         )
         while len(series.comparisons) < runs - 1 and (not series.comparisons or series.repeats):
+            number = len(series.comparisons) + 2
+            if number == runs:
+                self._runner.wait_for_another_second(first)
             series.latest = self._runner.run(
-                f"{label} {len(series.comparisons) + 2} of {runs}", environment, locks=locks
+                f"{label} {number} of {runs}", environment, locks=locks
             )
-            comparison = compare_runs(first, series.latest, self._script)
-            if comparison.findings and (excuse := series.tracing.excuse_for(comparison)):
-                comparison.excuse(excuse)
-            series.comparisons.append(comparison)
+            series.comparisons.append(series.tracing.investigate(first, series.latest))
         return series
 
     def _agrees(self, series: _Series, other: Outcome) -> bool:
-        comparison = compare_runs(series.first, other, self._script)
+        comparison = series.tracing.compare(series.first, other)
         has_all = set(verdicts.compared_in_all(series.comparisons)) <= set(comparison.compared)
-        return has_all and (not comparison.findings or series.tracing.has_excuse_for(comparison))
+        return has_all and not comparison.findings
 
     def _without_launcher(self, series: _Series) -> str:
         """The launcher locks earlier than a script can, so the script's own lock is tried alone."""
@@ -137,8 +143,7 @@ class _Verification:
         if not self._agrees(series, plain):
             return (
                 "It is shown to repeat only under `detsdk run`: with just its own lock, it gave "
-                "other "
-                "bits. Make lock() its first line."
+                "other bits. Make lock() its first line."
             )
         return "It locks by itself, and gave the same bits without `detsdk run`."
 
@@ -181,14 +186,22 @@ class _Verification:
         try:
             first = self._runner.run(label, environment)
             others = (self._runner.run(label, environment) for _ in range(self._request.runs - 1))
-            comparisons = (compare_runs(first, each, self._script) for each in others)
-            return all(
-                not each.findings or locked.tracing.has_excuse_for(each) for each in comparisons
-            )
+            return not any(locked.tracing.compare(first, each).findings for each in others)
         except (
             ProgramError
         ):  # it fails without them, as TensorFlow does with determinism and no seed
             return False
+
+
+def _has_input() -> bool:
+    """Without reading any, which a shell's loop may need."""
+    try:
+        import fcntl
+        import termios
+
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except (ImportError, OSError):  # Windows, or a device
+        return False
 
 
 def _text_of(program: Program) -> str:

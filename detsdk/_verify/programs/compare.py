@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from detsdk._verify.compare import excerpts
 from detsdk._verify.difference import Difference
-from detsdk._verify.programs.noise import Noise
+from detsdk._verify.programs.noise import NUMBER, Noise
 from detsdk._verify.programs.outcome import Listing, Outcome
 from detsdk._verify.programs.pairing import pair_files
 from detsdk._verify.programs.texts import END, Mark, Texts, Verdict, lines_in
@@ -77,18 +78,19 @@ class Comparison:
         )
 
 
-def compare_runs(first: Outcome, latest: Outcome, script: str = "") -> Comparison:
+def compare_runs(
+    first: Outcome, latest: Outcome, script: str = "", timed: Collection[str] = ()
+) -> Comparison:
     """`script` is the program's text, by which a fixed message is told from a result."""
-    pairs = pair_files(
-        *({path: each.digest for path, each in run.files.items()} for run in (first, latest))
-    )
+    runs = first, latest
+    pairs = pair_files(*({path: each.digest for path, each in run.files.items()} for run in runs))
     renamed = [(path, other) for path, other in sorted(pairs.items()) if path != other]
     parts = (set(path.split(os.sep)) ^ set(other.split(os.sep)) for path, other in renamed)
     noise = Noise(
-        [first, latest],
-        (each for each in itertools.chain(*parts) if not each.isdigit() or len(each) > 5),
+        runs, (each for each in itertools.chain(*parts) if not each.isdigit() or each[5:])
     )
-    result = Comparison(Texts(noise, script), left_out=dict(first.ignored), renamed=renamed)
+    texts = Texts(noise, script, timed, is_concurrent=first.is_concurrent or latest.is_concurrent)
+    result = Comparison(texts, left_out=dict(first.ignored), renamed=renamed)
     for name in {**first.results, **latest.results}:
         a, b = first.results.get(name), latest.results.get(name)
         listing = b if a is None or (b is not None and b.mode == "unordered") else a
@@ -97,20 +99,37 @@ def compare_runs(first: Outcome, latest: Outcome, script: str = "") -> Compariso
         result.add((name, name), name, listing, result.texts.compare_files(paths, listing))
     for path, other in sorted(pairs.items()):
         _compare_files(result, first, latest, path, other)
-    only_ours, only_theirs = first.files.keys() - pairs.keys(), latest.files.keys() - pairs.values()
-    if only_ours and only_theirs:
-        names = min(only_ours), min(only_theirs)
-        difference = Difference("The set of files", "different", "contents", *names)
-        result.findings.append(
-            Finding(first.files[names[0]], names, difference, frozenset([Mark("text")]))
-        )
-    elif only_ours or only_theirs:
-        result.left_out[_ONLY_ONE] = sorted(only_ours | only_theirs)
+    _compare_names(result, first, latest, pairs)
     result.findings.sort(
         key=lambda each: (KINDS.index(each.listing.kind), each.step or 0, each.names)
     )
     result.compared.sort(key=lambda name: (name in first.files, not name.startswith("the "), name))
     return result
+
+
+def _compare_names(
+    result: Comparison, first: Outcome, latest: Outcome, pairs: dict[str, str]
+) -> None:
+    """A name can hold a result, as `epoch3-loss0.25.ckpt` does, and so can a count of files."""
+
+    def differ(what: str, names: tuple[str, str]) -> None:
+        difference = Difference(what, "different", "contents", *names)
+        listing = first.files.get(names[0]) or latest.files[names[1]]
+        result.findings.append(Finding(listing, names, difference, frozenset([Mark("text")])))
+
+    noise = Noise([first, latest]) if result.renamed else None
+    for names in result.renamed:
+        assert noise
+        ours, theirs = (re.findall(r"\d+\.\d+", noise.masked(each)) for each in names)
+        if ours != theirs:
+            differ("The name of a file", names)
+    only = first.files.keys() - pairs.keys(), latest.files.keys() - pairs.values()
+    series = [{re.sub(r"\d+", "0", each) for each in run.files} for run in (first, latest)]
+    is_counted = any(re.sub(r"\d+", "0", each) in series[1 - n] for n in (0, 1) for each in only[n])
+    if all(only) or is_counted:
+        differ("The set of files", (min(only[0], default=END), min(only[1], default=END)))
+    elif any(only):
+        result.left_out[_ONLY_ONE] = sorted(only[0] | only[1])
 
 
 def _compare_files(
@@ -123,7 +142,8 @@ def _compare_files(
         shown = f"What is added to {shown}"
     if b.start and not a.start:  # the run that creates the file may begin it with a header
         ours, theirs = (sum(1 for _ in lines_in(each, a)()) for each in paths)
-        if 0 < theirs < ours:
+        extra = itertools.islice(lines_in(paths[0], a)(), max(0, ours - theirs))
+        if 0 < theirs < ours and not any(re.search(rf"{NUMBER}\b", text) for _, text in extra):
             skipped = ours - theirs
             result.left_out.setdefault(_HEADER, []).append(path)
     result.add((path, other), shown, a, result.texts.compare_files(paths, a, skipped))

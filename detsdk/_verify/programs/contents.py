@@ -12,11 +12,14 @@ import lzma
 import pickle
 import re
 import shutil
+import sqlite3
 import struct
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
 from typing import IO, Any
 
 from xxhash import xxh3_128, xxh3_128_hexdigest
@@ -28,7 +31,17 @@ _LARGEST_TEXT = 256 << 20  # bytes
 _DEEPEST = 4
 _DAMAGED = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
-    *(EOFError, RuntimeError, ValueError, OSError, csv.Error, struct.error, LookupError, TypeError),
+    *(
+        EOFError,
+        RuntimeError,
+        ValueError,
+        OSError,
+        csv.Error,
+        sqlite3.Error,
+        struct.error,
+        LookupError,
+        TypeError,
+    ),
 )
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -114,6 +127,10 @@ def _lines(file: IO[bytes], name: str, depth: int) -> Lines:
 def _single(file: IO[bytes], name: str, start: bytes) -> Lines:
     if start.startswith(b"\x89HDF"):
         yield from _hdf5(file)
+    elif start.startswith(b"SQLite format 3") and isinstance(file, io.BufferedReader):
+        address = f"{Path(name).resolve().as_uri()}?immutable=1"
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            yield from database.iterdump()
     elif name.endswith(".safetensors"):
         yield from _safetensors(file)
     elif pickles.is_pickle(start) and (lines := pickles.lines_of(file)) is not None:

@@ -16,19 +16,21 @@ from detsdk._verify.blame.pairs import Pair
 from detsdk._verify.blame.search import Search
 from detsdk._verify.blame.store import Store
 from detsdk._verify.programs.compare import Comparison, Finding
+from detsdk._verify.programs.excuses import Excuse, excuse_for, timed_messages
 from detsdk._verify.programs.outcome import Listing, Outcome
 from detsdk._verify.programs.texts import Mark, numbered
 from detsdk._verify.tracing.fingerprints import of_file
 
-_MOST_RESULTS, _MOST_WRITES = 20, 5000
-_STREAMS = {"stdout": Listing("output", "ordered", ""), "stderr": Listing("output", "log", "")}
+_MOST_RESULTS, _MOST_WRITES, _MOST_TEXTS = 20, 5000, 1000
+_STREAM = Listing("output", "ordered", "")
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     explanation: Explanation | None
-    #: What the difference is, if it is no result's.
-    excuse: str | None
+    excuse: Excuse | None
+    #: The wordings of lines that a timer prints now and then.
+    timed: frozenset[str]
     problems: tuple[str, ...]
 
 
@@ -45,9 +47,11 @@ def diagnose(
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
         search = Search(store, Flow(store))
-        search.run(sinks := list(_sinks(search, comparison)))
+        sinks = _Sinks(search, comparison)
+        search.run(sinks.links())
         explanation = explain(search, lambda file: source_lines(runs[0], file))
-        excuse = _excuse(search, comparison, has_sinks=bool(sinks))
+        excuse = excuse_for(search, comparison, sinks.said, is_unseen=sinks.is_unseen)
+        timed = frozenset(map(comparison.texts.wording_of, timed_messages(search, sinks.lone)))
     path.unlink()
     if explanation is not None:
         divergence = dataclasses.replace(explanation.divergence, step=comparison.findings[0].step)
@@ -55,65 +59,54 @@ def diagnose(
             cure = "use the same builds, CPU and settings; the notes say how these differ"
             divergence = dataclasses.replace(divergence, cure=cure)
         explanation = dataclasses.replace(explanation, divergence=divergence)
-    return Diagnosis(explanation, excuse, tuple(dict.fromkeys(store.problems)))
+    return Diagnosis(explanation, excuse, timed, tuple(dict.fromkeys(store.problems)))
 
 
-def _excuse(search: Search, comparison: Comparison, *, has_sinks: bool) -> str | None:
-    kinds = {mark.kind for each in comparison.findings for mark in each.marks}
-    if kinds == {"order"} and not has_sinks:
-        threads = {each.event.thread for each in search.store.with_role("said")}
-        is_printed = all(each.listing.kind == "output" for each in comparison.findings)
-        return "the order of lines from threads" if is_printed and len(threads) > 1 else None
-    if search.origin is None or not kinds <= {"number", "doubtful"}:
-        return None
-    is_time = search.is_only_timing or (kinds == {"doubtful"} and search.is_only_reported)
-    return "numbers that a trace shows to be times" if is_time else None
+class _Sinks:
+    """The events that make the results which differ."""
 
+    def __init__(self, search: Search, comparison: Comparison) -> None:
+        self._store, self._flow, self._comparison = search.store, search.flow, comparison
+        self.said: set[Mark] = set()
+        #: What is printed by statements that only one run has.
+        self.lone: list[str] = []
+        #: Whether a library's call has written to one of the files, from inputs that agree.
+        self.is_unseen = False
 
-def covers(traced: Comparison, seen: Comparison) -> bool:
-    """Whether the traced runs differ wherever the plain ones did, so that their excuse holds."""
-
-    def places(comparison: Comparison) -> set[tuple[str, Mark]]:
-        return {(each.listing.kind, mark) for each in comparison.findings for mark in each.marks}
-
-    return places(seen) <= places(traced)
-
-
-def _sinks(search: Search, comparison: Comparison) -> Iterator[Link]:
-    """The events that make the results which differ. Weights say more than what is printed."""
-    kind = comparison.findings[0].listing.kind
-    if kind in ("weights", "record"):
-        results = search.store.with_role("step" if kind == "weights" else "record", differing=True)
-        firsts = {
-            each.event.thread: each
-            for each in reversed(list(itertools.islice(results, _MOST_RESULTS)))
-        }
-        yield from (Link(each.event.key, is_weighty=True) for each in firsts.values())
-        return
-    for finding in comparison.findings:
-        if finding.listing.kind == "file":
-            yield from _writers(search, finding)
-    if any(each.listing.kind == "output" for each in comparison.findings):
-        for pair in search.store.with_role("said"):
-            if _says_otherwise(pair, comparison):
+    def links(self) -> Iterator[Link]:
+        """Weights say more than what is printed."""
+        findings = self._comparison.findings
+        if (kind := findings[0].listing.kind) in ("weights", "record"):
+            results = self._store.with_role("step" if kind == "weights" else kind, differing=True)
+            earliest = reversed(list(itertools.islice(results, _MOST_RESULTS)))
+            firsts = {each.event.thread: each.event.key for each in earliest}
+            yield from (Link(key, is_weighty=True) for key in firsts.values())
+            return
+        for finding in findings:
+            if finding.listing.kind == "file":
+                yield from map(Link, self._writers(finding))
+        streams = {each.names[0][:6] for each in findings if each.listing.kind == "output"}
+        for pair in self._store.with_role("said") if streams else ():
+            if sum(self._says_otherwise(pair, each) for each in streams):
                 yield Link(pair.event.key)
 
-
-def _says_otherwise(pair: Pair, comparison: Comparison) -> bool:
-    for stream, listing in _STREAMS.items():
+    def _says_otherwise(self, pair: Pair, stream: str) -> bool:
         a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in pair)
-        is_found = any(each.names[0].startswith(stream) for each in comparison.findings)
-        if is_found and a != b:
-            ours, theirs = (list(numbered(text.split("\n"), listing)) for text in (a, b))
-            if comparison.texts.compare(ours.__iter__, theirs.__iter__, listing).first:
-                return True
-    return False
+        if a == b:
+            return False
+        ours, theirs = (list(numbered(text.split("\n"), _STREAM)) for text in (a, b))
+        verdict = self._comparison.texts.compare(ours.__iter__, theirs.__iter__, _STREAM)
+        self.said |= verdict.marks
+        if not pair.is_matched and len(self.lone) < _MOST_TEXTS:
+            self.lone += [text for _, text in ours + theirs]
+        return verdict.first is not None
 
-
-def _writers(search: Search, finding: Finding) -> list[Link]:
-    keys: list[int] = []
-    for side, name in enumerate(finding.names):
-        identity = of_file(name, None).identity
-        writes = search.store.to_object(side, identity, 2**63 - 1)
-        keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
-    return list(map(Link, search.flow.likeliest_writers(keys)))
+    def _writers(self, finding: Finding) -> list[int]:
+        keys: list[int] = []
+        for side, name in enumerate(finding.names):
+            writes = self._store.to_object(side, of_file(name, None).identity, 2**63 - 1)
+            keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
+        chosen = self._flow.likeliest_writers(keys)
+        others = filter(None, map(self._store.pair, set(keys) - set(chosen)))
+        self.is_unseen |= not keys or any(each.fact("is_unpredictable") for each in others)
+        return chosen

@@ -34,7 +34,7 @@ class Files:
     def begin_run(self) -> None:
         self._before = None if self._old is None else _stamps()
 
-    def end_run(self, journals: Journals) -> None:
+    def end_run(self, journals: Journals, *, allows_overwrite: bool) -> None:
         outcome, before = journals.outcome, self._before
         after = None if before is None else _stamps()
         changed = {
@@ -50,6 +50,11 @@ class Files:
         announced = {
             shown_path(path, outcome.home): size for path, size in journals.written.items()
         }
+        if after is not None and not allows_overwrite:
+            self._note_losses(outcome, after, announced)
+        nearby = (each for each in announced.keys() - changed if not os.path.isabs(each))
+        if hidden := [each for each in nearby if os.path.isfile(each) and not _is_result(each)]:
+            outcome.ignored["hidden"] = sorted(hidden)
         earlier = [os.path.abspath(path) for path in self._written]
         outcome.leftovers = {
             shown_path(p, outcome.home): at for p, at in journals.leftovers(earlier).items()
@@ -60,6 +65,20 @@ class Files:
                 outcome.ignored.setdefault(_ABOUT_TRACKERS, []).append(path)
             else:
                 self._add(outcome, path, announced)
+
+    def _note_losses(self, outcome: Outcome, now: Stamps, announced: dict[str, int | None]) -> None:
+        def is_lost(path: str, changed: int, size: int) -> bool:
+            if path not in now:
+                return True
+            return now[path][0] != changed and (path not in announced or now[path][2] <= size)
+
+        old = (self._old or {}).items()
+        if lost := [
+            path for path, (changed, _, size) in old if size and is_lost(path, changed, size)
+        ]:
+            outcome.problems.append(
+                f"Old files have changed or gone, unseen by the guard: {', '.join(lost[:5])}."
+            )
 
     def _add(self, outcome: Outcome, path: str, announced: dict[str, int | None]) -> None:
         try:

@@ -67,6 +67,7 @@ class Journals:
             "library": outcome.libraries,
             "problem": outcome.problems,
         }
+        outcome.is_concurrent |= event == "threads" or entry.get("role", "main") != "main"
         if event in lists:
             lists[event].append(name)
         elif event == "start":

@@ -44,6 +44,8 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
     steps: int = 0
     is_cut_short: bool = False
+    #: Whether it has had a second thread or a child.
+    is_concurrent: bool = False
     is_watched: bool = False
     is_this_python: bool = False
     has_fixed_hashing: bool = False

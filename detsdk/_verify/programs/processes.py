@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import time
 from collections.abc import Iterator, Mapping
 
 import psutil
+
+from detsdk._verify.watch.plan import VARIABLE
 
 _GRACE = 3  # seconds
 _CLOCK_SLACK = 2
@@ -37,18 +40,19 @@ def _is_running(process: psutil.Process) -> bool:
         return False
 
 
-def _members(child: subprocess.Popen[bytes], reported: Mapping[int, float]) -> set[psutil.Process]:
-    """A launcher gives its ranks sessions of their own, and a shell leaves orphans in its own."""
-    found = set()
+def _members(
+    child: subprocess.Popen[bytes], reported: Mapping[int, float], folder: str
+) -> set[psutil.Process]:
+    """A launcher gives its ranks sessions of their own, and a shell leaves orphans."""
+    found, plan = set(), json.dumps(folder)
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.Error, OSError):  # it has ended meanwhile
+        with contextlib.suppress(psutil.Error, OSError):  # it has ended, or is another user's
+            process = psutil.Process(pid)
             is_in_session = os.getsid(pid) == child.pid if os.name == "posix" else pid == child.pid
             # A process that began after the report is a stranger with the same number.
-            if is_in_session or (
-                pid in reported
-                and psutil.Process(pid).create_time() <= reported[pid] + _CLOCK_SLACK
-            ):
-                found |= {process := psutil.Process(pid), *process.children(recursive=True)}
+            is_reported = pid in reported and process.create_time() <= reported[pid] + _CLOCK_SLACK
+            if is_in_session or is_reported or plan in process.environ().get(VARIABLE, ""):
+                found |= {process, *process.children(recursive=True)}
     return set(filter(_is_running, found))
 
 
@@ -59,18 +63,20 @@ def _wait(members: set[psutil.Process], seconds: float) -> set[psutil.Process]:
     return members
 
 
-def wait_for_stragglers(child: subprocess.Popen[bytes], reported: Mapping[int, float]) -> int:
+def wait_for_stragglers(
+    child: subprocess.Popen[bytes], reported: Mapping[int, float], folder: str
+) -> int:
     """How many are still there a while after the program itself has ended."""
-    return len(_wait(_members(child, reported), _GRACE))
+    return len(_wait(_members(child, reported, folder), _GRACE))
 
 
-def end(child: subprocess.Popen[bytes], reported: Mapping[int, float]) -> None:
+def end(child: subprocess.Popen[bytes], reported: Mapping[int, float], folder: str) -> None:
     """As Ctrl-C would at first, so that the program removes its own temporary files."""
-    members = _members(child, reported)
+    members = _members(child, reported, folder)
     for number in signal.SIGINT if os.name == "posix" else signal.SIGTERM, None:
         for each in members:
             with contextlib.suppress(psutil.Error):
                 each.send_signal(number) if number else each.kill()
         if members:
-            members = _wait(members, _GRACE) | _members(child, reported)
+            members = _wait(members, _GRACE) | _members(child, reported, folder)
     child.wait()

@@ -23,7 +23,7 @@ from detsdk._verify.programs.outcome import Outcome
 from detsdk._verify.watch import guard, plan
 
 _SHOWN_ERROR_BYTES = 20_000
-_POLL = 0.05  # seconds
+_POLL, _QUICK = 0.05, 2  # seconds
 #: Without --timeout, a traced run gets this many seconds, and as many times a plain run's.
 _TRACING_SECONDS, _TRACING_FACTOR = 900, 50
 
@@ -109,6 +109,12 @@ class Runner:
         outcome.problems += locking.problems
         return outcome
 
+    def wait_for_another_second(self, earlier: Outcome) -> None:
+        """Or two quick runs could agree on a seed of `int(time.time())`."""
+        start, end = earlier.window
+        if end - start < _QUICK:
+            time.sleep(max(0.0, int(end) + 1 - time.time()))
+
     def _execute(
         self, label: str, variables: dict[str, str], journals: Journals, timeout: float | None
     ) -> None:
@@ -130,7 +136,7 @@ class Runner:
         try:
             self._wait(child, label, journals, timeout)
             if child.returncode is not None and (
-                left := processes.wait_for_stragglers(child, _reported(journals))
+                left := processes.wait_for_stragglers(child, _reported(journals), str(folder))
             ):
                 journals.outcome.problems.append(
                     f"Processes that it left running were ended: {left}."
@@ -139,11 +145,11 @@ class Runner:
             journals.outcome.processes.append(child.pid)
             self._check(child.returncode, label, journals)
             # Before it is interrupted, at which it may write more.
-            self._files.end_run(journals)
+            self._files.end_run(journals, allows_overwrite=self.limits.allows_overwrite)
         finally:
             with processes.undisturbed():
                 journals.read_on()
-                processes.end(child, _reported(journals))
+                processes.end(child, _reported(journals), str(folder))
 
     def _wait(
         self, child: subprocess.Popen[bytes], label: str, journals: Journals, timeout: float | None
@@ -173,8 +179,9 @@ class Runner:
                 "the program write elsewhere, or pass --allow-overwrite."
             )
         if status:
+            hint = " Does it mind what an earlier run left?" if self._count == 2 else ""
             raise ProgramError(
-                f"{self.program.name} {describe_exit(status)} in {label}.", _errors(journals)
+                f"{self.program.name} {describe_exit(status)} in {label}.{hint}", _errors(journals)
             )
 
 

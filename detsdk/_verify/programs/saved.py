@@ -35,6 +35,7 @@ _FIELDS = (
     "problems",
     "steps",
     "is_cut_short",
+    "is_concurrent",
     "lock",
 )
 _DAMAGE = (
@@ -163,9 +164,11 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
                 runs, comparison, are_far_apart=first.environment != second.environment
             )
             notes += diagnosis.problems
+            if diagnosis.timed:
+                comparison = compare_runs(*runs, first.script, diagnosis.timed)
             if diagnosis.excuse:
-                comparison.excuse(diagnosis.excuse)
-            else:
+                comparison.excuse(diagnosis.excuse.reason)
+            elif comparison.findings:
                 explanation = diagnosis.explanation or UNSEEN
         notes = [*verdicts.notes_on(*runs, [comparison], None), *notes]
         report = verdicts.report_of(

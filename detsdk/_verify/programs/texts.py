@@ -6,20 +6,21 @@ import filecmp
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from xxhash import xxh3_128_intdigest
 
-from detsdk._verify.programs.noise import DOUBTFUL, NUMBER, PROGRESS, Noise, without_progress
+from detsdk._verify.programs.noise import DOUBTFUL, NUMBER, Noise
 from detsdk._verify.programs.outcome import Listing
+from detsdk._verify.programs.progress import PROGRESS, without_progress
 
 _FIGURES = re.compile(rf"{NUMBER}(?![\w.])")
 _WORDS_WITH_DIGITS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*|\b(?:nan|inf)\b")
 _MOST_MARKS = 200
-_UNPAIRED = "log lines that come more often in one run"
+_UNPAIRED = "log lines that only one run has"
 END = "(the end)"
 
 Line = tuple[int, str]
@@ -61,13 +62,27 @@ def lines_in(path: Path | None, listing: Listing, skipped: int = 0) -> Lines:
 def numbered(texts: Iterable[str], listing: Listing) -> Iterator[Line]:
     has_bars = listing.kind == "output" or listing.mode == "log"
     for number, text in enumerate(texts, 1):
-        if (shown := without_progress(text) if has_bars else text) is not None:
-            yield number, shown
+        yield from ((number, each) for each in (without_progress(text) if has_bars else [text]))
 
 
 class Texts:
-    def __init__(self, noise: Noise, script: str = "") -> None:
-        self._noise, self._script = noise, script
+    def __init__(
+        self,
+        noise: Noise,
+        script: str = "",
+        timed: Collection[str] = (),
+        *,
+        is_concurrent: bool = True,
+    ) -> None:
+        """`timed` are the wordings of lines that a timer prints now and then."""
+        self._noise, self._script, self._timed = noise, script, timed
+        self._in_any_order = ("unordered", "log") if is_concurrent else ("unordered",)
+
+    def wording_of(self, line: str) -> str:
+        return " ".join(_WORDS_WITH_DIGITS.sub("#", self._noise.masked(line)).split())
+
+    def _without(self, wordings: Collection[str], lines: Lines) -> Lines:
+        return lambda: (line for line in lines() if self.wording_of(line[1]) not in wordings)
 
     def compare_files(
         self, paths: tuple[Path | None, Path | None], listing: Listing, skipped: int = 0
@@ -83,17 +98,21 @@ class Texts:
 
     def compare(self, ours: Lines, theirs: Lines, listing: Listing) -> Verdict:
         verdict, mask = Verdict(), self._mask_for(listing)
-        if listing.mode == "log":
-            ours, theirs = self._paired_by_wording(ours, theirs, verdict)
+        if self._timed and listing.kind == "output":
+            ours, theirs = (self._without(self._timed, each) for each in (ours, theirs))
+            verdict.ignored.add("lines that a timer prints")
+        if listing.mode == "log" and (passing := self._passing_remarks(ours, theirs)):
+            ours, theirs = (self._without(passing, each) for each in (ours, theirs))
+            verdict.ignored.add(_UNPAIRED)
         verdict.has_results = self._has_results(ours, listing)
         self._in_order(ours(), theirs(), listing, verdict)
         if verdict.first and _bag(ours(), mask) == _bag(theirs(), mask):
             verdict.marks = {Mark("order")}
-            if listing.mode in ("unordered", "log"):
+            if listing.mode in self._in_any_order:
                 verdict.first, verdict.marks = None, set()
                 is_text = listing.kind in ("output", "file")
                 verdict.ignored |= {"the order of lines"} if is_text else set()
-        elif verdict.first and listing.mode in ("unordered", "log"):
+        elif verdict.first and listing.mode in self._in_any_order:
             verdict.first, verdict.marks = None, set()
             only_ours, only_theirs = _leftover(ours, theirs, mask)
             self._in_order(only_ours, only_theirs, listing, verdict)
@@ -168,27 +187,13 @@ class Texts:
             if x[0] != y[0]
         } or {Mark("text")}
 
-    def _paired_by_wording(
-        self, ours: Lines, theirs: Lines, verdict: Verdict
-    ) -> tuple[Lines, Lines]:
-        """A log may tell of a download only once, or of its progress every few seconds."""
-
-        def wording(line: str) -> int:
-            plain = " ".join(_WORDS_WITH_DIGITS.sub("#", self._noise.masked(line)).split())
-            return xxh3_128_intdigest(plain.encode(errors="backslashreplace"))
-
-        a, b = (Counter(wording(line) for _, line in lines()) for lines in (ours, theirs))
-        uneven = {each for each in a.keys() | b.keys() if a[each] != b[each]}
-        if not uneven or (
-            a - b and b - a
-        ):  # where each has lines of its own, they say other things
-            return ours, theirs
-        verdict.ignored.add(_UNPAIRED)
-
-        def even(lines: Lines) -> Lines:
-            return lambda: (line for line in lines() if wording(line[1]) not in uneven)
-
-        return even(ours), even(theirs)
+    def _passing_remarks(self, ours: Lines, theirs: Lines) -> set[str]:
+        """A log may tell of a download only once, or say "waiting" a varying number of times."""
+        a, b = (Counter(self.wording_of(line) for _, line in lines()) for lines in (ours, theirs))
+        if a - b and b - a:  # where each has lines of its own, they say other things
+            return set()
+        uneven = (a - b) + (b - a)
+        return {each for each in uneven if not (a[each] and b[each] and "#" in each)}
 
 
 def _wording(masked: str) -> str:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from detsdk._verify.blame import causes
 from detsdk._verify.blame.explanation import UNSEEN, VANISHED, Explanation, nowhere
-from detsdk._verify.divergence import Divergence
 from detsdk._verify.programs.compare import KINDS, Comparison, compare_runs
-from detsdk._verify.programs.diagnosis import covers, diagnose, source_lines
+from detsdk._verify.programs.diagnosis import diagnose, source_lines
+from detsdk._verify.programs.excuses import Excuse
 from detsdk._verify.programs.outcome import Outcome
 from detsdk._verify.programs.runs import ProgramError, Runner, TooSlowError
 
@@ -25,7 +25,8 @@ class Tracing:
     notes: list[str] = field(default_factory=list)
     #: A traced run that went as far as the plain ones.
     whole: Outcome | None = None
-    _excuse: tuple[str, Comparison] | None = None
+    _excuse: Excuse | None = None
+    _timed: frozenset[str] = frozenset()
     _explanation: Explanation | None = None
     _count: int = 0
 
@@ -36,15 +37,22 @@ class Tracing:
             label, self.environment, locks=self.locks, traces=traces, steps=steps
         )
 
-    def has_excuse_for(self, seen: Comparison) -> bool:
-        return self._excuse is not None and covers(self._excuse[1], seen)
+    def compare(self, first: Outcome, other: Outcome) -> Comparison:
+        """Without what the traces so far have shown to be no result."""
+        comparison = compare_runs(first, other, self.script, self._timed)
+        if comparison.findings and self._excuse and self._excuse.covers(comparison):
+            comparison.excuse(self._excuse.reason)
+        return comparison
 
-    def excuse_for(self, seen: Comparison) -> str | None:
-        """Why the difference is none. If it is one, `explanation` tells of it."""
-        if not self.has_excuse_for(seen):
-            self._excuse = None
-            self._search(seen)
-        return self._excuse[0] if self._excuse else None
+    def investigate(self, first: Outcome, other: Outcome) -> Comparison:
+        """If a difference is left, `explanation` tells of it."""
+        for _ in "timed lines", "times", "the rest":
+            known = self._timed, self._excuse
+            if (seen := self.compare(first, other)).findings:
+                self._search(seen)
+            if known == (self._timed, self._excuse):
+                break
+        return seen
 
     def _search(self, seen: Comparison) -> None:
         for traces in "operations", "lines":
@@ -71,43 +79,33 @@ class Tracing:
             first = self.run(traces, steps)
             self.whole = first if steps is None else self.whole
             for _ in range(tries):
-                comparison = compare_runs(first, second := self.run(traces, steps), self.script)
+                self.runner.wait_for_another_second(first)
+                comparison = self.compare(first, second := self.run(traces, steps))
                 if not comparison.findings or _weight(comparison) > _weight(seen):
                     continue
                 self.runner.on_progress("comparing the traces")
                 diagnosis = diagnose((first, second), comparison)
                 self.notes += diagnosis.problems
+                self._timed |= diagnosis.timed
                 if diagnosis.excuse is None:
                     return diagnosis.explanation or UNSEEN
-                if covers(comparison, seen):
-                    self._excuse = diagnosis.excuse, comparison
+                if diagnosis.excuse.covers(seen):
+                    self._excuse = diagnosis.excuse
                     return None
         return None
 
     def explanation(self, latest: Outcome) -> Explanation:
-        if self._explanation not in (None, UNSEEN) or (self._explanation and not latest.leftovers):
-            assert self._explanation
-            return self._explanation
-        for path, place in latest.leftovers.items():
-            file, _, line = (place or "").rpartition(":")
-            source = (
-                "".join(source_lines(latest, file)[int(line) - 1 : int(line)]).strip()
-                if file
-                else None
-            )
-            name, cure = causes.KINDS["leftover-file"]
-            return Explanation(
-                Divergence(
-                    file or None,
-                    int(line) if file else None,
-                    None,
-                    f"it reads {path} ({name})",
-                    "leftover-file",
-                    cure,
-                    source,
-                )
-            )
-        return VANISHED
+        has_line = self._explanation is not None and self._explanation.divergence.file
+        if has_line or not latest.leftovers:
+            return self._explanation or VANISHED
+        path, place = next(iter(latest.leftovers.items()))
+        name, cure = causes.KINDS["leftover-file"]
+        found = nowhere("leftover-file", f"it reads {path} ({name})", cure).divergence
+        if place is not None:
+            file, _, number = place.rpartition(":")
+            source = "".join(source_lines(latest, file)[int(number) - 1 : int(number)]).strip()
+            found = replace(found, file=file, line=int(number), source=source)
+        return Explanation(found)
 
 
 def _weight(comparison: Comparison) -> int:

@@ -58,7 +58,7 @@ def report_of(
         if parting := _parting(explanation):
             verdict = f"{name} does not repeat: the runs part {parting}."
     return VerifyReport(
-        f"{verdict} {more}".strip(),
+        f"{verdict} {more.strip()}".strip(),
         (judged(check),),
         environment,
         tuple(dict.fromkeys(notes)),

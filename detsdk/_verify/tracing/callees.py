@@ -32,7 +32,22 @@ _SOURCES = {
     r"|pathlib\.(.*\.)?\w*Path\.(exists|is_file|is_dir|iterdir|r?glob|stat)",
 }
 #: Calls of these modules give the same result for the same arguments, or are listed above.
-_PREDICTABLE = ("builtins", "math", "statistics", "logging", "json", "csv", "io", "time", "numpy")
+_PREDICTABLE = (
+    "builtins",
+    "math",
+    "statistics",
+    "logging",
+    "json",
+    "csv",
+    "io",
+    "time",
+    "numpy",
+    "pathlib",
+    "posixpath",
+    "pickle",
+    "_pickle",
+    "datetime",
+)
 _PREDICTABLE_METHODS = frozenset(
     ("item", "tolist", "numpy", "detach", "cpu", "format", "join", "hexdigest", "tobytes", "write")
 )

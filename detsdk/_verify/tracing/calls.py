@@ -8,6 +8,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from detsdk._verify.tracing import events, statements
+from detsdk._verify.tracing.folding import Folding
 from detsdk._verify.tracing.lookup import Scope
 from detsdk._verify.tracing.running import Running
 from detsdk._verify.tracing.statements import Statement
@@ -29,6 +30,9 @@ class Call:
         self.turns: dict[Statement, tuple[int, int, int, Running]] = {}
         self._statement: Statement | None = None
         self._on_leaving: ExitStack | None = None
+        self._folding = Folding()
+        #: What stands for the statements that are running as one.
+        self._fold: Statement | None = None
 
     def enter(self, frame: FrameType) -> None:
         tracer, thread = self.tracer, self.tracer.thread
@@ -43,7 +47,12 @@ class Call:
             self._begin(self._statement, frame)
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
-        tracer = self.tracer
+        tracer, statement = self.tracer, self._source.by_line.get(frame.f_lineno)
+        if self._fold is not None and event == "line" and statement in self._folding.hot:
+            if statement is not self._statement and statement is not None:
+                self._statement = statement
+                self._take_turn(statement, self.running)
+            return self.on_event
         if tracer.is_busy():
             return self.on_event
         tracer.thread.is_busy = True
@@ -76,15 +85,20 @@ class Call:
         )
         self._begin(statement, frame)
 
-    def _begin(self, statement: Statement, frame: FrameType) -> None:
+    def _take_turn(self, statement: Statement, running: Any) -> tuple[int, int, int, Running]:
         loop = self.turns.get(statement.loop) if statement.loop else None
         around, last = loop[2] if loop else self.key, self.turns.get(statement)
         count = last[1] + 1 if last and last[0] == around else 0
-        running = Running(
-            hash((around, statement.number, count)), self.caller, f"{self._path}:{statement.line}"
-        )
-        first = last[3] if last and count else running
-        self.turns[statement] = around, count, running.key, first
+        key = hash((around, statement.number, count))
+        turn = self.turns[statement] = around, count, key, last[3] if last and count else running
+        return turn
+
+    def _begin(self, statement: Statement, frame: FrameType) -> None:
+        self._fold = self._folding.merged(statement)
+        running = Running(0, self.caller, f"{self._path}:{(self._fold or statement).line}")
+        _, count, key, first = self._take_turn(statement, running)
+        # A stretch must not be paired with a single statement.
+        running.key = key if self._fold is None else hash((key, 0))
         running.previous, self.previous = self.previous, running.key
         self._statement, self.running = statement, running
         self.tracer.thread.running = running
@@ -94,7 +108,10 @@ class Call:
         if outer in self.turns:
             assert outer
             running.facts["pass"] = outer.line, self.turns[outer][1] + 1
-        if count and statement.kind in _LOOPS:  # its iterable was worked out once
+        if self._fold is not None:
+            running.facts["is_folded"] = True
+            running.begin(self._fold, frame, self.tracer.prints)
+        elif count and statement.kind in _LOOPS:  # its iterable was worked out once
             running.facts["continues"], running.may_draw = first.key, first.may_draw
         elif not (count and statement.kind in (ast.With, ast.AsyncWith)):
             running.begin(statement, frame, self.tracer.prints)
@@ -104,6 +121,10 @@ class Call:
         if running is None or statement is None:
             return
         self.running, tracer.thread.running = None, self.caller
+        if self._fold is not None:
+            statement, assigns, self._fold = self._fold, True, None
+        else:
+            self._folding.note(statement, running)
         if (
             assigns
             and statement.sole_call in running.callees
@@ -118,6 +139,8 @@ class Call:
             tracer.prints.describe(events.RETURN, returned, running.writes, keeps=True)
         if running.may_draw:
             tracer.surroundings.note_draws(running)
+        if running.logs:
+            tracer.surroundings.note_logs(running)
         tracer.write(running)
 
     def _on_return(self, frame: FrameType, returned: Any) -> None:

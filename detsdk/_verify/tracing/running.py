@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import sys
-from collections import deque
+from collections import OrderedDict, defaultdict, deque
 from time import monotonic_ns, perf_counter
 from types import FrameType, ModuleType
 from typing import Any
@@ -31,7 +31,7 @@ class Running:
         self.reads: Values = {}
         self.writes: Values = {}
         self.facts: dict[str, Any] = {}
-        self.may_draw = False
+        self.may_draw = self.has_called = self.logs = False
         self._counts: dict[object, int] = {}
         #: What a call or an assignment may change in place, with its entries as it started.
         self._changeable: list[tuple[Use, Any, Values]] = []
@@ -40,6 +40,7 @@ class Running:
 
     def next_key(self, kind: int) -> int:
         """For something that happens inside it."""
+        self.has_called = True
         count = self._counts[kind] = self._counts.get(kind, 0) + 1
         return hash((self.key, kind, count))
 
@@ -66,9 +67,17 @@ class Running:
                     statement,
                     prints,
                 )
+        for use in statement.targets:
+            if use.steps and _is_only_partly_seen(use, found := scope.follow(use)):
+                self._read(use, False, found.value, "", statement, prints)
         if not all(map(callees.is_predictable_method, statement.other_calls)):
             self.facts["is_unpredictable"] = self.may_draw = True
-        if statement.sole_call in self.callees and not self.callees[statement.sole_call].is_users:
+        sole = self.callees.get(statement.sole_call) if statement.sole_call else None
+        if (
+            statement.sole_call
+            and sole
+            and not (sole.is_users or sole.name.startswith("builtins."))
+        ):
             self.facts["call"] = statement.sole_call.text
         if statement.makes_set:
             self.facts["makes_set"] = True
@@ -95,7 +104,8 @@ class Running:
             return MISSING
         if callee.is_third_party and not callee.is_predictable:
             self.facts.setdefault("call", use.text)
-        self.may_draw |= callee.is_third_party or use.last_name == "seed"
+        self.may_draw |= callee.is_third_party or use.last_name == "seed" or not found.is_complete
+        self.logs |= callee.name.startswith("logging.")
         if not callee.is_predictable:
             self.facts["is_unpredictable"] = True
         if callee.source:
@@ -214,6 +224,17 @@ def _address(array: Any) -> int:
     while type(array.base) is type(array):
         array = array.base
     return int(array.__array_interface__["data"][0])
+
+
+def _is_only_partly_seen(target: Use, found: Found) -> bool:
+    """Then its whole holder counts as written, so what was in that is an input."""
+    if found.is_complete or found.root is MISSING or _is_users_step(found):
+        return False
+    step = found.next_step
+    if step is None or step is not target.steps[-1]:
+        return True
+    is_new = isinstance(step, str) and on_class(type(found.value), step) is MISSING
+    return not (is_new or type(found.value) in (dict, defaultdict, OrderedDict))
 
 
 def _is_users_step(found: Found) -> bool:

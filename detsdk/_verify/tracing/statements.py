@@ -145,7 +145,9 @@ class _Collector:
                 for each in child if isinstance(child, list) else [child]:
                     if isinstance(each, (ast.expr, ast.withitem, ast.arguments)):
                         is_test = name in ("test", "subject")
-                        self.visit(each, None if is_test else ())
+                        is_timer = isinstance(each, ast.Compare) and isinstance(node, ast.If)
+                        for part in ast.iter_child_nodes(each) if is_timer else [each]:
+                            self.visit(part, None if is_test and not is_timer else ())
 
     def visit(self, node: Any, timing: tuple[Use, ...] | None, call: Use | None = None) -> None:
         context = getattr(node, "ctx", None)

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 
 from detsdk._core.modules import is_user_file
 from detsdk._core.patches import Patch
+from detsdk._libraries.watchers.python import log_files
 from detsdk._verify.tracing import events
 from detsdk._verify.tracing.events import Value
 from detsdk._verify.tracing.fingerprints import of_file
@@ -97,10 +98,16 @@ class Surroundings:
                 continue
             self._generators[name] = now
             seen = (*running.reads.values(), *running.writes.values())
-            if before is not None and all(each.identity != now.identity for each in seen):
-                if "seeds" not in running.writes:
+            is_seeded = "seeds" in running.writes
+            if (before or is_seeded) and all(each.identity != now.identity for each in seen):
+                if before and not is_seeded:
                     running.reads.setdefault(name, before)
                 running.writes[name] = now.flagged(events.CHANGED)
+
+    def note_logs(self, running: Running) -> None:
+        for path in log_files():
+            relative = shown_path(path, self._tracer.prints.home)
+            running.writes[f"the file {relative}"] = of_file(relative, None)
 
     def on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event.startswith("tempfile."):

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from detsdk._core import thread_basics
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_loaded, is_user_file
-from detsdk._core.patches import Patch
 from detsdk._core.usage import users_frame
 from detsdk._libraries import LIBRARIES, watchers
-from detsdk._libraries.watchers import writers
+from detsdk._libraries.watchers import python, writers
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._verify.watch import api, digests, guard, output, roles
 from detsdk._verify.watch.journal import Journal
@@ -27,6 +25,7 @@ if TYPE_CHECKING:
     from detsdk._verify.tracing.tracer import Tracer
 
 _LONGEST_WAIT = 300  # seconds
+_MOST_UUIDS = 10_000
 _LIBRARIES = {each.module: each.name for each in LIBRARIES if each.name != "native"}
 _HEAVY = ("sklearn", "scipy", "transformers", "torch._dynamo", "sympy", "matplotlib", "datasets")
 
@@ -48,7 +47,7 @@ class Observer:
         api.listener = self._on_record
         sys.addaudithook(self._on_audit)
         output.copy_users_stderr(self.plan.folder)
-        modules = {*watchers.MODULES, *writers.WRITERS, *_LIBRARIES, "uuid"}
+        modules = {*watchers.MODULES, *writers.WRITERS, *_LIBRARIES, "uuid", "threading"}
         for module in filter(is_loaded, modules):
             self._after_import(module)
         ImportWatcher(self._around_import).watch({*modules, *(_HEAVY if self.plan.traces else ())})
@@ -107,8 +106,9 @@ class Observer:
         if module in _LIBRARIES:
             self._write("library", name=_LIBRARIES[module])
         if module == "uuid":
-            for name in "uuid1", "uuid4":
-                Patch(sys.modules[module], name, self._noting_uuids)
+            python.watch_uuids(self._on_uuid)
+        if module == "threading":
+            python.watch_threads(lambda: self._note_once("threads", ""))
         for writer in writers.WRITERS.get(module, ()):
             with self._guarded(f"Files that {module}.{writer.function} writes are not guarded"):
                 writers.watch(module, writer, self._on_change)
@@ -125,15 +125,9 @@ class Observer:
         except Exception as error:  # noqa: BLE001  # a release that the watcher does not know
             self._note_once("problem", f"{consequence} (unsupported: {describe(error)}).")
 
-    def _noting_uuids(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def make(*args: Any, **kwargs: Any) -> Any:
-            made = original(*args, **kwargs)
-            if len(self._noted) < 1000:
-                self._note_once("uuid", made.hex)
-            return made
-
-        return make
+    def _on_uuid(self, digits: str) -> None:
+        if len(self._noted) < _MOST_UUIDS:
+            self._note_once("uuid", digits)
 
     def _strand(self) -> str | None:
         """None where the order of results is the program's own."""
