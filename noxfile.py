@@ -39,8 +39,8 @@ class Stack:
 
 OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
 STACKS = {
-    "oldest": Stack("3.9", packages=OLDEST, left_out=("pools", "ranks", "pins")),
-    "newest": Stack("3.13", left_out=("audit", "probes")),
+    "oldest": Stack("3.9", packages=OLDEST, left_out=("pools", "ranks", "pins", "noise")),
+    "newest": Stack("3.13", left_out=("audit", "probes", "real_jobs")),
     "frameworks": Stack(
         "3.11",
         recipes=("pytorch", "tensorflow", "onnxruntime-opencv"),

@@ -196,6 +196,52 @@ FAULTS = {
         generator = random.Random(time.time_ns())  # culprit
         print("mean waiting time:", generator.expovariate(1))
     """),
+    "a seed in whole seconds, for a generator that is loaded late": ("clock", """
+        import time, numpy as np
+        np.random.seed(int(time.time()))  # culprit
+        print(np.random.rand(3))
+    """),
+    "a log of varying length": ("entropy", """
+        import logging, secrets
+        logging.basicConfig(filename="train.log", level="INFO")
+        logging.info("%d samples", 2 * 50)
+        loss = 1.0
+        while loss > 1e-9:
+            loss *= 0.5 + secrets.randbelow(400) / 1000  # culprit
+            logging.info("loss %g", loss)
+    """),
+    "an order that is logged": ("entropy", """
+        import logging, secrets
+        order = secrets.SystemRandom().sample(range(20), 20)  # culprit
+        for number in order:
+            logging.warning("feature %d", number)
+    """),
+    "a time budget that only shortens the output": ("clock", """
+        import itertools, time
+        print(1 + 1)
+        start = time.perf_counter()  # culprit
+        for epoch in itertools.count():
+            if time.perf_counter() - start > 0.05:
+                break
+            print("epoch", epoch)
+    """),
+    "a result in a file's name": ("entropy", """
+        import secrets
+        accuracy = secrets.randbits(30) / 2**30  # culprit
+        with open(f"model-{accuracy:.8f}.txt", "w") as file:
+            print(1 + 1, file=file)
+    """),
+    "a late pass of a long loop": ("entropy", """
+        import secrets, numpy as np
+        counts, total = np.zeros(7), 0
+        for number in range(200_000):
+            counts[abs(number) % 7] += 1
+            if number == 150_000:
+                counts[3] += secrets.randbits(30)  # culprit
+            total += counts[3] % 5
+        counts[int(0.5)] = 0
+        print(counts, total)
+    """),
     "a duration that is computed with": ("clock", """
         import time
         start = time.perf_counter()  # culprit
@@ -380,3 +426,17 @@ def test_verify_names_state_between_calls_and_a_line_in_an_older_thread():
     with ThreadPoolExecutor(1) as pool:
         found = detsdk.verify(lambda x: pool.submit(work, x).result(), np.ones(3)).divergence
     assert (found.line, found.inside) == (line_of(work, 1), "thread")
+
+
+@needs("joblib", "polars")
+def test_a_line_in_a_joblib_task_is_named_through_a_polars_table():
+    source = """
+        import uuid, numpy as np, polars as pl
+        from joblib import Parallel, delayed
+        def sample(number):
+            generator = np.random.default_rng(uuid.uuid4().int if number == 3 else number)  # culprit
+            return generator.random(4).mean()
+        table = pl.DataFrame({"mean": Parallel(n_jobs=2)(delayed(sample)(n) for n in range(6))})
+        print(table.sort("mean")["mean"].to_list())
+    """  # noqa: E501
+    assert blames(source, "entropy")["inside"] == "process"

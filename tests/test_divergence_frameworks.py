@@ -293,3 +293,18 @@ def test_verify_names_a_cuda_kernel_that_does_not_repeat():
     if (found := call(on_cuda)) is None:
         pytest.skip("needs a CUDA device")
     assert found == ["aten.index_add_", "kernel"]
+
+
+@needs("torch", "polars", "cv2")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "import torch; torch.jit.trace(torch.nn.Tanh(), torch.ones(1)).save('old.png')",
+        "import polars; polars.DataFrame({'a': [1]}).write_parquet('old.png')",
+        "import cv2, numpy; cv2.imwrite('old.png', numpy.zeros((2, 2), 'uint8'))",
+    ],
+)
+def test_native_writers_are_guarded(line):
+    script("precious", "old.png")
+    assert "overwrite old.png" in cli("verify", script(line), status=2).stderr
+    assert Path("old.png").read_text() == "precious"

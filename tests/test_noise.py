@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import script, verified
+from support import posix_only, script, verified
 
 from detsdk._verify.programs import pickles
 from detsdk._verify.programs.noise import Noise
@@ -100,6 +100,7 @@ def test_progress_bars_are_dropped_however_often_they_are_drawn():
     keras = "\x1b[1m{}/8\x1b[0m \x1b[32m━━━━━━\x1b[0m \x1b[1m0s\x1b[0m 2ms/step - loss: 0.{}\n"
     first = bar.format(10, 1) + bar.format(90, 2) + "loss 0.5\n" + keras.format(1, 9) * 2
     second = bar.format(50, 3) + "loss {}\n" + keras.format(8, 1)
+    first += f"Epoch 1/1 ━━━━━━━━ 4/4 0:00:00 • 0:00:00 186.9it/s loss:\n{' ' * 60}0.18\n"
     assert not compared(first, second.format(0.5)).first
     assert compared(first, second.format(0.6)).first
     assert not compared(bar.format(10, 1), bar.format(20, 1)).has_results
@@ -227,6 +228,48 @@ def test_a_rare_difference_is_not_excused_by_a_duration_on_its_line():
         print(result, time.perf_counter() - start)
     """
     assert verified(script(source), status=1)["divergence"]["kind"] == "vanishes"
+
+
+def test_progress_that_a_timer_prints_is_ignored():
+    source = """
+        import random, time
+        total, last = 0, time.perf_counter()
+        for step in range(100):
+            total += random.random()
+            time.sleep(random.SystemRandom().random() / 500)
+            now = time.perf_counter()
+            if now - last > 0.01:
+                print(f"step {step} total {total:.3f}")
+                last = now
+        print("in the end", total)
+    """
+    assert "lines that a timer prints" in " ".join(verified(script(source), status=0)["notes"])
+    noisy = source.replace('end", total)', 'end", total + random.SystemRandom().random())')
+    assert verified(script(noisy), status=1)["divergence"]["line"] == 10
+
+
+@posix_only
+def test_a_traced_duration_excuses_nothing_that_a_command_prints():
+    source = """
+        import os, time
+        start = time.perf_counter()
+        print(time.perf_counter() - start, flush=True)
+        os.system("od -An -N6 -tu2 /dev/urandom")
+    """
+    verified(script(source), status=1)
+
+
+def test_a_database_is_compared_by_its_rows_and_a_hidden_file_is_named():
+    source = """
+        import os, secrets, sqlite3
+        with sqlite3.connect("results.db") as database:
+            database.execute("CREATE TABLE IF NOT EXISTS scores (score)")
+            database.execute("DELETE FROM scores")
+            database.execute("INSERT INTO scores VALUES (?)", [{}])
+        print(os.getpid(), file=open(".state", "w"))
+    """
+    assert "(hidden): .state" in " ".join(verified(script(source.format(5)), status=0)["notes"])
+    verified("--allow-overwrite", script(source.format("secrets.randbits(40)")), status=1)
 
 
 @pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])

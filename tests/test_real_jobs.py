@@ -51,6 +51,13 @@ def test_old_files_elsewhere_are_guarded_too_unless_that_is_waived(tmp_path):
     assert (tmp_path / "data/.best").read_text() == "2\n"
 
 
+@posix_only
+def test_a_loss_that_the_guard_cannot_see_is_reported():
+    script("precious", "best.pt")
+    report = verified(script("import os; os.system('rm -f best.pt'); print(1 + 1)"), status=0)
+    assert "unseen by the guard: best.pt" in " ".join(report["notes"])
+
+
 def test_a_run_may_append_to_old_files_and_replace_its_own():
     script("old\n", "history.txt")
     source = """
@@ -74,6 +81,7 @@ STUBBORN = """
         time.sleep(100)
     subprocess.Popen([sys.executable, __file__, "child"], start_new_session=True)
     os.system("sleep 100 & echo $! >> .pids")
+    os.system("$(command -v setsid) sleep 100 & echo $! >> .pids")
     with tempfile.TemporaryDirectory():
         time.sleep(100)
 """
@@ -95,7 +103,7 @@ def test_a_time_out_leaves_no_process_and_no_temporary_file(tmp_path):
         "--timeout", 5, script(STUBBORN), status=3, env={"TMPDIR": str(tmp_path / ".temp")}
     )
     assert "was stopped after 5 s in run 1 of 3" in report["error"]
-    assert len(Path(".pids").read_text().split()) == 3
+    assert len(Path(".pids").read_text().split()) == 4
     assert (survivors(), os.listdir(".temp")) == ([], [])
 
 

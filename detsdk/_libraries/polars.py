@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
-from detsdk._core.adapter import Adapter
+from detsdk._core.adapter import Adapter, Unpacked
 from detsdk._core.controls import Control, Reading, Seed
+from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
 from detsdk._core.streams import SeedOnly
 
@@ -28,6 +30,15 @@ class Polars(Adapter):
                 name, summary, settings.seed, put=_STREAM.put, holds=None, save=None, stream=_STREAM
             )
         ]
+
+    def unpack(self, value: Any) -> Unpacked | None:
+        pl = loaded("polars")
+        if isinstance(value, pl.DataFrame):
+            return {"columns": value.columns, "values": value.get_columns()}
+        if not isinstance(value, pl.Series):
+            return None
+        is_plain = (value.dtype.is_float() or value.dtype.is_integer()) and not value.null_count()
+        return {"values": value.to_numpy() if is_plain else value.to_list()}
 
 
 ADAPTER = Polars()

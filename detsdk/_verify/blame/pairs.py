@@ -67,6 +67,8 @@ def _differing(ours: Values, theirs: Values) -> list[str]:
     for name in {**ours, **theirs}:
         a, b = ours.get(name), theirs.get(name)
         if a is None or b is None or (a.digest, a.about) != (b.digest, b.about):
+            if (a is None or b is None) and events.FILE in (a or theirs[name]).flags:
+                continue  # libraries give their own files names that vary
             known = a, b, ours.get(whole_of(name)), theirs.get(whole_of(name))
             if all(each is None or each.digest is not None for each in known):
                 found.append(name)

@@ -46,16 +46,8 @@ class Search:
                     self._consider(step, number, is_weighty=bool(is_weighty), is_sink=not later)
                     continue
                 self._follow(link, step)
-                db.execute(
-                    insert,
-                    (
-                        step.key,
-                        step.name or "",
-                        step.until or 0,
-                        is_weighty or step.is_weighty,
-                        number,
-                    ),
-                )
+                weighs = is_weighty or step.is_weighty
+                db.execute(insert, (step.key, step.name or "", step.until or 0, weighs, number))
 
     def _follow(self, link: Link, step: Link) -> None:
         pair = self.store.pair(link.key)

@@ -46,12 +46,14 @@ def diagnose(
     """`are_far_apart` if they were made on other machines, builds or settings."""
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
-        search = Search(store, Flow(store))
+        messages, search = Search(store, Flow(store)), Search(store, Flow(store))
         sinks = _Sinks(search, comparison)
-        search.run(sinks.links())
+        links = list(sinks.links())
+        messages.run(sinks.lone)
+        timed = frozenset(map(comparison.texts.wording_of, timed_messages(messages, sinks.texts)))
+        search.run(links if timed else [*links, *sinks.lone])
         explanation = explain(search, lambda file: source_lines(runs[0], file))
         excuse = excuse_for(search, comparison, sinks.said, is_unseen=sinks.is_unseen)
-        timed = frozenset(map(comparison.texts.wording_of, timed_messages(search, sinks.lone)))
     path.unlink()
     if explanation is not None:
         divergence = dataclasses.replace(explanation.divergence, step=comparison.findings[0].step)
@@ -68,8 +70,9 @@ class _Sinks:
     def __init__(self, search: Search, comparison: Comparison) -> None:
         self._store, self._flow, self._comparison = search.store, search.flow, comparison
         self.said: set[Mark] = set()
-        #: What is printed by statements that only one run has.
-        self.lone: list[str] = []
+        #: The prints that only one run has, and their lines.
+        self.lone: list[Link] = []
+        self.texts: list[str] = []
         #: Whether a library's call has written to one of the files, from inputs that agree.
         self.is_unseen = False
 
@@ -87,8 +90,12 @@ class _Sinks:
                 yield from map(Link, self._writers(finding))
         streams = {each.names[0][:6] for each in findings if each.listing.kind == "output"}
         for pair in self._store.with_role("said") if streams else ():
-            if sum(self._says_otherwise(pair, each) for each in streams):
+            if not sum(self._says_otherwise(pair, each) for each in streams):
+                continue
+            if pair.is_matched:
                 yield Link(pair.event.key)
+            elif len(self.lone) < _MOST_TEXTS:
+                self.lone.append(Link(pair.event.key))
 
     def _says_otherwise(self, pair: Pair, stream: str) -> bool:
         a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in pair)
@@ -98,7 +105,7 @@ class _Sinks:
         verdict = self._comparison.texts.compare(ours.__iter__, theirs.__iter__, _STREAM)
         self.said |= verdict.marks
         if not pair.is_matched and len(self.lone) < _MOST_TEXTS:
-            self.lone += [text for _, text in ours + theirs]
+            self.texts += [text for _, text in ours + theirs]
         return verdict.first is not None
 
     def _writers(self, finding: Finding) -> list[int]:

@@ -61,8 +61,7 @@ def lines_in(path: Path | None, listing: Listing, skipped: int = 0) -> Lines:
 
 def numbered(texts: Iterable[str], listing: Listing) -> Iterator[Line]:
     has_bars = listing.kind == "output" or listing.mode == "log"
-    for number, text in enumerate(texts, 1):
-        yield from ((number, each) for each in (without_progress(text) if has_bars else [text]))
+    return without_progress(texts) if has_bars else enumerate(texts, 1)
 
 
 class Texts:

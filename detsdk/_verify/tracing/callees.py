@@ -144,9 +144,9 @@ def _full_name(found: Found, function: Any, receiver: Any, last_name: str) -> st
         module, name = getattr(function, "__name__", ""), last_name
     else:
         home = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-        module = getattr(function, "__module__", None) or getattr(
-            home or type(function), "__module__", ""
-        )
+        holder = found.owner.__name__ if type(found.owner) is ModuleType else ""
+        module = getattr(function, "__module__", "") or getattr(home, "__module__", holder)
+        module = module or type(function).__module__.replace("builtins", "unknown")
         name = getattr(function, "__qualname__", None) or last_name
     return f"{_ALIASES.get(str(module), module)}.{name}"
 

@@ -6,6 +6,7 @@ addresses, times and caches, which differ without mattering.
 
 from __future__ import annotations
 
+import array
 import base64
 import datetime
 import enum
@@ -294,12 +295,22 @@ class _Walk:
         own = attributes(value)
         if hasattr(kind, "hexdigest") and not own:
             self._add(Value(value.hexdigest()[:16], id(value), events.ARRAY))
+        elif not is_open and (contents := _contents_of(value)) is not None:
+            self._push([contents], True, True)
         elif not is_open and _keeps_state_natively(value, own):
             self._push([value.__getstate__()], True, True)
         elif own or instance_dict(value) is not None:
             self._named(list(own.items()), is_data and is_open, has_floats)
         elif not hasattr(kind, "gi_frame"):
             self._push(_held_by(value), False, False)
+
+
+def _contents_of(value: Any) -> Any:
+    """Of an image, an Arrow table, or anything else that hands out its data."""
+    kind, np = type(value), sys.modules.get("numpy")
+    if np is not None and (hasattr(kind, "__array_interface__") or kind is array.array):
+        return np.array(value)
+    return value.to_pylist() if hasattr(kind, "to_pylist") else None
 
 
 def _held_by(value: Any) -> list[Any]:

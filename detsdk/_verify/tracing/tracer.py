@@ -12,7 +12,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from time import monotonic_ns
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -197,8 +197,10 @@ class Tracer:
             )
         )
 
-    def _source_of(self, code: CodeType) -> tuple[str, statements.Source] | None:
-        path = code.co_filename
+    def _source_of(self, frame: FrameType) -> tuple[str, statements.Source] | None:
+        path = frame.f_code.co_filename
+        if path == "<dynamic-code>":  # cloudpickle has sent it here, with its module's name
+            path = str(frame.f_globals.get("__file__", ""))
         if path not in self._sources:
             self._sources[path] = None
             is_generated = path.startswith("<") and not path.startswith(_TYPED_IN)
@@ -221,7 +223,7 @@ class Tracer:
         if self._sources.get(code.co_filename, True) is None or self.is_busy():
             return None
         with self.guarded("Some functions were not traced"):
-            if code.co_name not in _INLINE and (found := self._source_of(code)):
+            if code.co_name not in _INLINE and (found := self._source_of(frame)):
                 call = getattr(frame.f_trace, "__self__", None)  # a generator that goes on
                 if not isinstance(call, Call) or call.tracer is not self:
                     call = Call(self, *found, self._key_for(frame, found[0]))
