@@ -440,3 +440,4 @@ def test_a_line_in_a_joblib_task_is_named_through_a_polars_table():
         print(table.sort("mean")["mean"].to_list())
     """  # noqa: E501
     assert blames(source, "entropy")["inside"] == "process"
+    assert cli("run", "script.py").stderr == ""

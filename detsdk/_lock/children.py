@@ -55,6 +55,11 @@ def is_worker() -> bool:
     return is_reimporting_main() or any(each.parent_process() for each in _process_modules())
 
 
+def is_tracker() -> bool:
+    """Whether this is loky's helper that cleans up. It imports NumPy, and computes nothing."""
+    return any("resource_tracker import main" in each for each in getattr(sys, "orig_argv", ()))
+
+
 def runs_users_script() -> bool:
     script = next(iter(sys.argv), "")
     return os.path.isfile(script) and script.endswith(".py") and is_user_file(script)

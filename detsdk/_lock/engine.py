@@ -187,7 +187,9 @@ class Engine:
                     # Before the import, so that `strict` does not leave a library half loaded.
                     self._audit(layer, libraries)
                     self._used.update(libraries)
-                    if layer.withholds_seeds and not children.is_worker():
+                    if layer.withholds_seeds and not (
+                        children.is_worker() or children.is_tracker()
+                    ):
                         warn.complain([children.NOT_SEEDED], strict=layer.settings.strict)
                 layer.apply(lambda slot: slot.control.early and slot.module == module)
         with self._streams.kept(layer):

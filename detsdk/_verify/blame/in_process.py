@@ -56,8 +56,8 @@ def find_divergence(trial: Trial) -> Divergence:
 def _traced_call(trial: Trial, folder: Path) -> Leaves:
     folder.mkdir()
     tracer = Tracer(str(folder), os.getcwd(), sees_operations=True)
-    tracer.uses_locks_names = False
-    tracer.layers = {
+    tracer.roots.uses_locks_names = False
+    tracer.recording.layers = {
         key: name
         for each in trial.used.values()
         for key, name in each.layer_names(trial.objects).items()
@@ -81,7 +81,7 @@ def _traced_call(trial: Trial, folder: Path) -> Leaves:
         output = trial.fn(*args, **kwargs)
         with tracer.busy():
             tracer.surroundings.note_draws(call)
-        tracer.note_result("output", [output])
+        tracer.recording.note_result("output", [output])
         tracer.write(call)
     return detached(flatten(output))
 

@@ -61,7 +61,7 @@ class Observer:
         self.tracer = Tracer(plan.folder, plan.home, sees_operations=plan.traces == "operations")
         self.tracer.rank, self.tracer.is_child = self._role.rank, self._is_child
         self.tracer.start()
-        output.watch_writes(self.tracer.note_output)
+        output.watch_writes(self.tracer.recording.note_output)
 
     def _begin(self, role: roles.Role) -> None:
         self._role, self._is_child = role, role.kind in ("worker", "command")
@@ -142,7 +142,7 @@ class Observer:
         with self._untraced(), self._guarded("Some weights are not compared"):
             self._write("step", digest=digests.of_weights(weights), strand=self._strand())
         if self.tracer is not None:
-            self.tracer.note_result("step", weights, number=number)
+            self.tracer.recording.note_result("step", weights, number=number)
         if self.plan.steps is not None and number >= self.plan.steps:
             self._stop("done")
 
@@ -151,7 +151,7 @@ class Observer:
             if parts := list(digests.of_value(value)):
                 self._write("record", name=name, parts=parts, strand=self._strand())
         if self.tracer is not None:
-            self.tracer.note_result("record", [value], name=name)
+            self.tracer.recording.note_result("record", [value], name=name)
 
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event not in _EVENTS or self._local.is_in_hook:
@@ -182,14 +182,14 @@ class Observer:
         if victim is not None:
             self._stop("refused", action=action, name=shown_path(victim, self.plan.home))
         if action == "move" and self.tracer is not None:
-            self.tracer.note_file(path, is_written=False)
+            self.tracer.surroundings.note_file(path, is_written=False)
         if action in ("overwrite", "append to"):
             if ("wrote", path) not in self._noted:
                 self._noted.add(("wrote", path))
                 is_added = action == "append to" and os.path.isfile(path)
                 self._write("wrote", name=path, size=os.path.getsize(path) if is_added else None)
             if self.tracer is not None:
-                self.tracer.note_file(path, is_written=True)
+                self.tracer.surroundings.note_file(path, is_written=True)
 
     def _on_read(self, path: str) -> None:
         if path.endswith((".py", ".pyc")) or not self._is_watched(path):
