@@ -308,3 +308,13 @@ def test_native_writers_are_guarded(line):
     script("precious", "old.png")
     assert "overwrite old.png" in cli("verify", script(line), status=2).stderr
     assert Path("old.png").read_text() == "precious"
+
+
+@needs("numba")
+@fresh
+def test_a_fault_in_numbas_code_is_called_compiled():
+    import numba
+
+    draw = numba.njit(lambda x: x + np.random.rand())
+    found = detsdk.verify(lambda x: draw(x), np.ones(3)).divergence
+    assert (found.kind, found.op) == ("compiled", "numba.jit(<lambda>)")

@@ -7,7 +7,7 @@ from importlib import import_module
 from detsdk._core.watching import Watcher
 
 #: Each module has a watcher in the file of its name.
-MODULES = ("numpy", "torch", "tensorflow", "keras", "tf_keras", "jax", "mxnet")
+MODULES = ("numpy", "torch", "tensorflow", "keras", "tf_keras", "jax", "mxnet", "numba")
 
 
 def watcher_for(module: str) -> Watcher:
