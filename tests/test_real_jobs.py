@@ -213,14 +213,15 @@ def test_a_bad_trace_is_refused_with_the_cause():
     Path("flipped").write_bytes(whole[:200] + bytes([whole[200] ^ 1]) + whole[201:])
     with zipfile.ZipFile(ROOT / "tests/stored/trace-1.zip") as archive:
         manifest = json.loads(archive.read("manifest.json"))
-    for name, change in ("newer", {"detsdk_trace": 2}), ("escaping", {"traces": ["../x"]}):
+    edits = {"newer": {"detsdk_trace": 2}, "escaping": {"traces": ["../x"]}}
+    for name, change in {**edits, "edited": {"traces": [], "window": [None, None]}}.items():
         with zipfile.ZipFile(name, "w") as archive:
             archive.writestr(
                 "manifest.json", json.dumps({**manifest, "results": {}, "files": {}, **change})
             )
             archive.writestr("../x", "")
-    causes = {"absent": "No such file", "newer": "Upgrade detsdk"}
-    for name in "absent", "cut", "flipped", "newer", "escaping":
+    causes = {"absent": "No such file", "newer": "Upgrade detsdk", "edited": "been edited"}
+    for name in "absent", "cut", "flipped", "newer", "escaping", "edited":
         assert causes.get(name, "damaged") in cli("compare", name, name, status=2).stderr
 
 

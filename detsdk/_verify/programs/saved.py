@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detsdk._core.errors import UsageError
+from detsdk._core.errors import UsageError, describe
 from detsdk._core.files import replacing
 from detsdk._verify.blame.explanation import UNSEEN
 from detsdk._verify.programs import verdicts
@@ -156,29 +156,35 @@ def read(path: Path, folder: Path) -> Saved:
 def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
     with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
         first, second = (read(path, Path(folder, str(number))) for number, path in enumerate(paths))
-        runs, explanation = (first.outcome, second.outcome), None
-        comparison = compare_runs(*runs, first.script)
-        notes = list(_changes(first, second))
-        if comparison.findings:
-            diagnosis = diagnose(
-                runs, comparison, are_far_apart=first.environment != second.environment
-            )
-            notes += diagnosis.problems
-            if diagnosis.timed:
-                comparison = compare_runs(*runs, first.script, diagnosis.timed)
-            if diagnosis.excuse:
-                comparison.excuse(diagnosis.excuse.reason)
-            elif comparison.findings:
-                explanation = diagnosis.explanation or UNSEEN
-        notes = [*verdicts.notes_on(*runs, [comparison], None), *notes]
-        report = verdicts.report_of(
-            first.program, runs[0], [comparison], explanation, first.environment, notes
-        )
-    check = dataclasses.replace(
-        report.checks[0], sides=(str(paths[0]), str(paths[1])) if explanation else None
-    )
+        try:
+            report = _compare(first, second)
+        except _DAMAGE as error:
+            names = " or ".join(map(str, paths))
+            raise UsageError(f"{names} seems to have been edited: {describe(error)}") from error
+    sides = (str(paths[0]), str(paths[1])) if report.divergence else None
+    check = dataclasses.replace(report.checks[0], sides=sides)
     verdict = report.verdict.replace("2 fresh runs", "the two traced runs")
     return dataclasses.replace(report, verdict=verdict, checks=(check,))
+
+
+def _compare(first: Saved, second: Saved) -> VerifyReport:
+    runs, explanation = (first.outcome, second.outcome), None
+    comparison, notes = compare_runs(*runs, first.script), _changes(first, second)
+    if comparison.findings:
+        diagnosis = diagnose(
+            runs, comparison, are_far_apart=first.environment != second.environment
+        )
+        notes += diagnosis.problems
+        if diagnosis.timed:
+            comparison = compare_runs(*runs, first.script, diagnosis.timed)
+        if diagnosis.excuse:
+            comparison.excuse(diagnosis.excuse.reason)
+        elif comparison.findings:
+            explanation = diagnosis.explanation or UNSEEN
+    notes = [*verdicts.notes_on(*runs, [comparison], None), *notes]
+    return verdicts.report_of(
+        first.program, runs[0], [comparison], explanation, first.environment, notes
+    )
 
 
 def _changes(first: Saved, second: Saved) -> list[str]:
@@ -188,7 +194,7 @@ def _changes(first: Saved, second: Saved) -> list[str]:
             "the program": saved.program,
             "the steps taken": saved.outcome.steps,
             "Python": environment["python"]["version"],
-            **{f"the {name}": value for name, value in environment["system"].items()},
+            **{f"the system's {name}": value for name, value in environment["system"].items()},
             **{each["name"]: each["version"] for each in environment["libraries"]},
             **{f"the lock's {name}": value for name, value in (environment["lock"] or {}).items()},
         }
