@@ -69,6 +69,9 @@ def clean_up_when_terminated() -> None:
     for name in "SIGTERM", "SIGHUP":
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        # As in a background job. Children would inherit that, and could not be ended gently.
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def show_progress(label: Optional[str]) -> None:
