@@ -9,7 +9,7 @@ from typing import NamedTuple
 from detsdk._verify.blame.pairs import Pair, is_bulk, whole_of
 from detsdk._verify.blame.store import Store, Write
 from detsdk._verify.tracing import events
-from detsdk._verify.tracing.running import SEEDS
+from detsdk._verify.tracing.running import UNSEEN_STATE
 
 #: A source that is the cause only if nothing else is.
 _LAST_RESORT = ("files", "queue", "hash")
@@ -198,7 +198,7 @@ class Flow:
         event = pair.event
         opaque = [each for each in event.reads.values() if events.OPAQUE in each.flags]
         identities = {each.identity for each in opaque} | (
-            {SEEDS} if pair.fact("is_unpredictable") else set()
+            {UNSEEN_STATE} if pair.fact("is_unpredictable") else set()
         )
         for identity in identities:
             for write in self._history(0, event.thread, identity, event.start):

@@ -17,8 +17,8 @@ from detsdk._verify.tracing.fingerprints import Fingerprints
 from detsdk._verify.tracing.lookup import MISSING, Found, Scope, on_class
 from detsdk._verify.tracing.statements import Statement, Use
 
-#: The identity that stands for every library's seed.
-SEEDS = 1
+#: The identity that stands for what libraries keep to themselves: seeds, and gradients.
+UNSEEN_STATE = 1
 _SHALLOW_CALLS = ("builtins.len", "builtins.isinstance", "builtins.type")
 _DEAR, _ALLOWANCE = 2e-4, 1.0  # seconds
 
@@ -110,8 +110,10 @@ class Running:
             self.facts["is_unpredictable"] = True
         if callee.source:
             self.note_source(callee.source, use.text, is_timing=self._is_timing(use))
-        if "seed" in use.last_name.lower() and receiver is MISSING:
-            self.writes["seeds"] = Value(None, SEEDS, events.OPAQUE + events.PARTIAL)
+        is_seeding = "seed" in use.last_name.lower() and receiver is MISSING
+        if is_seeding or use.last_name == "backward":
+            unseen = Value(None, UNSEEN_STATE, events.OPAQUE + events.PARTIAL)
+            self.writes["seeds" if is_seeding else "gradients"] = unseen
         if use.last_name == "append" and type(receiver) in (list, deque):
             self._appended.append((use.text.rpartition(".")[0], receiver))
             return MISSING
