@@ -160,7 +160,7 @@ def verdict_for(subject: str, check: Check, runs: str = "run") -> str:
 def _cpu() -> str | None:
     from detsdk._audit import machine
 
-    return machine.cpu().get("model")
+    return machine.cpu_model_and_features()[0]
 
 
 def describe_environment(

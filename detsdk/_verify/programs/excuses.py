@@ -7,9 +7,7 @@ from dataclasses import dataclass
 
 from detsdk._verify.blame.search import Search
 from detsdk._verify.programs.compare import Comparison
-from detsdk._verify.programs.texts import Mark
-
-_NUMBERS = {"number", "doubtful"}
+from detsdk._verify.programs.texts import NUMBER_MARKS, Mark
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def excuse_for(
         threads = {each.event.thread for each in search.store.with_role("said")}
         return Excuse("the order of lines from threads", places) if len(threads) > 1 else None
     is_traced = all(mark in said for kind, mark in places if kind == "output")
-    if search.origin is None or not kinds <= _NUMBERS or not is_traced:
+    if search.origin is None or not kinds <= NUMBER_MARKS or not is_traced:
         return None
     is_time = search.is_only_timing and not (search.has_branches or is_unseen)
     if is_time or (kinds == {"doubtful"} and search.is_only_reported):

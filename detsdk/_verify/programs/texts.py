@@ -22,6 +22,7 @@ _WORDS_WITH_DIGITS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*|\b(?:nan|inf)\b")
 _MOST_MARKS = 200
 _UNPAIRED = "log lines that only one run has"
 END = "(the end)"
+NUMBER_MARKS = frozenset(("number", "doubtful"))
 
 Line = tuple[int, str]
 #: Each call starts again from the first line.
@@ -115,7 +116,7 @@ class Texts:
             verdict.first, verdict.marks = None, set()
             only_ours, only_theirs = _leftover(ours, theirs, mask)
             self._in_order(only_ours, only_theirs, listing, verdict)
-        if verdict.first and all(each.kind in ("number", "doubtful") for each in verdict.marks):
+        if verdict.first and all(each.kind in NUMBER_MARKS for each in verdict.marks):
             verdict.has_others = self._has_results(self._unmarked(ours, verdict.marks), listing)
         return verdict
 

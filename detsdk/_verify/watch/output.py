@@ -11,7 +11,16 @@ from typing import Any
 from detsdk._core.modules import is_user_file
 
 STREAMS = {"stdout": 1, "stderr": 2}
-_RELAYS = ("logging", "pprint", "loguru", "rich", "absl.logging", "click", "structlog", "detsdk")
+_RELAYS = (
+    "logging.",
+    "pprint.",
+    "loguru.",
+    "rich.",
+    "absl.logging.",
+    "click.",
+    "structlog.",
+    "detsdk.",
+)
 
 
 _is_heard = True
@@ -49,9 +58,7 @@ def silence() -> None:
 def _is_users_text() -> bool:
     """Whether the user's code is printing or logging it, and not a library."""
     frame: Any = sys._getframe(2)
-    while frame and f"{frame.f_globals.get('__name__')}.".startswith(
-        tuple(f"{r}." for r in _RELAYS)
-    ):
+    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_RELAYS):
         frame = frame.f_back
     return frame is not None and is_user_file(frame.f_code.co_filename)
 
