@@ -41,7 +41,7 @@ def _nothing_changes():
         ({"threads": 0}, "threads passed to lock() must be an integer from 1"),
         ({"ops": "ignore"}, "'raise' or 'warn', not 'ignore'"),
         ({"strict": "no"}, "true or false, not 'no'"),
-        ({"portable": True}, "cannot be true"),
+        ({"portable": "yes"}, "must be true or false"),
         ({"treads": 2}, "no option 'treads'. Did you mean 'threads'?"),
         ({"skip": ["seed"]}, "names 'seed', which is no group, library or control. Did you mean"),
         ({"skip": ["torch.sed"]}, "Did you mean 'torch.seed'?"),

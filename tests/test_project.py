@@ -23,7 +23,7 @@ def test_the_table_of_controls_is_the_codes_own_list():
     rows = [
         f"| `{control.name}` | {control.group or ''} | {control.summary} |"
         for library in LIBRARIES
-        for control in library.adapter.controls(Settings())
+        for control in library.adapter.controls(Settings(portable=True))
     ]
     table = "\n".join(["| Control | Group | What it sets |", "|---|---|---|", *rows])
     assert f"{table}\n\n" in page("controls.md"), f"The table should read:\n{table}"

@@ -85,6 +85,6 @@ def variables() -> dict[str, str]:
     names = set(OPTION_VARIABLES.values())
     for library in LIBRARIES:
         names.update(library.adapter.variables)
-        for control in library.adapter.controls(Settings()):
+        for control in library.adapter.controls(Settings(portable=True)):
             names.update(control.values if isinstance(control, Variables) else ())
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}

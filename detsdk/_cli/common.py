@@ -53,6 +53,7 @@ SKIP = typer.Option(
     None, metavar="NAME", help="Leave a group, library or control alone. Repeatable."
 )
 STRICT = typer.Option(False, "--strict", help="Fail at late settings, drift and known faults.")
+PORTABLE = typer.Option(False, "--portable", help="The same bits on any x86-64 CPU with AVX2.")
 PYTHON = typer.Option(None, metavar="EXE", help="Another interpreter, 3.6 or later.")
 ADVISORIES = typer.Option(None, metavar="FOLDER", help="Advisories of your own. Repeatable.")
 
@@ -87,6 +88,7 @@ def set_lock_options(
     ops: Optional[str],
     skip: Optional[list[str]],
     strict: bool,
+    portable: bool,
 ) -> None:
     from detsdk._lock.launch import set_options
 
@@ -99,6 +101,7 @@ def set_lock_options(
             "ops": ops,
             "skip": skipped,
             "strict": "1" if strict else None,
+            "portable": "1" if portable else None,
         }
     )
 

@@ -15,6 +15,7 @@ def run(
     ops: Optional[str] = common.OPS,
     skip: Optional[list[str]] = common.SKIP,
     strict: bool = common.STRICT,
+    portable: bool = common.PORTABLE,
 ) -> None:
     """Run a program under the lock, without changing it.
 
@@ -23,7 +24,7 @@ def run(
     from detsdk._lock.launch import locked_environment
 
     with common.usage_errors():
-        common.set_lock_options(seed, threads, ops, skip, strict)
+        common.set_lock_options(seed, threads, ops, skip, strict, portable)
         program = common.program_in(words, is_module)
         environment = locked_environment()
         with program.starting():

@@ -15,7 +15,7 @@ _TARGET = typer.Argument(
 )
 _EASILY_MISPLACED = (
     *("--format", "--runs", "--checks", "--seed", "--threads"),
-    *("--steps", "--timeout", "--no-lock", "--allow-overwrite", "--trace"),
+    *("--steps", "--timeout", "--no-lock", "--allow-overwrite", "--trace", "--portable"),
 )
 _RUNS = typer.Option(3, metavar="N", help="How many runs must agree.")
 _CHECKS = typer.Option(
@@ -65,6 +65,7 @@ def verify(
     ops: Optional[str] = common.OPS,
     skip: Optional[list[str]] = common.SKIP,
     strict: bool = common.STRICT,
+    portable: bool = common.PORTABLE,
 ) -> None:
     """Rerun a program and name the line where its runs part, or check a model in several ways.
 
@@ -88,7 +89,7 @@ def verify(
             checks or ("rerun" if kind in (None, "function") else "all"), "--checks"
         )
         options.check_runs(runs, "--runs")
-        common.set_lock_options(seed, threads, ops, skip, strict)
+        common.set_lock_options(seed, threads, ops, skip, strict, portable)
         _check_limits(steps, timeout)
         try:
             if kind and words:
@@ -109,8 +110,8 @@ def verify(
                 _refuse_for_programs(names, any(given))
                 program = common.program_in(words, is_module)
                 _point_out_misplaced_options(program.command[2:])
-                if no_lock and (skip or strict):
-                    raise UsageError("--no-lock cannot go with --skip or --strict.")
+                if no_lock and (skip or strict or portable):
+                    raise UsageError("--no-lock cannot go with --skip, --strict or --portable.")
                 limits = Limits(steps, timeout, allow_overwrite)
                 request = programs.Request(program, runs, limits, not no_lock, trace)
                 report = programs.verify_program(request, common.show_progress)

@@ -81,8 +81,15 @@ class Adapter:
     #: Its global generator.
     stream: Stream | None = None
 
+    #: Why `lock(portable=True)` does not cover the library, if it computes and that is so.
+    not_portable = ""
+
     def controls(self, settings: Settings) -> list[Control]:
         return []
+
+    def portability_gaps(self) -> dict[str, str]:
+        """The parts of a covered library that are in use and not covered, with the reason."""
+        return {}
 
     def chosen_threads(self) -> int | None:
         """A thread count that the program has already given the library."""

@@ -43,6 +43,7 @@ class Settings:
     cudnn: bool | None = None
     fill_memory: bool | None = None
     strict: bool = False
+    portable: bool = False
     skip: frozenset[str] = frozenset()
     exempt: frozenset[str] = frozenset()
 

@@ -125,6 +125,7 @@ class _PlainEngines(Patching):
 
 
 class Caffe(Adapter):
+    not_portable = "its kernels follow the CPU"
     stream = _STREAM
 
     def controls(self, settings: Settings) -> list[Control]:

@@ -87,6 +87,8 @@ class _PlainEngines(Patching):
 
 
 class Caffe2(Adapter):
+    not_portable = "its kernels follow the CPU"
+
     def controls(self, settings: Settings) -> list[Control]:
         seeds = "a `random_seed` of its own for each operator that has none"
         engines = "with `nnpack=False` or `cudnn=False`, operators run without that engine"

@@ -15,13 +15,14 @@ from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import AbsentError, Control, Flag, Reading, Undo
 from detsdk._core.cores import allowed_cpus
 from detsdk._core.errors import DetsdkError
-from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.modules import is_loaded, loaded, location
 from detsdk._core.patches import Patch
 from detsdk._core.settings import THREADS, Settings
 from detsdk._core.variables import ReadOnceVariable
 
 _FLAG = "xla_gpu_deterministic_ops"
 _ANY_SETTING_OF_FLAG = re.compile(rf"(?<!\S)--{_FLAG}(?:=(\S*))?(?!\S)")
+_PORTABLE_FLAGS = {"xla_cpu_max_isa": "AVX2", "xla_cpu_enable_platform_dependent_math": "false"}
 _DEADLINE = "JAX's first computation"
 
 
@@ -34,12 +35,11 @@ def _has_started() -> bool:
 
 
 @functools.cache
-def _jaxlib_knows(name: str) -> bool:
+def _knows(package: str, name: str) -> bool:
     """XLA kills the process over a flag that it does not know, so look for the name first."""
-    folder = Path(loaded("jaxlib").__file__).parent
-    binaries = [
-        path for path in folder.iterdir() if path.suffix in (".so", ".dylib", ".pyd", ".dll")
-    ]
+    folder = Path(location(package) or "").parent
+    kinds = {".so", ".dylib", ".pyd", ".dll"}
+    binaries = [path for path in folder.iterdir() if kinds.intersection(path.suffixes)]
     largest = max(binaries, key=os.path.getsize)
     with largest.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return data.find(name.encode()) >= 0
@@ -67,7 +67,7 @@ class DeterministicOps(ReadOnceVariable):
         )
 
     def apply(self) -> Undo:
-        if not _jaxlib_knows(_FLAG):
+        if not _knows("jaxlib", _FLAG):
             raise DetsdkError(f"this jaxlib does not know --{_FLAG}")
         flags = os.environ.get(self.variable, "")
         others = _ANY_SETTING_OF_FLAG.sub("", flags).strip()
@@ -86,6 +86,36 @@ class DeterministicOps(ReadOnceVariable):
         return reading
 
 
+class PortableFlags(ReadOnceVariable):
+    early = False
+
+    def __init__(self) -> None:
+        wanted = " ".join(f"--{name}={value}" for name, value in _PORTABLE_FLAGS.items())
+        super().__init__(
+            "jax.portable-flags",
+            f"`{wanted}`, added to `XLA_FLAGS`",
+            "XLA_FLAGS",
+            wanted,
+            accepts=lambda flags: set(wanted.split()) <= set(flags.split()),
+            was_read=_has_started,
+            deadline=_DEADLINE,
+        )
+        self._wanted = wanted
+
+    def apply(self) -> Undo:
+        # TensorFlow's XLA reads the same variable.
+        for user in filter(location, ("jaxlib", "tensorflow")):
+            if not all(_knows(user, name) for name in _PORTABLE_FLAGS):
+                raise AbsentError(f"this {user} would end the process at {self._wanted}")
+        flags = os.environ.get(self.variable, "").split()
+        others = [each for each in flags if each[2:].partition("=")[0] not in _PORTABLE_FLAGS]
+        self.values = {self.variable: " ".join([*others, self._wanted])}
+        undo = super().apply()
+        if others == flags:
+            self.conflict = ""
+        return undo
+
+
 class Threads(ReadOnceVariable):
     def __init__(self, settings: Settings) -> None:
         threads = settings.threads
@@ -102,18 +132,20 @@ class Threads(ReadOnceVariable):
         )
 
     def read(self) -> Reading:
-        if is_loaded("jax") and not _jaxlib_knows(self.variable):
+        if is_loaded("jax") and not _knows("jaxlib", self.variable):
             raise AbsentError("this jaxlib has no setting for its thread count")
         return super().read()
 
 
 class Jax(Adapter):
+    not_portable = "XLA is held to AVX2, but still tunes its code and its libraries to the CPU"
     variables = ("JAX_DEFAULT_MATMUL_PRECISION", "JAX_ENABLE_X64", "JAX_PLATFORMS")
 
     def controls(self, settings: Settings) -> list[Control]:
         precision = {None: None, True: "tensorfloat32", False: "highest"}[settings.tf32]
         return [
             DeterministicOps(),
+            *([PortableFlags()] if settings.portable else []),
             Threads(settings),
             Flag(
                 "jax.tf32",

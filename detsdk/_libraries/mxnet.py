@@ -41,6 +41,7 @@ def _variable(name: str, variable: str, value: str) -> Variables:
 
 
 class MXNet(Adapter):
+    not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
     variables = ("MXNET_CPU_WORKER_NTHREADS", "MXNET_ENGINE_TYPE", "MXNET_MKLDNN_ENABLED")
 

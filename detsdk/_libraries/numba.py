@@ -223,6 +223,7 @@ class _Threads(_OnceThePoolRuns):
 
 
 class Numba(Adapter):
+    not_portable = "it compiles for this CPU"
     stream = _STREAM
 
     def controls(self, settings: Settings) -> list[Control]:

@@ -183,6 +183,7 @@ def _unseeded_node_draws_as(seed: int) -> bool:
 
 
 class OnnxRuntime(Adapter):
+    not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
 
     def controls(self, settings: Settings) -> list[Control]:

@@ -56,6 +56,7 @@ class Threads(Flag):
 
 
 class OpenCV(Adapter):
+    not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
     variables = (
         "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES",

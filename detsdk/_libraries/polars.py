@@ -21,6 +21,7 @@ class _Seed(Seed):
 
 
 class Polars(Adapter):
+    not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
 
     def controls(self, settings: Settings) -> list[Control]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from types import TracebackType
-from typing import Any, Literal, NoReturn, SupportsIndex
+from typing import Literal, NoReturn, SupportsIndex
 
 from detsdk._core import scopes, usage, warn
 from detsdk._core.errors import UsageError, refuse_unknown
@@ -55,7 +55,8 @@ def lock(
         tf32: Turn TF32 on or off. By default it is left, and reported.
         strict: Raise, and not warn, at a setting that is too late or has drifted, and at an
             advisory of severity `error`.
-        portable: Must be false: this release repeats bits on one kind of CPU only.
+        portable: Give the same bits in NumPy and torch on any x86-64 CPU with AVX2, at a cost.
+            It must come before their imports, and makes `threads` 2 unless that is given.
         skip: Groups ("seeds", "threads", ...), libraries or controls to leave alone.
         exempt: Modules or packages whose unseeded generators stay random, as tempfile's do.
         nnpack: False turns off NNPACK in torch and Caffe2.
@@ -64,8 +65,8 @@ def lock(
         fill_memory: False keeps torch from filling uninitialised memory with NaN.
 
     Raises:
-        DetsdkError: At bad input, before anything is changed. Under `strict`, after the
-            changes have been taken back.
+        DetsdkError: At bad input, before anything is changed. Under `strict` or `portable`,
+            after the changes have been taken back.
     """
     refuse_unknown("lock", unknown, OPTIONS)
     arguments = locals()
@@ -133,11 +134,27 @@ def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -
     return report
 
 
+def with_portability(
+    settings: Settings, earlier: Settings | None, given: Container[str]
+) -> Settings:
+    """It carries over from an earlier lock, since the libraries keep their instruction sets."""
+    was_portable = earlier is not None and earlier.portable
+    if not (settings.portable or was_portable):
+        return settings
+    from detsdk._lock import portable
+
+    if "portable" in given and not settings.portable:
+        warn.warn_once(["portable=False is ignored: an earlier lock has made this run portable."])
+    threads = earlier.threads if earlier and was_portable else portable.THREAD_COUNT
+    return portable.settled(settings, settings.threads if "threads" in given else threads)
+
+
 def _new_layer(options: Options, outer: Layer | None, *, withhold_seeds: bool) -> Layer:
-    values: dict[str, Any] = {k: v for k, v in options.values.items() if k != "portable"}
+    values = options.values
     settings = Settings(
         **values, threads_given="threads" in values, threads_chosen="threads" in values
     )
+    settings = with_portability(settings, outer.settings if outer else None, values)
     skip, seed, threads = set(settings.skip), settings.seed, settings.threads
     if not settings.threads_given and outer is not None and outer.settings.threads_in_use:
         threads = outer.settings.threads

@@ -12,7 +12,7 @@ from detsdk._audit.errors_only import error_findings
 from detsdk._audit.finding import Finding
 from detsdk._core import heritage, scopes, thread_basics, usage, warn
 from detsdk._core.controls import IrreversibleError
-from detsdk._core.errors import UsageError
+from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._core.modules import is_loaded
 from detsdk._core.settings import AUDIT, SEEDS
 from detsdk._libraries import BY_NAME, LIBRARIES, Library
@@ -145,7 +145,10 @@ class Engine:
         warn.complain(messages, strict=layer.settings.strict)
 
     def _complain(self, layer: Layer, slots: list[Slot]) -> None:
-        warn.complain(self.problems(slots), strict=layer.settings.strict)
+        problems = self.problems(slots)
+        if problems and layer.settings.portable:
+            raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
+        warn.complain(problems, strict=layer.settings.strict)
         awake = [slot.control for slot in slots if slot.library not in self.dormant]
         warn.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
 

@@ -55,8 +55,8 @@ def adopt(text: str, *, is_command: bool = False) -> None:
     warn.said.update(legacy["said"])
     # What the parent has set for this child is obeyed, or a sweep over DETSDK_SEED would collapse.
     variables = heritage.option_variables().items() - legacy["variables"].items()
-    given = {k: v for k, v in from_variables(dict(variables)).items() if k != "portable"}
-    settings = dataclasses.replace(_settings(legacy["terms"]), **given)
+    given, parents = from_variables(dict(variables)), _settings(legacy["terms"])
+    settings = api.with_portability(dataclasses.replace(parents, **given), parents, given)
     is_rank = is_command and bool(ranks.variables()) and ranks.variables() != legacy["ranks"]
     if "threads" in given:
         settings = dataclasses.replace(settings, threads_given=True, threads_chosen=True)

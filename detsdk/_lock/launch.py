@@ -11,7 +11,7 @@ from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk._core.settings import OPTION_VARIABLES, Settings
 from detsdk._libraries.python.commands import startup_path
 from detsdk._lock import children, inherit
-from detsdk._lock.api import apply
+from detsdk._lock.api import apply, with_portability
 from detsdk._lock.layer import Layer
 from detsdk._lock.options import resolve
 from detsdk._lock.threads import count_from_environment, share_of_cores
@@ -32,6 +32,8 @@ def locked_environment() -> dict[str, str]:
     values = resolve({}).values
     threads = values.get("threads") or count_from_environment() or share_of_cores()
     settings = Settings(threads=threads, skip=values.get("skip", frozenset()))
+    if values.get("portable"):
+        settings = with_portability(Settings(**values), None, values)
     layer = Layer(settings, None)
     applied = layer.apply(lambda slot: slot.control.early and slot.library.is_installed)
     environment = dict(os.environ)

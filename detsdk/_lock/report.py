@@ -7,8 +7,9 @@ from types import TracebackType
 from detsdk._audit.finding import Finding, section_for
 from detsdk._core import scopes
 from detsdk._core.controls import State
+from detsdk._libraries import loaded_libraries
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.layer import Layer, Slot
+from detsdk._lock.layer import Layer, Slot, is_importing
 from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
 
@@ -37,6 +38,9 @@ class LockReport(Report):
     #: The `error` advisories of the libraries in use.
     findings: tuple[Finding, ...]
     notices: tuple[str, ...]
+    portable: bool = False
+    #: What is in use that `portable` does not cover. The notices say why.
+    not_portable: tuple[str, ...] = ()
     _layer: Layer | None = field(default=None, compare=False)
 
     @property
@@ -83,7 +87,9 @@ class LockReport(Report):
             f"{tally[state]} {state}" for state in ("applied", "pending") if tally[state]
         )
         trouble = f", but not ok ({count(problems, 'problem')})" if problems else ""
-        return f"Locked with {seed} and {threads}{trouble}: {states or 'nothing applied'}."
+        reach = ", portable" if self.portable else ""
+        reach += f" except for {' and '.join(self.not_portable)}" if self.not_portable else ""
+        return f"Locked with {seed} and {threads}{reach}{trouble}: {states or 'nothing applied'}."
 
 
 def _row(control: ControlReport) -> tuple[str, str, str]:
@@ -105,6 +111,16 @@ def _control_report(slot: Slot) -> ControlReport:
     is_ok = not reading.is_problem or slot.library in ENGINE.dormant
     name, library = slot.control.name, slot.library.name
     return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
+
+
+def _portability_gaps() -> dict[str, str]:
+    gaps = {}
+    for library in loaded_libraries():
+        if library.adapter.not_portable and library not in ENGINE.dormant:
+            gaps[library.name] = library.adapter.not_portable
+        elif not is_importing(library.module):
+            gaps.update(library.adapter.portability_gaps())
+    return gaps
 
 
 def read_report(*, enterable: bool = False) -> LockReport:
@@ -133,6 +149,8 @@ def read_report(*, enterable: bool = False) -> LockReport:
         for library in installed
         if library in ENGINE.dormant
     ]
+    gaps = _portability_gaps() if settings.portable else {}
+    notices += [f"Portable mode does not cover {name}: {why}." for name, why in gaps.items()]
     return LockReport(
         locked=True,
         seed=settings.seed_in_use,
@@ -140,5 +158,7 @@ def read_report(*, enterable: bool = False) -> LockReport:
         controls=tuple(_control_report(s) for s in layer.slots.values() if s.library in installed),
         findings=tuple(ENGINE.findings(layer, [each for each in installed if each.is_loaded])),
         notices=tuple(notices),
+        portable=settings.portable,
+        not_portable=tuple(gaps),
         _layer=layer if enterable else None,
     )

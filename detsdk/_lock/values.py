@@ -53,12 +53,6 @@ def _switch(value: Any, is_text: bool) -> bool:
     return bool(value)
 
 
-def _portable(value: Any, is_text: bool) -> bool:
-    if _switch(value, is_text):
-        raise _RefusedError("cannot be true: this release repeats bits on one kind of CPU only.")
-    return False
-
-
 def _ops(value: Any, is_text: bool) -> str:
     mode = value.strip().lower() if is_text else value
     if not isinstance(mode, str) or mode not in ("raise", "warn"):
@@ -85,7 +79,7 @@ def _skip(value: Any, is_text: bool) -> frozenset[str]:
 def _skip_name(name: str) -> str:
     if name in GROUPS:
         return name
-    controls = {library: library.adapter.controls(Settings()) for library in LIBRARIES}
+    controls = {library: library.adapter.controls(Settings(portable=True)) for library in LIBRARIES}
     libraries = [library for library in LIBRARIES if controls[library]]
     names = [library.name for library in libraries]
     singles = [control.name for library in libraries for control in controls[library]]
@@ -111,7 +105,6 @@ _CHECKS: dict[str, Callable[[Any, bool], object]] = {
     "seed": _integer(0, MAX_SEED),
     "threads": _integer(1, MAX_THREADS),
     "ops": _ops,
-    "portable": _portable,
     "skip": _skip,
     "exempt": _exempt,
 }

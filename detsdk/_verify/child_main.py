@@ -43,7 +43,8 @@ def _options(lock: dict[str, Any] | None, threads: int | None) -> dict[str, Any]
     options = None if lock is None else {**lock, "strict": False}
     if threads is None:
         return options
-    controls = [each for library in LIBRARIES for each in library.adapter.controls(Settings())]
+    every = Settings(portable=bool(options and options["portable"]))
+    controls = [each for library in LIBRARIES for each in library.adapter.controls(every)]
     kept = Settings(skip=options["skip"]) if options else None
     skip = {
         each.name

@@ -39,9 +39,10 @@ def outer_count(value: str) -> str:
 
 
 class Pools(Control):
-    def __init__(self, threads: int) -> None:
-        summary = "the thread count of each loaded BLAS and OpenMP library"
-        super().__init__("native.threads", summary, group=THREADS)
+    def __init__(
+        self, name: str, summary: str, threads: int, *, waits_for: str | None = None
+    ) -> None:
+        super().__init__(name, summary, group=THREADS, waits_for=waits_for)
         self._threads = threads
         self._reached: dict[str, int] = {}
 
@@ -104,9 +105,11 @@ def is_chosen(count: int) -> bool:
 class MklMode(Control):
     """Asks MKL whether it took MKL_CBWR, which it reads at its first call."""
 
-    def __init__(self, name: str, summary: str, getter: Callable[[], Any]) -> None:
+    def __init__(
+        self, name: str, summary: str, getter: Callable[[], Any], settings: Settings
+    ) -> None:
         super().__init__(name, summary)
-        self._getter = getter
+        self._getter, self._is_portable = getter, settings.portable
 
     def apply(self) -> Undo | None:
         def undo() -> None:
@@ -120,6 +123,8 @@ class MklMode(Control):
         if mode == "off":
             cure = "results can depend on memory alignment; call lock() before the first operation"
             return Reading("too-late", mode, cure)
+        if self._is_portable and mode != "COMPATIBLE":
+            return Reading("too-late", mode, "call lock() before MKL's first operation")
         return Reading("applied", mode)
 
 
@@ -128,6 +133,34 @@ def _shared_mkl_getter() -> Any:
         if pool.internal_api == "mkl":
             return symbols(pool).MKL_CBWR_Get
     raise AbsentError("NumPy does not use MKL")
+
+
+def _other_kernels() -> str | None:
+    """MKL has a control of its own."""
+    blas = [pool for pool in pools() if pool.user_api == "blas" and pool.internal_api != "mkl"]
+    kernels = {f"{pool.internal_api} {getattr(pool, 'architecture', '')}".lower() for pool in blas}
+    return ", ".join(sorted(kernels - {"openblas haswell"})) or None
+
+
+def _portable_controls(threads: int) -> list[Control]:
+    from detsdk._core.portable import InstructionSet
+
+    return [
+        InstructionSet(
+            "native.portable-blas",
+            "OPENBLAS_CORETYPE",
+            "Haswell",
+            module="numpy",
+            what="OpenBLAS",
+            found_instead=_other_kernels,
+        ),
+        Pools(
+            "native.portable-scipy",
+            "the thread count of SciPy's own OpenBLAS, which would stop at the core count",
+            threads,
+            waits_for="scipy.linalg",
+        ),
+    ]
 
 
 class Native(Adapter):
@@ -150,18 +183,26 @@ class Native(Adapter):
                 accepts=lambda value: value == "0",
                 group=THREADS,
             ),
-            Pools(settings.threads),
+            Pools(
+                "native.threads",
+                "the thread count of each loaded BLAS and OpenMP library",
+                settings.threads,
+            ),
             openmp_fork.control(),
             Variables(
                 MKL_VARIABLE_CONTROL,
-                "`MKL_CBWR=AUTO`, or the branch that you chose",
-                {"MKL_CBWR": "AUTO"},
-                accepts=lambda value: bool(re.fullmatch(_MKL_BRANCHES, value.upper())),
+                "`MKL_CBWR=AUTO`, or the branch that you chose; `COMPATIBLE` if portable",
+                {"MKL_CBWR": "COMPATIBLE" if settings.portable else "AUTO"},
+                accepts=lambda value: (
+                    not settings.portable and bool(re.fullmatch(_MKL_BRANCHES, value.upper()))
+                ),
             ),
         ]
         if not settings.skips(MKL_VARIABLE_CONTROL):
             summary = "checks that NumPy's MKL took `MKL_CBWR`"
-            controls.append(MklMode("native.mkl-mode", summary, _shared_mkl_getter))
+            controls.append(MklMode("native.mkl-mode", summary, _shared_mkl_getter, settings))
+        if settings.portable:
+            controls += _portable_controls(settings.threads)
         return controls
 
     def chosen_threads(self) -> int | None:

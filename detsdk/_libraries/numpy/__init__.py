@@ -53,7 +53,7 @@ class NumPy(Adapter):
     stream = generators.GLOBAL
 
     def controls(self, settings: Settings) -> list[Control]:
-        return [
+        controls: list[Control] = [
             Seed(
                 "numpy.seed",
                 "`np.random.seed`",
@@ -71,6 +71,11 @@ class NumPy(Adapter):
                 group=SEEDS,
             ),
         ]
+        if settings.portable:
+            from detsdk._libraries.numpy.portable import Simd
+
+            controls.append(Simd(_umath))
+        return controls
 
     def read_build(self, folder: Path) -> BuildFacts:
         for place in folder.with_name("numpy.libs"), folder / ".libs", folder / ".dylibs":

@@ -44,7 +44,23 @@ class OpDeterminism(Flag):
         return in_order([*seeds.stand_in_for_skipped(self._settings), super().apply()])
 
 
+def _portable_controls() -> list[Control]:
+    from detsdk._core.portable import InstructionSet
+
+    values = (
+        ("onednn", "TF_ENABLE_ONEDNN_OPTS", "1", "one default on every CPU"),
+        ("simd", "ONEDNN_MAX_CPU_ISA", "AVX2", "oneDNN"),
+    )
+    return [
+        InstructionSet(
+            f"tensorflow.portable-{name}", variable, value, module="tensorflow", what=what
+        )
+        for name, variable, value, what in values
+    ]
+
+
 class TensorFlow(Adapter):
+    not_portable = "it is held to AVX2, but some of its kernels use the CPU's approximations"
     stream = generators.GLOBAL
     variables = (
         "TF_CUDNN_DETERMINISTIC",
@@ -56,6 +72,7 @@ class TensorFlow(Adapter):
 
     def controls(self, settings: Settings) -> list[Control]:
         return [
+            *(_portable_controls() if settings.portable else ()),
             *seeds.controls(settings.seed),
             OpDeterminism(settings),
             # Not in the group of the seeds: without them, op determinism brings seeds of its own.

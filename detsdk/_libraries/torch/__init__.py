@@ -36,6 +36,11 @@ class Torch(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         return controls.for_settings(settings)
 
+    def portability_gaps(self) -> dict[str, str]:
+        from detsdk._libraries.torch import portable
+
+        return portable.gaps()
+
     def chosen_threads(self) -> int | None:
         count: int = loaded("torch").get_num_threads()
         return count if is_chosen(count) else None

@@ -266,5 +266,9 @@ def for_settings(settings: Settings) -> list[Control]:
     ]
     if not settings.skips(MKL_VARIABLE_CONTROL):
         summary = "checks that torch's MKL took `MKL_CBWR`"
-        controls.append(MklMode("torch.mkl-mode", summary, _mkl_getter))
+        controls.append(MklMode("torch.mkl-mode", summary, _mkl_getter, settings))
+    if settings.portable:
+        from detsdk._libraries.torch import portable
+
+        controls += portable.controls()
     return controls

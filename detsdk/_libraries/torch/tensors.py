@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from detsdk._core.adapter import Array, Saved, Unpacked
@@ -48,6 +49,19 @@ def _dense(tensor: Any) -> Unpacked:
     except RuntimeError as error:  # a subclass that has no storage, such as DTensor
         raise TypeError(str(error)) from error
     return Array(name, bits, lambda part: torch.tensor(part).view(dtype).double().numpy())
+
+
+def numpy_view(tensor: Any) -> Any:
+    """Of a dense CPU tensor with elements. `numpy()` would forbid the program to resize it."""
+    np = loaded("numpy")
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "typestr": np.dtype(str(tensor.dtype).removeprefix("torch.")).str,
+        "shape": tuple(tensor.shape),
+        "strides": tuple(stride * tensor.element_size() for stride in tensor.stride()),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
 
 
 def save(value: Any) -> Saved:

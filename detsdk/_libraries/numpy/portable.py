@@ -1,0 +1,45 @@
+"""Keeping NumPy's own kernels at AVX2."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detsdk._core import binaries
+from detsdk._core.controls import Undo
+from detsdk._core.modules import location
+from detsdk._core.portable import InstructionSet
+
+_BEYOND_AVX2 = re.compile(r"AVX512\w*|AVX10\w*|X86_V[4-9]|AVX_?VNNI\w*")
+#: The build's list of optional kernels, which it keeps for an error message.
+_KERNELS = rb"\(((?:[A-Z0-9_]+ )+AVX512[A-Z0-9_ ]+)\)\."
+
+
+class Simd(InstructionSet):
+    def __init__(self, umath: Callable[[], Any]) -> None:
+        super().__init__(
+            "numpy.portable-simd",
+            "NPY_DISABLE_CPU_FEATURES",
+            "",
+            module="numpy",
+            what="NumPy's loops",
+            found_instead=lambda: _wrong_kernels(umath()),
+            shown="<all beyond AVX2>",
+        )
+
+    def apply(self) -> Undo:
+        # The names differ by release, and NumPy warns of one that it lacks.
+        folder = Path(location("numpy") or "").parent
+        modules = sorted(folder.glob("*core/_multiarray_umath.*"))
+        lists = (binaries.search(each, _KERNELS) for each in modules if each.suffix != ".py")
+        names = filter(_BEYOND_AVX2.fullmatch, next(filter(None, lists), "").split())
+        self.values = {self.variable: " ".join(names) or " "}
+        return super().apply()
+
+
+def _wrong_kernels(umath: Any) -> str | None:
+    built = [*umath.__cpu_baseline__, *umath.__cpu_dispatch__]
+    extra = [n for n in built if _BEYOND_AVX2.fullmatch(n) and umath.__cpu_features__.get(n)]
+    return " ".join(extra) or None

@@ -1,0 +1,125 @@
+"""What `lock(portable=True)` sets in PyTorch. docs/portable.md gives the reasons."""
+
+from __future__ import annotations
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from importlib import import_module
+from typing import Any, ClassVar
+
+from detsdk._core.controls import AbsentError, Control, Reading, Undo
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.portable import InstructionSet
+
+#: Called with the kernel that it replaces, and then with the operator's arguments.
+Kernel = Callable[..., Any]
+#: The releases whose AVX2 matrix product was seen to ignore the CPU's caches.
+_CHECKED_ONEDNN = ((3, 12), (3, 14))
+
+
+class _Kernels(Control):
+    """Registered with the dispatcher, so that backward passes and torch's own C++ get them too."""
+
+    _registered: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, module: str, summary: str) -> None:
+        super().__init__(f"torch.portable-{module}", summary)
+        self._module = f"{__name__}.{module}"
+
+    def apply(self) -> Undo | None:
+        if self.name in self._registered:
+            return None
+        self._registered[self.name] = _register(import_module(self._module).KERNELS)
+        return lambda: self._registered.pop(self.name)._destroy()
+
+    def read(self) -> Reading:
+        for operator in import_module(self._module).KERNELS:
+            table = loaded("torch")._C._dispatch_dump(f"aten::{operator}")
+            is_ours = re.search(rf"^CPU: .*{re.escape(__file__)}", table, re.MULTILINE)
+            # torch removes all such kernels as Python exits.
+            if not is_ours and (__file__ in table or threading.main_thread().is_alive()):
+                return Reading("drifted", operator, "other code has replaced the lock's kernel")
+        return Reading("applied")
+
+
+class _Products(_Kernels):
+    def apply(self) -> Undo | None:
+        found = re.search(r"(?:MKL-DNN|oneDNN) v(\d+)\.(\d+)", loaded("torch").__config__.show())
+        oldest, newest = _CHECKED_ONEDNN
+        if not (found and oldest <= (int(found[1]), int(found[2])) <= newest):
+            raise AbsentError("this oneDNN has not been checked, so the slower MKL does the work")
+        return super().apply()
+
+
+def _register(kernels: Mapping[str, Kernel]) -> Any:
+    library = loaded("torch").library
+    if not hasattr(library, "get_kernel"):
+        raise RuntimeError("portable needs torch 2.9 or later")
+    originals = {operator: library.get_kernel(f"aten::{operator}", "CPU") for operator in kernels}
+    registered = library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for operator, kernel in kernels.items():
+            registered.impl(operator, _bound(kernel, originals[operator]), "CPU", with_keyset=True)
+    return registered
+
+
+def _bound(kernel: Kernel, original: Any) -> Kernel:
+    def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return kernel(lambda: original.call_boxed(keys, *args, **kwargs), *args, **kwargs)
+
+    return run
+
+
+def _other_capability() -> str | None:
+    capability: str = loaded("torch").backends.cpu.get_cpu_capability()
+    return None if capability == "AVX2" else capability
+
+
+def _onednn_beyond_avx2() -> str | None:
+    torch = loaded("torch")
+    is_uncapped = (
+        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    return "an instruction set beyond AVX2" if is_uncapped else None
+
+
+def controls() -> list[Control]:
+    return [
+        InstructionSet(
+            "torch.portable-simd",
+            "ATEN_CPU_CAPABILITY",
+            "avx2",
+            module="torch",
+            what="torch's own kernels",
+            found_instead=_other_capability,
+        ),
+        InstructionSet(
+            "torch.portable-onednn",
+            "ONEDNN_MAX_CPU_ISA",
+            "AVX2",
+            module="torch",
+            what="oneDNN",
+            found_instead=_onednn_beyond_avx2,
+        ),
+        InstructionSet(
+            "torch.portable-fbgemm",
+            "FBGEMM_ENABLE_INSTRUCTIONS",
+            "AVX2",
+            module="torch",
+            what="embedding bags",
+        ),
+        _Kernels("functions", "`sqrt` and its relatives, without the CPU's approximations"),
+        _Products("products", "large float32 matrix products and convolutions, through oneDNN"),
+    ]
+
+
+def gaps() -> dict[str, str]:
+    found = {}
+    if is_loaded("torch._inductor.codecache"):
+        found["torch.compile"] = "it builds its kernels for this CPU"
+    if loaded("torch").cuda.is_initialized():
+        found["torch on a GPU"] = "only CPU kernels are pinned"
+    return found
