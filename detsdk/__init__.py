@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from detsdk._audit.api import audit
     from detsdk._audit.report import AuditReport
     from detsdk._core.errors import DeterminismWarning, DetsdkError
+    from detsdk._invariance.api import batch_invariant
     from detsdk._lock.api import lock, status
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import LockReport
@@ -27,6 +28,7 @@ __all__ = [
     "RanksReport",
     "VerifyReport",
     "audit",
+    "batch_invariant",
     "compare_ranks",
     "lock",
     "record",
@@ -47,6 +49,7 @@ _HOMES = {
     "RanksReport": "_verify.ranks",
     "VerifyReport": "_verify.report",
     "audit": "_audit.api",
+    "batch_invariant": "_invariance.api",
     "compare_ranks": "_verify.ranks",
     "lock": "_lock.api",
     "record": "_verify.watch.api",

@@ -41,8 +41,12 @@ class Machine:
         work = [*command, str(TOOLS / "portable_work.py"), *arguments]
         result = subprocess.run(work, capture_output=True, text=True, check=False)
         if result.returncode:
-            sys.exit(f"{self} failed:\n{result.stderr[-3000:]}")
+            sys.exit(f"{self} failed:\n{_without_notes(result.stderr)}")
         return dict(json.loads(result.stdout))
+
+
+def _without_notes(stderr: str) -> str:
+    return "\n".join(line for line in stderr.splitlines() if "TCG doesn't support" not in line)
 
 
 def machines(cores: int) -> list[Machine]:

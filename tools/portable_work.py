@@ -102,6 +102,8 @@ def torch_results() -> Results:
         "bag": (lambda w: nn.embedding_bag(torch.arange(150).view(5, 30), w), rows),
         "lstm": (lambda x: torch.nn.LSTM(24, 24)(x)[0], data(5, 4, 24)),
     }
+    if arguments.plain:
+        del layers["lstm"]  # oneDNN's crashes QEMU 7.2
     for name, layer in layers.items():
         yield name, with_gradients(*layer)
 

@@ -1,9 +1,9 @@
-"""What verify() can ask of a library, to run the same work in another way."""
+"""What verify() and batch_invariant() can ask of a library, to run its work in another way."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -112,6 +112,14 @@ class Harness:
 
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         raise NotImplementedError
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        """In new memory, row after row."""
+        raise NotImplementedError
+
+    def inferring(self, objects: Sequence[Any]) -> AbstractContextManager[Hashable]:
+        """Around inference by the models among the objects. It gives what chooses their kernels."""
+        return nullcontext()
 
     def widened(self, array: Any) -> Any:
         """In float64 if it holds floats."""

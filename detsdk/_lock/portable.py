@@ -8,9 +8,8 @@ import os
 import platform
 import sys
 
-from packaging.version import Version
-
 from detsdk._audit.installs import versions_of
+from detsdk._audit.versions import is_affected
 from detsdk._core.errors import UsageError
 from detsdk._core.settings import THREADS, Settings
 from detsdk._libraries import BY_NAME
@@ -19,7 +18,7 @@ from detsdk._libraries import BY_NAME
 THREAD_COUNT = 2
 _COVERED = ("numpy", "native", "torch")
 #: Older ones cannot be held to AVX2, or warn of it on some CPUs.
-_OLDEST_NUMPY = Version("1.26")
+_OLDEST_NUMPY = "1.26"
 _SWITCHES = ("tf32", "onednn", "nnpack")
 _ALSO_NEEDED = (
     *(f"torch.{name}" for name in (*_SWITCHES, "mkl-mode")),
@@ -46,9 +45,8 @@ def settled(settings: Settings, threads: int) -> Settings:
                 control.name, control.group
             ):
                 raise UsageError(f"portable needs {control.name}, which skip leaves out.")
-    if (numpy := next(iter(versions_of(BY_NAME["numpy"]).values()), None)) and (
-        Version(numpy) < _OLDEST_NUMPY
-    ):
+    numpy = next(iter(versions_of(BY_NAME["numpy"]).values()), None)
+    if is_affected(numpy, [f"<{_OLDEST_NUMPY}"]):
         raise UsageError(f"portable needs NumPy {_OLDEST_NUMPY} or later, not {numpy}.")
     if os.environ.get("NPY_ENABLE_CPU_FEATURES"):
         raise UsageError("portable chooses NumPy's kernels itself. Unset NPY_ENABLE_CPU_FEATURES.")

@@ -41,7 +41,7 @@ def checked(
         if not isinstance(value, bool) and (name, value is None) != ("store_values", True):
             raise UsageTypeError(f"{name} must be True or False, not {value!r}.")
     check_runs(runs, "runs")
-    _check_axis(batch_axis)
+    check_axis(batch_axis)
     names = check_names(checks, "checks")
     plain = reference if callable(reference) else None
     path = None if reference is None or plain is not None else _path(reference)
@@ -79,7 +79,7 @@ def check_runs(runs: object, origin: str) -> None:
         raise UsageError(f"{origin} must be an integer of 2 or more, not {runs!r}.")
 
 
-def _check_axis(batch_axis: object) -> None:
+def check_axis(batch_axis: object) -> None:
     axes = (
         [each for each in batch_axis.values() if each is not None]
         if isinstance(batch_axis, Mapping)

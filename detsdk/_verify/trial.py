@@ -38,6 +38,15 @@ def _gist(error: Exception) -> str:
     return lines[-1] if has_preamble else describe(error)
 
 
+def leeway_for(precisions: set[str], inputs: Sequence[Any]) -> Leeway:
+    """An output can be no finer than the model's weights, or else than its inputs."""
+    given = {name for each in inputs for name in re.findall(r"b?float\d+", str(each.dtype))}
+    if not precisions & {*_COARSE, "float64"}:
+        # The finest input, since a mask or a stray array says nothing of the arithmetic.
+        precisions = {next((name for name in ("float64", *_COARSE[::-1]) if name in given), "")}
+    return Leeway(next((name for name in _COARSE if name in precisions), None))
+
+
 class Trial:
     def __init__(
         self, fn: Function, args: Sequence[Any], kwargs: Mapping[str, Any], *, reseed: bool
@@ -145,20 +154,14 @@ class Trial:
 
     @functools.cached_property
     def leeway(self) -> Leeway:
-        """An output can be no finer than the model's weights, or else than its inputs."""
         names = set[str]()
         for library, harness in self.used.items():
             try:
                 names.update(harness.precisions(self.objects))
             except Exception as error:  # noqa: BLE001  # a release that the harness does not know
                 self.notes.append(f"The precision of {library} is unsupported: {describe(error)}.")
-        names |= self._precisions
         arrays = trees.leaves(self.inputs.fresh(), self.is_array)
-        given = {name for each in arrays for name in re.findall(r"b?float\d+", str(each.dtype))}
-        if not names & {*_COARSE, "float64"}:
-            # The finest input, since a mask or a stray array says nothing of the arithmetic.
-            names = {next((name for name in ("float64", *_COARSE[::-1]) if name in given), "")}
-        return Leeway(next((name for name in _COARSE if name in names), None))
+        return leeway_for(names | self._precisions, arrays)
 
     def harness_of(self, value: Any) -> Harness | None:
         """For an array."""

@@ -74,6 +74,9 @@ class Jax(Harness):
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         return jax.numpy.take(array, np.array(rows), axis)
 
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        return jax.numpy.concatenate(list(arrays), axis)
+
     def widened(self, array: Any) -> Any:
         with _with_x64():
             return array.astype("float64") if is_narrow_float(array.dtype) else array

@@ -92,6 +92,11 @@ class MXNet(Harness):
         make = mx.np.array if isinstance(array, mx.np.ndarray) else mx.nd.array
         return make(array.asnumpy().take(rows, axis), ctx=array.context, dtype=array.dtype)
 
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        if isinstance(arrays[0], mx.np.ndarray):
+            return mx.np.concatenate(list(arrays), axis)
+        return mx.nd.concat(*arrays, dim=axis)
+
     def widened(self, array: Any) -> Any:
         return array.astype("float64") if _is_narrow(array.dtype) else array
 

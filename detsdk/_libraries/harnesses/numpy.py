@@ -11,6 +11,8 @@ import threadpoolctl
 
 from detsdk._core.harness import Harness
 
+_ALIGNMENT = 64
+
 
 def is_narrow_float(dtype: Any) -> bool:
     return "float" in dtype.name and dtype.itemsize < 8
@@ -22,6 +24,16 @@ class NumPy(Harness):
 
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         return array.take(rows, axis)
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        whole = np.concatenate(arrays, axis)
+        if whole.dtype.kind not in "fc":
+            return whole
+        # Some kernels treat the values before the first aligned address apart.
+        memory = np.empty(whole.nbytes + _ALIGNMENT, np.uint8)
+        aligned = np.ndarray(whole.shape, whole.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+        aligned[...] = whole
+        return aligned
 
     def widened(self, array: Any) -> Any:
         if array.dtype == np.complex64:

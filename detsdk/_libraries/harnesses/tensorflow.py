@@ -85,6 +85,9 @@ class TensorFlow(Harness):
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         return tf.gather(array, list(rows), axis=axis)
 
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        return tf.concat(list(arrays), axis)
+
     def widened(self, array: Any) -> Any:
         return tf.cast(array, tf.float64) if array.dtype.is_floating else array
 

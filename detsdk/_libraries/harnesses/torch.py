@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from detsdk._core import trees
+from detsdk._core.errors import UsageError
 from detsdk._core.harness import (
     Function,
     Harness,
@@ -24,6 +25,7 @@ from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._libraries.harnesses import torch_backends
 from detsdk._libraries.harnesses.torch_backends import modules_among, tensors_among
+from detsdk._libraries.torch import training_layers
 
 torch = loaded("torch")
 _FLAGS = ("mkldnn.enabled", "cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic")
@@ -196,6 +198,20 @@ class Torch(Harness):
         ):
             taken = taken.contiguous(memory_format=torch.channels_last)
         return taken.requires_grad_(array.requires_grad)
+
+    def join(self, arrays: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(arrays), axis).contiguous()
+
+    @contextmanager
+    def inferring(self, objects: Sequence[Any]) -> Iterator[Hashable]:
+        models = modules_among(objects)
+        for model in models:
+            if layer := next(iter(training_layers(model).values()), None):
+                raise UsageError(f"{layer} is in training mode. Call model.eval() first.")
+        weights = [next(model.parameters(), None) for model in models]
+        kinds = tuple((each.dtype, each.device) for each in weights if each is not None)
+        with torch.no_grad():
+            yield torch.get_num_threads(), kinds, str(_autocast_dtypes())
 
     def widened(self, array: Any) -> Any:
         if not _is_narrow(array.dtype):

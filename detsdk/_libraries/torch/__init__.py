@@ -136,13 +136,16 @@ class Torch(Adapter):
     def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
         if not isinstance(value, loaded("torch").nn.Module):
             return None
-        # Hooks would switch off fused paths, so this reads the flag and does not watch.
-        names = {
-            id(layer): f"{name or 'the model'} ({type(layer).__name__})"
-            for name, layer in value.named_modules()
-            if layer.training and _reads_training_flag(layer)
-        }
-        return nullcontext(names)
+        return nullcontext(training_layers(value))
+
+
+def training_layers(model: Any) -> Layers:
+    """Hooks would switch off fused paths, so this reads the flag and does not watch."""
+    return {
+        id(layer): f"{name or 'the model'} ({type(layer).__name__})"
+        for name, layer in model.named_modules()
+        if layer.training and _reads_training_flag(layer)
+    }
 
 
 def _has_caffe2(folder: Path) -> bool:

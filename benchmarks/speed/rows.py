@@ -1,0 +1,172 @@
+"""What is compared with what."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import psutil
+from timing import Call, Process, Side
+
+
+class Row(NamedTuple):
+    name: str
+    work: Side
+    #: The target is for the first.
+    baselines: dict[str, Side]
+    target: float | None
+    rounds: int = 7
+    starts: int = 3
+
+
+class Growth(NamedTuple):
+    name: str
+    small: Side
+    large: Side
+    #: The factors by which they may grow.
+    time: int = 10
+    memory: int = 10
+
+
+LOCK = "import detsdk\ndetsdk.lock(0)\n"
+TRAINED = {"transformer": "torch transformer", "resnet": "torch ResNet", "keras": "Keras model"}
+
+
+def locked(name: str, function: str, **options: object) -> Row:
+    work, plain = (Call(function, mode=mode, **options) for mode in ("lock", "plain"))
+    return Row(name, work, {"unlocked": plain}, 1.5, 5)
+
+
+ROWS = [
+    Row(
+        "`lock()` as the first line",
+        Process(script=LOCK),
+        {"`import numpy`": Process("-c", "import numpy")},
+        1.0,
+        20,
+    ),
+    Row(
+        "`lock()`, then `import torch`",
+        Process(script=LOCK + "import torch"),
+        {"`import torch`": Process("-c", "import torch")},
+        1.1,
+        15,
+        1,
+    ),
+    *(
+        Row(
+            f"Locked step of a {name}",
+            Call("step", model=model, mode="lock"),
+            {
+                "its own flags": Call("step", model=model, mode="flags"),
+                "no flags": Call("step", model=model, mode="plain"),
+            },
+            1.02,
+            12,
+        )
+        for model, name in TRAINED.items()
+    ),
+    locked("10,000 tasks, `ThreadPoolExecutor`", "tasks", pool="threads"),
+    locked("10,000 tasks, `ProcessPoolExecutor`", "tasks", pool="processes"),
+    locked("10,000 tasks, `joblib.Parallel`", "tasks", pool="joblib"),
+    locked("10,000 tasks, `Pool.imap`", "tasks", pool="imap"),
+    locked("10,000 tasks in chunks, `Pool.map`", "tasks", pool="map"),
+    *(
+        locked(f"100,000 files, `{how}`", "listing", how=how)
+        for how in ("os.listdir", "os.scandir", "os.walk", "glob.glob")
+    ),
+    Row(
+        "`detsdk audit`",
+        Process("-m", "detsdk", "audit"),
+        {"torch's `collect_env`": Process("-m", "torch.utils.collect_env")},
+        0.25,
+        7,
+        1,
+    ),
+    Row(
+        "`verify` of two equal 1 GB results",
+        Call("comparing", mode="verify"),
+        {"`assert_close`": Call("comparing", mode="plain")},
+        0.5,
+        7,
+        1,
+    ),
+    Row(
+        "`verify(model, x)` on ResNet-50, 8 images",
+        Call("verifying", mode="verify"),
+        {"three plain calls": Call("verifying", mode="plain")},
+        1.05,
+        5,
+    ),
+    *(
+        Row(
+            f"Traced step of a {TRAINED[model]}",
+            Call("step", model=model, mode="traced"),
+            {"untraced": Call("step", model=model, mode="lock")},
+            1.5,
+            8,
+            2,
+        )
+        for model in ("transformer", "resnet")
+    ),
+    *(
+        Row(
+            f"Portable step of a {TRAINED[model]}",
+            Call("step", model=model, mode="portable"),
+            {
+                "locked, on AVX2": Call("step", model=model, mode="avx2"),
+                "locked, on this CPU's best": Call("step", model=model, mode="lock"),
+            },
+            1.5,
+            6,
+            2,
+        )
+        for model in ("transformer", "resnet")
+    ),
+    *(
+        Row(
+            f"`batch_invariant`, 32 rows, {name}",
+            Call("inferring", model=name, mode="invariant"),
+            {"the plain model": Call("inferring", model=name, mode="plain")},
+            1.3,
+            7,
+            1,
+        )
+        for name in ("DistilBERT", "ResNet-50")
+    ),
+]
+
+
+def tenfold(name: str, function: str, size: str, first: float, **options: object) -> Growth:
+    return Growth(name, *(Call(function, **{size: n}, **options) for n in (first, 10 * first)))
+
+
+_GIGABYTES = 1.0 if psutil.virtual_memory().available > 40e9 else 0.5
+GROWTH = [
+    tenfold("Locked step, 4 to 40 rows", "step", "rows", 4, model="transformer", mode="lock"),
+    tenfold("10,000 to 100,000 tasks", "tasks", "count", 10_000, pool="imap", mode="lock"),
+    tenfold(
+        "100,000 to 1,000,000 files", "listing", "count", 100_000, how="os.scandir", mode="lock"
+    ),
+    tenfold(
+        f"`verify` of {_GIGABYTES:g} to {10 * _GIGABYTES:g} GB",
+        *("comparing", "gigabytes", _GIGABYTES),
+        mode="verify",
+    ),
+    tenfold("`verify` of 1 GB, 2 to 20 runs", "comparing", "runs", 2, mode="verify")._replace(
+        memory=1
+    ),
+    tenfold(
+        "`verify` on ResNet-50, 3 to 30 runs", "verifying", "runs", 3, mode="verify", rows=2
+    )._replace(memory=1),
+    tenfold(
+        "1 to 10 traced steps", "step", "steps", 1, model="transformer", mode="traced"
+    )._replace(memory=1),
+    tenfold(
+        "`batch_invariant`, 8 to 80 rows",
+        "inferring",
+        "rows",
+        8,
+        model="DistilBERT",
+        mode="invariant",
+    ),
+]

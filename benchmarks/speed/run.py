@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Times each row beside its baseline, in turns, and prints the median ratio with its quartiles."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from rows import GROWTH, ROWS, Growth, Row
+from timing import Sample, Side
+
+from detsdk._audit.machine import cpu
+
+
+def in_turns(sides: Sequence[Side], rounds: int, starts: int, folder: Path) -> list[list[Sample]]:
+    """Processes differ by a few percent among themselves, so each side is started several times."""
+    samples: list[list[Sample]] = [[] for _ in sides]
+    for start in range(starts):
+        with ExitStack() as stack:
+            timers = [stack.enter_context(side.started(folder)) for side in sides]
+            for turn in range(start, start + rounds):
+                for at in range(turn, turn + len(sides)):
+                    samples[at % len(sides)].append(timers[at % len(sides)]())
+    return samples
+
+
+def ratio(ours: Sequence[Sample], theirs: Sequence[Sample]) -> tuple[float, str]:
+    ratios = [a.seconds / b.seconds for a, b in zip(ours, theirs)]
+    low, middle, high = statistics.quantiles(ratios, method="inclusive")
+    return middle, f"{middle:.2f}x ({low:.2f} to {high:.2f})"
+
+
+def seconds(samples: Sequence[Sample]) -> str:
+    return f"{statistics.median(each.seconds for each in samples):.3g} s"
+
+
+def report(row: Row, folder: Path, effort: int) -> bool:
+    sides = [row.work, *row.baselines.values()]
+    ours, *others = in_turns(sides, row.rounds, row.starts * effort, folder)
+    are_met = []
+    for number, (name, theirs) in enumerate(zip(row.baselines, others)):
+        median, shown = ratio(ours, theirs)
+        target = row.target if number == 0 else None
+        are_met.append(target is None or round(median, 2) <= target)
+        verdict = "" if target is None else f"{target}x: {'met' if are_met[-1] else 'MISSED'}"
+        cells = row.name, name, f"{seconds(ours)} / {seconds(theirs)}", shown, verdict
+        print(f"| {' | '.join(cells)} |", flush=True)
+    return all(are_met)
+
+
+def report_growth(row: Growth, folder: Path, effort: int) -> bool:
+    small, large = in_turns([row.small, row.large], 3, effort, folder)
+    median, shown = ratio(large, small)
+    memory = [max(each.megabytes for each in side) for side in (small, large)]
+    # Twice the allowance, for caches; a quadratic cost would show as 100. Small peaks are noise.
+    is_met = median <= 2 * row.time and memory[1] <= 1.2 * row.memory * max(memory[0], 20)
+    cells = row.name, shown, f"{memory[0]:.0f} MB, then {memory[1]:.0f} MB"
+    print(f"| {' | '.join(cells)} | {'met' if is_met else 'MISSED'} |", flush=True)
+    return is_met
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="only the rows with one of these in their name")
+    parser.add_argument("--growth", action="store_true", help="compare each size with ten times it")
+    parser.add_argument("--effort", type=int, default=1, help="times as many samples")
+    arguments = parser.parse_args()
+    rows = [
+        row
+        for row in (GROWTH if arguments.growth else ROWS)
+        if any(word in row.name for word in arguments.words or [""])
+    ]
+    if not rows:
+        parser.error(f"no row has {' or '.join(arguments.words)} in its name")
+    print("{model}, {usable_cores} cores\n".format(**cpu()))
+    titles = ("Work", "Baseline", "Medians", "Ratio (quartiles)", "Target")
+    titles = ("Work", "Time", "Extra memory", "Linear") if arguments.growth else titles
+    print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
+    with tempfile.TemporaryDirectory() as folder:
+        measure = report_growth if arguments.growth else report
+        sys.exit(not all([measure(row, Path(folder), arguments.effort) for row in rows]))  # noqa: C419
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`batch_invariant()`: calling a model on tiles of one size, and checking that this is enough."""

@@ -1,0 +1,142 @@
+"""batch_invariant()."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from contextlib import ExitStack
+from typing import Any, NoReturn
+
+from detsdk._core import trees
+from detsdk._core.errors import UsageError, UsageTypeError, refuse_unknown
+from detsdk._core.harness import Function, Harness
+from detsdk._core.objects import type_name
+from detsdk._core.reach import reachable
+from detsdk._core.warn import warn_once
+from detsdk._invariance.plan import Plan
+from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
+from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._verify.arrays import Leeway
+from detsdk._verify.options import check_axis
+from detsdk._verify.trial import BatchAxis, leeway_for
+
+#: Part of the stored results. Fewer rows waste the CPU in a batch, and more waste it on one row.
+_DEFAULT_TILE = 8
+_INFERRING = frozenset(
+    (
+        *("forward", "call", "run", "generate", "encode", "transform", "predict"),
+        *("predict_on_batch", "predict_proba", "predict_log_proba", "decision_function"),
+    )
+)
+_OTHER_LENGTH = (
+    "batch_invariant has been given tokens of several lengths. A row that is padded to another "
+    "length is another input, with other bits. Pad to one length, as with padding='max_length'."
+)
+
+
+def batch_invariant(
+    model: Any, /, *, tile: int = _DEFAULT_TILE, batch_axis: BatchAxis = 0, **unknown: NoReturn
+) -> Any:
+    """Wrap a model, so that a row has the same bits alone, in any batch and at any position.
+
+    The model always gets `tile` rows, padded with copies. At the first call with each shape the
+    wrapper tests that this is enough, and otherwise computes single rows. It is for inference.
+
+    Args:
+        model: A model or any other callable, an object with `predict` or a relative of it, an ONNX
+            Runtime session, or a net of OpenCV's, Caffe's or Caffe2's.
+        tile: The rows in one call of the model. It is part of the result.
+        batch_axis: The inputs' batch axis, or each batched argument's, by position or keyword.
+
+    Raises:
+        DetsdkError: At bad input. From a call, if the model is in training mode, does not repeat,
+            or mixes its rows.
+    """
+    refuse_unknown("batch_invariant", unknown, ("tile", "batch_axis"))
+    if type(tile) is not int or tile < 1:
+        raise UsageError(f"tile must be an integer of 1 or more, not {tile!r}.")
+    check_axis(batch_axis)
+    if isinstance(model, BatchInvariant):
+        model = model.__wrapped__
+    has_method = not isinstance(model, str) and any(hasattr(model, name) for name in _INFERRING)
+    if not (has_method or callable(_as_function(model))):
+        kind = type_name(model)
+        raise UsageTypeError(f"batch_invariant() needs a model or another callable, not a {kind}.")
+    return BatchInvariant(model, tile, batch_axis)
+
+
+def _as_function(model: Any) -> Any:
+    wrapped = (harness.as_function(model) for harness in loaded_harnesses().values())
+    return next(filter(None, wrapped), model)
+
+
+class BatchInvariant:
+    """It has the model's attributes. Methods that infer, such as `predict`, are invariant too."""
+
+    def __init__(self, model: Any, tile: int, batch_axis: BatchAxis) -> None:
+        self.__wrapped__, self._options = model, (tile, batch_axis)
+        self._plans: dict[Hashable, Plan] = {}
+        self._token_shapes: dict[Hashable, tuple[int, ...]] = {}
+        self._function = _as_function(model)
+        #: The rows in each call of the model, the last time. 1 where tiles were not enough.
+        self.tile: int | None = None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._infer(self._function, "", *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        model = self.__wrapped__
+        value = getattr(model, name)
+        if name in _INFERRING and callable(value):
+            return functools.partial(self._infer, value, name)
+        if getattr(value, "__self__", None) is not model:
+            return value
+
+        @functools.wraps(value)
+        def method(*args: Any, **kwargs: Any) -> Any:
+            """`model = model.eval()` must not drop the wrapper."""
+            result = value(*args, **kwargs)
+            return self if result is model else result
+
+        return method
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BatchInvariant, (self.__wrapped__, *self._options)
+
+    def __repr__(self) -> str:
+        return (
+            f"<batch-invariant {type_name(self.__wrapped__)}, tile={self.tile or self._options[0]}>"
+        )
+
+    def _infer(self, function: Function, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        tile, batch_axis = self._options
+        harnesses = list(loaded_harnesses().values())
+        rows = Rows((args, kwargs), batch_axis, Arrays(harnesses))
+        if "_objects" not in vars(self):
+            self._objects = reachable([self.__wrapped__])
+        with ExitStack() as stack:
+            modes = tuple(stack.enter_context(each.inferring(self._objects)) for each in harnesses)
+            if not rows.size:
+                return function(*args, **kwargs)
+            key = method, modes, rows.signature()
+            self._watch_lengths(rows)
+            if key not in self._plans:
+                self._plans[key] = Plan(function, rows, tile, self._leeway(harnesses, rows))
+            output = self._plans[key].run(rows)
+        self.tile = self._plans[key].tile
+        return output
+
+    def _leeway(self, harnesses: list[Harness], rows: Rows) -> Leeway:
+        names = {name for harness in harnesses for name in harness.precisions(self._objects)}
+        return leeway_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
+
+    def _watch_lengths(self, rows: Rows) -> None:
+        for number, (key, part, axis) in enumerate(rows.batched()):
+            if len(shape := shape_of(part)) == 2 and not holds_floats(part):
+                length = shape[1 - axis]
+                first, most = self._token_shapes.get((number, key), (length, 0))
+                self._token_shapes[number, key] = first, max(most, rows.size)
+                if length != first and max(most, rows.size) > 1:  # lone rows need no padding
+                    warn_once([_OTHER_LENGTH])

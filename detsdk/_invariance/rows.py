@@ -1,0 +1,145 @@
+"""A call's arguments, as rows that can be picked and varied."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from detsdk._core import trees
+from detsdk._core.errors import UsageError
+from detsdk._core.harness import Harness
+from detsdk._verify.trial import Arguments, BatchAxis
+
+#: How far a made-up row moves from the user's. Less would vanish in bfloat16.
+_NOISE = 1 / 16
+
+
+class Arrays:
+    """Picking and joining rows, of any loaded library's arrays and of lists."""
+
+    def __init__(self, harnesses: Sequence[Harness]) -> None:
+        self.harnesses = harnesses
+
+    def harness_of(self, value: Any) -> Harness | None:
+        return next((each for each in self.harnesses if each.is_array(value)), None)
+
+    def is_array(self, value: Any) -> bool:
+        return self.harness_of(value) is not None
+
+    def take(self, value: Any, rows: Sequence[int], axis: int) -> Any:
+        harness = self.harness_of(value)
+        return harness.take(value, rows, axis) if harness else [value[row] for row in rows]
+
+    def join(self, parts: Sequence[Any], axis: int) -> Any:
+        harness = self.harness_of(parts[0])
+        return harness.join(parts, axis) if harness else [row for part in parts for row in part]
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return (len(value),) if isinstance(value, list) else tuple(map(int, value.shape))
+
+
+def holds_floats(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(isinstance(each, float) for each in value)
+    return any(kind in str(value.dtype) for kind in ("float", "complex"))
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(type(each) is str for each in value)
+
+
+class Rows:
+    def __init__(self, arguments: Arguments, batch_axis: BatchAxis, arrays: Arrays) -> None:
+        self.arguments, self._batch_axis, self.arrays = arguments, batch_axis, arrays
+        args, kwargs = arguments
+        self._named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        is_chosen = isinstance(batch_axis, Mapping)
+        axes = (
+            batch_axis
+            if isinstance(batch_axis, Mapping)
+            else dict.fromkeys(self._named, batch_axis)
+        )
+        self._axes = {k: axis for k, axis in axes.items() if axis is not None and k in self._named}
+        # Beside arrays, a list of strings is an option, such as the outputs that a session gives.
+        self._takes_texts = is_chosen or not trees.leaves(arguments, arrays.is_array)
+        self.size = self._common_size()
+
+    def _has_rows(self, value: Any, axis: int) -> bool:
+        is_batch = self.arrays.is_array(value) or (self._takes_texts and _is_texts(value))
+        return is_batch and -len(shape_of(value)) <= axis < len(shape_of(value))
+
+    def batched(self) -> Iterator[tuple[Any, Any, int]]:
+        """Each argument's key, with each array in it and its batch axis."""
+        for key, axis in self._axes.items():
+            for part in trees.leaves(self._named[key], lambda v, a=axis: self._has_rows(v, a)):  # type: ignore[misc]
+                yield key, part, axis % len(shape_of(part))
+
+    def _common_size(self) -> int:
+        sizes = {shape_of(part)[axis]: key for key, part, axis in self.batched()}
+        if not sizes:
+            raise UsageError(
+                "No argument has rows along batch_axis. Pass arrays, or a list of strings."
+            )
+        if len(sizes) > 1:
+            found = " and ".join(f"{size} in argument {key!r}" for size, key in sizes.items())
+            raise UsageError(
+                f"The arguments have different numbers of rows: {found}. Name the batched ones by "
+                "position or keyword, as in batch_invariant(model, batch_axis={1: 0})."
+            )
+        [size] = sizes
+        return int(size)
+
+    def _changed(self, change: Callable[[Any, int], Any]) -> Arguments:
+        def of(key: Any) -> Any:
+            if (axis := self._axes.get(key)) is None:
+                return self._named[key]
+            return trees.replaced(
+                self._named[key],
+                lambda v: change(v, axis % len(shape_of(v))) if self._has_rows(v, axis) else v,
+            )
+
+        args, kwargs = self.arguments
+        return tuple(map(of, range(len(args)))), {key: of(key) for key in kwargs}
+
+    def tile(self, rows: Sequence[int]) -> Arguments:
+        """In new memory, whose order and alignment do not follow the caller's."""
+        arrays = self.arrays
+        return self._changed(lambda part, axis: arrays.join([arrays.take(part, rows, axis)], axis))
+
+    def made_up(self, count: int, seed: int) -> Rows:
+        """Rows like these. One row, or a warm-up's zeros, would leave a check little to see."""
+        draw = random.Random(seed).random
+        plans = [(int(draw() * self.size), draw()) for _ in range(count)]
+
+        def vary(part: Any, axis: int) -> Any:
+            rows = [self._moved(self.arrays.take(part, [row], axis), axis, by) for row, by in plans]
+            return self.arrays.join(rows, axis)
+
+        return Rows(self._changed(vary), self._batch_axis, self.arrays)
+
+    def _moved(self, row: Any, axis: int, by: float) -> Any:
+        if holds_floats(row):
+            return row * (1 - _NOISE * by) + _NOISE * by * by
+        # Tokens, and their masks with them, change places.
+        others = [each for each in enumerate(shape_of(row)) if each[0] != axis and each[1]]
+        for other, length in others[-1:]:
+            order = [(each + int(by * length)) % length for each in range(length)]
+            row = self.arrays.take(row, order, other)
+        return row
+
+    def signature(self) -> Hashable:
+        """What can change the kernels that the model runs, apart from the number of rows."""
+        axes = {id(part): axis for _, part, axis in self.batched()}
+
+        def of(value: Any) -> Any:
+            if id(value) in axes or self.arrays.is_array(value):
+                shape = tuple(n for a, n in enumerate(shape_of(value)) if a != axes.get(id(value)))
+                place = getattr(value, "device", None)
+                return type(value), shape, str(getattr(value, "dtype", "")), str(place)
+            if parts := trees.parts_of(value):
+                return tuple((repr(key), of(part)) for key, part in parts.items())
+            return value if type(value) in (bool, int, str) else type(value)
+
+        return (of(self._named),)

@@ -1,0 +1,142 @@
+"""Calling the model on tiles, and putting their outputs together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from detsdk._core import trees
+from detsdk._core.errors import UsageError
+from detsdk._core.harness import Function
+from detsdk._core.objects import type_name
+from detsdk._invariance.rows import Arrays, Rows, shape_of
+from detsdk._verify.arrays import SAME_WAY, Leeway
+from detsdk._verify.compare import compare
+from detsdk._verify.difference import Difference
+from detsdk._verify.flatten import flatten
+
+_PLAIN = (type(None), bool, int, float, str, bytes)
+_RETURN_ROWS = "Wrap a function that returns only what has a row for each row of the input."
+
+
+class Output(NamedTuple):
+    #: What the model returned for one tile, which gives the structure.
+    whole: Any
+    #: Its arrays, lists and plain values, with the rows that were asked for.
+    parts: list[Any]
+
+
+class Tiles:
+    """For one function and one signature of its arguments."""
+
+    def __init__(self, function: Function, arrays: Arrays) -> None:
+        self._function, self._arrays = function, arrays
+        #: The batch axis and the dimensions of each part of the output. None if it has no rows.
+        self._layout: list[tuple[int, int] | None] = []
+
+    def _is_part(self, value: Any) -> bool:
+        if self._arrays.is_array(value):
+            return True
+        if isinstance(value, list) and not trees.leaves(value, self._arrays.is_array):
+            return True
+        return not trees.parts_of(value)
+
+    def _replaced(self, whole: Any, parts: Sequence[Any] | None = None) -> tuple[Any, list[Any]]:
+        """`whole` with these parts, and the ones that it has."""
+        found: list[Any] = []
+
+        def visit(value: Any) -> Any:
+            if not self._is_part(value):
+                return value
+            found.append(value)
+            new = parts[len(found) - 1] if parts else value
+            return list(new) if isinstance(new, list) else new  # or its items would be visited
+
+        return trees.replaced(whole, visit), found
+
+    def _call(self, rows: Rows, chosen: Sequence[int]) -> Output:
+        args, kwargs = rows.tile(chosen)
+        whole = self._function(*args, **kwargs)
+        return Output(whole, self._replaced(whole)[1])
+
+    def _shape(self, part: Any) -> tuple[int, ...]:
+        if isinstance(part, list) or self._arrays.is_array(part):
+            return shape_of(part)
+        if not isinstance(part, (*_PLAIN, tuple, dict)) and not hasattr(part, "dtype"):
+            cure = "Pass use_cache=False." if "Cache" in type_name(part) else _RETURN_ROWS
+            raise UsageError(f"The model returns a {type_name(part)}, which has no rows. {cure}")
+        return ()
+
+    def find_layout(self, rows: Rows, tile: int) -> bool:
+        """Whether the model takes any number of rows. If not, it must take `tile`."""
+        try:
+            outputs, is_flexible = [self._call(rows, [0] * count) for count in (2, 3)], True
+        except Exception:  # noqa: BLE001  # if it is not for the size, the next call raises it too
+            is_flexible = False
+        if not is_flexible:
+            outputs = [self._call(rows, [0] * tile)]
+        self._layout, counts = [], (2, 3) if is_flexible else (tile,)
+        for parts in zip(*(each.parts for each in outputs)):
+            lengths = list(zip(*map(self._shape, parts)))
+            self._layout.append(
+                (lengths.index(counts), len(lengths)) if counts in lengths else None
+            )
+        if not any(self._layout):
+            raise UsageError(
+                "No output has a row for each row of the input. If the rows are on another axis, "
+                "pass batch_axis= to batch_invariant()."
+            )
+        return is_flexible
+
+    def run(self, rows: Rows, chosen: Sequence[int]) -> Output:
+        whole, parts = self._call(rows, chosen)
+        if len(parts) != len(self._layout):
+            raise UsageError(f"The model's outputs change in number. {_RETURN_ROWS}")
+        for number, layout in enumerate(self._layout):
+            if layout and len(chosen) == 1 and len(self._shape(parts[number])) == layout[1] - 1:
+                parts[number] = parts[number][(*[slice(None)] * layout[0], None)]  # it squeezes
+            if layout and (shape := self._shape(parts[number]))[layout[0] :][:1] != (len(chosen),):
+                raise UsageError(f"{len(chosen)} rows give an output of shape {shape}.")
+        # A copy, since a runtime may write its next result to the same memory.
+        return self.picked(Output(whole, parts), range(len(chosen)))
+
+    def picked(self, output: Output, rows: Sequence[int]) -> Output:
+        parts = [
+            self._arrays.take(part, list(rows), layout[0]) if layout else part
+            for part, layout in zip(output.parts, self._layout)
+        ]
+        return Output(output.whole, parts)
+
+    def batched(self, output: Output) -> list[Any]:
+        return list(itertools.compress(output.parts, self._layout))
+
+    def differences(self, a: Output, b: Output, leeway: Leeway = SAME_WAY) -> list[Difference]:
+        return list(compare(flatten(self.batched(a)), flatten(self.batched(b)), leeway))
+
+    def require_same_rest(self, a: Output, b: Output) -> None:
+        for layout, ours, theirs in zip(self._layout, a.parts, b.parts):
+            if layout is None and any(compare(flatten(ours), flatten(theirs))):
+                raise UsageError(
+                    f"The model returns a {type_name(ours)} for the batch as a whole, such as a "
+                    f"loss. {_RETURN_ROWS}"
+                )
+
+    def joined(self, outputs: Sequence[Output]) -> Any:
+        first = outputs[0]
+        for other in outputs[1:]:
+            self.require_same_rest(first, other)
+        parts = [
+            self._join(pieces, layout[0]) if layout else pieces[0]
+            for layout, *pieces in zip(self._layout, *(each.parts for each in outputs))
+        ]
+        return self._replaced(first.whole, parts)[0]
+
+    def _join(self, pieces: Sequence[Any], axis: int) -> Any:
+        shapes = {(*shape[:axis], *shape[axis + 1 :]) for shape in map(shape_of, pieces)}
+        if len(shapes) > 1:
+            raise UsageError(
+                f"The rows' outputs differ in shape ({', '.join(map(str, sorted(shapes)))}), so "
+                "they cannot be joined. Have the model pad them to a fixed length."
+            )
+        return self._arrays.join(pieces, axis)
