@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # importing typing would slow down the start that lock() repeats
 if TYPE_CHECKING:
     from detsdk._audit.api import audit
     from detsdk._audit.report import AuditReport
     from detsdk._core.errors import DeterminismWarning, DetsdkError
     from detsdk._invariance.api import batch_invariant
-    from detsdk._lock.api import lock, status
+    from detsdk._lock.api import status
+    from detsdk._lock.entry import lock
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import LockReport
     from detsdk._lock.snapshots import restore, snapshot
@@ -51,7 +50,7 @@ _HOMES = {
     "audit": "_audit.api",
     "batch_invariant": "_invariance.api",
     "compare_ranks": "_verify.ranks",
-    "lock": "_lock.api",
+    "lock": "_lock.entry",
     "record": "_verify.watch.api",
     "register": "_lock.generators",
     "restore": "_lock.snapshots",
@@ -66,7 +65,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'detsdk' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"detsdk.{_HOMES[name]}"), name)
+        value = globals()[name] = getattr(
+            __import__(f"detsdk.{_HOMES[name]}", fromlist=[name]), name
+        )
         return value
 
 

@@ -33,7 +33,7 @@ TRAINED = {"transformer": "torch transformer", "resnet": "torch ResNet", "keras"
 
 def locked(name: str, function: str, **options: object) -> Row:
     work, plain = (Call(function, mode=mode, **options) for mode in ("lock", "plain"))
-    return Row(name, work, {"unlocked": plain}, 1.5, 5)
+    return Row(name, work, {"unlocked": plain}, 1.5, 5, 1)
 
 
 ROWS = [

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from detsdk._core.exports import exported_variables
 from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk._core.processes import describe_exit
-from detsdk._core.variables import exported_variables
 from detsdk._libraries.python.commands import STARTUP_FOLDER
 
 _KEPT_BYTES = 1_000_000

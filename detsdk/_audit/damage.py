@@ -26,17 +26,16 @@ def damage_of(
     if not record:
         return "its list of files is damaged"
     for name, _, size in record:
-        path = distribution.parent / name
-        if (
-            size
-            and _CODE.search(name)
-            and not (path.is_file() and str(path.stat().st_size) == size)
-        ):
+        if size and _CODE.search(name) and _size_of(distribution.parent / name) != size:
             return f"{name} is missing or has changed"
     for needed in requirements_of(distribution, markers):
         if not is_met(needed, installed.get(packages.normalised(needed.name))):
             return f"it needs {needed.name}{needed.specifier}"
     return None
+
+
+def _size_of(path: Path) -> str | None:
+    return str(path.stat().st_size) if path.is_file() else None
 
 
 def requirements_of(distribution: Path, markers: Mapping[str, str]) -> Iterator[Requirement]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
+from fnmatch import translate
 from pathlib import Path
 
 from detsdk._core.adapter import BuildFacts
@@ -14,7 +15,12 @@ _SAYS_VERSION = re.compile(r"[^/]+/(__init__|_?version)\.py")
 
 
 def matches(package: str, patterns: Iterable[str]) -> bool:
-    return any(fnmatchcase(package, normalised(pattern)) for pattern in patterns)
+    return bool(_matcher(tuple(patterns)).match(package))
+
+
+@functools.cache
+def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(translate(normalised(each)) for each in patterns) or "(?!)")
 
 
 @functools.cache
@@ -25,22 +31,26 @@ def normalised(name: str) -> str:
 def find(patterns: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
     """By normalised name, the earliest folder's. It opens only the metadata that matches."""
     found: dict[str, Path] = {}
+    is_wanted = _matcher(tuple(patterns)).match
     for folder in folders:
         here: dict[str, list[Path]] = {}
-        for path in _metadata_in(folder):
-            name = normalised(path.stem.partition("-")[0])
-            if matches(name, patterns):
-                here.setdefault(name, []).append(path)
+        for parent, file in _metadata_in(folder):
+            if is_wanted(name := normalised(file.rpartition(".")[0].partition("-")[0])):
+                here.setdefault(name, []).append(parent / file)
         for name, paths in here.items():
             # `pip install --upgrade --target` leaves the old release's metadata behind.
             found.setdefault(name, min(paths, key=_staleness) if paths[1:] else paths[0])
     return found
 
 
-def _metadata_in(folder: Path) -> list[Path]:
+def _metadata_in(folder: Path) -> list[tuple[Path, str]]:
     if folder.suffix == ".egg":  # what `setup.py install` leaves, named like metadata
-        return [folder]
-    return sorted([*folder.glob("*.dist-info"), *folder.glob("*.egg-info")])
+        return [(folder.parent, folder.name)]
+    try:
+        names = sorted(os.listdir(folder))
+    except (OSError, ValueError):  # a zip file on the path, or nothing
+        return []
+    return [(folder, name) for name in names if name.endswith((".dist-info", ".egg-info"))]
 
 
 def _staleness(distribution: Path) -> tuple[bool, int, int]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import sys
-from typing import Any
+
+TYPE_CHECKING = False  # this runs before a restart
+if TYPE_CHECKING:
+    from typing import Any
 
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -26,6 +28,8 @@ def location(name: str) -> str | None:
     """The file that importing a top-level module would run."""
     if name in sys.modules:
         return getattr(sys.modules[name], "__file__", None)
+    import importlib.util
+
     spec = importlib.util.find_spec(name)
     # A bare folder named "torch" is a namespace package without a location, not the library.
     return spec.origin if spec and spec.has_location else None

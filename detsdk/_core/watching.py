@@ -35,7 +35,12 @@ class Recorder(Protocol):
     def place(self) -> str | None:
         """The user's line that is running, as "file:line"."""
 
-    def begin_operation(self, name: str, inputs: Sequence[Any], **facts: Any) -> Any: ...
+    def step_aside(self) -> Any:
+        """Stop tracing this thread. An operation begins and ends meanwhile. Returns a token."""
+
+    def step_back(self, token: Any) -> None: ...
+
+    def begin_operation(self, name: str, inputs: Sequence[Any], facts: dict[str, Any]) -> Any: ...
 
     def end_operation(self, operation: Any, outputs: Sequence[Any]) -> None: ...
 

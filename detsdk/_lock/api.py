@@ -1,76 +1,28 @@
-"""lock() and status()."""
+"""What lock() does once it is past the restart, and status()."""
 
 from __future__ import annotations
 
 import dataclasses
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Container, Mapping
 from types import TracebackType
-from typing import Literal, NoReturn, SupportsIndex
 
 from detsdk._core import scopes, usage, warn
 from detsdk._core.errors import UsageError, refuse_unknown
 from detsdk._core.seeds import derive_seed
 from detsdk._core.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
-from detsdk._lock import children, record
+from detsdk._lock import children, record, restart
 from detsdk._lock.at_exit import check_at_exit
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
 from detsdk._lock.layer import Layer
 from detsdk._lock.options import Options, resolve
 from detsdk._lock.report import LockReport, read_report
-from detsdk._lock.restart import restart_if_invisible
 from detsdk._lock.threads import chosen_count, share_of_cores
 
-_has_been_called = False
 
-
-def lock(
-    seed: SupportsIndex | None = None,
-    *,
-    threads: SupportsIndex | None = None,
-    ops: Literal["raise", "warn"] | None = None,
-    tf32: bool | None = None,
-    strict: bool | None = None,
-    portable: bool | None = None,
-    skip: Iterable[str] | None = None,
-    exempt: Iterable[str] | None = None,
-    nnpack: bool | None = None,
-    onednn: bool | None = None,
-    cudnn: bool | None = None,
-    fill_memory: bool | None = None,
-    **unknown: NoReturn,
-) -> LockReport:
-    """Seed and configure every supported library, now or when it is imported.
-
-    It acts on the whole process. As a script's first statement it restarts the interpreter once,
-    to fix hash order. `with lock(...):` restores the earlier state at the end of the block.
-
-    An option left at None comes from DETSDK_*, then [tool.detsdk], then the default.
-
-    Args:
-        seed: 0 to 2**32 - 1, by default 0. Without one, a second call keeps the streams.
-        threads: The count in every pool. By default the one that the program or its environment
-            has chosen, else the usable physical cores. It is part of the result.
-        ops: "raise" (the default) or "warn" at a torch operation with no deterministic kernel.
-        tf32: Turn TF32 on or off. By default it is left, and reported.
-        strict: Raise, and not warn, at a setting that is too late or has drifted, and at an
-            advisory of severity `error`.
-        portable: Give the same bits in NumPy and torch on any x86-64 CPU with AVX2, at a cost.
-            It must come before their imports, and makes `threads` 2 unless that is given.
-        skip: Groups ("seeds", "threads", ...), libraries or controls to leave alone.
-        exempt: Modules or packages whose unseeded generators stay random, as tempfile's do.
-        nnpack: False turns off NNPACK in torch and Caffe2.
-        onednn: False turns off torch's oneDNN, and NNPACK too unless that is given.
-        cudnn: False turns off cuDNN in torch, and loads Caffe and Caffe2 nets without it.
-        fill_memory: False keeps torch from filling uninitialised memory with NaN.
-
-    Raises:
-        DetsdkError: At bad input, before anything is changed. Under `strict` or `portable`,
-            after the changes have been taken back.
-    """
+def lock_with(arguments: Mapping[str, object], unknown: Mapping[str, object]) -> LockReport:
     refuse_unknown("lock", unknown, OPTIONS)
-    arguments = locals()
-    options = resolve({option: arguments[option] for option in OPTIONS})
+    options = resolve({option: arguments.get(option) for option in OPTIONS})
     is_parents_line = children.is_reimporting_main()
     if is_parents_line and children.is_fork_server():
         seed = derive_seed(options.values.get("seed", 0), "forkserver", below=2**32)
@@ -89,7 +41,7 @@ def status() -> LockReport:
 
 def lock_on_import() -> None:
     try:
-        lock()
+        lock_with({}, {})
     except UsageError as error:
         if not hasattr(sys, "ps1"):
             _end_without_traceback(error)
@@ -110,16 +62,11 @@ def _end_without_traceback(expected: UsageError) -> None:
     sys.excepthook = hook
 
 
-def forbid_restart() -> None:
-    global _has_been_called
-    _has_been_called = True
-
-
 def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -> LockReport:
     wanted = Settings(skip=options.values.get("skip", frozenset()))
-    if not _has_been_called and not wanted.skips("python.hash-order", HASH_ORDER):
-        restart_if_invisible(usage.calling_frame())
-    forbid_restart()
+    if not wanted.skips("python.hash-order", HASH_ORDER):
+        restart.if_invisible(usage.calling_frame())
+    restart.forbid()
 
     if options.overridden_seed is not None and not withhold_seeds:
         seed, other = options.values["seed"], options.overridden_seed

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from detsdk._audit.finding import Finding
+from typing import TYPE_CHECKING
+
 from detsdk._core.controls import Reading
+
+if TYPE_CHECKING:
+    from detsdk._audit.finding import Finding
 
 _WORDING = {
     "too-late": "came too late",

@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from typing import TYPE_CHECKING
 
-from detsdk._audit.errors_only import error_findings
-from detsdk._audit.finding import Finding
 from detsdk._core import heritage, scopes, thread_basics, usage, warn
 from detsdk._core.controls import IrreversibleError
 from detsdk._core.errors import DetsdkError, UsageError
@@ -20,6 +19,9 @@ from detsdk._lock import children, complaints
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._lock.imports import StreamKeeper
 from detsdk._lock.layer import Layer, Slot, is_importing
+
+if TYPE_CHECKING:
+    from detsdk._audit.finding import Finding
 
 
 class Engine:
@@ -77,8 +79,11 @@ class Engine:
     def findings(self, layer: Layer, libraries: Iterable[Library]) -> list[Finding]:
         found = []
         for library in libraries:
-            if library not in self.dormant and not layer.settings.skips(library.name, AUDIT):
+            is_audited = library.packages and not layer.settings.skips(library.name, AUDIT)
+            if is_audited and library not in self.dormant:
                 if library not in self._findings:
+                    from detsdk._audit.errors_only import error_findings
+
                     self._findings[library] = error_findings(library)
                 found += self._findings[library]
         return found

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-import ast
 import sys
-from pathlib import Path
-from types import ModuleType
 
 from detsdk._core.modules import is_stdlib_file
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import ast
+    from types import ModuleType
+else:
+    import _ast as ast  # the node classes, without the imports that `ast` brings
 
 _IMPORTS_WITH_OUTPUT = {"this", "antigravity", "__hello__", "__phello__"}
 _HARMLESS_CALLS = {"int", "bool", "str", "len", "os.getenv", "os.environ.get"}
@@ -30,7 +34,11 @@ def _statements(module: ModuleType | None) -> list[ast.stmt] | None:
     if path is None:
         return None if module is None else []  # a namespace package runs nothing
     try:
-        return ast.parse(Path(path).read_bytes()).body
+        with open(path, "rb") as file:
+            tree: ast.Module = compile(
+                file.read(), path, "exec", ast.PyCF_ONLY_AST, dont_inherit=True
+            )  # type: ignore[assignment]
+        return list(tree.body)
     except (OSError, SyntaxError, ValueError):
         return None
 
@@ -88,9 +96,9 @@ def _begins_with_lock_call(statement: ast.stmt, names: dict[str, str]) -> bool:
         if isinstance(node, ast.Attribute):
             node = node.value
         elif _callee(node, names) == "detsdk.lock":
-            calls = [each for each in ast.walk(node) if isinstance(each, ast.Call)]
+            calls = [each for each in _nodes(node) if isinstance(each, ast.Call)]
             return all(_callee(call, names) in _HARMLESS_CALLS for call in calls[1:]) and not any(
-                isinstance(each, (ast.Starred, ast.comprehension)) for each in ast.walk(node)
+                isinstance(each, (ast.Starred, ast.comprehension)) for each in _nodes(node)
             )
         else:
             node = node.args[0] if isinstance(node.func, ast.Name) and node.args else node.func
@@ -98,5 +106,15 @@ def _begins_with_lock_call(statement: ast.stmt, names: dict[str, str]) -> bool:
 
 
 def _callee(call: ast.Call, names: dict[str, str]) -> str:
-    head, dot, rest = ast.unparse(call.func).partition(".")
-    return names.get(head, head) + dot + rest
+    node, rest = call.func, ""
+    while isinstance(node, ast.Attribute):
+        rest = f".{node.attr}{rest}"
+        node = node.value
+    return names.get(node.id, node.id) + rest if isinstance(node, ast.Name) else ""
+
+
+def _nodes(value: object) -> list[ast.AST]:
+    """A node, and then all that are inside it."""
+    if isinstance(value, ast.AST):
+        return [value, *_nodes([getattr(value, name, None) for name in value._fields])]
+    return [node for each in value for node in _nodes(each)] if isinstance(value, list) else []

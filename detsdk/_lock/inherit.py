@@ -12,7 +12,7 @@ from detsdk._core import heritage, ranks, scopes, tickets, warn
 from detsdk._core.errors import DetsdkError
 from detsdk._core.seeds import Key
 from detsdk._core.settings import SEEDS, THREADS, Settings
-from detsdk._lock import api, children, threads
+from detsdk._lock import api, children, restart, threads
 from detsdk._lock.at_exit import check_at_exit
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.layer import Layer
@@ -89,7 +89,7 @@ def _own_key(key: Key, ticket: list[str] | None) -> Key | None:
 def _lock(settings: Settings, root: scopes.Root | None) -> None:
     if root is None:
         settings = dataclasses.replace(settings, skip=settings.skip | {SEEDS})
-    api.forbid_restart()
+    restart.forbid()
     children.note_heir()
     with ENGINE.mutex:
         ENGINE.push(Layer(settings, ENGINE.top, root=root))

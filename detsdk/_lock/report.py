@@ -3,15 +3,18 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from types import TracebackType
+from typing import TYPE_CHECKING
 
-from detsdk._audit.finding import Finding, section_for
 from detsdk._core import scopes
 from detsdk._core.controls import State
 from detsdk._libraries import loaded_libraries
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.layer import Layer, Slot, is_importing
-from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
+
+if TYPE_CHECKING:
+    from detsdk._audit.finding import Finding
+    from detsdk._render.document import Document
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,9 @@ class LockReport(Report):
         return {**vars(self), "_layer": None}
 
     def _document(self) -> Document:
+        from detsdk._audit.finding import section_for
+        from detsdk._render.document import Document, Section
+
         problems = [each for each in self.controls if not each.ok]
         waiting = [each for each in self.controls if each.state == "pending"]
         others = [each for each in self.controls if each.ok and each.state != "pending"]

@@ -1,32 +1,79 @@
-"""Restarting the interpreter to fix hash order, where nobody could tell that it happened."""
+"""Restarting the interpreter to fix hash order, where nobody could tell that it happened.
+
+All that is imported before a restart is imported twice, so this needs only what Python starts with.
+"""
 
 from __future__ import annotations
 
 import os
 import sys
-from types import FrameType
 
-from detsdk._core.variables import export, saved_variable
-from detsdk._libraries.python.hash_order import HASH_SEED
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+_HASH_SEED = "PYTHONHASHSEED"
+_is_forbidden = False
 
 
-def restart_if_invisible(caller: FrameType) -> None:
+def forbid() -> None:
+    global _is_forbidden
+    _is_forbidden = True
+
+
+def importer_of(module: FrameType) -> FrameType:
+    frame = module.f_back or module
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return frame
+
+
+def unless_skipped(caller: FrameType, skip: object) -> None:
+    """Before the options are read. Where `skip` may say no, the restart waits until they are."""
+    if _is_forbidden or os.environ.get(_HASH_SEED):
+        return
+    names = f"{skip} {os.environ.get('DETSDK_SKIP')}"
+    is_readable = skip is None or type(skip) in (str, list, tuple, set)
+    if is_readable and "hash-order" not in names and "python" not in names and not _project_skips():
+        if_invisible(caller)
+
+
+def _project_skips() -> bool:
+    """Whether a pyproject.toml may."""
+    try:
+        folder, below = os.getcwd(), None
+        while folder != below:
+            if os.path.isfile(path := os.path.join(folder, "pyproject.toml")):
+                with open(path, "rb") as file:
+                    text = file.read(1 << 20).replace(b"\0", b"")  # as in UTF-16
+                if b"detsdk" in text and b"skip" in text:
+                    return True
+            folder, below = os.path.dirname(folder), folder
+    except OSError:  # reading the options reports it
+        return True
+    return False
+
+
+def if_invisible(caller: FrameType) -> None:
     """Returns only if the interpreter was not restarted; the hash-order control then says so."""
     # The variable is set after a restart, so there is never a second one.
-    if os.environ.get(HASH_SEED) or not _can_restart() or not _is_plain_script(caller):
+    if _is_forbidden or os.environ.get(_HASH_SEED):
         return
+    forbid()
+    if not (_can_restart() and _is_plain_script(caller)):
+        return
+    from detsdk._core.exports import environment_with
     from detsdk._lock.first_line import lock_comes_first
 
     if not lock_comes_first(sys.modules["__main__"]):
         return
-    undo = saved_variable(HASH_SEED)
-    export(HASH_SEED, "0")
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
+    command = [sys.executable, *vars(sys)["orig_argv"][1:]]
     try:
-        os.execv(sys.executable, [sys.executable, *vars(sys)["orig_argv"][1:]])
+        os.execve(sys.executable, command, environment_with(_HASH_SEED, "0"))
     except OSError:
-        undo()
+        return
 
 
 def _can_restart() -> bool:

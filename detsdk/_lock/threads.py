@@ -7,8 +7,8 @@ import dataclasses
 
 from detsdk._core import ranks
 from detsdk._core.cores import usable_cores
+from detsdk._core.exports import users_value
 from detsdk._core.settings import Settings
-from detsdk._core.variables import users_value
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.native import THREAD_VARIABLES, outer_count
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from detsdk._render.document import Document
+if TYPE_CHECKING:
+    from detsdk._render.document import Document
 
 JSON_FORMAT = 1
 

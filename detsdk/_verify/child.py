@@ -15,9 +15,9 @@ from typing import Any
 from detsdk._audit.children import Job, run_all
 from detsdk._core import heritage
 from detsdk._core.errors import describe
+from detsdk._core.exports import exported_variables
 from detsdk._core.harness import Function, Harness, NotRunError
 from detsdk._core.settings import OPTIONS
-from detsdk._core.variables import exported_variables
 from detsdk._libraries.harnesses import loaded_harnesses
 from detsdk._verify.flatten import Leaves
 

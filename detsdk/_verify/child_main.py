@@ -15,7 +15,7 @@ from detsdk._core.harness import NotRunError
 from detsdk._core.settings import THREADS, Settings
 from detsdk._libraries import BY_NAME, LIBRARIES
 from detsdk._libraries.native import THREAD_VARIABLES
-from detsdk._lock import api
+from detsdk._lock import api, restart
 from detsdk._lock.options import Options
 
 
@@ -26,7 +26,7 @@ def main(folder: str) -> None:
     if header["threads"]:
         for name in (*THREAD_VARIABLES, "PJRT_NPROC"):
             os.environ.pop(name, None)
-    api.forbid_restart()
+    restart.forbid()
     if options is not None:
         api.apply(Options(options, True, None), withhold_seeds=False)
     try:

@@ -13,11 +13,11 @@ from typing import Any
 
 from detsdk._core import heritage, ranks, scopes, tickets
 from detsdk._core.controls import AbsentError, Control, Patching
+from detsdk._core.exports import exported_variables
 from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch, PatchWithAliases
 from detsdk._core.settings import CHILDREN
-from detsdk._core.variables import exported_variables
 
 STARTUP_FOLDER = os.path.normpath(os.path.join(heritage.__file__, "../../_lock/_startup"))
 

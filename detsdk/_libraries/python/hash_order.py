@@ -7,8 +7,8 @@ import os
 import sys
 
 from detsdk._core.controls import Control, Reading, Undo
+from detsdk._core.exports import export, saved_variable, users_value
 from detsdk._core.heritage import SEEDED_VARIABLE
-from detsdk._core.variables import export, saved_variable, users_value
 
 HASH_SEED = "PYTHONHASHSEED"
 

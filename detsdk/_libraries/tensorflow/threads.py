@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from detsdk._core.controls import Control, IrreversibleError, Reading, Undo, changed_since
 from detsdk._core.cores import allowed_cpus
+from detsdk._core.exports import export, saved_variable, users_value
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.settings import THREADS, Settings
-from detsdk._core.variables import export, saved_variable, users_value
 from detsdk._libraries.tensorflow import eager
 
 

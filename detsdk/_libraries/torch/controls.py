@@ -21,11 +21,12 @@ from detsdk._core.controls import (
     changed_since,
 )
 from detsdk._core.errors import DeterminismWarning
+from detsdk._core.exports import export, saved_variable
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.patches import Patch, is_patched
 from detsdk._core.settings import CHILDREN, SEEDS, THREADS, Settings
 from detsdk._core.threads import here_and_in_main_thread
-from detsdk._core.variables import ReadOnceVariable, export, saved_variable
+from detsdk._core.variables import ReadOnceVariable
 from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
 from detsdk._libraries.torch import distributed, generators, loaders
 from detsdk._libraries.torch.tf32 import Tf32

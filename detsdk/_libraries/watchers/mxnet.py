@@ -45,11 +45,15 @@ class MXNet(Watcher):
                     return original(handle, arrays, keys, values, *rest)
                 name = sys._getframe(1).f_code.co_name
                 is_random = "random" in name or "sample" in name or name == "Dropout"
-                operation = recorder.begin_operation(
-                    f"mx.nd.{name}", [*arrays, *map(str, values)], is_partial=is_random
-                )
-                result = original(handle, arrays, keys, values, *rest)
-                recorder.end_operation(operation, result if type(result) is list else [result])
+                facts = {"is_partial": True} if is_random else {}
+                token = recorder.step_aside()
+                try:
+                    inputs = [*arrays, *map(str, values)]
+                    operation = recorder.begin_operation(f"mx.nd.{name}", inputs, facts)
+                    result = original(handle, arrays, keys, values, *rest)
+                    recorder.end_operation(operation, result if type(result) is list else [result])
+                finally:
+                    recorder.step_back(token)
                 return result
 
             return invoke

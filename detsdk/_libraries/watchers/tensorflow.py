@@ -42,13 +42,17 @@ class TensorFlow(Watcher):
             name = kind.decode() if isinstance(kind, bytes) else str(kind)
             is_compiled = name.startswith(("__inference", "__forward", "__backward"))
             seeds = [b for a, b in zip(attrs or (), (attrs or ())[1:]) if str(a) in _SEEDS]
-            operation = recorder.begin_operation(
-                "tf.function" if is_compiled else name,
-                [*filter(_has_values, inputs), *seeds],
-                compiled="tf.function" if is_compiled else None,
-                is_partial=not all(map(_has_values, inputs)),
-            )
-            recorder.end_operation(operation, list(filter(_has_values, outputs or ())))
+            facts: dict[str, Any] = {"compiled": "tf.function"} if is_compiled else {}
+            if not all(map(_has_values, inputs)):
+                facts["is_partial"] = True
+            token = recorder.step_aside()
+            try:
+                operation = recorder.begin_operation(
+                    facts.get("compiled", name), [*filter(_has_values, inputs), *seeds], facts
+                )
+                recorder.end_operation(operation, list(filter(_has_values, outputs or ())))
+            finally:
+                recorder.step_back(token)
 
         # The module's own function would start the runtime, and freeze the program's settings.
         context().add_op_callback(after)

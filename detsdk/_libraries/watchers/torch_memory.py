@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import weakref
 from typing import Any
 
@@ -45,11 +46,22 @@ def _bytes_of(tensor: Any) -> Any:
         tensor = tensor.detach().contiguous()
     if not (size := tensor.numel() * tensor.element_size()):
         return b""
-    if not tensor.data_ptr():
+    if not (address := tensor.data_ptr()):
         raise TypeError("its memory has been freed")
-    data: Any = (ctypes.c_char * size).from_address(tensor.data_ptr())
+    data = _buffer_type(size).from_address(address)
     data.owner = tensor
     return data
+
+
+@functools.lru_cache(maxsize=1024)
+def _buffer_type(size: int) -> Any:
+    """ctypes forgets a type that is not in use, and is slow to make one."""
+    return ctypes.c_char * size
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def memory_of(tensor: Any, *, may_recall: bool) -> Memory:
@@ -59,14 +71,14 @@ def memory_of(tensor: Any, *, may_recall: bool) -> Memory:
     # NumPy's alias makes a storage fixed in size, and can write to it unseen.
     if may_recall and size >= _WORTH_RECALLING and storage.resizable() and not is_shared:
         version = None if tensor.is_inference() else tensor._version
-        layout = _fills_a_block(tensor) or (tensor.shape, tensor.stride())
+        layout = tensor.is_contiguous() or _fills_a_block(tensor) or (tensor.shape, tensor.stride())
         known, view = _known.setdefault(storage, {}), (tensor.data_ptr(), size, layout, version)
         digest = known.get(view)
     if digest is None:
         digest = xxh3_128_hexdigest(data := _bytes_of(tensor))
         if known is not None:
             known[view] = digest
-    dtype, is_whole = str(tensor.dtype)[len("torch.") :], size == storage.nbytes()
+    dtype, is_whole = _name_of(tensor.dtype), size == storage.nbytes()
     return Memory(digest, dtype, tuple(tensor.shape), storage.data_ptr(), is_whole, is_shared, data)
 
 
@@ -80,7 +92,7 @@ def forget_all() -> None:
 
 
 def as_indexable(tensor: Any) -> Any:
-    np, dtype = loaded("numpy"), str(tensor.dtype)[len("torch.") :]
+    np, dtype = loaded("numpy"), _name_of(tensor.dtype)
     if not (tensor.is_cpu and tensor.numel() and hasattr(np, dtype)) or tensor.is_complex():
         return None
     storage, width = tensor.untyped_storage(), tensor.element_size()

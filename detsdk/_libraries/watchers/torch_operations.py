@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from collections.abc import Iterator
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -20,7 +19,7 @@ _UNINITIALISED = re.compile(r"(new_)?empty\w*|resize_(as_)?")
 _OVERWRITING = re.compile(
     r"(copy|fill|zero|set|uniform|normal|bernoulli|random|exponential)_|\w+_like|new_\w+"
 )
-_NUMBERS = (bool, int, float, complex)
+_VALUES = (torch.Tensor, bool, int, float, complex, torch.Generator)
 _REMEMBERED_NODES = 20_000
 CAN_SKIP_CODE = hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
 
@@ -33,6 +32,7 @@ class _Kind(NamedTuple):
     first_input: int
     draws: bool
     is_collective: bool
+    is_native: bool = False
 
 
 @functools.cache
@@ -51,15 +51,18 @@ def _kind_of(func: Any) -> _Kind:
     )
     draws = torch.Tag.nondeterministic_seeded in func.tags
     first_input = int(bool(_OVERWRITING.fullmatch(name)))
-    return _Kind(f"{space}.{name}", is_traced, written, first_input, draws, "c10d" in space)
+    return _Kind(
+        f"{space}.{name}", is_traced, written, first_input, draws, "c10d" in space, space == "aten"
+    )
 
 
-def _values(items: Any) -> Iterator[Any]:
+def _values(items: Any, into: list[Any]) -> list[Any]:
     for item in items:
-        if isinstance(item, (list, tuple)):
-            yield from _values(item)
-        elif isinstance(item, (torch.Tensor, *_NUMBERS, torch.Generator)):
-            yield item
+        if isinstance(item, _VALUES):
+            into.append(item)
+        elif isinstance(item, (list, tuple)):
+            _values(item, into)
+    return into
 
 
 def _running_layer() -> Any:
@@ -96,28 +99,53 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
         """torch's own way to keep the compiler out would import it, which takes seconds."""
         return not CAN_SKIP_CODE
 
-    def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, kind = kwargs or {}, _kind_of(func)
-        if self._recorder.is_busy():
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, recorder = kwargs or {}, self._recorder
+        if recorder.is_busy():
             return func(*args, **kwargs)
-        facts = self._facts()
-        if not kind.is_traced:
-            return func(*args, **kwargs)
-        outs = [keyword for _, keyword in kind.written]
-        keywords = [value for keyword, value in kwargs.items() if keyword not in outs]
-        inputs = list(_values([*args[kind.first_input :], *keywords]))
+        token = recorder.step_aside()
+        try:
+            kind, facts = _kind_of(func), self._facts()
+            operation = self._begin(kind, args, kwargs, facts) if kind.is_traced else None
+            if kind.is_native and not types:
+                result = func(*args, **kwargs)
+            else:  # it may run the user's code
+                recorder.step_back(token)
+                try:
+                    result = func(*args, **kwargs)
+                finally:
+                    token = recorder.step_aside()
+            if operation is not None:
+                self._end(operation, kind, args, kwargs, result)
+            return result
+        finally:
+            recorder.step_back(token)
+
+    def _begin(self, kind: _Kind, args: Any, kwargs: Any, facts: dict[str, Any]) -> Any:
+        inputs = _values(args[kind.first_input :], [])
+        if kwargs:
+            outs = [keyword for _, keyword in kind.written]
+            _values([value for keyword, value in kwargs.items() if keyword not in outs], inputs)
         generators = [kwargs.get("generator") or torch.default_generator] if kind.draws else []
-        operation = self._recorder.begin_operation(
-            kind.name, [*inputs, *generators], joins=kind.is_collective, **facts
+        if kind.is_collective:
+            facts["joins"] = True
+        return (
+            self._recorder.begin_operation(kind.name, inputs + generators, facts),
+            inputs,
+            generators,
         )
-        result = func(*args, **kwargs)
-        written = [args[at] if at < len(args) else kwargs.get(name) for at, name in kind.written]
-        outputs = list({id(each): each for each in _values([result, written])}.values())
+
+    def _end(self, begun: Any, kind: _Kind, args: Any, kwargs: Any, result: Any) -> None:
+        (operation, inputs, generators), outputs = begun, _values((result,), [])
+        if kind.written:
+            given = [args[at] if at < len(args) else kwargs.get(name) for at, name in kind.written]
+            _values(given, outputs)
+        if len(outputs) > 1:
+            outputs = list({id(each): each for each in outputs}.values())
         for each in inputs if kind.is_collective else outputs:
             torch_memory.forget(each)
         # A collective may still be writing its result.
         self._recorder.end_operation(operation, [] if kind.is_collective else outputs + generators)
-        return result
 
     def _facts(self) -> dict[str, Any]:
         if (node := self._running_node()) is not None:

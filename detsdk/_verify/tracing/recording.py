@@ -40,38 +40,31 @@ class Recording:
             self._prints.describe(str(number), value, running.reads)
         return running
 
-    def begin_operation(self, name: str, inputs: Sequence[Any], **facts: Any) -> Any:
-        hook = self._step_aside()
-        try:
-            operation, find_layer = self._begin(name, inputs), facts.pop("layer", None)
-            if self.layers and find_layer:
-                facts["layer"] = self.layers.get(id(find_layer()))
-            operation.facts = {k: v for k, v in facts.items() if v or v == ""}
-            if operation.within is not None and facts.get("joins"):
-                operation.within.facts["joins"] = name
-            return operation, name
-        finally:
-            self._step_back(hook)
+    def begin_operation(self, name: str, inputs: Sequence[Any], facts: dict[str, Any]) -> Any:
+        operation, find_layer = self._begin(name, inputs), facts.pop("layer", None)
+        if self.layers and find_layer and (layer := self.layers.get(id(find_layer()))):
+            facts["layer"] = layer
+        operation.facts = facts
+        if operation.within is not None and "joins" in facts:
+            operation.within.facts["joins"] = name
+        return operation, name
 
     def end_operation(self, operation: Any, outputs: Sequence[Any]) -> None:
-        (running, name), hook = operation, self._step_aside()
-        try:
-            taken = {each.identity for each in running.reads.values()}
-            for number, value in enumerate(outputs):
-                self._prints.describe(key := str(number), value, running.writes, keeps=True)
-                if key in running.writes and running.writes[key].identity in taken:
-                    running.writes[key] = running.writes[key].flagged(events.CHANGED)
-            self._tracer.write(running, name)
-        finally:
-            self._step_back(hook)
+        running, name = operation
+        taken = [each.identity for each in running.reads.values()]
+        for number, value in enumerate(outputs):
+            self._prints.describe(key := str(number), value, running.writes, keeps=True)
+            if key in running.writes and running.writes[key].identity in taken:
+                running.writes[key] = running.writes[key].flagged(events.CHANGED)
+        self._tracer.write(running, name, may_wait=running.within is not None)
 
-    def _step_aside(self) -> Any:
+    def step_aside(self) -> Any:
         self._thread.is_busy, hook = True, sys.gettrace() if _IS_SWITCHING_CHEAP else None
         if hook is not None:
             sys.settrace(None)
         return hook
 
-    def _step_back(self, hook: Any) -> None:
+    def step_back(self, hook: Any) -> None:
         if hook is not None:
             sys.settrace(hook)
         self._thread.is_busy = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from types import FrameType
@@ -15,6 +16,7 @@ from detsdk._verify.tracing.running import Running
 from detsdk._verify.watch import roles
 
 
+@functools.lru_cache(maxsize=1024)
 def number_of(text: str) -> int:
     return xxh3_64_intdigest(os.fsencode(text)) >> 1
 

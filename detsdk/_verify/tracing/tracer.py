@@ -35,6 +35,7 @@ from detsdk._verify.watch.plan import shown_path
 _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
 _TYPED_IN = ("<ipython", "<python-input", "<stdin")
+_MOST_WAITING = 200
 _THREAD_START = inspect.unwrap(threading.Thread.start).__code__
 
 
@@ -42,6 +43,7 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: Running | None = None
         self.calls: list[Call] = []
+        self.unwritten: list[object] = []
         self.is_busy = False
         self.name: str | None = None
         #: The libraries whose operations are being reported.
@@ -68,6 +70,7 @@ class Tracer:
     def start(self) -> None:
         self._is_on, self.thread.name = True, self._thread_name(0)
         self._undo.callback(self._journal.close)
+        self._undo.callback(self._write_waiting)
         self._undo.enter_context(self.surroundings.watched())
         self._undo.callback(threading.settrace, vars(threading)["_trace_hook"])
         self._undo.callback(sys.settrace, sys.gettrace())
@@ -103,7 +106,7 @@ class Tracer:
         if not self._is_on:
             return
         self.is_child, thread = True, self.thread
-        thread.name, thread.running = self._thread_name(0), None
+        thread.name, thread.running, thread.unwritten = self._thread_name(0), None, []
         salt = number_of(roles.scope_name() or "")
         for call in thread.calls:  # after a bare os.fork() these go on
             call.key, call.turns = hash((call.key, salt)), {}
@@ -142,9 +145,17 @@ class Tracer:
             self._problems.add(consequence)
             self._store(f"{consequence} (unsupported: {describe(error)}).")
 
-    def _store(self, entry: object) -> None:
+    def _store(self, entry: object, *, may_wait: bool = False) -> None:
+        """Operations wait for their statement: each one empties the caches, and slows Python."""
+        self.thread.unwritten.append(entry)
+        if not may_wait or len(self.thread.unwritten) >= _MOST_WAITING:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        waiting, self.thread.unwritten = self.thread.unwritten, []
         try:
-            self._journal.write_fast(entry)
+            if waiting:
+                self._journal.write_fast(waiting)
         except FileNotFoundError:  # in a child that has outlived the tracing
             self._is_on = False
 
@@ -159,7 +170,9 @@ class Tracer:
     def _thread_name(self, serial: int) -> str:
         return f"{self.rank or ''}|{'c' * self.is_child}{os.getpid()}|{serial}"
 
-    def write(self, running: Running, operation: str | None = None) -> None:
+    def write(
+        self, running: Running, operation: str | None = None, *, may_wait: bool = False
+    ) -> None:
         thread = self.thread
         thread.name = thread.name or self._thread_name(next(self._serials))
         within = running.within.key if running.within else None
@@ -176,7 +189,8 @@ class Tracer:
                 running.reads,
                 running.writes,
                 running.facts,
-            )
+            ),
+            may_wait=may_wait,
         )
 
     def _source_of(self, frame: FrameType) -> tuple[str, statements.Source] | None:

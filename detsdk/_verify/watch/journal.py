@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _FLAGS = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
@@ -25,10 +26,10 @@ class Journal:
         finally:
             os.close(descriptor)
 
-    def write_fast(self, entry: object) -> None:
+    def write_fast(self, entries: Sequence[object]) -> None:
         if self._process != os.getpid():
             self._descriptor, self._process = self._open(), os.getpid()
-        os.write(self._descriptor, f"{_encode(entry)}\n".encode())
+        os.write(self._descriptor, "\n".join([*map(_encode, entries), ""]).encode())
 
     def close(self) -> None:
         if self._process:
