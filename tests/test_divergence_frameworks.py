@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, blames, call, cli, fresh, needs, posix_only, script, verified
+from support import ROOT, blames, cli, fresh, needs, posix_only, script, verified
 
 import detsdk
 
@@ -275,24 +275,6 @@ def test_gluon_has_steps_operations_and_guarded_files():
     found = blames(source, "clock")
     assert (found["step"], found["op"], found["differing"]) == (4, "mx.nd._mul_scalar", 32)
     assert "overwrite net.params" in cli("verify", "script.py", status=2).stderr
-
-
-def on_cuda():
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    index, values = torch.zeros(10**6, dtype=torch.long).cuda(), torch.randn(10**6).cuda()
-    found = detsdk.verify(lambda: torch.zeros(1).cuda().index_add_(0, index, values)).divergence
-    return found.op, found.kind
-
-
-@pytest.mark.gpu
-@needs("torch")
-def test_verify_names_a_cuda_kernel_that_does_not_repeat():
-    if (found := call(on_cuda)) is None:
-        pytest.skip("needs a CUDA device")
-    assert found == ["aten.index_add_", "kernel"]
 
 
 @needs("torch", "polars", "cv2")

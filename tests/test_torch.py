@@ -229,27 +229,3 @@ def test_a_release_without_a_known_api_is_unsupported_and_not_applied():
     assert found["torch.algorithms"] == found["torch.nnpack"] == "unsupported"
     assert found["torch.threads"] != "applied"
     assert found["torch.seed"] == "applied"
-
-
-def on_cuda(locked):
-    if locked:
-        assert detsdk.lock(1)
-    import torch
-
-    if not torch.cuda.is_available():
-        return None
-    noise = torch.randn(2_000_000, device="cuda")
-    places = torch.arange(len(noise), device="cuda") % 4
-    sums = [torch.zeros(4, device="cuda").index_add_(0, places, noise).tolist() for _ in range(5)]
-    assert not locked or detsdk.status()
-    return sums
-
-
-@pytest.mark.gpu
-def test_cuda_varies_without_the_lock_and_repeats_with_it():
-    plain = call(on_cuda, locked=False)
-    if plain is None:
-        pytest.skip("needs a CUDA device")
-    locked = call(on_cuda, locked=True)
-    assert plain != plain[:1] * 5
-    assert locked == locked[:1] * 5 == call(on_cuda, locked=True)

@@ -15,6 +15,8 @@ _LOCAL_SIZES = (
     *("MPI_LOCALNRANKS", "MV2_COMM_WORLD_LOCAL_SIZE"),
 )
 _SIZES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_NAMING = (*_GLOBAL, "LOCAL_RANK", "TF_CONFIG")
+_STORED_AS = frozenset(map(os.fsencode, _NAMING) if os.supports_bytes_environ else _NAMING)
 
 
 def _first(environment: Mapping[str, str], *names: str) -> int | None:
@@ -24,12 +26,15 @@ def _first(environment: Mapping[str, str], *names: str) -> int | None:
 
 def variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """A child in which these differ is a new rank."""
-    names = *_GLOBAL, "LOCAL_RANK", "TF_CONFIG"
-    return {name: environment[name] for name in names if name in environment}
+    return {name: environment[name] for name in _NAMING if name in environment}
 
 
 def label(environment: Mapping[str, str] = os.environ) -> str:
     """Empty for the first rank, which draws what a lone process does. Scripts set these late."""
+    # Each task asks, and os.environ takes a microsecond for every name that it lacks.
+    stored = getattr(environment, "_data", None) if environment is os.environ else None
+    if type(stored) is dict and stored.keys().isdisjoint(_STORED_AS):
+        return ""
     if (task := _tensorflow_task(environment)) is not None:
         return task
     rank, local = _first(environment, *_GLOBAL) or 0, _first(environment, "LOCAL_RANK")

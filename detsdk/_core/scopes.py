@@ -6,6 +6,7 @@ apart, so a new draw in one function shifts no other's stream.
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import os
@@ -31,7 +32,8 @@ class Scope:
         self._counters: dict[str, itertools.count[int]] = {}
 
     def count(self, request: str) -> int:
-        return next(self._counters.setdefault(request, itertools.count()))
+        counter = self._counters.get(request)
+        return next(counter or self._counters.setdefault(request, itertools.count()))
 
     def next_key(self, request: str) -> Key:
         rank = ranks.label() if self._by_rank else ""
@@ -167,16 +169,21 @@ class Site(NamedTuple):
     function: str
 
     def is_in(self, packages: Sequence[str]) -> bool:
-        return any(f"{self.module}.".startswith(f"{package}.") for package in packages)
+        return _is_in(self.module, tuple(packages))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_in(module: str, packages: tuple[str, ...]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
 
 
 def site(*through: str) -> Site:
     """The nearest caller outside detsdk's patches and the modules named, with their submodules."""
-    skipped = tuple(f"{module}." for module in ("detsdk._core", "detsdk._libraries", *through))
+    skipped = "detsdk._core", "detsdk._libraries", *through
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
-        if function not in _INLINED and not f"{module}.".startswith(skipped):
+        module = str(frame.f_globals.get("__name__", ""))
+        if not _is_in(module, skipped) and (function := frame.f_code.co_name) not in _INLINED:
             is_cell = function.startswith("<cell line")  # some releases of IPython
             return Site(
                 module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function

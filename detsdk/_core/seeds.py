@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from typing import NamedTuple
 
@@ -10,8 +11,16 @@ _MASK = 2**32 - 1
 
 
 def _digest(*parts: str | int) -> bytes:
-    text = "\0".join(map(str, (SCHEME, *parts)))
-    return hashlib.sha256(text.encode(errors="backslashreplace")).digest()
+    return _hashed("\0".join(map(str, (SCHEME, *parts))))
+
+
+def _hashed(text: str) -> bytes:
+    return hashlib.sha256(text.encode("utf-8", "backslashreplace")).digest()
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _series(*parts: str | int) -> str:
+    return _digest(*parts)[:16].hex()
 
 
 def derive_seed(seed: int | str, *labels: str | int, below: int) -> int:
@@ -27,14 +36,15 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, *parts: str | int, number: int = 0) -> Key:
-        return cls(_digest(*parts)[:16].hex(), number)
+        return cls(_series(*parts), number)
 
     def __str__(self) -> str:
         return f"{self.series}:{self.number}"
 
     def wide(self, label: str) -> int:
         """128 bits."""
-        return int.from_bytes(_digest(str(self), label)[:16], "big")
+        text = f"{SCHEME}\0{self.series}:{self.number}\0{label}"  # _digest's, for each task
+        return int.from_bytes(_hashed(text)[:16], "big")
 
     def short(self, label: str) -> int:
         """32 bits. Hashing would repeat within 100,000 tasks; this never does within a series."""

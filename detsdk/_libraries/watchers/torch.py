@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import import_module
 from types import CodeType
 from typing import Any
@@ -66,11 +66,14 @@ class Torch(Watcher):
             skip = dynamo._FrameAction.SKIP
             dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(skip, skip))
 
-    def operations(self, recorder: Recorder) -> AbstractContextManager[object]:
+    @contextmanager
+    def operations(self, recorder: Recorder) -> Iterator[None]:
         from detsdk._libraries.watchers.torch_operations import Operations
 
         self.keep_compiler_out([Operations.__torch_dispatch__.__code__])
-        return Operations(recorder)
+        # A GPU's backward pass would run on a thread of autograd's, apart from its statement.
+        with Operations(recorder), torch.autograd.set_multithreading_enabled(False):
+            yield
 
 
 WATCHER = Torch()
