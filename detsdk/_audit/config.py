@@ -32,4 +32,6 @@ def audit_config() -> AuditConfig:
     for name, reason in ignored.items():
         if not isinstance(reason, str) or not reason.strip():
             raise UsageError(f"{project.origin} must give a reason for ignoring {name!r}.")
-    return AuditConfig(project.origin, tuple(project.folder / each for each in folders), ignored)
+    return AuditConfig(
+        project.origin, tuple(Path(project.folder, each) for each in folders), ignored
+    )

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from detsdk._core.controls import Control, Undo
 from detsdk._core.settings import Settings
 from detsdk._core.streams import Stream
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 BuildFacts = dict[str, Union[str, bool]]
 #: Layers' names, by their id().
@@ -64,8 +66,7 @@ class Saved:
         return cls(restore)
 
 
-@dataclass(frozen=True)
-class Ranks:
+class Ranks(NamedTuple):
     rank: int
     #: Every rank calls it with a text of its own, and gets them all, in order.
     gather: Callable[[str], list[str]]

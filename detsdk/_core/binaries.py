@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def linked_by(binary: Path) -> dict[str, Path | None] | None:
     """The libraries that it needs, with None for a missing one. None where there is no ldd."""
     import subprocess
+    from pathlib import Path
 
     try:
         answer = subprocess.run(

@@ -5,9 +5,6 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-
-_ROOT = Path("/")
 
 
 def allowed_cpus() -> set[int]:
@@ -17,24 +14,26 @@ def allowed_cpus() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-def physical_cores(cpus: Iterable[int], root: Path = _ROOT) -> int:
+def physical_cores(cpus: Iterable[int], root: str = "/") -> int:
     """Logical CPUs count one each where the system does not say which share a core."""
     if sys.platform == "darwin":
         return _darwin_physical_cores()
-    folder = root / "sys/devices/system/cpu"
-    return len({_read(folder / f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+    folder = os.path.join(root, "sys/devices/system/cpu")
+    return len({_read(folder, f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
 
 
-def quota(root: Path = _ROOT) -> int | None:
+def quota(root: str = "/") -> int | None:
     """The tightest CPU quota of this process's cgroup and its parents, in whole cores."""
     limits = []
-    for line in _read(root / "proc/self/cgroup").splitlines():
+    for line in _read(root, "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if controllers and "cpu" not in controllers.split(","):
             continue
-        own = Path(path.lstrip("/"))
-        for group in own, *own.parents:
-            limits.append(_limit(root / "sys/fs/cgroup" / controllers / group))
+        groups = path.split("/")
+        for depth in range(len(groups)):
+            limits.append(
+                _limit(os.path.join(root, "sys/fs/cgroup", controllers, *groups[: depth + 1]))
+            )
     return min(filter(None, limits), default=None)
 
 
@@ -43,15 +42,16 @@ def usable_cores() -> int:
     return min(cores, quota() or cores)
 
 
-def _limit(group: Path) -> int | None:
-    words = _read(group / "cpu.max").split()  # cgroup v2, else v1
-    time, period = words or (_read(group / "cpu.cfs_quota_us"), _read(group / "cpu.cfs_period_us"))
+def _limit(group: str) -> int | None:
+    words = _read(group, "cpu.max").split()  # cgroup v2, else v1
+    time, period = words or (_read(group, "cpu.cfs_quota_us"), _read(group, "cpu.cfs_period_us"))
     return max(1, int(time) // int(period)) if time.isdigit() and period.isdigit() else None
 
 
-def _read(path: Path) -> str:
+def _read(folder: str, name: str) -> str:
     try:
-        return path.read_text().strip()
+        with open(os.path.join(folder, name)) as file:
+            return file.read().strip()
     except OSError:  # these files exist only on some systems
         return ""
 

@@ -7,6 +7,7 @@ import sys
 
 TYPE_CHECKING = False  # this runs before a restart
 if TYPE_CHECKING:
+    from pathlib import Path
     from typing import Any
 
 _STDLIB = os.path.dirname(os.__file__) + os.sep
@@ -33,6 +34,12 @@ def location(name: str) -> str | None:
     spec = importlib.util.find_spec(name)
     # A bare folder named "torch" is a namespace package without a location, not the library.
     return spec.origin if spec and spec.has_location else None
+
+
+def folder_of(package: str) -> Path:
+    from pathlib import Path  # lock() does without it, which saves a twentieth of its time
+
+    return Path(location(package) or "").parent
 
 
 def _is_third_party(path: str) -> bool:

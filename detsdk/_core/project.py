@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from detsdk._core.errors import UsageError, choices_hint
 from detsdk._core.settings import OPTIONS
@@ -15,10 +13,9 @@ from detsdk._core.toml import read_text, read_toml
 _KEYS = (*OPTIONS, "advisories", "ignore")
 
 
-@dataclass(frozen=True)
-class ProjectTable:
+class ProjectTable(NamedTuple):
     values: Mapping[str, Any]
-    folder: Path = Path()
+    folder: str = ""
     #: For error messages.
     origin: str = "[tool.detsdk]"
 
@@ -26,10 +23,12 @@ class ProjectTable:
 def project_table() -> ProjectTable:
     """Empty if there is none. Its keys are checked, and its values are not."""
     try:
-        folder = Path.cwd()
+        folders = [os.getcwd()]
     except FileNotFoundError:  # it has been deleted, and any project with it
         return ProjectTable({})
-    for path in (parent / "pyproject.toml" for parent in (folder, *folder.parents)):
+    while (parent := os.path.dirname(folders[-1])) != folders[-1]:
+        folders.append(parent)
+    for path in (os.path.join(folder, "pyproject.toml") for folder in folders):
         # A file that does not mention detsdk is not ours to complain about.
         if os.path.isfile(path) and "detsdk" in read_text(path, errors="replace"):
             tools = read_toml(path).get("tool")
@@ -38,11 +37,11 @@ def project_table() -> ProjectTable:
     return ProjectTable({})
 
 
-def _checked(table: object, path: Path) -> ProjectTable:
+def _checked(table: object, path: str) -> ProjectTable:
     origin = f"[tool.detsdk] of {path}"
     if not isinstance(table, dict):
         raise UsageError(f"{origin} must be a table, not {table!r}.")
     for key in table:
         if key.replace("-", "_") not in _KEYS:
             raise UsageError(f"{origin} has an unknown option {key!r}. {choices_hint(key, _KEYS)}")
-    return ProjectTable(table, path.parent, origin)
+    return ProjectTable(table, os.path.dirname(path), origin)

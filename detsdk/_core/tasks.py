@@ -24,16 +24,16 @@ class _Worker(thread_basics.local):
 _worker = _Worker()
 
 
+def series_of_items(key: Key) -> str:
+    return Key.of(str(key)).series
+
+
 class Tasks:
     """A series of tasks, of which the caller names one by its number."""
 
     def __init__(self, series: str) -> None:
         self._series, self._terms = series, heritage.terms
         self._pid, self._thread = os.getpid(), thread_basics.get_ident()
-
-    @classmethod
-    def of_items(cls, key: Key) -> Tasks:
-        return cls(Key.of(str(key)).series)
 
     def run(
         self,
@@ -49,7 +49,8 @@ class Tasks:
         if thread_basics.get_ident() != self._thread:
             if _worker.kept is None:  # only the pool's initializer can have run before
                 _worker.kept = streams.explicit()
-            streams.reseed(key, [each for each in streams.others(_worker.kept) if each.per_thread])
+            if own := [each for each in list(streams.active.values()) if each.per_thread]:
+                streams.reseed(key, [each for each in streams.others(_worker.kept) if each in own])
         return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
 
     def _take_over_process(self, key: Key) -> None:
@@ -60,25 +61,27 @@ class Tasks:
         streams.reseed(key, streams.others(_worker.kept or ()), _worker.positions)
 
 
-class Task:
+class Task(Tasks):
     """One call."""
 
-    def __init__(self, tasks: Tasks, number: int, function: Callable[..., Any]) -> None:
-        self._tasks, self._number, self._function = tasks, number, function
+    def __init__(self, key: Key, function: Callable[..., Any]) -> None:
+        super().__init__(key.series)
+        self._number, self._function = key.number, function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._tasks.run(self._number, self._function, args, kwargs)
+        return self.run(self._number, self._function, args, kwargs)
 
 
-class Mapped:
+class Mapped(Tasks):
     """Called with an item's number and the item. Chunks follow the worker count; items do not."""
 
     def __init__(self, key: Key, function: Callable[..., Any], *, spread: bool = False) -> None:
-        self._tasks, self._function, self._spread = Tasks.of_items(key), function, spread
+        super().__init__(series_of_items(key))
+        self._function, self._spread = function, spread
 
     def __call__(self, numbered: tuple[int, Any]) -> Any:
         number, item = numbered
-        return self._tasks.run(number, self._function, item if self._spread else (item,), {})
+        return self.run(number, self._function, item if self._spread else (item,), {})
 
 
 class Lazy:

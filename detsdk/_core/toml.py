@@ -5,17 +5,19 @@ from __future__ import annotations
 import codecs
 import os
 import sys
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core.errors import UsageError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _LARGEST = 50_000_000
 
 
-def read_text(path: Path, *, errors: str = "strict", largest: int | None = _LARGEST) -> str:
+def read_text(path: Path | str, *, errors: str = "strict", largest: int | None = _LARGEST) -> str:
     try:
-        with path.open("rb") as file:
+        with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             limit = largest or max(size, _LARGEST)
             # A pipe or a device has no size.
@@ -28,11 +30,11 @@ def read_text(path: Path, *, errors: str = "strict", largest: int | None = _LARG
         raise UsageError(f"cannot read {path}: {error}") from None
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path | str) -> dict[str, Any]:
     return parse_toml(read_text(path), path)
 
 
-def parse_toml(text: str, path: Path) -> dict[str, Any]:
+def parse_toml(text: str, path: Path | str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:

@@ -7,17 +7,19 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core import binaries
 from detsdk._core.adapter import Adapter, BuildFacts
 from detsdk._core.controls import Control, Patching, Reading, Seed, Undo, replays
 from detsdk._core.errors import UsageError
-from detsdk._core.modules import loaded
+from detsdk._core.modules import folder_of, loaded
 from detsdk._core.patches import Patch
 from detsdk._core.settings import Settings
 from detsdk._core.streams import SeedOnly
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _NOISE = """layer { name: "x" type: "DummyData" top: "x"
     dummy_data_param { shape { dim: 2 } data_filler { type: "uniform" } } }"""
@@ -53,7 +55,8 @@ def _as_file(contents: bytes) -> Iterator[str]:
     import tempfile
 
     with tempfile.TemporaryDirectory() as folder:
-        Path(path := os.path.join(folder, "net")).write_bytes(contents)
+        with open(path := os.path.join(folder, "net"), "wb") as file:
+            file.write(contents)
         yield path
 
 
@@ -102,7 +105,8 @@ def _loading_plain(original: Callable[..., None]) -> Callable[..., None]:
     def init(net: Any, network_file: Any, *args: Any, **kwargs: Any) -> None:
         if not os.path.isfile(network_file):
             return original(net, network_file, *args, **kwargs)  # let it raise its own error
-        definition = _text_format().Merge(Path(network_file).read_text(), protobuf().NetParameter())
+        with open(network_file) as file:
+            definition = _text_format().Merge(file.read(), protobuf().NetParameter())
         text = _text_format().MessageToString(with_plain_engines(definition))
         with _as_file(text.encode()) as path:
             return original(net, path, *args, **kwargs)
@@ -167,7 +171,7 @@ class Caffe(Adapter):
 
     def inspect_build(self) -> BuildFacts:
         # No function tells a cuDNN build.
-        return self.read_build(Path(loaded("caffe").__file__).parent)
+        return self.read_build(folder_of("caffe"))
 
 
 ADAPTER = Caffe()

@@ -8,17 +8,19 @@ import mmap
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import AbsentError, Control, Flag, Reading, Undo
 from detsdk._core.cores import allowed_cpus
 from detsdk._core.errors import DetsdkError
-from detsdk._core.modules import is_loaded, loaded, location
+from detsdk._core.modules import folder_of, is_loaded, loaded, location
 from detsdk._core.patches import Patch
 from detsdk._core.settings import THREADS, Settings
 from detsdk._core.variables import ReadOnceVariable
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _FLAG = "xla_gpu_deterministic_ops"
 _ANY_SETTING_OF_FLAG = re.compile(rf"(?<!\S)--{_FLAG}(?:=(\S*))?(?!\S)")
@@ -37,7 +39,7 @@ def _has_started() -> bool:
 @functools.cache
 def _knows(package: str, name: str) -> bool:
     """XLA kills the process over a flag that it does not know, so look for the name first."""
-    folder = Path(location(package) or "").parent
+    folder = folder_of(package)
     kinds = {".so", ".dylib", ".pyd", ".dll"}
     binaries = [path for path in folder.iterdir() if kinds.intersection(path.suffixes)]
     largest = max(binaries, key=os.path.getsize)
@@ -178,7 +180,7 @@ class Jax(Adapter):
         return _describe(version, folder)
 
     def inspect_build(self) -> BuildFacts:
-        return _describe(loaded("jaxlib.version").__version__, Path(loaded("jax").__file__).parent)
+        return _describe(loaded("jaxlib.version").__version__, folder_of("jax"))
 
     def unpack(self, value: Any) -> Unpacked | None:
         jax = loaded("jax")

@@ -12,7 +12,7 @@ from detsdk._core.controls import Control, Patching
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._core.settings import CHILDREN, Settings
-from detsdk._core.tasks import Tasks, lazily
+from detsdk._core.tasks import Tasks, lazily, series_of_items
 from detsdk._libraries import loky
 
 
@@ -24,7 +24,7 @@ def _keying(original: Callable[..., Any]) -> Callable[..., Any]:
         key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
         if key is None:
             return original(self, iterable)
-        run = Tasks.of_items(key).run  # one object, so a batch pickles it once
+        run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once
 
         def convert(number: int, delayed: Any) -> Any:
             function, args, kwargs = delayed

@@ -8,8 +8,7 @@ import re
 import struct
 import weakref
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core import streams
 from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
@@ -20,6 +19,9 @@ from detsdk._core.patches import Patch, is_patched
 from detsdk._core.seeds import Key, derive_seed
 from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import SeedOnly
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
 # For sessions and their options: the thread counts that a lock chose, and not the program.

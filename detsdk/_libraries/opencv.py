@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core import binaries
 from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
@@ -15,6 +14,9 @@ from detsdk._core.seeds import as_int32
 from detsdk._core.settings import THREADS, Settings
 from detsdk._core.streams import SeedOnly
 from detsdk._core.threads import here_and_in_main_thread
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
 

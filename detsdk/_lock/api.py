@@ -29,7 +29,7 @@ def lock_with(arguments: Mapping[str, object], unknown: Mapping[str, object]) ->
         options = Options({**options.values, "seed": seed}, True, None)
         return apply(options, withhold_seeds=CHILDREN in options.values.get("skip", ()))
     if is_parents_line and children.is_heir():
-        options = dataclasses.replace(options, seed_is_argument=False, overridden_seed=None)
+        options = options._replace(seed_is_argument=False, overridden_seed=None)
     return apply(options, withhold_seeds=is_parents_line and not children.is_heir())
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from detsdk._core.errors import UsageError, suggestion
 from detsdk._core.project import project_table
@@ -13,8 +12,7 @@ from detsdk._core.settings import OPTION_VARIABLES, OPTIONS
 from detsdk._lock.values import checked
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     #: Only what some source gave.
     values: Mapping[str, Any]
     seed_is_argument: bool

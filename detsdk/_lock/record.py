@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import json
 import os
-from dataclasses import dataclass
-from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 VARIABLE = "_DETSDK_RECORD"
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     #: None if nothing was locked.
     last_lock: dict[str, int | None] | None
     locked_at_startup: bool

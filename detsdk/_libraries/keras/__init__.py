@@ -7,8 +7,7 @@ import random
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
 from detsdk._core.controls import Control, Patching, Seed, Undo, in_order
@@ -18,6 +17,9 @@ from detsdk._core.streams import Stream
 from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _SEED = "global_random_seed"
 

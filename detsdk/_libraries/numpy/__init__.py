@@ -6,8 +6,7 @@ import functools
 import re
 from collections.abc import Iterable
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import Control, Patching, Seed, Undo
@@ -16,6 +15,9 @@ from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import Stream
 from detsdk._libraries.numpy import generators
 from detsdk._libraries.numpy.generators import random as _random
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def _umath() -> Any:

@@ -20,6 +20,7 @@ _NOTHING = object()
 _FRESH_POSITION = 623
 
 
+@functools.cache
 def random() -> Any:
     return import_module("numpy.random")  # NumPy 2 loads it on first use
 

@@ -13,7 +13,7 @@ from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 from detsdk._core.seeds import Key
 from detsdk._core.settings import CHILDREN
-from detsdk._core.tasks import Mapped, Task, Tasks, WorkerStart, lazily
+from detsdk._core.tasks import Mapped, Task, WorkerStart, lazily
 
 Method = Callable[..., Any]
 _PLUMBING = (
@@ -34,7 +34,7 @@ def _key(pool: Any, kind: str) -> Key | None:
 
 def _one_task(pool: Any, function: Method) -> Method:
     key = _key(pool, "task")
-    return function if key is None else Task(Tasks(key.series), key.number, function)
+    return function if key is None else Task(key, function)
 
 
 def _starting(original: Method) -> Method:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from detsdk._core import scopes, streams
 from detsdk._core.controls import Control, Reading, Undo, in_order
@@ -40,8 +39,7 @@ class Custom(Stream):
         self._accessors[1](copy.deepcopy(state))
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     generator: object
     stream: Stream
     #: For one that keeps the program's own seed: puts it back to where it was registered.

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
@@ -14,6 +13,9 @@ from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
 from detsdk._libraries.tensorflow import data, distribute, eager, generators, seeds, threads
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 def _experimental() -> Any:

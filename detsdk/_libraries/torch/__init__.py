@@ -6,16 +6,18 @@ import functools
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter, BuildFacts, Layers, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Undo
-from detsdk._core.modules import loaded
+from detsdk._core.modules import folder_of, loaded
 from detsdk._core.settings import Settings
 from detsdk._libraries.native import is_chosen
 from detsdk._libraries.torch import controls, distributed, generators, loaders, tensors
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _FEATURES = {"mkl": "MKL", "onednn": "MKLDNN", "nnpack": "NNPACK"}
 
@@ -65,7 +67,7 @@ class Torch(Adapter):
             "cudnn": backends.cudnn.is_available() and str(backends.cudnn.version()),
             "mkl": backends.mkl.is_available(),
             "onednn": backends.mkldnn.is_available(),
-            "caffe2": _has_caffe2(Path(torch.__file__).parent),
+            "caffe2": _has_caffe2(folder_of("torch")),
         }
         summary = torch.__config__.show()
         for name, label in ("blas", "BLAS_INFO="), ("simd", "CPU capability usage: "):

@@ -6,8 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._core.controls import (
     AbsentError,
@@ -22,7 +21,7 @@ from detsdk._core.controls import (
 )
 from detsdk._core.errors import DeterminismWarning
 from detsdk._core.exports import export, saved_variable
-from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.modules import folder_of, is_loaded, loaded
 from detsdk._core.patches import Patch, is_patched
 from detsdk._core.settings import CHILDREN, SEEDS, THREADS, Settings
 from detsdk._core.threads import here_and_in_main_thread
@@ -30,6 +29,9 @@ from detsdk._core.variables import ReadOnceVariable
 from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
 from detsdk._libraries.torch import distributed, generators, loaders
 from detsdk._libraries.torch.tf32 import Tf32
+
+if TYPE_CHECKING:
+    pass
 
 _DEBUG_MODES = ("off", "warn", "raise")
 _INDUCTOR_CONFIG = "torch._inductor.config"
@@ -166,7 +168,7 @@ def _mkl_getter() -> Any:
     torch = _torch()
     if not torch.backends.mkl.is_available():
         raise AbsentError("this torch does not use MKL")
-    for path in (Path(torch.__file__).parent / "lib").glob("libtorch_cpu.*"):
+    for path in (folder_of("torch") / "lib").glob("libtorch_cpu.*"):
         library = ctypes.CDLL(os.fspath(path))
         for name in "mkl_serv_cbwr_get", "MKL_CBWR_Get":
             if hasattr(library, name):
