@@ -160,6 +160,30 @@ def pretrained(session: nox.Session) -> None:
     session.run("python", "tools/check_pretrained.py", *session.posargs)
 
 
+@nox.session(default=False, python=find_python("3.11") or "3.11")
+def batches(session: nox.Session) -> None:
+    """Check batch_invariant() on pretrained DistilBERT and ResNet-50, in batches of 1 to 33."""
+    session.install(".", "-rrecipes/pytorch.txt")
+    session.run("python", "tools/check_batches.py")
+
+
+@nox.session(default=False, python=find_python("3.11") or "3.11")
+def portable(session: nox.Session) -> None:
+    """Compare digests on this CPU and on two emulated ones. Needs qemu-user and two cores."""
+    session.install(".", "-rrecipes/pytorch.txt")
+    if set(session.posargs) - {"--store"}:
+        others = "-rrecipes/tensorflow.txt", "-rrecipes/onnxruntime-opencv.txt"
+        session.install(*others, "jax==0.10.2", "jaxlib==0.10.2", "onnx")
+    session.run("python", "tools/check_portable.py", *session.posargs)
+
+
+@nox.session(default=False, python=find_python("3.11") or "3.11")
+def benchmarks(session: nox.Session) -> None:
+    """Time each row of docs/performance.md beside its baseline."""
+    session.install(".", "-rrecipes/pytorch.txt", "-rrecipes/tensorflow.txt", "joblib")
+    session.run("python", "benchmarks/speed/run.py", *session.posargs)
+
+
 @nox.session
 def package(session: nox.Session) -> None:
     """Run the README's first command, then the main job from a wheel and from a git URL."""

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
-from support import flowing, needs, refuses
+from support import flowing, fresh, needs, refuses
 
 import detsdk
 
@@ -80,6 +80,20 @@ def test_any_view_is_put_back_even_when_the_function_raises(base, data):
     with pytest.raises(ZeroDivisionError):
         detsdk.verify(lambda x: (np.add(x, 1, out=x), 1 / 0), view)
     assert np.array_equal(base, before)
+
+
+@needs("torch")
+@fresh
+def test_a_tensor_of_any_width_offset_and_stride_is_put_back():
+    import torch
+
+    cuts = [slice(start, start + count) for start in range(4) for count in (0, 1, 2, 3, 8)]
+    for dtype in torch.uint8, torch.bfloat16, torch.float32, torch.int64, torch.complex128:
+        base = torch.arange(24).to(dtype)
+        before, square = base.clone(), base.view(4, 6)
+        for view in *(base[cut] for cut in cuts), base[5], base[1::3], square.T, square[1:, 1:4]:
+            assert detsdk.verify(lambda x: x.add_(1), view)
+            assert torch.equal(base, before), (dtype, view.shape, view.storage_offset())
 
 
 def test_views_of_one_buffer_still_share_it():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -86,16 +87,32 @@ def save(value: Any) -> Saved:
     return Saved(restore, [grad, vars(value)])
 
 
-def _save_memory(value: Any) -> Callable[[], bool]:
-    """Write through a view of the bytes, which autograd and inference mode do not watch."""
+def _as_integers(tensor: Any) -> Any:
+    """A view that autograd and inference mode do not watch. Wide integers compare faster."""
     torch = loaded("torch")
-    alias, width = value.data, value.element_size()
-    # A broadcast dimension holds one element, and torch refuses to write it twice.
-    shape = [size if stride else min(size, 1) for size, stride in zip(alias.shape, alias.stride())]
-    strides = [stride * width for stride in alias.stride()]
-    memory = torch.empty(0, dtype=torch.uint8, device=alias.device).set_(
-        alias.untyped_storage(), alias.storage_offset() * width, (*shape, width), (*strides, 1)
+    width = tensor.element_size()
+    if tensor.is_contiguous():
+        shape, strides, run = [], [], tensor.numel() * width
+    else:
+        # A broadcast dimension holds one element, and torch refuses to write it twice.
+        shape = [
+            size if step else min(size, 1) for size, step in zip(tensor.shape, tensor.stride())
+        ]
+        strides, run = [step * width for step in tensor.stride()], width
+    start = tensor.storage_offset() * width
+    word = math.gcd(8, run, start, tensor.data_ptr())
+    dtype = getattr(torch, _SAME_WIDTH_INTEGER[word])
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(
+        tensor.untyped_storage(),
+        start // word,
+        (*shape, run // word),
+        (*(step // word for step in strides), 1),
     )
+
+
+def _save_memory(value: Any) -> Callable[[], bool]:
+    torch, alias = loaded("torch"), value.data
+    memory = _as_integers(alias)
     kept = memory.clone()
 
     def restore() -> bool:

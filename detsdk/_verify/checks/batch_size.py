@@ -17,7 +17,8 @@ from detsdk._verify.report import Check
 NAME = "batch-size"
 _SIZES = (2, 7, 17)  # from 16 rows on, libraries turn to other kernels
 _ADVICE = (
-    "A row's result depends on its batch. Rounding comes from kernels that are chosen by size. "
+    "A row's result depends on its batch. Rounding comes from kernels that are chosen by size, "
+    "and detsdk.batch_invariant(model) removes it. "
     "More than that means that rows mix: look for batch norm in training mode, or a wrong axis."
 )
 

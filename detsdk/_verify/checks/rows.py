@@ -18,9 +18,9 @@ _SHIFTED = "your batch, shifted by one"
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _LONGEST_PATTERN = 64
 _ADVICE = (
-    "A row's result depends on its place in the batch. For the same bits everywhere, run rows "
-    "alone; with MKL, lock() removes the dependence on alignment. If the arguments were cut "
-    "wrongly into rows, pass batch_axis."
+    "A row's result depends on its place in the batch. For the same bits everywhere, use "
+    "detsdk.batch_invariant(model); with MKL, lock() removes the dependence on alignment. If the "
+    "arguments were cut wrongly into rows, pass batch_axis."
 )
 
 

@@ -16,7 +16,7 @@ from detsdk._core.portable import InstructionSet
 #: Called with the kernel that it replaces, and then with the operator's arguments.
 Kernel = Callable[..., Any]
 #: The releases whose AVX2 matrix product was seen to ignore the CPU's caches.
-_CHECKED_ONEDNN = ((3, 12), (3, 14))
+_CHECKED_ONEDNN = ((3, 12),)
 
 
 class _Kernels(Control):
@@ -47,8 +47,7 @@ class _Kernels(Control):
 class _Products(_Kernels):
     def apply(self) -> Undo | None:
         found = re.search(r"(?:MKL-DNN|oneDNN) v(\d+)\.(\d+)", loaded("torch").__config__.show())
-        oldest, newest = _CHECKED_ONEDNN
-        if not (found and oldest <= (int(found[1]), int(found[2])) <= newest):
+        if not (found and (int(found[1]), int(found[2])) in _CHECKED_ONEDNN):
             raise AbsentError("this oneDNN has not been checked, so the slower MKL does the work")
         return super().apply()
 
