@@ -61,7 +61,7 @@ def pytest_runtest_call(item: Any) -> Iterator[None]:
         return
     from detsdk._verify.randomness import Randomness
 
-    restore, run = Randomness([]).saved(), item.runtest
+    restore, run = Randomness([]).saved([]), item.runtest
 
     def runtest() -> None:
         restore()

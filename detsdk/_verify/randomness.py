@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
@@ -24,16 +24,16 @@ class Randomness:
         #: What could not be looked into, for the report.
         self.notes: dict[str, str] = {}
 
-    def saved(self) -> Undo:
-        """What puts the generators back to where they are now."""
-        return self._gather(lambda library: library.adapter.save_random())
+    def saved(self, values: Sequence[object]) -> Undo:
+        """What puts the global generators, and those among `values`, back to where they are now."""
+        return self._gather(lambda library: library.adapter.save_random(), values)
 
     def replayable(self) -> Undo:
         """What starts the generators from one and the same state each time."""
         for library in loaded_libraries():
             if cost := self._ask(library, library.adapter.cost_of_replay):
                 self.notes.setdefault(f"replaying {library.name}", cost)
-        return self._gather(lambda library: library.adapter.replay_random())
+        return self._gather(lambda library: library.adapter.replay_random(), reachable(self._roots))
 
     @contextmanager
     def watching_training(self) -> Iterator[list[str]]:
@@ -54,8 +54,7 @@ class Randomness:
             layers.update({key: name for key, name in watch.items() if key not in layers})
         names += layers.values()
 
-    def _gather(self, ask: Callable[[Library], Undo | None]) -> Undo:
-        values = reachable(self._roots)
+    def _gather(self, ask: Callable[[Library], Undo | None], values: Sequence[object]) -> Undo:
         undos: list[Undo | None] = [entry.stream.saved() for entry in registered.entries.values()]
         if process := scopes.root():  # or each run would get new unseeded generators
             for scope in process, scopes.current(process):

@@ -62,10 +62,10 @@ class Trial:
         self._afterwards = ExitStack()
         self._returned: set[type] = set()
         self._precisions: set[str] = set()
-        self._seconds = 0.0
+        self._seconds, self._has_run = 0.0, False
 
     def __enter__(self) -> Trial:
-        self._afterwards.callback(self.randomness.saved())
+        self._afterwards.callback(self.randomness.saved(self.objects))
         self.models = Models(self.objects)
         self._afterwards.callback(self.models.restore)
         self._afterwards.callback(self.inputs.restore)
@@ -82,7 +82,9 @@ class Trial:
         self, fn: Function | None = None, change: Callable[[Arguments], Arguments] | None = None
     ) -> Leaves:
         """One call, from the model and the arguments as they were."""
-        self.models.restore()
+        if self._has_run:
+            self.models.restore()
+        self._has_run = True
         is_varied = "baseline" in vars(self) and (
             change is not None or (fn is not None and fn is not self.fn)
         )

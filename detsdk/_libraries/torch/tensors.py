@@ -111,12 +111,12 @@ def _as_integers(tensor: Any) -> Any:
 
 
 def _save_memory(value: Any) -> Callable[[], bool]:
-    torch, alias = loaded("torch"), value.data
+    alias = value.data
     memory = _as_integers(alias)
     kept = memory.clone()
 
     def restore() -> bool:
-        is_moved, is_written = _place(value) != _place(alias), not torch.equal(memory, kept)
+        is_moved, is_written = _place(value) != _place(alias), _differ(memory, kept)
         if is_moved:
             value.data = alias
         if is_written:
@@ -124,6 +124,12 @@ def _save_memory(value: Any) -> Callable[[], bool]:
         return is_moved or is_written
 
     return restore
+
+
+def _differ(first: Any, second: Any) -> bool:
+    if first.is_cpu and first.numel():  # NumPy's loop is vectorised, and torch's is not
+        return bool((numpy_view(first) != numpy_view(second)).any())
+    return not first.equal(second)
 
 
 def _place(tensor: Any) -> object:
