@@ -98,7 +98,7 @@ def test_a_late_call_is_an_error_and_changes_nothing():
     assert not detsdk.status().locked
 
 
-@on_x86
+@supported
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="hides a feature through glibc")
 @pytest.mark.parametrize(("hidden", "named"), [("AVX2", "AVX2"), ("FMA", "FMA3")])
 def test_a_missing_feature_is_an_error(hidden, named):
@@ -224,6 +224,30 @@ def test_the_products_and_convolutions_are_right():
     ):
         with pytest.raises(RuntimeError, match=r"cannot be multiplied|Kernel size"):
             bad()
+
+
+@supported
+@needs("torch")
+@fresh
+def test_a_traced_scripted_or_exported_model_is_right_at_other_sizes():
+    detsdk.lock(0, portable=True)
+    import torch
+    from torch import nn
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.convolution, self.linear = nn.Conv2d(16, 96, 3), nn.Linear(96, 96)
+
+        def forward(self, x):
+            rows = self.linear(self.convolution(x).flatten(2).mT).abs().sqrt()
+            return (rows.mT @ rows).mean(0) @ self.linear.weight
+
+    model, first, other = Model(), torch.rand(2, 16, 20, 20), torch.rand(3, 16, 21, 21)
+    sizes = [dict.fromkeys((0, 2, 3), torch.export.Dim.AUTO)]
+    exported = torch.export.export(model, (first,), dynamic_shapes=sizes).module()
+    for each in torch.jit.trace(model, first), torch.jit.script(model), exported:
+        torch.testing.assert_close(each(other), model(other), rtol=1e-4, atol=1e-3)
 
 
 def outcomes_of_functions():

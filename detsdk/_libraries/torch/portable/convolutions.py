@@ -149,7 +149,8 @@ def _plan(x: Any, weight: Any, *options: Any) -> _Convolution | None:
 
 
 def forward(original: Original, x: Any, weight: Any, bias: Any, *options: Any) -> Any:
-    plan = _plan(x, weight, *options)
+    # torch.jit.trace records what happens inside this operator, with the sizes as constants.
+    plan = None if torch.jit.is_tracing() else _plan(x, weight, *options)
     if plan is None or not (bias is None or (are_float32(bias) and bias.shape == weight.shape[:1])):
         return original()
     return plan.forward(bias)

@@ -15,7 +15,10 @@ _LEAST_SIDE = 4
 
 
 def are_float32(*tensors: Any) -> bool:
-    return all(each.dtype is torch.float32 and each.is_cpu for each in tensors)
+    return all(
+        each.dtype is torch.float32 and each.is_cpu and each.layout is torch.strided
+        for each in tensors
+    )
 
 
 def is_large(rows: int, inner: int, columns: int) -> bool:
