@@ -4,6 +4,7 @@ import copy
 import pickle
 import random
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -63,6 +64,8 @@ def test_tiles_are_kept_where_they_are_enough():
     wrapped = batch_invariant(lambda x: sizes.append(len(x)) or x * 2, tile=4)
     assert wrapped.tile is None
     wrapped(ROWS[:1])
+    wrapped(ROWS[:4])
+    wrapped(ROWS[:4])
     sizes.clear()
     assert np.array_equal(wrapped(ROWS[:9]), ROWS[:9] * 2)
     assert (wrapped.tile, sizes) == (4, [4, 4, 4])
@@ -142,7 +145,8 @@ def test_a_model_of_fixed_batch_size(size):
         (lambda x: x / len(x), "depends on the other rows by more than rounding"),
         (lambda x: x + np.random.default_rng().random(), "other results for the same input"),
         (lambda x: (x * 99).astype(int).cumsum(0), "by more than rounding"),
-        (lambda x: x.sum(), "No output has a row"),
+        (lambda x: x.sum(), "No output has exactly one row"),
+        (lambda x: (x, len(x)), "for the batch as a whole"),
         (lambda x: (x, x.mean()), "for the batch as a whole"),
         (lambda x: (x, object()), "returns a object, which has no rows"),
         (lambda x: by_position(x.reshape(8, 301)), "takes only 8 rows"),
@@ -157,14 +161,67 @@ def test_mixed_rows_can_be_computed_as_if_alone():
     assert not batch_invariant(lambda x: x - x.mean(0), tile=1)(ROWS).any()
 
 
+def divided(x, divisors):
+    return np.stack([row / divisor for row, divisor in zip(x, divisors)])
+
+
+@pytest.mark.parametrize("tile", [1, 8])
+def test_an_argument_that_is_cut_wrongly_never_gives_a_wrong_result(tile):
+    x, divisors, cure = ROWS[:16], [1.0] * 8 + [2.0] * 8, r"batch_axis=\{0: 0"
+    wrapped = batch_invariant(divided, tile=tile)
+    wrapped(x, [1.0] * 16)
+    with refuses(cure):
+        wrapped(x, divisors)
+    named = batch_invariant(divided, tile=tile, batch_axis={0: 0, 1: 0})
+    assert np.array_equal(named(x, divisors), divided(x, divisors))
+    square, shared = ROWS[:3, :3], np.array([1, 2, 3], "float32")
+    with refuses(cure):
+        batch_invariant(np.multiply, tile=tile)(square, shared)
+    with refuses("batch_axis="):
+        batch_invariant(lambda x, others: x @ others.T, tile=tile)(square, square + 1)
+    named = batch_invariant(np.multiply, tile=tile, batch_axis={0: 0})
+    assert np.array_equal(named(square, shared), square * shared)
+
+
+def test_an_option_may_have_the_batchs_length():
+    wrapped = batch_invariant(lambda x, sizes: x * len(sizes))
+    assert np.array_equal(wrapped(ROWS[:2], (224, 224)), ROWS[:2] * 2)
+
+
+def test_nested_and_empty_lists():
+    wrapped = batch_invariant(lambda x: linear(np.array(x, "float32").reshape(-1, 301)))
+    assert varying_rows(lambda x: wrapped(x.tolist()), sizes=[1, 2, 9, 33]) == 0
+    assert wrapped([]).shape == (0, 7)
+
+
+def test_mixing_that_one_row_cannot_show_is_refused_from_the_first_batch_on():
+    wrapped, x = batch_invariant(lambda x: x / x.max()), np.array([[1, 2, 3], [5, 9, 25]], "uint8")
+    wrapped(x[:1])
+    for _ in range(4):
+        with refuses("depends on the other rows"):
+            wrapped(x)
+
+
+def test_texts_that_the_model_pads_to_the_longest_get_single_rows():
+    def encode(texts):
+        longest = np.float32(max(map(len, texts)))
+        return np.array([np.float32(len(each)) / longest / 7 * longest for each in texts])
+
+    wrapped = batch_invariant(encode)
+    wrapped(["hello"])
+    assert wrapped.tile == 1
+
+
 def test_bad_input():
     for options, message in ({"tile": 0}, "tile must be"), ({"tiles": 2}, "Did you mean 'tile'"):
         with refuses(message):
             batch_invariant(linear, **options)
     with refuses("needs a model"):
         batch_invariant("model.onnx")
-    with refuses("No argument has rows"):
-        batch_invariant(linear)([[1.0]])
+    with refuses(r"No argument has rows along batch_axis \(0 is a set\)"):
+        batch_invariant(linear)({1.0})
+    with refuses(r"A named argument has no rows along batch_axis \(1 is a tuple\)"):
+        batch_invariant(np.multiply, batch_axis={0: 0, 1: 0})(ROWS[:2, 0], (1, 2))
     with refuses("33 in argument 0 and 301 in argument 1"):
         batch_invariant(np.matmul)(ROWS, WEIGHTS)
     with refuses("differ in shape"):
@@ -194,6 +251,8 @@ class Estimator:
 def test_the_models_own_methods_stay_invariant_and_it_can_be_copied():
     wrapped = batch_invariant(Estimator()).fit()
     assert wrapped.classes == ("a", "b")
+    wrapped.classes = ("c",)
+    assert wrapped.__wrapped__.classes == ("c",)
     for each in wrapped, pickle.loads(pickle.dumps(wrapped)), copy.deepcopy(wrapped):
         assert varying_rows(each.predict) == 0
 
@@ -295,7 +354,43 @@ def test_onnx_runtime_and_opencv():
     )
     session = cures(onnxruntime.InferenceSession("m.onnx"), pick=lambda outputs: outputs["y"])
     assert varying_rows(lambda x: session.run(["y"], {"x": x})[0]) == 0
-    cures(cv2.dnn.readNet("m.onnx"), pick=lambda outputs: next(iter(outputs.values())))
+    net = cures(cv2.dnn.readNet("m.onnx"), pick=lambda outputs: next(iter(outputs.values())))
+    [expected] = net(ROWS).values()
+    with ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda row: next(iter(net(row[None]).values())), np.tile(ROWS, (9, 1)))
+        assert np.array_equal(np.concatenate(list(found)), np.tile(expected, (9, 1)))
+    with refuses("call the wrapper itself"):
+        net.forward()
+
+
+@needs("sklearn")
+@fresh
+def test_scikit_learn():
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import get_scorer
+
+    labels = np.arange(33) % 2
+    wrapped = batch_invariant(LogisticRegression()).fit(ROWS, labels)
+    assert varying_rows(wrapped.predict_proba) == 0
+    assert get_scorer("roc_auc")(wrapped, ROWS, labels) == 1
+
+
+@needs("torch", "transformers")
+@fresh
+def test_generated_texts_that_end_at_different_steps():
+    detsdk.lock(0, skip=["audit"])
+    import torch
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    sizes = {"vocab_size": 9, "n_embd": 8, "n_layer": 1, "n_head": 1, "initializer_range": 1.0}
+    model = GPT2LMHeadModel(GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)).eval()
+    prompts = torch.randint(2, 9, (6, 3))
+    options = {"max_new_tokens": 5, "pad_token_id": 1, "attention_mask": torch.ones_like(prompts)}
+    options["eos_token_id"] = int(model.generate(prompts, **options)[0, 3])
+    expected = model.generate(prompts, **options)
+    assert expected[0, -1] == 1
+    assert expected.shape[1] > 4
+    assert torch.equal(batch_invariant(model).generate(prompts, **options), expected)
 
 
 @needs("mxnet")

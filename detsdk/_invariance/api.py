@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from detsdk._core import trees
-from detsdk._core.errors import UsageError, UsageTypeError, refuse_unknown
+from detsdk._core.errors import UsageError, UsageTypeError, describe, refuse_unknown
 from detsdk._core.harness import Function, Harness
 from detsdk._core.objects import type_name
 from detsdk._core.reach import reachable
 from detsdk._core.warn import warn_once
 from detsdk._invariance.plan import Plan
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
+from detsdk._invariance.tiles import Tiles
 from detsdk._libraries.harnesses import loaded_harnesses
 from detsdk._verify.arrays import Leeway
+from detsdk._verify.models import bytes_in
 from detsdk._verify.options import check_axis
 from detsdk._verify.trial import BatchAxis, leeway_for
 
@@ -70,14 +72,30 @@ def _as_function(model: Any) -> Any:
     return next(filter(None, wrapped), model)
 
 
+def _pad_token(model: Any, options: Mapping[str, Any]) -> int | None:
+    """What transformers' `generate` puts after a text that has ended."""
+    configs = options.get("generation_config"), getattr(model, "generation_config", None)
+    for name in "pad_token_id", "eos_token_id":
+        for found in options.get(name), *(getattr(each, name, None) for each in configs):
+            if found is not None:
+                return int(found[0] if isinstance(found, list) else found)
+    return None
+
+
 class BatchInvariant:
     """It has the model's attributes. Methods that infer, such as `predict`, are invariant too."""
+
+    __slots__ = (
+        *("__weakref__", "__wrapped__", "_function", "_objects", "_options", "_plans"),
+        *("_token_shapes", "tile"),
+    )
 
     def __init__(self, model: Any, tile: int, batch_axis: BatchAxis) -> None:
         self.__wrapped__, self._options = model, (tile, batch_axis)
         self._plans: dict[Hashable, Plan] = {}
         self._token_shapes: dict[Hashable, tuple[int, ...]] = {}
         self._function = _as_function(model)
+        self._objects: list[object] = []
         #: The rows in each call of the model, the last time. 1 where tiles were not enough.
         self.tile: int | None = None
 
@@ -85,12 +103,12 @@ class BatchInvariant:
         return self._infer(self._function, "", *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):
+        if name.startswith("__") and not name.startswith("__sklearn_"):
             raise AttributeError(name)
         model = self.__wrapped__
         value = getattr(model, name)
         if name in _INFERRING and callable(value):
-            return functools.partial(self._infer, value, name)
+            return functools.wraps(value)(lambda *a, **k: self._infer(value, name, *a, **k))
         if getattr(value, "__self__", None) is not model:
             return value
 
@@ -102,6 +120,12 @@ class BatchInvariant:
 
         return method
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.__slots__:
+            super().__setattr__(name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return BatchInvariant, (self.__wrapped__, *self._options)
 
@@ -112,9 +136,11 @@ class BatchInvariant:
 
     def _infer(self, function: Function, method: str, /, *args: Any, **kwargs: Any) -> Any:
         tile, batch_axis = self._options
+        if method and not (args or kwargs):
+            raise UsageError(f"{method}() needs the rows. For a net, call the wrapper itself.")
         harnesses = list(loaded_harnesses().values())
         rows = Rows((args, kwargs), batch_axis, Arrays(harnesses))
-        if "_objects" not in vars(self):
+        if not self._objects:
             self._objects = reachable([self.__wrapped__])
         with ExitStack() as stack:
             modes = tuple(stack.enter_context(each.inferring(self._objects)) for each in harnesses)
@@ -123,7 +149,11 @@ class BatchInvariant:
             key = method, modes, rows.signature()
             self._watch_lengths(rows)
             if key not in self._plans:
-                self._plans[key] = Plan(function, rows, tile, self._leeway(harnesses, rows))
+                pad_token = _pad_token(self.__wrapped__, kwargs) if method == "generate" else None
+                tiles = Tiles(function, rows.arrays, pad_token)
+                leeway = self._leeway(harnesses, rows)
+                plan = Plan(tiles, rows, tile, leeway, self._weights(harnesses))
+                self._plans.setdefault(key, plan)
             output = self._plans[key].run(rows)
         self.tile = self._plans[key].tile
         return output
@@ -131,6 +161,14 @@ class BatchInvariant:
     def _leeway(self, harnesses: list[Harness], rows: Rows) -> Leeway:
         names = {name for harness in harnesses for name in harness.precisions(self._objects)}
         return leeway_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
+
+    def _weights(self, harnesses: list[Harness]) -> int:
+        try:
+            parts = {id(p): p for harness in harnesses for p in harness.state_of(self._objects)}
+            return sum(map(bytes_in, parts.values()))
+        except Exception as error:  # noqa: BLE001  # a release that the harness does not know
+            warn_once([f"batch_invariant tests this model as a small one: {describe(error)}."])
+            return 0
 
     def _watch_lengths(self, rows: Rows) -> None:
         for number, (key, part, axis) in enumerate(rows.batched()):

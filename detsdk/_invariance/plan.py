@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from detsdk._core import heritage
-from detsdk._core.errors import DetsdkError
-from detsdk._core.harness import Function
+from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._invariance.tiles import Output, Tiles
 from detsdk._verify.arrays import Leeway
 from detsdk._verify.difference import Difference
+from detsdk._verify.models import bytes_in
 
-#: Rounds of three tiles. A cheap model gets more, since few of its values may show a fault.
-_LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS = 2, 24, 0.25
+#: Rounds of three tiles. A small model gets more, since few of its values may show a fault.
+#: The clock must have no say, or two replicas could decide differently.
+_LEAST_ROUNDS, _MOST_ROUNDS, _BYTES_FOR_ALL_ROUNDS = 2, 24, 1 << 26
+_CHANGE_OF_PLAN = (
+    "batch_invariant has met rows whose results depend on their tile, and computes single rows "
+    "from now on. Earlier results can differ from later ones by rounding. To avoid that, pass "
+    "tile=1."
+)
+_NAMING = "batch_axis=, as in batch_axis={0: 0, 'mask': 0}"
 
 
 def _is_more_than_rounding(difference: Difference) -> bool:
@@ -29,9 +35,16 @@ def _is_more_than_rounding(difference: Difference) -> bool:
 class Plan:
     """For one function and one signature of its arguments."""
 
-    def __init__(self, function: Function, rows: Rows, tile: int, leeway: Leeway) -> None:
-        self._tiles, self._leeway = Tiles(function, rows.arrays), leeway
+    def __init__(self, tiles: Tiles, rows: Rows, tile: int, leeway: Leeway, weights: int) -> None:
+        """`weights` is their size in bytes, as far as it is known."""
+        self._tiles, self._leeway, self._weights = tiles, leeway, weights
         self._calls = itertools.count(1)
+        #: How many of the user's rows have been tried together.
+        self._rows_tried = 0
+        self._has_matched_plain_call = False
+        #: Batches of these sizes cannot be compared with a plain call.
+        self._unfit_sizes = {1}
+        self._refusal: str | None = None
         self.tile = tile
         try:
             self._is_flexible = self._tiles.find_layout(rows, tile)
@@ -43,8 +56,11 @@ class Plan:
             self._is_flexible = self._tiles.find_layout(rows, 1)
         if self.tile == 1:
             self._require_repeating(rows)
-        elif not self._are_tiles_enough(rows):
-            self._fall_back(rows)
+
+    def _refuse(self, message: str) -> NoReturn:
+        """From now on, since later calls are only sampled."""
+        self._refusal = message
+        raise DetsdkError(message)
 
     def _require_repeating(self, rows: Rows) -> None:
         first, second = (self._tiles.run(rows, [0] * self.tile) for _ in range(2))
@@ -56,7 +72,7 @@ class Plan:
 
     def _fall_back(self, rows: Rows) -> None:
         if not self._is_flexible:
-            raise DetsdkError(
+            self._refuse(
                 f"The model takes only {self.tile} rows at once, and a row's result depends on its "
                 "position among them. Export it for one row, or for any number."
             )
@@ -70,10 +86,11 @@ class Plan:
         for difference in self._tiles.differences(first, second, self._leeway):
             if _is_more_than_rounding(difference):
                 self._require_repeating(rows)
-                raise DetsdkError(
+                self._refuse(
                     f"A row's result depends on the other rows by more than rounding "
                     f"({difference.first} against {difference.second}). If the rows are on another "
-                    "axis, pass batch_axis=. To compute each as if it were alone, pass tile=1."
+                    f"axis, or an argument has none, pass {_NAMING}. To compute each row as if "
+                    "it were alone, pass tile=1."
                 )
         return False
 
@@ -85,18 +102,24 @@ class Plan:
             self._agree(rows, self._tiles.picked(first, [0, 1]), pair)  # rounding is expected
         # Labels alone would hide rounding until the day that it flips one.
         is_blind = self._is_flexible and not any(map(holds_floats, self._tiles.batched(first)))
-        start = time.monotonic()
-        for number, (pool, order, output) in enumerate(self._samples(rows, own, first), 1):
-            if not self._holds_for(pool, order, output, number) or is_blind:
-                return False
-            if number >= _LEAST_ROUNDS and time.monotonic() - start > _SECONDS:
-                break
-        return True
+        samples = itertools.islice(self._samples(rows, own, first), self._rounds(rows, first))
+        return all(
+            self._holds_for(*sample, number) and not is_blind
+            for number, sample in enumerate(samples, 1)
+        )
+
+    def _rounds(self, rows: Rows, output: Output) -> int:
+        if self._rows_tried:
+            return _LEAST_ROUNDS
+        inputs = sum(bytes_in(part) for _, part, _ in rows.batched()) // rows.size * self.tile
+        size = self._weights + inputs + sum(map(bytes_in, output.parts))
+        return max(_LEAST_ROUNDS, _BYTES_FOR_ALL_ROUNDS // size)
 
     def _samples(
         self, rows: Rows, own: Sequence[int], first: Output
     ) -> Iterator[tuple[Rows, Sequence[int], Output]]:
-        yield rows, own, first
+        # Twice, with another row alone: one that holds the batch's maximum would show nothing.
+        yield from [(rows, own, first)] * min(2, rows.size)
         for seed in range(1, _MOST_ROUNDS):
             try:
                 pool = rows.made_up(self.tile, seed)
@@ -117,6 +140,46 @@ class Plan:
         return True
 
     def run(self, rows: Rows) -> Any:
+        if self._refusal:
+            raise DetsdkError(self._refusal)
+        self._try_if_new(rows)
+        output = self._in_tiles(rows)
+        is_first = rows.may_have_taken_too_much() and not self._has_matched_plain_call
+        if rows.size not in self._unfit_sizes and (is_first or rows.may_have_left_rows()):
+            self._require_plain_result(rows, output)
+        return self._tiles.rebuilt(output)
+
+    def _try_if_new(self, rows: Rows) -> None:
+        """Rows made up from one are too alike, so the first larger batches are tried as well."""
+        count = min(rows.size, self.tile)
+        if self.tile == 1 or count <= self._rows_tried:
+            return
+        if count < min(2 * self._rows_tried, self.tile):
+            return
+        if not self._are_tiles_enough(rows):
+            if self._rows_tried:
+                heritage.complain(_CHANGE_OF_PLAN)
+            self._fall_back(rows)
+        self._rows_tried = count
+
+    def _require_plain_result(self, rows: Rows, output: Output) -> None:
+        """Nothing else shows that the arguments were cut wrongly."""
+        try:
+            plain = self._tiles.run(rows, range(rows.size))
+        except Exception:
+            if self._is_flexible:
+                raise
+            self._unfit_sizes.add(rows.size)
+            return
+        for each in self._tiles.differences(plain, output, self._leeway):
+            if each.what != "values" or _is_more_than_rounding(each):
+                raise UsageError(
+                    f"Row by row, the model gives another result ({each.second}) than for the "
+                    f"whole batch ({each.first}). Name the arguments that have rows with {_NAMING}."
+                )
+        self._has_matched_plain_call = True
+
+    def _in_tiles(self, rows: Rows) -> Output:
         tile, outputs = self.tile, []
         # Real rows can take paths that the first did not. Calls 2, 4, 8, ... try one more tile.
         number = next(self._calls) if rows.size > 1 else 0
@@ -132,15 +195,8 @@ class Plan:
                 alone = self._tiles.run(rows, [place] * tile)
                 holds = self._agree(rows, self._tiles.picked(output, [place] * tile), alone)
             if not holds:
-                return self._run_singly(rows)
+                heritage.complain(_CHANGE_OF_PLAN)
+                self._fall_back(rows)
+                return self._in_tiles(rows)
             outputs.append(self._tiles.picked(output, range(count)) if count < tile else output)
         return self._tiles.joined(outputs)
-
-    def _run_singly(self, rows: Rows) -> Any:
-        heritage.complain(
-            "batch_invariant has met rows whose results depend on their tile, and computes single "
-            "rows from now on. Earlier results can differ from later ones by rounding. To avoid "
-            "that, pass tile=1."
-        )
-        self._fall_back(rows)
-        return self.run(rows)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import random
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from detsdk._core import trees
 from detsdk._core.errors import UsageError
 from detsdk._core.harness import Harness
+from detsdk._core.objects import type_name
 from detsdk._verify.trial import Arguments, BatchAxis
 
 #: How far a made-up row moves from the user's. Less would vanish in bfloat16.
 _NOISE = 1 / 16
+_TEXT_LENGTH = 100
 
 
 class Arrays:
@@ -42,7 +46,7 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 def holds_floats(value: Any) -> bool:
     if isinstance(value, list):
-        return any(isinstance(each, float) for each in value)
+        return bool(trees.leaves(value, lambda each: isinstance(each, float)))
     return any(kind in str(value.dtype) for kind in ("float", "complex"))
 
 
@@ -50,37 +54,81 @@ def _is_texts(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(type(each) is str for each in value)
 
 
+def _varied(item: Any, by: float) -> Any:
+    """Texts change in length, since a tokenizer may pad them to the longest."""
+    if type(item) is str:
+        length = 1 + int(by * max(len(item), _TEXT_LENGTH))
+        return "".join(itertools.islice(itertools.cycle(f"{item} "), length))
+    return _nudged(item, by) if type(item) is float else item
+
+
+def _nudged(values: Any, by: float) -> Any:
+    return values * (1 - _NOISE * by) + _NOISE * by * by
+
+
+def _length(value: Any) -> object:
+    """Of what could have an item for each row."""
+    if isinstance(value, (list, tuple, range)):
+        return len(value)
+    shape = getattr(value, "shape", None)  # as of a DataFrame
+    return shape[0] if isinstance(shape, tuple) and shape else None
+
+
 class Rows:
     def __init__(self, arguments: Arguments, batch_axis: BatchAxis, arrays: Arrays) -> None:
         self.arguments, self._batch_axis, self.arrays = arguments, batch_axis, arrays
         args, kwargs = arguments
         self._named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        is_chosen = isinstance(batch_axis, Mapping)
         axes = (
             batch_axis
             if isinstance(batch_axis, Mapping)
             else dict.fromkeys(self._named, batch_axis)
         )
         self._axes = {k: axis for k, axis in axes.items() if axis is not None and k in self._named}
-        # Beside arrays, a list of strings is an option, such as the outputs that a session gives.
-        self._takes_texts = is_chosen or not trees.leaves(arguments, arrays.is_array)
+        self._is_list_of_rows = self._choose_lists()
         self.size = self._common_size()
 
+    def _is_plain_list(self, value: Any) -> bool:
+        is_array = self.arrays.is_array
+        return isinstance(value, list) and not (
+            any(map(is_array, value)) or trees.leaves(value[:1], is_array)
+        )
+
+    def _choose_lists(self) -> Callable[[Any], bool]:
+        """Beside arrays or texts a list may be an option, such as the outputs of a session."""
+        if isinstance(self._batch_axis, Mapping):
+            return self._is_plain_list
+        if trees.leaves(self.arguments, self.arrays.is_array):
+            return lambda _: False
+        return _is_texts if trees.leaves(self.arguments, _is_texts) else self._is_plain_list
+
     def _has_rows(self, value: Any, axis: int) -> bool:
-        is_batch = self.arrays.is_array(value) or (self._takes_texts and _is_texts(value))
+        is_batch = self.arrays.is_array(value) or self._is_list_of_rows(value)
         return is_batch and -len(shape_of(value)) <= axis < len(shape_of(value))
+
+    def _outermost(self, value: Any, is_wanted: Callable[[Any], bool]) -> Iterator[Any]:
+        if is_wanted(value):
+            yield value
+        else:
+            for part in trees.parts_of(value).values():
+                yield from self._outermost(part, is_wanted)
 
     def batched(self) -> Iterator[tuple[Any, Any, int]]:
         """Each argument's key, with each array in it and its batch axis."""
         for key, axis in self._axes.items():
-            for part in trees.leaves(self._named[key], lambda v, a=axis: self._has_rows(v, a)):  # type: ignore[misc]
+            for part in self._outermost(self._named[key], partial(self._has_rows, axis=axis)):
                 yield key, part, axis % len(shape_of(part))
 
     def _common_size(self) -> int:
         sizes = {shape_of(part)[axis]: key for key, part, axis in self.batched()}
-        if not sizes:
+        keys = {key for key, _, _ in self.batched()}
+        rest = [key for key in self._axes if key not in keys and self._named[key] is not None]
+        if not sizes or (rest and isinstance(self._batch_axis, Mapping)):
+            kinds = ", ".join(f"{key!r} is a {type_name(self._named[key])}" for key in rest)
             raise UsageError(
-                "No argument has rows along batch_axis. Pass arrays, or a list of strings."
+                f"{'A named argument has no' if sizes else 'No argument has'} rows along "
+                f"batch_axis{f' ({kinds})' if kinds else ''}. Pass arrays or lists, and wrap a "
+                "function that makes anything else of them."
             )
         if len(sizes) > 1:
             found = " and ".join(f"{size} in argument {key!r}" for size, key in sizes.items())
@@ -90,6 +138,25 @@ class Rows:
             )
         [size] = sizes
         return int(size)
+
+    def may_have_taken_too_much(self) -> bool:
+        """A shared array can have the batch's length by chance."""
+        return not isinstance(self._batch_axis, Mapping) and len(list(self.batched())) > 1
+
+    def may_have_left_rows(self) -> bool:
+        """Whether something that every tile gets whole has the batch's length."""
+        if isinstance(self._batch_axis, Mapping):
+            return False
+        taken = {id(part) for _, part, _ in self.batched()}
+
+        def is_suspect(value: Any) -> bool:
+            if id(value) in taken:
+                return False
+            is_whole = not trees.leaves(value, lambda part: id(part) in taken)
+            parts = trees.parts_of(value).values()
+            return (is_whole and _length(value) == self.size) or any(map(is_suspect, parts))
+
+        return any(map(is_suspect, self._named.values()))
 
     def _changed(self, change: Callable[[Any, int], Any]) -> Arguments:
         def of(key: Any) -> Any:
@@ -120,12 +187,15 @@ class Rows:
         return Rows(self._changed(vary), self._batch_axis, self.arrays)
 
     def _moved(self, row: Any, axis: int, by: float) -> Any:
+        if isinstance(row, list):
+            return trees.replaced(row, partial(_varied, by=by))
         if holds_floats(row):
-            return row * (1 - _NOISE * by) + _NOISE * by * by
+            return _nudged(row, by)
         # Tokens, and their masks with them, change places.
         others = [each for each in enumerate(shape_of(row)) if each[0] != axis and each[1]]
         for other, length in others[-1:]:
-            order = [(each + int(by * length)) % length for each in range(length)]
+            draw = random.Random(by).random
+            order = sorted(range(length), key=lambda _: draw())
             row = self.arrays.take(row, order, other)
         return row
 

@@ -10,7 +10,7 @@ from detsdk._core import trees
 from detsdk._core.errors import UsageError
 from detsdk._core.harness import Function
 from detsdk._core.objects import type_name
-from detsdk._invariance.rows import Arrays, Rows, shape_of
+from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
 from detsdk._verify.arrays import SAME_WAY, Leeway
 from detsdk._verify.compare import compare
 from detsdk._verify.difference import Difference
@@ -30,8 +30,8 @@ class Output(NamedTuple):
 class Tiles:
     """For one function and one signature of its arguments."""
 
-    def __init__(self, function: Function, arrays: Arrays) -> None:
-        self._function, self._arrays = function, arrays
+    def __init__(self, function: Function, arrays: Arrays, pad_token: int | None) -> None:
+        self._function, self._arrays, self._pad_token = function, arrays, pad_token
         #: The batch axis and the dimensions of each part of the output. None if it has no rows.
         self._layout: list[tuple[int, int] | None] = []
 
@@ -84,9 +84,10 @@ class Tiles:
             )
         if not any(self._layout):
             raise UsageError(
-                "No output has a row for each row of the input. If the rows are on another axis, "
-                "pass batch_axis= to batch_invariant()."
+                "No output has exactly one row for each row of the input. If the rows are on "
+                "another axis, pass batch_axis= to batch_invariant()."
             )
+        self.require_same_rest(outputs[0], outputs[-1])
         return is_flexible
 
     def run(self, rows: Rows, chosen: Sequence[int]) -> Output:
@@ -122,7 +123,10 @@ class Tiles:
                     f"loss. {_RETURN_ROWS}"
                 )
 
-    def joined(self, outputs: Sequence[Output]) -> Any:
+    def rebuilt(self, output: Output) -> Any:
+        return self._replaced(output.whole, output.parts)[0]
+
+    def joined(self, outputs: Sequence[Output]) -> Output:
         first = outputs[0]
         for other in outputs[1:]:
             self.require_same_rest(first, other)
@@ -130,9 +134,19 @@ class Tiles:
             self._join(pieces, layout[0]) if layout else pieces[0]
             for layout, *pieces in zip(self._layout, *(each.parts for each in outputs))
         ]
-        return self._replaced(first.whole, parts)[0]
+        return Output(first.whole, parts)
+
+    def _padded(self, tokens: Any, length: int) -> Any:
+        if not (missing := length - shape_of(tokens)[1]):
+            return tokens
+        padding = self._arrays.take(tokens, [0] * missing, 1) * 0 + self._pad_token
+        return self._arrays.join([tokens, padding], 1)
 
     def _join(self, pieces: Sequence[Any], axis: int) -> Any:
+        are_tokens = axis == 0 and len(shape_of(pieces[0])) == 2 and not holds_floats(pieces[0])
+        if are_tokens and self._pad_token is not None:
+            length = max(shape_of(each)[1] for each in pieces)
+            pieces = [self._padded(each, length) for each in pieces]
         shapes = {(*shape[:axis], *shape[axis + 1 :]) for shape in map(shape_of, pieces)}
         if len(shapes) > 1:
             raise UsageError(

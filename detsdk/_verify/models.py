@@ -34,8 +34,8 @@ class Models:
                 ] = None
         total = 0
         # The small ones first: running statistics and counters are what usually changes.
-        for part in sorted(parts.values(), key=_size):
-            if (total := total + _size(part)) > _MOST_BYTES:
+        for part in sorted(parts.values(), key=bytes_in):
+            if (total := total + bytes_in(part)) > _MOST_BYTES:
                 self._problems[
                     "Only the smallest 1 GiB of the model's weights was saved and put back."
                 ] = None
@@ -81,10 +81,10 @@ class Models:
             yield f"A {name} of the model's cannot be put back ({reason})."
 
 
-def _size(part: Any) -> int:
+def bytes_in(part: Any) -> int:
     """Roughly, in bytes. A table counts as the tensors in it."""
     if isinstance(part, dict):
-        return sum(map(_size, part.values()))
+        return sum(map(bytes_in, part.values()))
     count = 4
     for size in getattr(part, "shape", None) or ():
         count *= int(size)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ def _rebuilt(saved: bytes, *, is_plain: bool = False) -> _Net:
 class _Net:
     def __init__(self, net: Any) -> None:
         self.net, self.__name__ = net, "The net"
+        self._mutex = threading.Lock()  # a net keeps its inputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         blobs, feed = self.net.blobs, feed_for(self.net.inputs, args, kwargs)
@@ -41,13 +43,14 @@ class _Net:
                 raise UsageError(
                     f"{name!r} of shape {array.shape} does not fit the inputs {shapes}."
                 )
-        kept = {name: blobs[name].data.copy() for name in self.net.inputs}
-        try:
-            self._fill(feed)
-            # forward() gives views of the net's own buffers.
-            return {name: array.copy() for name, array in sorted(self.net.forward().items())}
-        finally:
-            self._fill(kept)
+        with self._mutex:
+            kept = {name: blobs[name].data.copy() for name in self.net.inputs}
+            try:
+                self._fill(feed)
+                # forward() gives views of the net's own buffers.
+                return {name: array.copy() for name, array in sorted(self.net.forward().items())}
+            finally:
+                self._fill(kept)
 
     def _fill(self, feed: dict[str, Any]) -> None:
         for name, array in feed.items():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -80,15 +81,17 @@ class _Configured:
 class _Net:
     def __init__(self, net: Any, files: tuple[str, ...] = ()) -> None:
         self.net, self._files, self.__name__ = net, files, "The net"
+        self._mutex = threading.Lock()  # a net keeps its inputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if len(args) > 1 or not (args or kwargs):
             raise UsageError("Give a cv2.dnn net one array, or its inputs by name.")
         feed = {"": args[0]} if args and not isinstance(args[0], Mapping) else dict(*args)
-        for name, array in {**feed, **kwargs}.items():
-            self.net.setInput(array, name)
-        names = self.net.getUnconnectedOutLayersNames()
-        return dict(zip(names, self.net.forward(names)))
+        with self._mutex:
+            for name, array in {**feed, **kwargs}.items():
+                self.net.setInput(array, name)
+            names = self.net.getUnconnectedOutLayersNames()
+            return {name: each.copy() for name, each in zip(names, self.net.forward(names))}
 
     def __reduce__(self) -> tuple[Any, ...]:
         if not self._files:
