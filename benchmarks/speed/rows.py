@@ -137,7 +137,10 @@ ROWS = [
 
 
 def tenfold(name: str, function: str, size: str, first: float, **options: object) -> Growth:
-    return Growth(name, *(Call(function, **{size: n}, **options) for n in (first, 10 * first)))
+    # Or glibc keeps freed tensors, and even plain calls of a model seem to grow.
+    returned = {"MALLOC_MMAP_THRESHOLD_": "131072"}
+    sides = (Call(function, returned, **{size: n}, **options) for n in (first, 10 * first))
+    return Growth(name, *sides)
 
 
 _GIGABYTES = 1.0 if psutil.virtual_memory().available > 40e9 else 0.5

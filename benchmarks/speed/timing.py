@@ -50,14 +50,16 @@ class Process:
 class Call:
     """A function of work.py, which sets the work up and returns what is timed."""
 
-    def __init__(self, function: str, **options: object) -> None:
+    def __init__(self, function: str, variables: dict | None = None, **options: object) -> None:
         self._request = json.dumps([function, options])
+        self._environment = {**_ENVIRONMENT, **(variables or {})}
 
     @contextmanager
     def started(self, folder: Path) -> Iterator[Callable[[], Sample]]:
         command = [sys.executable, str(Path(__file__).with_name("work.py")), self._request]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen(command, cwd=folder, env=_ENVIRONMENT, text=True, **pipes) as worker:
+        environment = self._environment
+        with subprocess.Popen(command, cwd=folder, env=environment, text=True, **pipes) as worker:
 
             def run() -> Sample:
                 time.sleep(_SETTLING)

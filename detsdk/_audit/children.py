@@ -40,20 +40,26 @@ class Outcome:
 
 
 def run_all(
-    jobs: Sequence[Job], workers: int = 1, on_start: Callable[[str], None] | None = None
+    jobs: Sequence[Job],
+    workers: int = 1,
+    on_start: Callable[[str], None] | None = None,
+    meanwhile: Callable[[], None] | None = None,
 ) -> list[Outcome]:
-    """An interruption leaves no child and no file behind."""
+    """`meanwhile` is called once, jobs or none. An interruption leaves no child and no file."""
     outcomes: dict[int, Outcome] = {}
     waiting = list(enumerate(jobs))
     running: dict[int, _Child] = {}
     with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
         try:
-            while waiting or running:
+            while waiting or running or meanwhile:
                 while waiting and len(running) < workers:
                     number, job = waiting.pop(0)
                     if on_start:
                         on_start(f"{number + 1} of {len(jobs)}, {job.label}")
                     running[number] = _Child(job, Path(folder, str(number)))
+                if meanwhile:
+                    meanwhile()
+                    meanwhile = None
                 time.sleep(_POLL_S)
                 for number in [number for number, child in running.items() if child.is_over()]:
                     outcomes[number] = running.pop(number).outcome()

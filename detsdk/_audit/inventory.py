@@ -11,7 +11,7 @@ from typing import Any
 from detsdk._audit import installs, packages
 from detsdk._audit.children import Job, Outcome, run_all
 from detsdk._audit.damage import damage_of
-from detsdk._audit.installs import Install
+from detsdk._audit.installs import Install, Site
 from detsdk._audit.interpreter import AUDITED, STANDALONE, Interpreter, answer_of
 from detsdk._audit.standalone.survey import MARK
 from detsdk._core.cores import usable_cores
@@ -37,13 +37,17 @@ def take(interpreter: Interpreter, *, builds: bool) -> Inventory:
     site = interpreter.site
     distributions = packages.find(["*"], map(Path, site.path))
     versions = {name: packages.version_of(path) for name, path in distributions.items()}
-    found = {library: _read(library, interpreter, versions) for library in AUDITED}
-    tried = [
-        library
-        for library, own in found.items()
-        if own and not site.is_shadowed(library) and (builds or library.name == "numpy")
-    ]
-    outcomes = run_all([_import_job(each, interpreter) for each in tried], min(usable_cores(), 4))
+    found = {library: _read(library, site, versions) for library in AUDITED}
+    reachable = [library for library, own in found.items() if own and not site.is_shadowed(library)]
+    tried = [library for library in reachable if builds or library.name == "numpy"]
+
+    def inspect_the_others() -> None:
+        for library in (each for each in reachable if each not in tried):
+            damage = _damage(library, interpreter, versions)
+            found[library] = [replace(install, damage=damage) for install in found[library]]
+
+    jobs = [_import_job(each, interpreter) for each in tried]
+    outcomes = run_all(jobs, min(usable_cores(), 4), meanwhile=inspect_the_others)
     pools: dict[str, dict[str, Any]] = {}
     for library, outcome in zip(tried, outcomes):  # NumPy is first, and the others load its BLAS
         facts = _facts(outcome)
@@ -58,20 +62,23 @@ def take(interpreter: Interpreter, *, builds: bool) -> Inventory:
     return Inventory(everything, list(pools.values()))
 
 
-def _read(
-    library: Library, interpreter: Interpreter, versions: dict[str, str | None]
-) -> list[Install]:
-    site = interpreter.site
+def _read(library: Library, site: Site, versions: dict[str, str | None]) -> list[Install]:
     if site.is_shadowed(library):
         error = f"{site.folder_of(library)} hides it; rename that file"
         hidden = [name for name in versions if packages.matches(name, library.packages)]
         return [Install(name, versions[name], {}, library.name, False, error) for name in hidden]
+    return installs.from_files(library, site)
+
+
+def _damage(
+    library: Library, interpreter: Interpreter, versions: dict[str, str | None]
+) -> str | None:
+    site = interpreter.site
     parts = [library, *installs.companions_of(library)]
     absent = [f"it needs {part.name}" for part in parts if site.folder_of(part) is None]
     paths = [path for part in parts for path in site.distributions_of(part).values()]
     signs = (damage_of(path, versions, interpreter.markers) for path in paths)
-    damage = next(filter(None, (*absent, *signs)), None)
-    return [replace(each, damage=damage) for each in installs.from_files(library, site)]
+    return next(filter(None, (*absent, *signs)), None)
 
 
 def _import_job(library: Library, interpreter: Interpreter) -> Job:
@@ -98,5 +105,4 @@ def _with_import(install: Install, facts: Any) -> Install:
         build={**read, **facts.get("build", {})},
         imports="error" not in facts,
         import_error=facts.get("error"),
-        damage=None,
     )
