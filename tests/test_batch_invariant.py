@@ -202,10 +202,11 @@ def test_mixing_that_one_row_cannot_show_is_refused_from_the_first_batch_on():
             wrapped(x)
 
 
-def test_texts_that_the_model_pads_to_the_longest_get_single_rows():
+@pytest.mark.parametrize("returned", [np.float32, np.float64, np.ndarray.tolist])
+def test_texts_that_the_model_pads_to_the_longest_get_single_rows(returned):
     def encode(texts):
-        longest = np.float32(max(map(len, texts)))
-        return np.array([np.float32(len(each)) / longest / 7 * longest for each in texts])
+        lengths = np.array([len(each) for each in texts], "float32")
+        return returned(lengths / lengths.max() / 7 * lengths.max())
 
     wrapped = batch_invariant(encode)
     wrapped(["hello"])
