@@ -145,7 +145,7 @@ def tenfold(name: str, function: str, size: str, first: float, **options: object
 
 _GIGABYTES = 1.0 if psutil.virtual_memory().available > 40e9 else 0.5
 GROWTH = [
-    tenfold("Locked step, 4 to 40 rows", "step", "rows", 4, model="transformer", mode="lock"),
+    tenfold("Locked step, 16 to 160 rows", "step", "rows", 16, model="transformer", mode="lock"),
     tenfold("10,000 to 100,000 tasks", "tasks", "count", 10_000, pool="imap", mode="lock"),
     tenfold(
         "100,000 to 1,000,000 files", "listing", "count", 100_000, how="os.scandir", mode="lock"
