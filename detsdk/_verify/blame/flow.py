@@ -67,9 +67,14 @@ class Flow:
                 continue
             for write in self._store.with_digest(side, value.digest, event.end - 1):
                 is_same = is_bulk(value) or (theirs is not None and write.other == theirs.digest)
-                if write.differs and write.key != event.key and is_same:
+                if write.differs and is_same and self._is_always_before(write.key, pair):
                     return [Link(write.key, write.name, None, is_bulk(value), True)]
         return []
+
+    def _is_always_before(self, key: int, pair: Pair) -> bool:
+        """Ranks compute the same values in either order, and would each explain the other."""
+        sides = zip(self._store.pair(key) or (), pair)
+        return all(theirs.end < ours.end for theirs, ours in sides if theirs and ours)
 
     def _explain(self, pair: Pair, child: Pair | None) -> list[Link | Origin]:
         subjects = [pair, *([first] if (first := self._store.first_pass(pair)) is not pair else [])]
