@@ -202,6 +202,16 @@ def test_mixing_that_one_row_cannot_show_is_refused_from_the_first_batch_on():
             wrapped(x)
 
 
+@needs("torch")
+def test_a_float64_model_is_not_allowed_float32s_rounding():
+    import torch
+
+    layer, x = torch.nn.Linear(301, 7).double().eval(), torch.from_numpy(ROWS).double()
+    assert varying_rows(batch_invariant(layer), x, sizes=[1, 9]) == 0
+    with refuses("depends on the other rows"):
+        batch_invariant(lambda x: layer(x) + 1e-6 * layer(x).mean(0))(x)
+
+
 @pytest.mark.parametrize("returned", [np.float32, np.float64, np.ndarray.tolist])
 def test_texts_that_the_model_pads_to_the_longest_get_single_rows(returned):
     def encode(texts):

@@ -161,8 +161,10 @@ class BatchInvariant:
     def _leeway(self, harnesses: list[Harness], rows: Rows) -> Leeway:
         names = {name for harness in harnesses for name in harness.precisions(self._objects)}
         known = leeway_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
+        if known.coarsest or "float64" in names:
+            return known
         # Doubles and Python floats often come from float32 arithmetic that cannot be seen.
-        return Leeway(known.coarsest or "float32")
+        return Leeway("float32")
 
     def _weights(self, harnesses: list[Harness]) -> int:
         try:
