@@ -318,13 +318,41 @@ def test_a_replaced_kernel_is_drift():
     assert detsdk.status().ok
 
 
+@supported
+@needs("torch")
+@pytest.mark.parametrize(
+    ("use", "is_named"),
+    [
+        ("model(x)", False),
+        ("x.to_mkldnn()", True),
+        ("torch.jit.optimize_for_inference(torch.jit.script(model))(x)", True),
+    ],
+)
+def test_onednns_own_layout_is_named_in_the_report_and_at_exit(use, is_named):
+    source = f"""
+        import detsdk
+        detsdk.lock(0, portable=True)
+        import torch
+        model, x = torch.nn.Conv2d(16, 32, 3).eval(), torch.rand(2, 16, 30, 30)
+        {use}
+        print(*detsdk.status().not_portable)
+    """
+    result = python(script(source))
+    assert ("to_mkldnn" in result.stdout) == is_named
+    assert result.stderr.count("Portable mode does not cover to_mkldnn") == is_named
+
+
 def uncovered():
     detsdk.lock(0, portable=True, skip=["audit"])
-    import jax
-    import onnxruntime  # noqa: F401
-    import tensorflow as tf
+    with warns("does not cover onnxruntime"):
+        import onnxruntime  # noqa: F401
+    with warns("does not cover (?!jax)") as caught:  # it imports JAX, and does not use it
+        import tensorflow as tf
+    assert any("cover tensorflow" in str(each.message) for each in caught)
+    with warns("does not cover jax"):
+        import jax
 
-    assert float(jax.numpy.ones(3).sum()) == 3
+        assert float(jax.numpy.ones(3).sum()) == 3
     assert float(tf.function(tf.reduce_sum, jit_compile=True)(tf.ones(3))) == 3
     report = detsdk.status()
     pins = {each.name: each.state for each in report.controls if "portable" in each.name}

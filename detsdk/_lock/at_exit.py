@@ -1,4 +1,4 @@
-"""Reporting drift when the process ends."""
+"""Reporting drift, and what portable mode has not covered, when the process ends."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from detsdk._core import warn
 from detsdk._core.settings import THREADS
 from detsdk._core.usage import Place, users_place
-from detsdk._lock import children, record
+from detsdk._lock import children, complaints, record
 from detsdk._lock.engine import ENGINE
 
 
@@ -37,6 +37,7 @@ def _check(locked_process: int, first_lock: Place) -> None:
         _fail_after_shutdown()
     else:
         warn.warn_once(problems, first_lock)
+    warn.warn_once(complaints.of_gaps(ENGINE.portability_gaps(layer)), first_lock)
 
 
 def _fail_after_shutdown() -> None:

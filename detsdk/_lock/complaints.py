@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from detsdk._core.controls import Reading
@@ -23,3 +24,7 @@ def of_reading(name: str, reading: Reading) -> str:
 
 def of_finding(finding: Finding) -> str:
     return f"{finding.package} {finding.version} has a known fault ({finding.id}). {finding.fix}"
+
+
+def of_gaps(gaps: Mapping[str, str]) -> list[str]:
+    return [f"Portable mode does not cover {name}: {why}." for name, why in gaps.items()]

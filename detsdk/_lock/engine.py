@@ -14,7 +14,7 @@ from detsdk._core.controls import IrreversibleError
 from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._core.modules import is_loaded
 from detsdk._core.settings import AUDIT, SEEDS
-from detsdk._libraries import BY_NAME, LIBRARIES, Library
+from detsdk._libraries import BY_NAME, LIBRARIES, Library, loaded_libraries
 from detsdk._lock import children, complaints
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._lock.imports import StreamKeeper
@@ -88,6 +88,16 @@ class Engine:
                 found += self._findings[library]
         return found
 
+    def portability_gaps(self, layer: Layer) -> dict[str, str]:
+        """What is in use that portable mode does not cover, with the reason."""
+        gaps = {}
+        for library in loaded_libraries() if layer.settings.portable else ():
+            if library.adapter.not_portable and library not in self.dormant:
+                gaps[library.name] = library.adapter.not_portable
+            elif not is_importing(library.module):
+                gaps.update(library.adapter.portability_gaps())
+        return gaps
+
     def _after_fork(self) -> None:
         self.mutex = thread_basics.RLock()  # another thread may have held it
         layer = None if scopes.root() else self.top
@@ -156,6 +166,9 @@ class Engine:
         warn.complain(problems, strict=layer.settings.strict)
         awake = [slot.control for slot in slots if slot.library not in self.dormant]
         warn.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
+        names = {slot.library.name for slot in slots}
+        gaps = {name: why for name, why in self.portability_gaps(layer).items() if name in names}
+        warn.warn_once(complaints.of_gaps(gaps))
 
     def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from detsdk._core import scopes
 from detsdk._core.controls import State
-from detsdk._libraries import loaded_libraries
+from detsdk._lock import complaints
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.layer import Layer, Slot, is_importing
+from detsdk._lock.layer import Layer, Slot
 from detsdk._render.report import Report, count
 
 if TYPE_CHECKING:
@@ -119,16 +119,6 @@ def _control_report(slot: Slot) -> ControlReport:
     return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
 
 
-def _portability_gaps() -> dict[str, str]:
-    gaps = {}
-    for library in loaded_libraries():
-        if library.adapter.not_portable and library not in ENGINE.dormant:
-            gaps[library.name] = library.adapter.not_portable
-        elif not is_importing(library.module):
-            gaps.update(library.adapter.portability_gaps())
-    return gaps
-
-
 def read_report(*, enterable: bool = False) -> LockReport:
     layer = ENGINE.top
     if layer is None:
@@ -155,8 +145,8 @@ def read_report(*, enterable: bool = False) -> LockReport:
         for library in installed
         if library in ENGINE.dormant
     ]
-    gaps = _portability_gaps() if settings.portable else {}
-    notices += [f"Portable mode does not cover {name}: {why}." for name, why in gaps.items()]
+    gaps = ENGINE.portability_gaps(layer)
+    notices += complaints.of_gaps(gaps)
     return LockReport(
         locked=True,
         seed=settings.seed_in_use,

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from detsdk._core.controls import AbsentError, Control, Reading, Undo
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.portable import InstructionSet
+from detsdk._libraries.torch.portable import layouts
 
 #: Called with the kernel that it replaces, and then with the operator's arguments.
 Kernel = Callable[..., Any]
@@ -112,6 +113,7 @@ def controls() -> list[Control]:
         ),
         _Kernels("functions", "`sqrt` and its relatives, without the CPU's approximations"),
         _Products("products", "large float32 matrix products and convolutions, through oneDNN"),
+        _Kernels("layouts", "notices `to_mkldnn`, which is not covered"),
     ]
 
 
@@ -119,6 +121,9 @@ def gaps() -> dict[str, str]:
     found = {}
     if is_loaded("torch._inductor.codecache"):
         found["torch.compile"] = "it builds its kernels for this CPU"
+    if layouts.was_used:
+        why = "oneDNN's own convolutions follow the CPU's caches"
+        found["to_mkldnn or optimize_for_inference"] = why
     if loaded("torch").cuda.is_initialized():
         found["torch on a GPU"] = "only CPU kernels are pinned"
     return found
