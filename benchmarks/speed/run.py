@@ -73,7 +73,7 @@ def main() -> None:
     rows = [
         row
         for row in (GROWTH if arguments.growth else ROWS)
-        if any(word in row.name for word in arguments.words or [""])
+        if any(word.lower() in row.name.lower() for word in arguments.words or [""])
     ]
     if not rows:
         parser.error(f"no row has {' or '.join(arguments.words)} in its name")
