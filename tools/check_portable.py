@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from detsdk._audit.machine import cpu_model_and_features
 
 TOOLS = Path(__file__).parent
 STORED = TOOLS.parent / "tests/stored/portable-digests.json"
+CPU_INFO = Path("/proc/cpuinfo")
 COVERED = ("numpy", "torch", "training")
 #: Kilobytes in L1, L2 and L3.
 CACHES = ((48, 256, 2048), (32, 512, 32768), (48, 2048, 4096))
@@ -49,16 +51,22 @@ def _without_notes(stderr: str) -> str:
     return "\n".join(line for line in stderr.splitlines() if "TCG doesn't support" not in line)
 
 
+def this_cpu() -> str:
+    """A virtual machine may give every generation one name."""
+    numbers = re.findall(r"(?m)^(?:cpu )?(family|model)\s*: (\d+)", CPU_INFO.read_text())
+    return ", ".join([cpu_model_and_features()[0], *map(" ".join, numbers[:2])])
+
+
 def machines(cores: int) -> list[Machine]:
     emulated = (
         Machine(f"QEMU {model}", cores, prefix=("qemu-x86_64", "-cpu", model))
         for model in ("Haswell", "EPYC")
     )
-    return [Machine(cpu_model_and_features()[0], cores, is_real=True), *emulated]
+    return [Machine(this_cpu(), cores, is_real=True), *emulated]
 
 
 def with_other_caches(folder: str) -> list[Machine]:
-    if not (shutil.which("cc") and "cpuid_fault" in Path("/proc/cpuinfo").read_text()):
+    if not (shutil.which("cc") and "cpuid_fault" in CPU_INFO.read_text()):
         print("Other cache sizes are not tried: that needs cc, and a CPU with cpuid_fault.")
         return []
     found = []
