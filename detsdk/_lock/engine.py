@@ -164,11 +164,13 @@ class Engine:
         if problems and layer.settings.portable:
             raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
         warn.complain(problems, strict=layer.settings.strict)
-        awake = [slot.control for slot in slots if slot.library not in self.dormant]
-        warn.warn_once(f"{each.name}: {each.conflict}." for each in awake if each.conflict)
-        names = {slot.library.name for slot in slots}
-        gaps = {name: why for name, why in self.portability_gaps(layer).items() if name in names}
-        warn.warn_once(complaints.of_gaps(gaps))
+        awake = [slot for slot in slots if slot.library not in self.dormant]
+        controls = [slot.control for slot in awake]
+        warn.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
+        if layer.settings.portable:
+            in_use = [slot.library for slot in awake if slot.library.is_loaded]
+            gaps = {each.name: why for each in in_use if (why := each.adapter.not_portable)}
+            warn.warn_once(complaints.of_gaps(gaps))
 
     def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)
