@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from detsdk._core import ranks, scopes, warn
+from detsdk._core.ledger import LEDGER
 from detsdk._core.seeds import Key
 from detsdk._core.settings import OPTION_VARIABLES, Settings
 
@@ -46,6 +47,7 @@ def legacy(key: Key | None, **more: object) -> str:
             "root": process and [process.name, process.key],
             "variables": _variables,
             "ranks": ranks.variables(),
+            "ledger": LEDGER.for_child(),
             "said": sorted(warn.said),
             **more,
         }
@@ -58,3 +60,10 @@ def heir() -> Any:
 
 def complain(message: str) -> None:
     warn.complain([message], strict=bool(settings and settings.strict))
+
+
+def report_problem(message: str) -> None:
+    """Make the report not ok, in this process and those above it. Warn once, or raise if strict."""
+    if settings is not None:
+        LEDGER.write(problems=[message])
+    complain(message)

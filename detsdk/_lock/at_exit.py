@@ -8,9 +8,10 @@ import os
 import sys
 
 from detsdk._core import warn
+from detsdk._core.ledger import LEDGER
 from detsdk._core.settings import THREADS
 from detsdk._core.usage import Place, users_place
-from detsdk._lock import children, complaints, record
+from detsdk._lock import children, complaints
 from detsdk._lock.engine import ENGINE
 
 
@@ -31,13 +32,15 @@ def _check(locked_process: int, first_lock: Place) -> None:
     problems = ENGINE.problems(slots)
     if layer.withholds_seeds and not children.is_worker() and children.runs_users_script():
         problems.append(children.NOT_SEEDED)
-    record.note_problems(problems)
+    gaps = ENGINE.portability_gaps(layer)
+    if problems or gaps:
+        LEDGER.send(problems=problems, not_portable=list(gaps))
     if problems and layer.settings.strict:
         print("detsdk: error:", *problems, file=sys.stderr)
         _fail_after_shutdown()
     else:
         warn.warn_once(problems, first_lock)
-    warn.warn_once(complaints.of_gaps(ENGINE.portability_gaps(layer)), first_lock)
+    warn.warn_once(complaints.of_gaps(gaps), first_lock)
 
 
 def _fail_after_shutdown() -> None:

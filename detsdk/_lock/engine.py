@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from detsdk._core import heritage, scopes, thread_basics, usage, warn
 from detsdk._core.controls import IrreversibleError
 from detsdk._core.errors import DetsdkError, UsageError
+from detsdk._core.ledger import LEDGER
 from detsdk._core.modules import is_loaded
 from detsdk._core.settings import AUDIT, SEEDS
 from detsdk._libraries import BY_NAME, LIBRARIES, Library, loaded_libraries
@@ -43,6 +44,9 @@ class Engine:
 
     def push(self, layer: Layer) -> None:
         """Make `layer` the active one. If that raises, the process is as it was."""
+        if self.top is None:
+            LEDGER.open()
+            LEDGER.forget()
         self.top = layer
         try:
             layer.begin()

@@ -10,6 +10,7 @@ from typing import Any
 
 from detsdk._core import heritage, ranks, scopes, tickets, warn
 from detsdk._core.errors import DetsdkError
+from detsdk._core.ledger import LEDGER
 from detsdk._core.seeds import Key
 from detsdk._core.settings import SEEDS, THREADS, Settings
 from detsdk._lock import api, children, restart, threads
@@ -53,6 +54,8 @@ def _settings(terms: str) -> Settings:
 def adopt(text: str, *, is_command: bool = False) -> None:
     legacy = _parsed(text)
     warn.said.update(legacy["said"])
+    if "ledger" in legacy:  # the parent's detsdk may be older
+        LEDGER.continue_from(*legacy["ledger"])
     # What the parent has set for this child is obeyed, or a sweep over DETSDK_SEED would collapse.
     variables = heritage.option_variables().items() - legacy["variables"].items()
     given, parents = from_variables(dict(variables)), _settings(legacy["terms"])

@@ -1,16 +1,17 @@
-"""What a script that `detsdk verify` runs tells it about its lock: one JSON object a line."""
+"""What a program that `detsdk verify` runs tells it about its lock."""
 
 from __future__ import annotations
 
-import functools
 import json
-import os
 from typing import TYPE_CHECKING, NamedTuple
+
+from detsdk._core import ledger
+from detsdk._core.ledger import LEDGER
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-VARIABLE = "_DETSDK_RECORD"
+VARIABLE = ledger.VARIABLE
 
 
 class Record(NamedTuple):
@@ -18,37 +19,29 @@ class Record(NamedTuple):
     last_lock: dict[str, int | None] | None
     locked_at_startup: bool
     locks_itself: bool
+    #: From any of the run's processes.
     problems: tuple[str, ...]
-
-
-@functools.cache
-def _target() -> tuple[int, str | None]:
-    # Taken out of the environment, so that the script's children do not write to it.
-    return os.getpid(), os.environ.pop(VARIABLE, None)
-
-
-def _write(**event: object) -> None:
-    process, path = _target()
-    if path and process == os.getpid():
-        with open(path, "a", encoding="utf-8") as file:
-            file.write(json.dumps(event) + "\n")
+    #: The libraries that have computed in any of them, and that portable mode does not cover.
+    not_portable: tuple[str, ...] = ()
 
 
 def note_lock(seed: int | None, threads: int | None, *, at_startup: bool) -> None:
-    _write(lock={"seed": seed, "threads": threads}, at_startup=at_startup)
-
-
-def note_problems(problems: list[str]) -> None:
-    _write(problems=problems)
+    if LEDGER.is_of_verified_process:
+        LEDGER.send(lock={"seed": seed, "threads": threads}, at_startup=at_startup)
 
 
 def read(path: Path) -> Record:
     lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     events = [json.loads(line) for line in lines]
     locks = [event for event in events if "lock" in event]
+
+    def values(field: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(value for event in events for value in event.get(field, ())))
+
     return Record(
         last_lock=locks[-1]["lock"] if locks else None,
         locked_at_startup=any(event["at_startup"] for event in locks),
         locks_itself=any(not event["at_startup"] for event in locks),
-        problems=tuple(problem for event in events for problem in event.get("problems", ())),
+        problems=values("problems"),
+        not_portable=values("not_portable"),
     )

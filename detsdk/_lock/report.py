@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from detsdk._core import scopes
 from detsdk._core.controls import State
+from detsdk._core.ledger import LEDGER
 from detsdk._lock import complaints
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.layer import Layer, Slot
@@ -44,12 +45,15 @@ class LockReport(Report):
     portable: bool = False
     #: What is in use that `portable` does not cover. The notices say why.
     not_portable: tuple[str, ...] = ()
+    #: What has gone wrong in this process or its children that no control shows.
+    problems: tuple[str, ...] = ()
     _layer: Layer | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
         """Whether the process is locked, and `strict` would have nothing to raise."""
-        return self.locked and not self.findings and all(each.ok for each in self.controls)
+        is_troubled = self.findings or self.problems or not all(each.ok for each in self.controls)
+        return self.locked and not is_troubled
 
     def __enter__(self) -> LockReport:
         ENGINE.enter(self._layer)
@@ -76,12 +80,15 @@ class LockReport(Report):
         others = [each for each in self.controls if each.ok and each.state != "pending"]
         sections = [
             Section("Problems", [_row(each) for each in problems]),
+            Section("Problems in the run", [(problem,) for problem in self.problems]),
             *map(section_for, self.findings),
             Section("Controls", [_row(each) for each in others]),
             Section("Pending", _pending_rows(waiting)),
             Section("Notices", [(notice,) for notice in self.notices]),
         ]
-        return Document(self._verdict(len(problems) + len(self.findings)), sections)
+        return Document(
+            self._verdict(len(problems) + len(self.findings) + len(self.problems)), sections
+        )
 
     def _verdict(self, problems: int) -> str:
         if not self.locked:
@@ -156,5 +163,6 @@ def read_report(*, enterable: bool = False) -> LockReport:
         notices=tuple(notices),
         portable=settings.portable,
         not_portable=tuple(gaps),
+        problems=tuple(LEDGER.values("problems")),
         _layer=layer if enterable else None,
     )
