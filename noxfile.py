@@ -49,9 +49,13 @@ STACKS = {
             *("jax==0.10.2", "jaxlib==0.10.2", "onnx", "pandas", "scikit-learn"),
             *("fastapi", "uvicorn", "ipykernel", "nbclient"),
             *("numba", "polars", "joblib", "loky", "multiprocess"),
+            *("optax", "tensorboard", "tensorboardX", "mlflow-skinny", "pyarrow", "datasets"),
+            *("optuna", "gunicorn", "httpx", "lightning", "accelerate"),
         ),
         modules="torch transformers tensorflow keras jax onnx onnxruntime cv2 sklearn scipy numpy "
-        "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess",
+        "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess "
+        "optax tensorboard tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning "
+        "pytorch_lightning accelerate",
         runs_plain_tests=False,
     ),
     "estimator": Stack(

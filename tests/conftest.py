@@ -12,7 +12,15 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# No test may report to a library's makers.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    ORT_DISABLE_TELEMETRY="1",
+    WANDB_MODE="disabled",
+)
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 _outcomes = {}

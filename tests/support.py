@@ -15,6 +15,7 @@ import detsdk
 
 ROOT = Path(__file__).parent.parent
 needs = pytest.mark.needs
+slow = pytest.mark.slow
 can_restart = pytest.mark.skipif(
     sys.version_info < (3, 10) or os.name != "posix", reason="the restart needs POSIX and 3.10"
 )
