@@ -1,0 +1,57 @@
+"""Choosing the best protection that this system allows, by trying each."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from detsdk._core.errors import UsageError
+from detsdk._verify.workspace.in_place import InPlaceWorkspace
+from detsdk._verify.workspace.interface import Workspace
+from detsdk._verify.workspace.overlays import OverlayWorkspace
+from detsdk._verify.workspace.processes import UnavailableError
+from detsdk._verify.workspace.warden.family import remove_tree
+
+_TRIAL_SECONDS = 60
+
+
+def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
+    """`folder` is `verify`'s own. Its caller removes it, unless that is killed during a run."""
+    if in_place:
+        return InPlaceWorkspace(folder)
+    reasons = []
+    for workspace in _candidates(folder):
+        try:
+            _try(workspace, folder)
+        except (UnavailableError, OSError) as error:
+            reasons.append(f"{workspace.protection}: {error}")
+        else:
+            return workspace
+    raise UsageError(
+        f"This system cannot keep a run's writes aside ({'; '.join(reasons) or sys.platform}). "
+        "Pass --allow-overwrite to let the program change your files, or verify a copy of them."
+    )
+
+
+def _candidates(folder: Path) -> Iterator[Workspace]:
+    if sys.platform == "linux":
+        if os.geteuid() == 0:
+            yield OverlayWorkspace(folder, as_user=False)
+        yield OverlayWorkspace(folder, as_user=True)
+
+
+def _try(workspace: Workspace, folder: Path) -> None:
+    (records := folder / "trial").mkdir()
+    try:
+        with (records / "output").open("wb") as output:
+            command = ["/bin/sh", "-c", ":"]
+            run = workspace.start(command, {}, records=records, stdout=output, stderr=output)
+        try:
+            if run.wait(_TRIAL_SECONDS) != 0:
+                raise UnavailableError((records / "output").read_text(errors="replace").strip())
+        finally:
+            run.discard()
+    finally:
+        remove_tree(str(records))

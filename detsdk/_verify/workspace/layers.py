@@ -1,0 +1,167 @@
+"""Runs whose writes go to a layer above the real files, whatever sends them there."""
+
+from __future__ import annotations
+
+import os
+import stat
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from detsdk._verify.workspace.caches import Caches
+from detsdk._verify.workspace.interface import Change, Run, Workspace
+from detsdk._verify.workspace.processes import Processes, Warded
+from detsdk._verify.workspace.warden.family import remove_tree
+
+SHARED_MEMORY = "/dev/shm"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def imitate(real: str, copy: str) -> None:
+    """Make a folder of the layer that looks like the real one, if there is one."""
+    os.makedirs(copy, exist_ok=True)
+    if not os.path.isdir(real):
+        return
+    status = os.stat(real)
+    try:
+        os.chown(copy, status.st_uid, status.st_gid)
+        mode = stat.S_IMODE(status.st_mode)
+    except OSError:  # so the user owns the copy, and must get no more rights by that
+        mode = status.st_mode & 0o7077 | (0o700 if os.access(real, os.W_OK) else 0o500)
+    os.chmod(copy, mode)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+class Layer:
+    """The folders that receive one run's writes."""
+
+    def __init__(self, folder: str, memory: str | None) -> None:
+        self.folder, self.memory = folder, memory
+        #: For each real folder that is covered, the one that takes the writes below it.
+        self.uppers: dict[str, str] = {}
+        #: Real folders that have a likeness in the layer before the run starts.
+        self._prepared: dict[str, str] = {}
+        for each in self.roots():
+            os.mkdir(each, stat.S_IRWXU)
+
+    def roots(self) -> list[str]:
+        return [self.folder, *filter(None, [self.memory])]
+
+    def cover(self, path: str) -> str:
+        """Make the folder for the writes below `path`. Shared memory has to stay in memory."""
+        root = self.memory if self.memory and is_within(path, SHARED_MEMORY) else self.folder
+        upper = self.uppers[path] = self._prepared[path] = f"{root}/{len(self.uppers)}"
+        os.mkdir(upper)
+        return upper
+
+    def prepare(self, path: str) -> str:
+        """Make a folder, and those above it, in the layer."""
+        if path not in self._prepared:
+            parent, name = os.path.split(path)
+            self._prepared[path] = os.path.join(self.prepare(parent), name)
+            os.mkdir(self._prepared[path])
+        return self._prepared[path]
+
+    def finish(self) -> None:
+        for real, copy in self._prepared.items():
+            imitate(real, copy)
+
+    def remove(self) -> None:
+        for each in self.roots():
+            remove_tree(each)
+
+    def entries(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """All that the layer holds, by the paths that the run knows."""
+        folders = list(self.uppers.items())
+        for path, upper in folders:
+            allow(upper, os.R_OK | os.X_OK)
+            for entry in list(os.scandir(upper)):
+                yield (inner := os.path.join(path, entry.name)), entry
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append((inner, entry.path))
+
+
+def allow(stored: str, rights: int) -> None:
+    """A run may leave files that their owner cannot read."""
+    if not os.access(stored, rights):
+        os.chmod(stored, os.stat(stored).st_mode | rights << 6)
+
+
+class LayeredWorkspace(Workspace):
+    def __init__(self, folder: Path) -> None:
+        self.folder = os.path.realpath(folder)
+        self.caches = Caches(f"{self.folder}/carried")
+        has_memory = os.path.realpath(SHARED_MEMORY) == SHARED_MEMORY and os.access(
+            SHARED_MEMORY, os.W_OK
+        )
+        self._memory = f"{SHARED_MEMORY}/detsdk-{uuid.uuid4().hex}" if has_memory else None
+
+    @abstractmethod
+    def plan(self, layer: Layer, records: str) -> dict[str, Any]:
+        """Cover the real folders, and say what the warden must do."""
+
+    @abstractmethod
+    def deleted(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
+        """The real paths that the run no longer sees."""
+
+    def start(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        records: Path,
+        stdout: IO[bytes],
+        stderr: IO[bytes],
+    ) -> Run:
+        layer = Layer(f"{self.folder}/layer", self._memory)
+        try:
+            plan = self.plan(layer, os.path.realpath(records))
+            self.caches.lend(layer.prepare, environment)
+            layer.finish()
+            leftovers = [*layer.roots(), self.folder]
+            plan.update(command=command, environment=environment, leftovers=leftovers)
+            return _LayeredRun(Warded(plan, stdout, stderr), self, layer)
+        except BaseException:
+            layer.remove()
+            raise
+
+
+class _LayeredRun(Run):
+    def __init__(self, processes: Processes, workspace: LayeredWorkspace, layer: Layer) -> None:
+        super().__init__(processes)
+        self._workspace, self._layer = workspace, layer
+        self._lasting: list[Change] | None = None
+
+    def changes(self, opened: Iterable[str] = ()) -> list[Change]:
+        entries, found = dict(self._layer.entries()), []
+        for path, entry in entries.items():
+            if entry.is_symlink():
+                found.append(Change(path, "link", Path(entry.path)))
+            elif entry.is_file():
+                allow(entry.path, os.R_OK)
+                found.append(Change(path, "file", Path(entry.path)))
+            elif entry.is_dir() and (os.path.islink(path) or not os.path.isdir(path)):
+                found.append(Change(path, "folder"))
+        found += (Change(path, "deleted") for path in self._workspace.deleted(self._layer, entries))
+        own = [self._workspace.folder, *self._layer.roots()]
+        found = [each for each in found if not any(is_within(each.path, top) for top in own)]
+        return self._workspace.caches.marked(sorted(found, key=lambda each: each.path))
+
+    def end(self) -> None:
+        super().end()
+        if self._lasting is None:
+            self._lasting = self._workspace.caches.lasting(self.changes())
+            self.warmed_caches = self._workspace.caches.would_grow(self._lasting)
+
+    def discard(self) -> None:
+        super().discard()
+        try:
+            self._workspace.caches.take(self._lasting or [])
+        finally:
+            self._lasting = []
+            self._layer.remove()
