@@ -1,16 +1,11 @@
 """The data loaders of torch, MXNet and TensorFlow."""
 
-import random
-
-import numpy as np
 from support import (
     are_distinct,
     fresh,
     needs,
-    numbers,
     posix_only,
     program,
-    refuses,
     repeats_only_under_the_lock,
     warns,
 )
@@ -92,42 +87,6 @@ def test_torch_workers_keep_their_numbers_under_any_start_method_and_differ_by_r
     assert locked["spawned"] == locked["first"]
     assert are_distinct([locked["first"], locked["second"]])
     assert [row[1] for row in locked["seeded"]] == [row[1] for row in plain["seeded"]]
-
-
-class Holder:
-    def __init__(self, generator, *, is_used=True):
-        self.transform, self.is_used = {"generator": generator}, is_used
-
-    def __len__(self):
-        return 4
-
-    def __getitem__(self, index):
-        return self.transform["generator"].random() if self.is_used else index
-
-
-@posix_only
-@needs("torch")
-@fresh
-def test_a_generator_that_is_copied_into_workers_warns_only_if_it_repeats():
-    from torch.utils.data import DataLoader, get_worker_info
-
-    def load(dataset, **options):
-        return numbers(list(DataLoader(dataset, num_workers=2, collate_fn=list, **options)))
-
-    def renew(_):
-        get_worker_info().dataset.transform["generator"] = np.random.default_rng()
-
-    detsdk.lock(1)
-    load(Holder(np.random.default_rng(), is_used=False))
-    load(Holder(np.random.default_rng(5)))
-    assert are_distinct(load(Holder(np.random.default_rng()), worker_init_fn=renew))
-    assert are_distinct(load(Holder(detsdk.register(np.random.default_rng()))))
-    for kind in np.random.default_rng, np.random.RandomState, random.Random:
-        with warns("Holder holds a generator that was made without a seed"):
-            assert not are_distinct(load(Holder(kind())))
-    detsdk.lock(1, strict=True)
-    with refuses("each loader worker draws from a copy"):
-        load(Holder(np.random.default_rng()))
 
 
 @needs("mxnet")

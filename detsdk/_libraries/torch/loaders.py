@@ -4,71 +4,36 @@ from __future__ import annotations
 
 import functools
 import gc
-import random
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import heritage, ranks, scopes, streams, unseeded
+from detsdk._core import ranks, scopes, streams, unseeded
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Change, Patch
-from detsdk._core.reach import reachable
 from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
-from detsdk._libraries.numpy import generators as numpy_generators
-from detsdk._libraries.python import generators as python_generators
 from detsdk._libraries.python import registered
-from detsdk._libraries.torch import generators
+from detsdk._libraries.torch.copied_generators import CopiedGenerators, patch_seeding
 
 _SEEDED_BY_TORCH = ("python", "numpy", "torch")
-_WATCHED_FETCHES = 16
 _HOOK = "_worker_init_fn"
-_COPIED = (
-    "{dataset} holds a generator that was made without a seed ({kind}), and each loader worker "
-    "draws from a copy of it, so workers and epochs repeat each other's numbers. Make it in "
-    "worker_init_fn or __iter__, or draw from np.random, random or torch."
-)
 
 persistent: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def _as_stream(value: Any) -> Stream | None:
-    if numpy_generators.is_generator(value):
-        is_global = value is numpy_generators.random().mtrand._rand
-        return None if is_global else numpy_generators.Instance("", value)
-    if unseeded.is_tracked(value):
-        kind = python_generators if isinstance(value, random.Random) else generators
-        is_known = isinstance(value, (random.Random, loaded("torch").Generator))
-        return kind.Instance("", value) if is_known else None
-    return None
-
-
 class _WorkerInit:
-    """It is pickled with the dataset, so a spawned worker finds the same generators in both."""
+    """Takes the place of the program's `worker_init_fn`, and calls it."""
 
     def __init__(self, iterator: Any, users: Callable[[int], object] | None, key: Key) -> None:
         self._users, self._key = users, key
         self._rank = ranks.label()
-        self._held: list[Stream] = []
-        self._warnings: list[str] = []
-        if iterator._num_workers > 1 or not iterator._persistent_workers:
-            for value in reachable([iterator._dataset, iterator._collate_fn]):
-                if (stream := _as_stream(value)) is not None and not stream.is_explicit():
-                    self._held.append(stream)
-                    names = {"dataset": type(iterator._dataset), "kind": type(value)}
-                    self._warnings.append(
-                        _COPIED.format(**{k: v.__name__ for k, v in names.items()})
-                    )
-        if (
-            self._held
-        ):  # only a worker can tell whether one is used, and only the parent should warn
-            from multiprocessing.sharedctypes import RawArray
-
-            self._was_drawn_from = RawArray("b", len(self._held))
+        self.copies = CopiedGenerators(iterator, key, has_init=users is not None)
 
     def __call__(self, worker: int) -> None:
+        self.copies.separate(worker, functools.partial(self._initialize, worker))
+
+    def _initialize(self, worker: int) -> None:
         key = Key(self._key.series, worker)
-        before = [stream.position() for stream in self._held]
         scopes.begin(scopes.Root(str(key), key))
         own = [streams.active[name] for name in _SEEDED_BY_TORCH if name in streams.active]
         streams.reseed(key, streams.others([*own, *streams.explicit()]))
@@ -76,32 +41,6 @@ class _WorkerInit:
             streams.reseed(Key.of("loader", loaded("torch").initial_seed(), self._rank), own)
         if self._users is not None:
             self._users(worker)
-        copies = {n: old for n, old in enumerate(before) if self._held[n].position() == old}
-        for number in copies:  # unpickling has marked it, and a seed from now on should show
-            self._held[number].set_explicit(False)
-        if copies:
-            kinds = loaded("torch.utils.data")._DatasetKind
-            create = kinds.create_fetcher
-            kinds.create_fetcher = lambda *args: self._watched(create(*args), copies)
-
-    def _watched(self, fetcher: Any, copies: dict[int, str]) -> Any:
-        fetch, left = fetcher.fetch, iter(range(_WATCHED_FETCHES))
-
-        def watched_fetch(indices: Any) -> Any:
-            batch = fetch(indices)
-            for number, old in copies.items() if next(left, None) is not None else ():
-                stream = self._held[number]
-                if stream.position() != old and not stream.is_explicit():
-                    self._was_drawn_from[number] = 1
-            return batch
-
-        fetcher.fetch = watched_fetch
-        return fetcher
-
-    def complain(self) -> None:
-        for number, message in enumerate(self._warnings):
-            if self._was_drawn_from[number]:
-                heritage.complain(message)
 
 
 class _Interceptor:
@@ -127,12 +66,12 @@ class _Interceptor:
         delattr(self._kind, _HOOK)
 
 
-def _complaining(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _reporting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @functools.wraps(original)
     def next_data(self: Any) -> Any:
         batch = original(self)
         if init := vars(self).get("_detsdk_init"):
-            init.complain()
+            init.copies.report_problems()
         return batch
 
     return next_data
@@ -154,4 +93,5 @@ def patch_workers() -> Iterator[Change]:
     if missing := [name for name in needed if name not in used]:
         raise AttributeError(f"the loader's iterator no longer has {', '.join(missing)}")
     yield _Interceptor(kind)
-    yield Patch(kind, "_next_data", _complaining)
+    yield Patch(kind, "_next_data", _reporting)
+    yield from patch_seeding()
