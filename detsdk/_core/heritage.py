@@ -24,6 +24,8 @@ settings: Settings | None = None
 #: The settings as text, which every task carries.
 terms = ""
 _variables: dict[str, str] = {}
+#: The packages that have called lock(), here or in an ancestor.
+programs: set[str] = set()
 
 
 def publish(new: Settings | None) -> None:
@@ -48,6 +50,7 @@ def legacy(key: Key | None, **more: object) -> str:
             "variables": _variables,
             "ranks": ranks.variables(),
             "ledger": LEDGER.for_child(),
+            "programs": sorted(programs),
             "said": sorted(warn.said),
             **more,
         }

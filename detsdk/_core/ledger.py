@@ -53,10 +53,16 @@ class Ledger:
         self._path, self._lineage = path, [*lineage, self._lineage[-1]]
 
     def write(self, **event: Any) -> None:
-        if event in self._own:
-            return
-        self._own.append(event)
-        self.send(**event)
+        if event not in self._own:
+            self._own.append(event)
+            self.send(**event)
+
+    def keep(self, **event: Any) -> None:
+        """As `write`, for what is not worth making a file for."""
+        if event not in self._own:
+            self._own.append(event)
+            if self._is_verified:
+                self.send(**event)
 
     def send(self, **event: Any) -> None:
         """Tell the others only."""

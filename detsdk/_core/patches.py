@@ -141,3 +141,23 @@ class Switch:
 
     def undo(self) -> None:
         self._is_on = False
+
+
+class StandIn:
+    """Is called in place of a function, and passes for it with numba, torch.compile and pickle."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("__wrapped__"), name)
+
+    def __eq__(self, other: object) -> bool:
+        theirs = other.__wrapped__ if isinstance(other, StandIn) else other
+        return bool(self.__wrapped__ == theirs)
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def __reduce__(self) -> Any:
+        return self.__wrapped__.__reduce__()

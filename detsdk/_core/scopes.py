@@ -179,17 +179,26 @@ def _is_in(module: str, packages: tuple[str, ...]) -> bool:
 
 def site(*through: str) -> Site:
     """The nearest caller outside detsdk's patches and the modules named, with their submodules."""
+    return site_of(asking_frame(*through))
+
+
+def asking_frame(*through: str) -> FrameType | None:
     skipped = "detsdk._core", "detsdk._libraries", *through
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        module = str(frame.f_globals.get("__name__", ""))
-        if not _is_in(module, skipped) and (function := frame.f_code.co_name) not in _INLINED:
-            is_cell = function.startswith("<cell line")  # some releases of IPython
-            return Site(
-                module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function
-            )
+    while frame is not None and (
+        _is_in(str(frame.f_globals.get("__name__", "")), skipped)
+        or frame.f_code.co_name in _INLINED
+    ):
         frame = frame.f_back
-    return Site("", "")
+    return frame
+
+
+def site_of(frame: FrameType | None) -> Site:
+    if frame is None:
+        return Site("", "")
+    module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
+    is_cell = function.startswith("<cell line")  # some releases of IPython
+    return Site(module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function)
 
 
 def next_key(kind: str, asker: Site) -> Key | None:

@@ -21,6 +21,7 @@ OPTIONS = (
     "portable",
     "skip",
     "exempt",
+    "include",
     "nnpack",
     "onednn",
     "cudnn",
@@ -46,6 +47,7 @@ class Settings:
     portable: bool = False
     skip: frozenset[str] = frozenset()
     exempt: frozenset[str] = frozenset()
+    include: frozenset[str] = frozenset()
 
     @property
     def seed_in_use(self) -> int | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import weakref
+from types import FrameType
 from typing import Any
 
-from detsdk._core import heritage, scopes
+from detsdk._core import heritage, purposes, scopes
+from detsdk._core.askers import Asker, asker_of
 from detsdk._core.seeds import Key
 
 # By id(), since a generator need not be hashable.
@@ -14,9 +16,19 @@ _known: dict[int, tuple[weakref.ref[Any], Key]] = {}
 
 def key_for(kind: str, *through: str) -> Key | None:
     """None if the caller is to get real entropy."""
-    asker = scopes.site(*through)
-    exempt = heritage.settings.exempt if heritage.settings else ()
-    return None if asker.is_in(("tempfile", *exempt)) else scopes.next_key(kind, asker)
+    frame = scopes.asking_frame(*through)
+    site = scopes.site_of(frame)
+    if frame is not None and heritage.settings is not None:
+        is_exempt = site.is_in(tuple(heritage.settings.exempt))
+        if is_exempt or (kind == "numpy" and _is_for_labels(frame)):
+            purposes.note_left_random(frame, is_known=is_exempt)
+            return None
+    return scopes.next_key(kind, site)
+
+
+def _is_for_labels(frame: FrameType) -> bool:
+    is_library = asker_of(frame.f_globals) is not Asker.COMPUTES
+    return is_library and purposes.is_generator_for_labels(frame)
 
 
 def track(generator: object, key: Key) -> None:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Container, Mapping
 from types import TracebackType
 
-from detsdk._core import scopes, usage, warn
+from detsdk._core import askers, scopes, usage, warn
 from detsdk._core.errors import UsageError, refuse_unknown
 from detsdk._core.seeds import derive_seed
 from detsdk._core.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
@@ -23,6 +23,7 @@ from detsdk._lock.threads import chosen_count, share_of_cores
 def lock_with(arguments: Mapping[str, object], unknown: Mapping[str, object]) -> LockReport:
     refuse_unknown("lock", unknown, OPTIONS)
     options = resolve({option: arguments.get(option) for option in OPTIONS})
+    askers.note_locking(str(usage.calling_frame().f_globals.get("__name__")))
     is_parents_line = children.is_reimporting_main()
     if is_parents_line and children.is_fork_server():
         seed = derive_seed(options.values.get("seed", 0), "forkserver", below=2**32)

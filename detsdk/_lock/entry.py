@@ -24,6 +24,7 @@ def lock(
     portable: bool | None = None,
     skip: Iterable[str] | None = None,
     exempt: Iterable[str] | None = None,
+    include: Iterable[str] | None = None,
     nnpack: bool | None = None,
     onednn: bool | None = None,
     cudnn: bool | None = None,
@@ -48,7 +49,8 @@ def lock(
         portable: Give the same bits in NumPy and torch on any x86-64 CPU with AVX2, at a cost.
             It must come before their imports, and makes `threads` 2 unless that is given.
         skip: Groups ("seeds", "threads", ...), libraries or controls to leave alone.
-        exempt: Modules or packages whose unseeded generators stay random, as tempfile's do.
+        exempt: Modules or packages whose randomness is left random, as that of ids must be.
+        include: Installed modules or packages whose every draw is to follow the seed.
         nnpack: False turns off NNPACK in torch and Caffe2.
         onednn: False turns off torch's oneDNN, and NNPACK too unless that is given.
         cudnn: False turns off cuDNN in torch, and loads Caffe and Caffe2 nets without it.

@@ -54,6 +54,7 @@ def _settings(terms: str) -> Settings:
 def adopt(text: str, *, is_command: bool = False) -> None:
     legacy = _parsed(text)
     warn.said.update(legacy["said"])
+    heritage.programs.update(legacy.get("programs", ()))
     if "ledger" in legacy:  # the parent's detsdk may be older
         LEDGER.continue_from(*legacy["ledger"])
     # What the parent has set for this child is obeyed, or a sweep over DETSDK_SEED would collapse.

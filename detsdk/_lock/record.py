@@ -23,6 +23,8 @@ class Record(NamedTuple):
     problems: tuple[str, ...]
     #: The libraries that have computed in any of them, and that portable mode does not cover.
     not_portable: tuple[str, ...] = ()
+    #: The libraries, or their functions, whose draws the lock has left random.
+    left_random: tuple[str, ...] = ()
 
 
 def note_lock(seed: int | None, threads: int | None, *, at_startup: bool) -> None:
@@ -44,4 +46,5 @@ def read(path: Path) -> Record:
         locks_itself=any(not event["at_startup"] for event in locks),
         problems=values("problems"),
         not_portable=values("not_portable"),
+        left_random=values("left_random"),
     )

@@ -47,6 +47,8 @@ class LockReport(Report):
     not_portable: tuple[str, ...] = ()
     #: What has gone wrong in this process or its children that no control shows.
     problems: tuple[str, ...] = ()
+    #: The libraries, or their functions, whose draws were taken for ids or delays and not seeded.
+    left_random: tuple[str, ...] = ()
     _layer: Layer | None = field(default=None, compare=False)
 
     @property
@@ -152,6 +154,11 @@ def read_report(*, enterable: bool = False) -> LockReport:
         for library in installed
         if library in ENGINE.dormant
     ]
+    if left_random := LEDGER.values("left_random"):
+        notices.append(
+            f"Left random, as ids, names and delays must be: {', '.join(left_random)}. "
+            "If your results depend on one of them, name its module in include=[...]."
+        )
     gaps = ENGINE.portability_gaps(layer)
     notices += complaints.of_gaps(gaps)
     return LockReport(
@@ -164,5 +171,6 @@ def read_report(*, enterable: bool = False) -> LockReport:
         portable=settings.portable,
         not_portable=tuple(gaps),
         problems=tuple(LEDGER.values("problems")),
+        left_random=tuple(left_random),
         _layer=layer if enterable else None,
     )

@@ -93,7 +93,7 @@ def _skip_name(name: str) -> str:
     )
 
 
-def _exempt(value: Any, is_text: bool) -> frozenset[str]:
+def _modules(value: Any, is_text: bool) -> frozenset[str]:
     names = _names(value)
     for name in names:
         if not all(map(str.isidentifier, name.split("."))):
@@ -106,7 +106,8 @@ _CHECKS: dict[str, Callable[[Any, bool], object]] = {
     "threads": _integer(1, MAX_THREADS),
     "ops": _ops,
     "skip": _skip,
-    "exempt": _exempt,
+    "exempt": _modules,
+    "include": _modules,
 }
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Undo
-from detsdk._core.settings import HASH_ORDER, Settings
+from detsdk._core.controls import Control, Patching, Undo
+from detsdk._core.settings import HASH_ORDER, SEEDS, Settings
 from detsdk._libraries.python import (
     commands,
     directories,
@@ -19,6 +19,7 @@ from detsdk._libraries.python import (
     processes,
     registered,
     threads,
+    views,
 )
 from detsdk._libraries.python.hash_order import HASH_SEED, HashOrder
 
@@ -31,6 +32,12 @@ class Python(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         return [
             *generators.controls(settings.seed),
+            Patching(
+                "python.library-draws",
+                "keeps libraries' ids, names and delays out of the global generators",
+                views.VIEWS.turn_on,
+                group=SEEDS,
+            ),
             registered.Registered(),
             HashOrder("python.hash-order", f"`{HASH_SEED}=0`", group=HASH_ORDER),
             *directories.controls(),

@@ -8,12 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import unseeded
+from detsdk._core import purposes, scopes, unseeded
+from detsdk._core.askers import Asker, asker_of
 from detsdk._core.controls import Control, Patching, Seed
 from detsdk._core.patches import Patch
 from detsdk._core.seeds import Key
 from detsdk._core.settings import SEEDS
 from detsdk._core.streams import Stream
+from detsdk._libraries.python import draws
 
 _BASE: Any = random.Random.__mro__[1]
 _SHARED: random.Random = vars(random)["_inst"]
@@ -74,13 +76,26 @@ class _Derived(int):
 def _deriving(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def seed(generator: Any, n: object = None, /) -> None:
-        if n is None and (key := unseeded.key_for("random", "random")):
-            n = _Derived(key.wide("python"))
-            if generator is not _SHARED:
-                unseeded.track(generator, key)
-        original(generator, n)
+        original(generator, _derived_seed(generator) if n is None else n)
 
     return seed
+
+
+def _derived_seed(generator: Any) -> _Derived | None:
+    frame = None if generator is _SHARED else scopes.asking_frame("random")
+    asker = asker_of(frame.f_globals) if frame else Asker.COMPUTES
+    if frame and asker is Asker.KEEPS_BOOKS:
+        if frame.f_globals["__name__"] != "tempfile":  # the docs promise it, like `secrets`
+            purposes.note_left_random(frame, is_known=True)
+        return None
+    if (key := unseeded.key_for("random", "random")) is None:
+        return None
+    if generator is not _SHARED:
+        unseeded.track(generator, key)
+    if asker is Asker.UNKNOWN and isinstance(generator, random.Random):
+        address = id(generator)
+        draws.judge_each_draw(generator, lambda: address in _given_a_seed)
+    return _Derived(key.wide("python"))
 
 
 def _noting_copies(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -100,6 +115,8 @@ def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], 
         original(generator, state)
         if is_new:
             GLOBAL.set_explicit(True)
+        elif generator is not _SHARED and "random" in getattr(generator, "__dict__", ()):
+            _given_a_seed[id(generator)] = generator  # its draws are judged no longer
 
     return setstate
 
