@@ -36,7 +36,10 @@ class Caches:
             os.rename(str(each.stored), f"{self._folder}/{len(self._held)}")
             self._held.append(each.path)
 
-    def lend(self, prepare: Callable[[str], str], environment: Mapping[str, str]) -> None:
+    def begin(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
+
+    def lend(self, prepare: Callable[[str], str]) -> None:
         for number, path in enumerate(self._held):
             parent, name = os.path.split(path)
             os.rename(f"{self._folder}/{number}", os.path.join(prepare(parent), name))

@@ -10,11 +10,10 @@ from pathlib import Path
 from detsdk._core.errors import UsageError
 from detsdk._verify.workspace.in_place import InPlaceWorkspace
 from detsdk._verify.workspace.interface import Workspace
+from detsdk._verify.workspace.layers import LayeredWorkspace
 from detsdk._verify.workspace.overlays import OverlayWorkspace
 from detsdk._verify.workspace.processes import UnavailableError
-from detsdk._verify.workspace.warden.family import remove_tree
-
-_TRIAL_SECONDS = 60
+from detsdk._verify.workspace.traced import TracedWorkspace
 
 
 def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
@@ -24,7 +23,7 @@ def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
     reasons = []
     for workspace in _candidates(folder):
         try:
-            _try(workspace, folder)
+            workspace.try_out()
         except (UnavailableError, OSError) as error:
             reasons.append(f"{workspace.protection}: {error}")
         else:
@@ -35,23 +34,8 @@ def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
     )
 
 
-def _candidates(folder: Path) -> Iterator[Workspace]:
+def _candidates(folder: Path) -> Iterator[LayeredWorkspace]:
     if sys.platform == "linux":
-        if os.geteuid() == 0:
-            yield OverlayWorkspace(folder, as_user=False)
-        yield OverlayWorkspace(folder, as_user=True)
-
-
-def _try(workspace: Workspace, folder: Path) -> None:
-    (records := folder / "trial").mkdir()
-    try:
-        with (records / "output").open("wb") as output:
-            command = ["/bin/sh", "-c", ":"]
-            run = workspace.start(command, {}, records=records, stdout=output, stderr=output)
-        try:
-            if run.wait(_TRIAL_SECONDS) != 0:
-                raise UnavailableError((records / "output").read_text(errors="replace").strip())
-        finally:
-            run.discard()
-    finally:
-        remove_tree(str(records))
+        # In a user namespace, root would lose its rights over other users' files.
+        yield OverlayWorkspace(folder, as_user=os.geteuid() != 0)
+        yield TracedWorkspace(folder)

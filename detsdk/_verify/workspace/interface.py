@@ -76,6 +76,10 @@ class Workspace(ABC):
     #: One sentence for people.
     description: str
 
+    def fall_back(self) -> Workspace | None:
+        """After a refused run is discarded, a workspace in which it may succeed, if there is one."""
+        return None
+
     @abstractmethod
     def start(
         self,

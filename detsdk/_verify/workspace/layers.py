@@ -12,10 +12,11 @@ from typing import IO, Any
 
 from detsdk._verify.workspace.caches import Caches
 from detsdk._verify.workspace.interface import Change, Run, Workspace
-from detsdk._verify.workspace.processes import Processes, Warded
+from detsdk._verify.workspace.processes import Processes, UnavailableError, Warded
 from detsdk._verify.workspace.warden.family import remove_tree
 
 SHARED_MEMORY = "/dev/shm"
+_TRIAL_SECONDS = 60
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -45,7 +46,7 @@ class Layer:
         #: For each real folder that is covered, the one that takes the writes below it.
         self.uppers: dict[str, str] = {}
         #: Real folders that have a likeness in the layer before the run starts.
-        self._prepared: dict[str, str] = {}
+        self.prepared: dict[str, str] = {}
         for each in self.roots():
             os.mkdir(each, stat.S_IRWXU)
 
@@ -55,20 +56,20 @@ class Layer:
     def cover(self, path: str) -> str:
         """Make the folder for the writes below `path`. Shared memory has to stay in memory."""
         root = self.memory if self.memory and is_within(path, SHARED_MEMORY) else self.folder
-        upper = self.uppers[path] = self._prepared[path] = f"{root}/{len(self.uppers)}"
+        upper = self.uppers[path] = self.prepared[path] = f"{root}/{len(self.uppers)}"
         os.mkdir(upper)
         return upper
 
     def prepare(self, path: str) -> str:
         """Make a folder, and those above it, in the layer."""
-        if path not in self._prepared:
+        if path not in self.prepared:
             parent, name = os.path.split(path)
-            self._prepared[path] = os.path.join(self.prepare(parent), name)
-            os.mkdir(self._prepared[path])
-        return self._prepared[path]
+            self.prepared[path] = os.path.join(self.prepare(parent), name)
+            os.mkdir(self.prepared[path])
+        return self.prepared[path]
 
     def finish(self) -> None:
-        for real, copy in self._prepared.items():
+        for real, copy in self.prepared.items():
             imitate(real, copy)
 
     def remove(self) -> None:
@@ -103,11 +104,29 @@ class LayeredWorkspace(Workspace):
 
     @abstractmethod
     def plan(self, layer: Layer, records: str) -> dict[str, Any]:
-        """Cover the real folders, and say what the warden must do."""
+        """Cover the real folders, lend the caches, and say what the warden must do."""
 
     @abstractmethod
-    def deleted(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
-        """The real paths that the run no longer sees."""
+    def hidden(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
+        """The real paths that the run has deleted, though it may have made them anew."""
+
+    def try_out(self) -> None:
+        """Raise `UnavailableError` or `OSError` unless a real write is kept aside here."""
+        (records := Path(self.folder, "trial")).mkdir()
+        try:
+            with (records / "output").open("wb") as output:
+                command = ["/bin/sh", "-c", ': > "$0"', f"{self.folder}.trial"]
+                run = self.start(command, {}, records=records, stdout=output, stderr=output)
+            try:
+                run.wait(_TRIAL_SECONDS)
+                if command[-1] not in (each.path for each in run.changes()):
+                    said = (records / "output").read_text(errors="replace").strip()
+                    raise UnavailableError(said or "a trial write was not kept aside")
+            finally:
+                run.discard()
+        finally:
+            remove_tree(str(records))
+            Path(f"{self.folder}.trial").unlink(missing_ok=True)
 
     def start(
         self,
@@ -120,8 +139,8 @@ class LayeredWorkspace(Workspace):
     ) -> Run:
         layer = Layer(f"{self.folder}/layer", self._memory)
         try:
+            self.caches.begin(environment)
             plan = self.plan(layer, os.path.realpath(records))
-            self.caches.lend(layer.prepare, environment)
             layer.finish()
             leftovers = [*layer.roots(), self.folder]
             plan.update(command=command, environment=environment, leftovers=leftovers)
@@ -129,6 +148,29 @@ class LayeredWorkspace(Workspace):
         except BaseException:
             layer.remove()
             raise
+
+
+def _deleted(
+    hidden: Iterable[str], entries: Mapping[str, os.DirEntry[str]], layer: Layer
+) -> set[str]:
+    """The topmost real paths at which the run now finds nothing."""
+    folders = {path for path, each in entries.items() if each.is_dir(follow_symlinks=False)}
+    folders.update(layer.uppers)
+    paths, found = [path for path in hidden if os.path.dirname(path) in folders], set()
+    for path in paths:
+        if path not in entries or is_whiteout(entries[path]):
+            found |= {path} if os.path.lexists(path) else set()
+        elif path in folders and os.path.isdir(path) and not os.path.islink(path):
+            folders.remove(path)
+            paths += (os.path.join(path, name) for name in os.listdir(path))
+    return found
+
+
+def is_whiteout(entry: os.DirEntry[str]) -> bool:
+    """Overlayfs marks a deletion with a device whose number is 0."""
+    if entry.is_symlink() or entry.is_file() or entry.is_dir():
+        return False
+    return stat.S_ISCHR(entry.stat().st_mode) and not entry.stat().st_rdev
 
 
 class _LayeredRun(Run):
@@ -147,7 +189,8 @@ class _LayeredRun(Run):
                 found.append(Change(path, "file", Path(entry.path)))
             elif entry.is_dir() and (os.path.islink(path) or not os.path.isdir(path)):
                 found.append(Change(path, "folder"))
-        found += (Change(path, "deleted") for path in self._workspace.deleted(self._layer, entries))
+        gone = _deleted(self._workspace.hidden(self._layer, entries), entries, self._layer)
+        found += (Change(path, "deleted") for path in gone)
         own = [self._workspace.folder, *self._layer.roots()]
         found = [each for each in found if not any(is_within(each.path, top) for top in own)]
         return self._workspace.caches.marked(sorted(found, key=lambda each: each.path))

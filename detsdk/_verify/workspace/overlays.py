@@ -11,14 +11,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from detsdk._verify.workspace.interface import Workspace
 from detsdk._verify.workspace.layers import (
     SHARED_MEMORY,
     Layer,
     LayeredWorkspace,
     imitate,
+    is_whiteout,
     is_within,
 )
 from detsdk._verify.workspace.processes import UnavailableError
+from detsdk._verify.workspace.traced import TracedWorkspace
 
 #: These hold the kernel's objects, not files.
 _KERNEL = ("/proc", "/sys", "/dev")
@@ -35,7 +38,18 @@ class OverlayWorkspace(LayeredWorkspace):
         super().__init__(folder)
         self._as_user = as_user
 
+    def fall_back(self) -> Workspace | None:
+        traced = TracedWorkspace(Path(self.folder))
+        try:
+            traced.try_out()
+        except (UnavailableError, OSError):  # so the refusal stands
+            return None
+        traced.caches = self.caches
+        return traced
+
     def plan(self, layer: Layer, records: str) -> dict[str, Any]:
+        if self._as_user and os.access(os.curdir, os.W_OK):
+            _check_owner()
         steps = _Planner(layer, as_user=self._as_user).steps()
         steps += [("socket", path) for path in _sockets() if not is_within(path, self.folder)]
         # Of verify's own folders, the run sees only the way to its records.
@@ -45,21 +59,15 @@ class OverlayWorkspace(LayeredWorkspace):
             _hide(layer, layer.memory)
         if self._as_user:
             _prepare_usual_folders(layer)
+        self.caches.lend(layer.prepare)
         os.mkdir(root := f"{layer.folder}/root")
         return {"overlays": steps, "root": root, "as_user": self._as_user}
 
-    def deleted(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
-        replaced = set()
+    def hidden(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
         for path, entry in entries.items():
-            if entry.is_dir(follow_symlinks=False):
-                if os.path.dirname(path) in replaced or self._is_replaced(path, entry.path):
-                    replaced.add(path)
-            elif _is_whiteout(entry) and os.path.lexists(path):
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if self._is_replaced(path, entry.path) if is_folder else is_whiteout(entry):
                 yield path
-        for folder in replaced:
-            if os.path.isdir(folder) and not os.path.islink(folder):
-                inner = (os.path.join(folder, name) for name in os.listdir(folder))
-                yield from (path for path in inner if path not in entries)
 
     def _is_replaced(self, path: str, stored: str) -> bool:
         """Whether a folder of the layer hides the real one, instead of adding to it."""
@@ -73,12 +81,6 @@ class OverlayWorkspace(LayeredWorkspace):
         return prefix + "opaque" in marks
 
 
-def _is_whiteout(entry: os.DirEntry[str]) -> bool:
-    if entry.is_symlink() or entry.is_file():
-        return False
-    return stat.S_ISCHR(entry.stat().st_mode) and not entry.stat().st_rdev
-
-
 def _hide(layer: Layer, path: str) -> None:
     parent, name = os.path.split(path)
     try:
@@ -87,9 +89,16 @@ def _hide(layer: Layer, path: str) -> None:
         raise UnavailableError(f"whiteouts cannot be made: {error}") from error
 
 
+def _check_owner() -> None:
+    status = os.stat(os.curdir)
+    if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        raise UnavailableError("the working folder belongs to another user or group")
+
+
 def _prepare_usual_folders(layer: Layer) -> None:
     """In a user namespace, overlayfs cannot copy up a folder that belongs to someone else."""
-    for each in os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir(), "/var/tmp":
+    temporary = tempfile.gettempdir(), "/var/tmp", os.path.dirname(os.path.dirname(layer.folder))
+    for each in os.getcwd(), os.path.expanduser("~"), *temporary:
         if os.access(each, os.W_OK):
             layer.prepare(os.path.realpath(each))
 

@@ -138,7 +138,12 @@ class Warded(Processes):
         return []
 
     def refusal(self) -> str | None:
-        return self._news["refused"] if self._has("refused") else None
+        if not self._has("refused"):
+            return None
+        return (
+            f"The run was killed before it could change a file, because {self._news['refused']}. "
+            "Pass --allow-overwrite to let it change your files."
+        )
 
     def close(self) -> None:
         if not self._orders.closed:

@@ -7,6 +7,7 @@ import os
 import stat
 
 _LENGTH = 4  # bytes
+ALL_THREADS = 0x40000000  # for waitpid
 
 
 def send(descriptor: int, message: bytes) -> None:
@@ -53,12 +54,18 @@ def descendants(ancestor: int) -> list[int]:
 
 
 def kill_descendants() -> None:
-    while found := descendants(os.getpid()):
-        for pid in found:
+    """Returns when the kernel says that there is no child, which a scan cannot be sure of."""
+    while True:
+        for pid in descendants(os.getpid()):
             try:
                 os.kill(pid, 9)
             except ProcessLookupError:
                 continue
+        try:
+            while os.waitpid(-1, os.WNOHANG | ALL_THREADS)[0]:
+                pass
+        except ChildProcessError:
+            return
 
 
 def remove_tree(top: str) -> None:
