@@ -195,7 +195,8 @@ def test_a_snapshot_names_what_it_cannot_save():
     sequence = np.random.SeedSequence()
     twins = [np.random.default_rng(sequence) for _ in range(2)]
     twins[0].random()
-    unsaved = detsdk.snapshot()["unsaved"]
+    with warns("cannot save"):
+        unsaved = detsdk.snapshot()["unsaved"]
     assert unsaved.pop("registered plain") == "it has no getstate() and setstate()"
     assert "object, which is not plain data" in unsaved.pop("registered Opaque 0")
     assert list(unsaved.values()) == ["its copies cannot be told apart; register() each"]
@@ -336,10 +337,51 @@ def test_tensorflow_resumes_also_when_it_is_imported_after_restore():
             return list(map(float, [in_graph, *eager, kernel, *noisy]))
         if sys.argv[1] == "first":
             step()
-            assert "tensorflow kernels" in detsdk.snapshot("state.json")["unsaved"]
+            assert detsdk.snapshot("state.json")["unsaved"] == {}
         show(step=step())
     """
     assert program(source, 1, "first") == program(source, 1, "resumed")
+
+
+@needs("tensorflow")
+@fresh
+def test_tensorflows_kernels_are_named_while_one_that_draws_is_alive():
+    import tensorflow as tf
+
+    detsdk.lock(1, skip=["audit"])
+    drawing = tf.function(lambda: tf.random.normal(())).get_concrete_function
+    with warns("cannot save tensorflow kernels"):
+        named = [
+            (make(), list(detsdk.snapshot()["unsaved"]))[1]
+            for make in (
+                lambda: tf.data.Dataset.range(4),
+                lambda: tf.data.Dataset.range(4).shuffle(4),
+                drawing,
+            )
+        ]
+    assert named == [[], ["tensorflow kernels"], ["tensorflow kernels"]]
+    assert not detsdk.status().ok
+
+
+def test_a_generator_that_cannot_be_saved_makes_both_runs_not_ok():
+    source = """
+        class SeedOnly:
+            def seed(self, number):
+                pass
+
+        detsdk.register(SeedOnly(), name="noise")
+        detsdk.snapshot(ignore=["registered noise"])
+        before = detsdk.status().ok
+        with warnings.catch_warnings(record=True) as said:
+            warnings.simplefilter("always")
+            (detsdk.restore if sys.argv[1:] else detsdk.snapshot)("state.json")
+        named = ["registered noise" in str(each.message) for each in said]
+        show(before=before, after=detsdk.status().ok, named=named)
+    """
+    expected = {"before": True, "after": False, "named": [True]}
+    assert program(source) == program(source, 1, "resumed") == expected
+    with refuses("must be a list of names"):
+        detsdk.snapshot(ignore="opencv")
 
 
 @posix_only
@@ -357,7 +399,8 @@ def test_libraries_that_cannot_save_are_named():
         range(2), num_workers=1, persistent_workers=True, generator=torch.Generator()
     )
     assert len(list(loader)) == 2
-    unsaved = detsdk.snapshot()["unsaved"]
+    with warns("cannot save"):
+        unsaved = detsdk.snapshot()["unsaved"]
     assert sorted(unsaved)[:3] == ["onnxruntime", "opencv", "polars"]
     assert sorted(unsaved)[3:] == ["torch loader generator", "torch loader workers"]
     detsdk.register(loader.generator)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from detsdk._core import ranks, scopes, warn
+from detsdk._core import heritage, ranks, scopes, usage
 from detsdk._core.errors import UnsavableError, UsageError, UsageTypeError, describe
 from detsdk._core.objects import type_name
 from detsdk._core.seeds import Key
@@ -55,34 +55,49 @@ class _Generators:
                     raise UnsavableError("its copies cannot be told apart; register() each")
                 saved[name] = first
             except UnsavableError as error:
-                self.unsaved[name] = str(error)
+                if not _is_bystander(copies[0]):
+                    self.unsaved[name] = str(error)
             except Exception as error:  # noqa: BLE001  # the snapshot names it
                 self.unsaved[name] = describe(error)
         return saved
 
 
-def snapshot(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+def _is_bystander(stream: Stream) -> bool:
+    """Whether its library is loaded only because another imports it, as Keras does OpenCV."""
+    library = BY_NAME.get(stream.name)
+    return bool(library and not stream.is_explicit() and usage.was_pulled_in(library.module))
+
+
+def snapshot(
+    path: str | os.PathLike[str] | None = None, *, ignore: Iterable[str] = ()
+) -> dict[str, Any]:
     """The state of every generator that can be saved, for `restore()` now or in a later process.
 
     It covers the libraries' global generators, those that were made without a seed under the lock,
     those passed to `register()`, and the counters behind the streams still to be made. Its key
-    "unsaved" names whatever it could not save, with the reason.
+    "unsaved" names whatever it could not save, with the reason. Each of those makes `status()` not
+    ok, and is an error under `strict`.
 
     Args:
         path: A file to write it to as well, as JSON.
+        ignore: Names to leave out of "unsaved", because you save that state or never draw from it.
 
     Returns:
         A dict of plain data, which `torch.load(weights_only=True)` accepts inside a checkpoint.
     """
     if path is not None and not isinstance(path, (str, os.PathLike)):
         raise UsageTypeError(f"snapshot() takes a path or nothing, not a {type_name(path)}.")
+    ignored = list(ignore) if isinstance(ignore, Iterable) else [ignore]
+    if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignored):
+        raise UsageTypeError(f"ignore must be a list of names, not {ignore!r}.")
     with ENGINE.mutex:
         generators, process = _Generators(), scopes.root()
         states, waiting = generators.states(), process.waiting if process else {}
+        unsaved = {name: why for name, why in generators.unsaved.items() if name not in ignored}
         taken = snapshot_format.sealed(
             {
                 "rank": ranks.label(),
-                "unsaved": generators.unsaved,
+                "unsaved": unsaved,
                 "lock": process and _save_counters(process),
                 "generators": {
                     **{name: waiting[name] for name in waiting if name in BY_NAME},
@@ -93,6 +108,11 @@ def snapshot(path: str | os.PathLike[str] | None = None) -> dict[str, Any]:
     _taken_here.add(taken["sha256"])
     if path is not None:
         snapshot_format.write(taken, os.fsdecode(path))
+    for name, reason in unsaved.items():
+        heritage.report_problem(
+            f"snapshot() cannot save {name}, so a resumed run may differ: {reason.rstrip('.')}. "
+            f"If that state does not matter, pass ignore=[{name!r}]."
+        )
     return taken
 
 
@@ -143,7 +163,8 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             _restore_all(saved, generators, process)
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
-    warn.warn_once(_left_out(saved, generators))
+    for message in _left_out(saved, generators):
+        heritage.report_problem(message)
 
 
 def _refuse_foreign(
@@ -198,6 +219,9 @@ def _restore_all(
 
 def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str]:
     named = {*saved["generators"], *saved["unsaved"]}
+    if saved["unsaved"] and saved["sha256"] not in _taken_here:
+        names = ", ".join(saved["unsaved"])
+        yield f"The snapshot could not save {names}, so this run may differ from an unbroken one."
     if missing := [name for name in registered.entries if name not in named]:
         yield f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."
 

@@ -12,7 +12,15 @@ from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
-from detsdk._libraries.tensorflow import data, distribute, eager, generators, seeds, threads
+from detsdk._libraries.tensorflow import (
+    data,
+    distribute,
+    eager,
+    generators,
+    kernels,
+    seeds,
+    threads,
+)
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -137,7 +145,8 @@ class TensorFlow(Adapter):
             "tf.data's shuffles and noise, and the tf.random ops in a tf.function, count inside "
             "TensorFlow; make the dataset anew in each epoch, and draw from a tf.random.Generator"
         )
-        return {"tensorflow kernels": reason} if eager.has_run() else {}
+        is_in_use = eager.has_run() and kernels.hold_random_state()
+        return {"tensorflow kernels": reason} if is_in_use else {}
 
     def join_ranks(self, model: object) -> Ranks | None:
         return distribute.join(model)

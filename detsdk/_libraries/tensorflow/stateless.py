@@ -23,7 +23,12 @@ def draws(dataset: Any) -> bool:
         kinds.update(op.type for op in graph.get_operations())
         for function in graph._functions.values():
             kinds.update(node.op for node in function.cached_definition.node_def)
-    return any(kind.startswith(_DRAWING) or "CandidateSampler" in kind for kind in kinds)
+    return any(map(is_drawing, kinds))
+
+
+def is_drawing(kind: str) -> bool:
+    """Whether ops of this type are stateful random ones."""
+    return kind.startswith(_DRAWING) or "CandidateSampler" in kind
 
 
 def _random() -> Any:

@@ -1,0 +1,31 @@
+"""Whether the program holds anything whose random state lives inside TensorFlow's kernels."""
+
+from __future__ import annotations
+
+import gc
+from typing import Any
+
+from detsdk._core.modules import loaded
+from detsdk._libraries.tensorflow.stateless import is_drawing
+
+_RANDOM_DATASETS = ("Shuffle", "Random")
+
+
+def hold_random_state() -> bool:
+    """Whether a live graph has a stateful random op, or a live dataset shuffles."""
+    if not _any_draws():
+        return False
+    gc.collect()  # graphs are cyclic, so finished ones linger
+    return _any_draws()
+
+
+def _any_draws() -> bool:
+    tf = loaded("tensorflow")
+    kinds = tf.Graph, tf.data.Dataset
+    return any(_draws(each) for each in gc.get_objects() if issubclass(type(each), kinds))
+
+
+def _draws(holder: Any) -> bool:
+    if isinstance(holder, loaded("tensorflow").Graph):
+        return any(is_drawing(operation.type) for operation in holder.get_operations())
+    return any(word in type(holder).__name__ for word in _RANDOM_DATASETS)
