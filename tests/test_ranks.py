@@ -26,7 +26,7 @@ from support import (
 
 import detsdk
 from detsdk._core.cores import usable_cores
-from detsdk._verify.ranks import report_on
+from detsdk._verify.ranks import _state_of, report_on
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
 
@@ -176,10 +176,14 @@ TORCH_JOB = """
             optimizer.step()
         result["weights"] = model[0].weight.tolist()
         result["trained"] = str(detsdk.compare_ranks(parallel))
-        result["leaks"] = [split(generator=torch.Generator().manual_seed(0))[1], split()[1]]
-        detsdk._core.warn.said.clear()
+        result["inner"] = detsdk.compare_ranks(model).to_dict()
+        parallel.broadcast_buffers = False
+        result["not broadcast"] = str(detsdk.compare_ranks(parallel))
+        parallel.broadcast_buffers = True
+        result["late splits"] = [split(), split()]
         torch.manual_seed(rank)
         result["own seeds leak"] = split()[1]
+        assert detsdk.status().ok != result["own seeds leak"]
         if rank == 1:
             model[0].bias.data[0] += 1e-6
             torch.backends.cudnn.benchmark = True
@@ -222,12 +226,18 @@ def test_a_torchrun_job():
     assert first["split"] == second["split"] == [first["split"][0], False]
     assert are_distinct([first["workers"], second["workers"], first["noise"], second["noise"]])
     assert first["weights"] == second["weights"]
+    assert first["late splits"] == second["late splits"] != first["late splits"][::-1]
     for rank in ranks:
         assert (rank["at first"]["ok"], rank["at first"]["weights"]) == (True, 4)
         assert rank["trained"].startswith(
             "The 2 ranks agree in builds and settings, and in 4 weights."
         )
-        assert rank["leaks"] == [False, True]
+        assert "They differ in 2 of 3 buffers" in flowing(rank["trained"])
+        awaiting = [each["name"] for each in rank["inner"]["awaiting_broadcast"]]
+        assert (rank["inner"]["ok"], awaiting) == (True, ["1.running_mean", "1.running_var"])
+        assert rank["not broadcast"].startswith("Rank 1 differs from rank 0 in buffers.")
+        assert "module.1.running_var" in rank["not broadcast"]
+        assert [was_warned for _, was_warned in rank["late splits"]] == [False, False]
         assert rank["odd"].startswith("Rank 1 differs from rank 0 in settings and weights.")
         assert "0.bias" in rank["odd"]
         assert "0.weight" not in rank["odd"]
@@ -313,3 +323,18 @@ def test_a_tf_distribute_job():
     assert first["trained"].startswith("The 2 ranks agree in builds and settings, and in 1 weight.")
     assert first["odd"] == second["odd"]
     assert first["odd"].startswith("Rank 1 differs from rank 0 in weights.")
+
+
+@needs("keras", "tensorflow")
+@fresh
+def test_keras_statistics_and_frozen_weights_are_compared():
+    import keras
+
+    norm, frozen = keras.layers.BatchNormalization(), keras.layers.Dense(1, trainable=False)
+    model = keras.Sequential([keras.Input((2,)), norm, frozen])
+    before = {**facts(), **_state_of(model)}
+    for variable in norm.moving_mean, frozen.bias:
+        variable.assign(variable + 1)
+    report = report_on([before, {**facts(), **_state_of(model)}])
+    assert (report.ok, report.buffers) == (False, 4)
+    assert [each.kind for each in report.differences] == ["buffers"] * 2

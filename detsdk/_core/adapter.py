@@ -148,6 +148,14 @@ class Adapter:
         """For a model: the arrays that all ranks should agree on."""
         return None
 
+    def buffers(self, model: object) -> Mapping[str, object] | None:
+        """For a model: the arrays that it keeps beside its `weights`."""
+        return None
+
+    def awaiting_broadcast(self) -> Iterable[object]:
+        """The buffers that the first rank will overwrite before they are next used."""
+        return ()
+
     def unpack(self, value: object) -> Unpacked | None:
         """None if the value is not the library's. Raises TypeError if it holds no bytes."""
         return None

@@ -6,7 +6,7 @@ import hashlib
 import json
 import platform
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,25 +20,32 @@ from detsdk._libraries import Library, loaded_libraries
 from detsdk._lock.api import status
 from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
-from detsdk._verify.flatten import count_results, flatten
+from detsdk._verify.flatten import flatten
 
 Facts = dict[str, dict[str, str]]
-_KINDS = ("builds", "settings", "weights")
+_KINDS = ("builds", "settings", "weights", "buffers")
+_ARRAYS = ("weights", "buffers")
+#: Beside the kinds: the buffers that DistributedDataParallel is about to overwrite.
+_AWAITING = "awaiting broadcast"
 _SHOWN = 10
 _ABSENT = "absent"
 _CURES = {
     "builds": "Install the same packages on every node, on the same kind of hardware.",
     "settings": "Give every rank the same options, and look for a change that only one makes.",
     "weights": "Look for a step that only some ranks take, or gradients that are not reduced.",
+    "buffers": (
+        "Batch-norm statistics follow each rank's own batches unless they are shared. Use "
+        "SyncBatchNorm, let DistributedDataParallel broadcast its buffers, or build them alike."
+    ),
 }
 
 
 @dataclass(frozen=True)
 class RankDifference:
-    #: "builds", "settings" or "weights".
+    #: "builds", "settings", "weights" or "buffers".
     kind: str
     name: str
-    #: One for each rank. Weights are given as digests.
+    #: One for each rank. Arrays are given as digests.
     values: tuple[str, ...]
     #: Those that differ from most, or in a tie from the lowest rank.
     odd_ranks: tuple[int, ...]
@@ -55,6 +62,10 @@ class RanksReport(Report):
     weights: int
     #: Why nothing was compared.
     skipped: str | None = None
+    #: How many buffers were compared. Keras's non-trainable weights count as buffers.
+    buffers: int = 0
+    #: The buffers that differ only until DistributedDataParallel's next forward pass.
+    awaiting_broadcast: tuple[RankDifference, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -63,14 +74,11 @@ class RanksReport(Report):
     def _document(self) -> Document:
         sections = []
         for kind in _KINDS:
-            found = [each for each in self.differences if each.kind == kind]
-            rows: list[tuple[str, ...]] = [
-                (each.name, _who_has_what(each)) for each in found[:_SHOWN]
-            ]
-            rows += [(f"and {len(found) - _SHOWN} more", "")] if len(found) > _SHOWN else []
+            rows = _rows([each for each in self.differences if each.kind == kind])
             sections.append(
                 Section(kind.capitalize(), [*rows, ("cure", _CURES[kind])] if rows else [])
             )
+        sections.append(Section("Awaiting rank 0's broadcast", _rows(self.awaiting_broadcast)))
         return Document(self._verdict(), sections)
 
     def _verdict(self) -> str:
@@ -78,12 +86,27 @@ class RanksReport(Report):
             return f"Nothing was compared: {self.skipped}"
         if not self.differences:
             weights = f", and in {count(self.weights, 'weight')}" if self.weights else ""
-            limit = " Buffers and frozen Keras weights are not compared." if self.weights else ""
-            return f"The {self.ranks} ranks agree in builds and settings{weights}.{limit}"
+            return (
+                f"The {self.ranks} ranks agree in builds and settings{weights}.{self._of_buffers()}"
+            )
         kinds = " and ".join(dict.fromkeys(each.kind for each in self.differences))
         verb = "differs" if len(self.odd_ranks) == 1 else "differ"
         others = "rank 0" if self.ranks == 2 else "the others"
         return f"{_named(self.odd_ranks).capitalize()} {verb} from {others} in {kinds}."
+
+    def _of_buffers(self) -> str:
+        if not self.awaiting_broadcast:
+            return f" They also agree in {count(self.buffers, 'buffer')}." if self.buffers else ""
+        return (
+            f" They differ in {len(self.awaiting_broadcast)} of {count(self.buffers, 'buffer')}, "
+            "which DistributedDataParallel overwrites with rank 0's at its next forward pass. "
+            "Until then, save and evaluate rank 0's model."
+        )
+
+
+def _rows(found: Sequence[RankDifference]) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [(each.name, _who_has_what(each)) for each in found[:_SHOWN]]
+    return [*rows, (f"and {len(found) - _SHOWN} more", "")] if len(found) > _SHOWN else rows
 
 
 def _named(ranks: Sequence[int]) -> str:
@@ -98,7 +121,7 @@ def _who_has_what(difference: RankDifference) -> str:
 
 
 def compare_ranks(model: object = None) -> RanksReport:
-    """Compare the builds, lock settings and weights of a distributed job's ranks.
+    """Compare the builds, lock settings, weights and buffers of a distributed job's ranks.
 
     Every rank must call it, after `init_process_group` or under a `MultiWorkerMirroredStrategy`.
 
@@ -114,7 +137,7 @@ def compare_ranks(model: object = None) -> RanksReport:
         cure = "call it after init_process_group, or under a MultiWorkerMirroredStrategy"
         return RanksReport(1, (), (), 0, f"this process is not connected to others; {cure}.")
     try:
-        mine = {"builds": _builds(), "settings": _settings(), "weights": _weights(model)}
+        mine = {"builds": _builds(), "settings": _settings(), **_state_of(model)}
     except Exception as error:  # noqa: BLE001  # raised below, or the other ranks would wait for ever
         mine = {"error": {"text": describe(error)}}
     everyone: list[Facts] = [json.loads(text) for text in group.gather(json.dumps(mine))]
@@ -127,20 +150,31 @@ def compare_ranks(model: object = None) -> RanksReport:
 def report_on(everyone: Sequence[Facts]) -> RanksReport:
     if len(everyone) < 2:
         return RanksReport(len(everyone), (), (), 0, "the job has one rank.")
-    differences = tuple(each for kind in _KINDS for each in _differences(kind, everyone))
+    found = [each for kind in _KINDS for each in _differences(kind, everyone)]
+    awaiting = [each for each in found if _awaits_broadcast(each, everyone)]
+    differences = tuple(each for each in found if not _awaits_broadcast(each, everyone))
     odd = tuple(sorted({rank for each in differences for rank in each.odd_ranks}))
-    return RanksReport(len(everyone), odd, differences, len(everyone[0]["weights"]))
+    weights, buffers = (len(everyone[0].get(kind, ())) for kind in _ARRAYS)
+    return RanksReport(len(everyone), odd, differences, weights, None, buffers, tuple(awaiting))
+
+
+def _awaits_broadcast(difference: RankDifference, everyone: Sequence[Facts]) -> bool:
+    """A broadcast mends the values, but neither a dtype nor a shape."""
+    layouts = {digest.rpartition(" ")[0] for digest in difference.values}
+    is_broadcast = all(difference.name in facts.get(_AWAITING, ()) for facts in everyone)
+    return difference.kind == "buffers" and is_broadcast and len(layouts) == 1
 
 
 def _differences(kind: str, everyone: Sequence[Facts]) -> Iterator[RankDifference]:
-    for name in dict.fromkeys(name for facts in everyone for name in facts[kind]):
-        values = [facts[kind].get(name) for facts in everyone]
+    tables = [facts.get(kind, {}) for facts in everyone]
+    for name in dict.fromkeys(name for table in tables for name in table):
+        values = [table.get(name) for table in tables]
         # A library that only some ranks have imported, for their logs, has no values elsewhere.
-        known = [value or _ABSENT for value in values if value is not None or kind == "weights"]
+        known = [value or _ABSENT for value in values if value is not None or kind in _ARRAYS]
         usual = Counter(known).most_common(1)[0][0]
         if any(value != usual for value in known):
             shown = tuple(
-                value or (_ABSENT if kind == "weights" else "not in use") for value in values
+                value or (_ABSENT if kind in _ARRAYS else "not in use") for value in values
             )
             odd = [rank for rank, value in enumerate(shown) if value != usual and value in known]
             yield RankDifference(kind, name, shown, tuple(odd))
@@ -174,29 +208,55 @@ def _settings() -> dict[str, str]:
     return facts
 
 
-def _arrays(model: object) -> object:
+def _listed(model: object) -> object:
+    """With lists in place of iterators, which can be read only once."""
+    return _mapped(model, lambda part: part)
+
+
+def _mapped(model: object, convert: Callable[[object], object]) -> object:
     if isinstance(model, dict):
-        return {name: _arrays(part) for name, part in model.items()}
+        return {name: _mapped(part, convert) for name, part in model.items()}
     if isinstance(model, (list, tuple, Iterator)):
-        return [_arrays(part) for part in model]
-    found = (library.adapter.weights(model) for library in loaded_libraries())
-    return next((each for each in found if each is not None), model)
+        return [_mapped(part, convert) for part in model]
+    return convert(model)
 
 
-def _weights(model: object) -> dict[str, str]:
+def _state_of(model: object) -> Facts:
     if model is None:
-        return {}
+        return {"weights": {}}
+    adapters, parts = [library.adapter for library in loaded_libraries()], _listed(model)
+    broadcast = {id(each) for adapter in adapters for each in adapter.awaiting_broadcast()}
+
+    def weights(part: object) -> object:
+        found = (adapter.weights(part) for adapter in adapters)
+        return next((each for each in found if each is not None), part)
+
+    def buffers(part: object) -> Mapping[str, object]:
+        found = (adapter.buffers(part) for adapter in adapters)
+        return next((each for each in found if each is not None), {})
+
+    def marks(part: object) -> dict[str, bool]:
+        return {name: True for name, each in buffers(part).items() if id(each) in broadcast}
+
     try:
-        leaves = flatten(_arrays(model))
+        state = {
+            "weights": _digests(_mapped(parts, weights)),
+            "buffers": _digests(_mapped(parts, buffers)),
+            _AWAITING: _digests(_mapped(parts, marks)),
+        }
     except UsageTypeError as error:
         cure = "Pass a model, several in a list or a dict, or arrays."
         raise UsageTypeError(
             f"A {type_name(model)} has weights that cannot be read. {cure}"
         ) from error
-    if not count_results(leaves):
+    if not (state["weights"] or state["buffers"]):
         raise UsageTypeError("The model has no weights.")
+    return state
+
+
+def _digests(arrays: object) -> dict[str, str]:
     digests = {}
-    for place, leaf in leaves.items():
+    for place, leaf in flatten(arrays).items():
         if isinstance(leaf, Array):
             digest = hashlib.sha256(np.ascontiguousarray(leaf.data).reshape(-1).view("uint8").data)
             digests[place] = f"{leaf.dtype}{list(leaf.data.shape)} {digest.hexdigest()[:16]}"

@@ -110,6 +110,12 @@ class Keras(Adapter):
         # Numbered, because a rank that has built another model before names its layers otherwise.
         return {f"{n} {each.name}": each.numpy() for n, each in enumerate(model.trainable_weights)}
 
+    def buffers(self, model: Any) -> Mapping[str, object] | None:
+        if not isinstance(model, loaded(self._module).layers.Layer):
+            return None
+        frozen = enumerate(model.non_trainable_weights)
+        return {f"{n} {each.name}": each.numpy() for n, each in frozen}
+
     def _is_variable(self, value: object) -> bool:
         return isinstance(value, getattr(loaded(self._module), "Variable", ()))
 

@@ -112,7 +112,6 @@ class Torch(Adapter):
     def weights(self, model: Any) -> Mapping[str, object] | None:
         if not isinstance(model, loaded("torch").nn.Module):
             return None
-        # Not the buffers: each rank updates its own batch-norm statistics between broadcasts.
         named = dict(model.named_parameters())
         everything = (
             model.named_parameters(remove_duplicate=False),
@@ -125,6 +124,15 @@ class Torch(Adapter):
         return {
             name: p.full_tensor() if hasattr(p, "full_tensor") else p for name, p in named.items()
         }
+
+    def buffers(self, model: Any) -> Mapping[str, object] | None:
+        if not isinstance(model, loaded("torch").nn.Module):
+            return None
+        named = model.named_buffers()
+        return {name: b.full_tensor() if hasattr(b, "full_tensor") else b for name, b in named}
+
+    def awaiting_broadcast(self) -> Iterable[object]:
+        return distributed.broadcast_buffers()
 
     def unpack(self, value: object) -> Unpacked | None:
         return tensors.unpack(value)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from detsdk._core import heritage, ranks, scopes
 from detsdk._core.adapter import Ranks
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
+from detsdk._core.seeds import Key
 from detsdk._libraries.torch.generators import GLOBAL
 
 _LEAKS = (
-    "random_split draws from torch's global generator, which differs between the ranks, so one "
+    "random_split draws from torch's global generator, which you have seeded by rank, so one "
     "rank's validation data is another's training data. Pass "
-    "generator=torch.Generator().manual_seed(0), or split before split_ranks()."
+    "generator=torch.Generator().manual_seed(0)."
 )
 
 
@@ -36,32 +38,51 @@ def join() -> Ranks | None:
     return Ranks(group.get_rank(), gather)
 
 
-def _streams_differ(process: scopes.Root, size: object) -> bool:
-    group = _group()
-    has_group = group is not None and group.get_world_size() > 1
-    if not GLOBAL.is_explicit():
-        is_spawned = process.key is not None and not process.is_rank
-        if (process.is_split and (has_group or ranks.has_peers())) or (has_group and is_spawned):
-            return True
-    return has_group and _others_stood_elsewhere(process, group, size)
+def broadcast_buffers() -> Iterator[Any]:
+    """Of every live DistributedDataParallel, since the program may pass the model inside one."""
+    kind = loaded("torch").nn.parallel.DistributedDataParallel
+    for wrapper in gc.get_objects():
+        if issubclass(type(wrapper), kind) and getattr(wrapper, "broadcast_buffers", False):
+            ignored = getattr(wrapper, "parameters_to_ignore", ())
+            yield from (b for name, b in wrapper.module.named_buffers() if name not in ignored)
 
 
-def _others_stood_elsewhere(process: scopes.Root, group: Any, size: object) -> bool:
+def _has_group() -> bool:
+    return (group := _group()) is not None and group.get_world_size() > 1
+
+
+def _lock_has_parted_the_ranks(process: scopes.Root) -> bool:
+    if GLOBAL.is_explicit():
+        return False
+    is_spawned = process.key is not None and not process.is_rank
+    return (process.is_split and (_has_group() or ranks.has_peers())) or (
+        is_spawned and _has_group()
+    )
+
+
+def _others_stood_elsewhere(split: str) -> bool:
     """Waits for nobody, since not every rank need split: the later ones notice."""
-    store = group.distributed_c10d._get_default_store()
-    asker = scopes.site("torch")
-    request = f"split {asker.module} {asker.function} {size}"
+    store = _group().distributed_c10d._get_default_store()
     mine = GLOBAL.position().encode()
-    first = store.compare_set(f"detsdk {request} {process.count(request)}", "", mine)
-    return bool(first != mine)
+    return bool(store.compare_set(f"detsdk {split}", "", mine) != mine)
 
 
-def _checking(original: Callable[..., Any]) -> Callable[..., Any]:
+def _agreeing(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     def randperm(size: Any, *args: Any, **kwargs: Any) -> Any:
-        is_global = kwargs.get("generator") in (None, loaded("torch").default_generator)
-        if is_global and (process := scopes.root()) and _streams_differ(process, size):
-            heritage.complain(_LEAKS)
+        torch, process = loaded("torch"), scopes.root()
+        is_global = kwargs.get("generator") in (None, torch.default_generator)
+        if not (is_global and process and (_has_group() or ranks.has_peers())):
+            return original(size, *args, **kwargs)
+        asker = scopes.site("torch")
+        request = f"split {asker.module} {asker.function} {size}"
+        split = f"{request} {process.count(request)}"
+        if heritage.settings and _lock_has_parted_the_ranks(process):
+            original(size, *args, **kwargs)  # the global stream moves on as without the lock
+            shared = Key.of(heritage.settings.seed, split).short("torch")
+            kwargs["generator"] = torch.Generator(torch.empty(0).device).manual_seed(shared)
+        elif _has_group() and _others_stood_elsewhere(split):
+            heritage.report_problem(_LEAKS)
         return original(size, *args, **kwargs)
 
     return randperm
@@ -72,4 +93,4 @@ def patch_random_split() -> list[Patch]:
     module = loaded("torch.utils.data.dataset")
     if "randperm" not in module.random_split.__code__.co_names:
         raise AttributeError("random_split no longer calls randperm")
-    return [Patch(module, "randperm", _checking)]
+    return [Patch(module, "randperm", _agreeing)]
