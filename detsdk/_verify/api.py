@@ -14,6 +14,7 @@ from detsdk._core.harness import Function, NotRunError
 from detsdk._core.objects import type_name
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._lock import complaints
 from detsdk._lock.engine import ENGINE
 from detsdk._verify import options as verify_options
 from detsdk._verify import reference_file
@@ -22,6 +23,7 @@ from detsdk._verify.checks import backend, batch_size, precision, process, rerun
 from detsdk._verify.checks import reference as stored_results
 from detsdk._verify.compare import compare
 from detsdk._verify.divergence import Divergence
+from detsdk._verify.flatten import Leaves
 from detsdk._verify.options import Options
 from detsdk._verify.report import (
     EXACT,
@@ -119,6 +121,7 @@ def verify_with(
     options: Options,
     name: str,
     on_check: Callable[[str], None] = lambda name: None,
+    on_outputs: Callable[[Leaves], None] = lambda leaves: None,
 ) -> VerifyReport:
     stored = None
     if options.path and options.update:
@@ -127,6 +130,11 @@ def verify_with(
         stored = reference_file.read(options.path)
     done: list[Check] = []
     with Trial(fn, args, kwargs, reseed=options.reseed) as trial:
+        on_outputs(trial.baseline)
+        # Before the checks, some of which bring in a compiler of their own.
+        gaps = ENGINE.portability_gaps(ENGINE.top) if ENGINE.top else {}
+        if gaps:
+            done.append(Check("portable", "skipped", 0, 0, " ".join(complaints.of_gaps(gaps))))
         table = _table(trial, options, stored, done)
         for check in options.checks:
             on_check(check)
@@ -141,8 +149,13 @@ def verify_with(
     if lock is None and any(check.differences and check.name in EXACT for check in done):
         notes.append("This process is not locked. Call detsdk.lock(seed) first.")
     environment = describe_environment(lock, _loaded_versions())
+    verdict = verdict_of(name, done)
+    if gaps and all(check.ok for check in done[1:]):
+        verdict = (
+            f"{name} may differ on another CPU: portable mode does not cover {' or '.join(gaps)}."
+        )
     return VerifyReport(
-        verdict_of(name, done),
+        verdict,
         tuple(done),
         environment,
         (*notes, *trial.randomness.notes.values()),

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from detsdk._core.errors import describe
+from detsdk._core.errors import UsageError, describe
 from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._verify.memory import free_memory
 from detsdk._verify.saving import Saver
 from detsdk._verify.shallow import save_items
 
-_MOST_BYTES = 2**30  # a copy of a large model would double its memory
+_ALWAYS_SAVED = 2**30  # bytes
+_UNSAVED = "The model is too large for a copy in the free memory"
 
 
 class Models:
@@ -32,15 +35,25 @@ class Models:
                 self._problems[
                     f"The state of {name}'s models is not put back: {describe(error)}."
                 ] = None
-        total = 0
+        in_all = on_gpus = 0
+        room = functools.cache(lambda: free_memory() // 2)  # the calls need memory too
         # The small ones first: running statistics and counters are what usually changes.
         for part in sorted(parts.values(), key=bytes_in):
-            if (total := total + bytes_in(part)) > _MOST_BYTES:
-                self._problems[
-                    "Only the smallest 1 GiB of the model's weights was saved and put back."
-                ] = None
+            in_all += bytes_in(part)
+            on_gpus += bytes_in(part) * _is_on_gpu(part)
+            if on_gpus > _ALWAYS_SAVED or (in_all > _ALWAYS_SAVED and in_all > room()):
+                self._leave_the_rest(objects)
                 return
             yield part
+
+    def _leave_the_rest(self, objects: Sequence[object]) -> None:
+        bases = {base.__name__ for each in objects for base in type(each).__mro__}
+        if "Optimizer" in bases:
+            raise UsageError(
+                f"{_UNSAVED}, and the function can reach an optimizer, whose steps could not be "
+                "undone. Pass a function that cannot, or use `detsdk verify` on a script."
+            )
+        self._problems[f"{_UNSAVED}, so only its smallest arrays were saved and put back."] = None
 
     @contextmanager
     def keeping_attributes(self) -> Iterator[None]:
@@ -79,6 +92,13 @@ class Models:
         yield from self._problems
         for name, reason in self._saver.shared.items():
             yield f"A {name} of the model's cannot be put back ({reason})."
+
+
+def _is_on_gpu(part: Any) -> bool:
+    """torch keeps its copy on the same device."""
+    if isinstance(part, dict):
+        return any(map(_is_on_gpu, part.values()))
+    return bool(getattr(part, "is_cuda", False))
 
 
 def bytes_in(part: Any) -> int:

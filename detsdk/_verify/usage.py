@@ -14,10 +14,15 @@ from detsdk._libraries.harnesses import loaded_harnesses
 _HARNESSES = f"{loaded_harnesses.__module__}."
 
 
-def used_by(objects: Iterable[object], returned: Iterable[type]) -> dict[str, Harness]:
+def packages_behind(objects: Iterable[object]) -> set[str]:
+    """The top-level packages that define the objects, or that the user's functions name."""
     # A harness's own wrapper counts for its library.
     named = (each.removeprefix(_HARNESSES) for value in objects for each in _modules(value))
-    modules = {module.partition(".")[0] for module in named}
+    return {module.partition(".")[0] for module in named}
+
+
+def used_by(objects: Iterable[object], returned: Iterable[type]) -> dict[str, Harness]:
+    modules = packages_behind(objects)
     modules.update(kind.__module__.partition(".")[0] for kind in returned)
     harnesses = loaded_harnesses()
     used = {

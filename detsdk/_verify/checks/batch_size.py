@@ -32,6 +32,8 @@ def check_batch_size(batches: Batches) -> Check:
     except NotRunError:  # as batch norm in training mode refuses one row
         label, alone = "beside its copy", {row: batches.run([row, row]) for row in samples}
 
+    uneven: dict[str, None] = {}
+
     def case(rows: list[int], name: str) -> cases.Outcome:
         together = batches.run(rows)
         places = [place for place, row in enumerate(rows) if row in alone]
@@ -40,6 +42,7 @@ def check_batch_size(batches: Batches) -> Check:
             singles = [alone[rows[each]][place].data[:1] for each in places]
             if any(single.shape[1:] != array.data.shape[1:] for single in singles):
                 del together[place]  # texts are padded to the longest
+                uneven[place] = None
             else:
                 expected[place] = dataclasses.replace(
                     alone[samples[0]][place], data=np.concatenate(singles)
@@ -58,4 +61,6 @@ def check_batch_size(batches: Batches) -> Check:
     outcomes = [
         cases.tried(name, functools.partial(case, rows, name)) for name, rows in named.items()
     ]
+    reason = "The shape of its rows depends on the batch, so it was not compared."
+    outcomes += [cases.skipped(place, reason) for place in uneven]
     return cases.check_of(NAME, outcomes, _ADVICE)
