@@ -146,3 +146,23 @@ def test_a_containers_limit_bounds_the_free_memory(line, limit, usage):
     script("1000", f"sys/fs/cgroup/{limit}")
     script("400", f"sys/fs/cgroup/{usage}")
     assert free_memory(Path()) == 600
+
+
+@needs("torch")
+def test_portable_takes_an_exported_model_and_names_a_compiled_one():
+    source = """
+        import torch
+
+        model, x = torch.nn.Tanh(), torch.ones(2)
+
+        def exported():
+            return torch.export.export(model, (x,)).module()(x)
+
+        def compiled():
+            result = torch.compile(model)(x)
+            torch.compiler.reset()
+            return result
+    """
+    script(source, "job.py")
+    verified("--portable", "job:exported", status=0)
+    assert "torch.compile" in verified("--portable", "job:compiled", status=1)["verdict"]

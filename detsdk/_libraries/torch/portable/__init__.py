@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -117,9 +118,21 @@ def controls() -> list[Control]:
     ]
 
 
+def _has_compiled() -> bool:
+    """torch.export loads the compiler without using it. An unknown release counts as having."""
+    if not is_loaded("torch._inductor.codecache"):
+        return False
+    cache = getattr(loaded("torch._inductor.codecache"), "PyCodeCache", None)
+    # The cache can be cleared, and its modules then stay imported.
+    compiled = "torch._inductor.runtime.compile_tasks."
+    return bool(getattr(cache, "modules", True)) or any(
+        name.startswith(compiled) for name in list(sys.modules)
+    )
+
+
 def gaps() -> dict[str, str]:
     found = {}
-    if is_loaded("torch._inductor.codecache"):
+    if _has_compiled():
         found["torch.compile"] = "it builds its kernels for this CPU"
     if layouts.was_used:
         why = "oneDNN's own convolutions follow the CPU's caches"
