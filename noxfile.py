@@ -1,4 +1,4 @@
-"""`nox` lints, tests in five environments, and tries the package as a user would install it."""
+"""`nox` lints and runs the quick tests. `nox -t full` runs the rest of CI."""
 
 import json
 import re
@@ -22,25 +22,28 @@ nox.options.error_on_missing_interpreters = False
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
+FULL = {"default": False, "tags": ["full"]}
 
 
 @dataclass(frozen=True)
 class Stack:
     python: str
+    #: Which tests it runs, as an expression for pytest's -m.
+    markers: str = "needs"
+    #: Whether it runs on the Python that runs nox, where its own is missing.
+    is_essential: bool = False
     recipes: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     without_dependencies: tuple[str, ...] = ()
     #: The modules that it provides. Tests that need them are excused if its Python is missing.
     modules: str = ""
-    runs_plain_tests: bool = True
-    #: Slow test files that another session runs. Any argument for pytest brings them back.
-    left_out: tuple[str, ...] = ()
 
 
 OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
 STACKS = {
-    "oldest": Stack("3.9", packages=OLDEST, left_out=("pools", "ranks", "pins", "noise")),
-    "newest": Stack("3.13", left_out=("audit", "probes", "real_jobs")),
+    "quick": Stack("3.13", "not needs and not slow", is_essential=True),
+    "slow": Stack("3.13", "not needs and slow", is_essential=True),
+    "oldest": Stack("3.9", "not needs and (not slow or by_version)", packages=OLDEST),
     "frameworks": Stack(
         "3.11",
         recipes=("pytorch", "tensorflow", "onnxruntime-opencv"),
@@ -56,7 +59,6 @@ STACKS = {
         "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess "
         "optax tensorboard tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning "
         "pytorch_lightning accelerate",
-        runs_plain_tests=False,
     ),
     "estimator": Stack(
         "3.11",
@@ -64,10 +66,9 @@ STACKS = {
         packages=("scikit-learn",),
         without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
         modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
-        runs_plain_tests=False,
-        left_out=("loaders", "pools", "ranks", "snapshots"),
+        markers="needs and not newest_tensorflow_only",
     ),
-    "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet", runs_plain_tests=False),
+    "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet"),
 }
 outcomes: dict[str, dict] = {}
 
@@ -92,35 +93,32 @@ def add_tests(name: str, stack: Stack) -> None:
             session.install("--no-deps", *stack.without_dependencies)
         path = Path(session.virtualenv.location, "outcomes.json")
         path.write_text("{}")
-        # On a machine with one Python, the last session stands in for the first two.
-        is_last_chance = name == "mxnet" and not {"oldest", "newest"} & outcomes.keys()
-        only = [] if stack.runs_plain_tests or is_last_chance else ["--frameworks-only"]
+        options = "-q", "-n2", "--dist=worksteal", "--durations=15", f"--outcomes={path}"
         try:
-            options = "-q", "-n2", "--dist=worksteal", f"--outcomes={path}"
-            if not session.posargs:
-                only += [f"--deselect=tests/test_{file}.py" for file in stack.left_out]
-            session.run("pytest", *options, *only, *session.posargs)
+            session.run("pytest", *options, "-m", stack.markers, *session.posargs)
         finally:
             outcomes[name] = json.loads(path.read_text())
 
-    tests.__doc__ = (
-        f"Test on Python {stack.python} with {', '.join(stack.recipes) or 'no framework'}."
-    )
-    nox.session(name=name, python=find_python(stack.python) or stack.python)(tests)
+    libraries = ", ".join(stack.recipes) or "no framework"
+    tests.__doc__ = f"Run the tests that are `{stack.markers}` on {stack.python} with {libraries}."
+    python = find_python(stack.python) or (None if stack.is_essential else stack.python)
+    nox.session(name=name, python=python, **({} if name == "quick" else FULL))(tests)
 
 
 for name, stack in STACKS.items():
     add_tests(name, stack)
 
 
-@nox.session(python=False)
+@nox.session(python=False, **FULL)
 def skips(session: nox.Session) -> None:
     """Fail if a test was skipped in every environment."""
     if not outcomes:
         session.skip("no tests have run")
+    if (earlier := Path(session.cache_dir.parent, "quick/outcomes.json")).exists():
+        outcomes.setdefault("quick", json.loads(earlier.read_text()))  # plain `nox` ran it
     absent = {name: stack for name, stack in STACKS.items() if name not in outcomes}
     for name, stack in absent.items():
-        session.warn(f"Not tested: {name}, which needs Python {stack.python}.")
+        session.warn(f"Not tested: {name}, which runs on Python {stack.python}.")
     provided = [set(stack.modules.split()) for stack in absent.values()]
     if missed := never_run(outcomes.values(), provided):
         session.error("Skipped in every environment:\n" + "\n".join(missed))
@@ -131,7 +129,7 @@ def run_tool(session: nox.Session, script: str, *arguments: str) -> None:
     session.run("python", f"tools/{script}.py", *arguments)
 
 
-@nox.session
+@nox.session(**FULL)
 def quick_probes(session: nox.Session) -> None:
     """Check three cheap probes on a bad and a good release, and the way out of a bad jaxlib."""
     cheap = "numpy-matmul-strided-out", "numpy-ufunc-at-negative-index", "ort-pad-maxpool-fusion"
@@ -188,7 +186,7 @@ def benchmarks(session: nox.Session) -> None:
     session.run("python", "benchmarks/speed/run.py", *session.posargs)
 
 
-@nox.session
+@nox.session(**FULL)
 def package(session: nox.Session) -> None:
     """Run the README's first command, then the main job from a wheel and from a git URL."""
     first_command = re.findall(r"```sh\n(.*)\n```", (ROOT / "README.md").read_text())[0]

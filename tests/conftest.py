@@ -5,6 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
+import tiers
 from hypothesis import settings
 
 settings.register_profile(
@@ -28,17 +29,13 @@ _outcomes = {}
 
 def pytest_addoption(parser):
     parser.addoption("--outcomes", type=Path, help="write which tests ran here, for the nox run")
-    parser.addoption(
-        "--frameworks-only", action="store_true", help="leave out the tests that need no framework"
-    )
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("frameworks_only"):
-        plain = [item for item in items if not item.get_closest_marker("needs")]
-        config.hook.pytest_deselected(items=plain)
-        items[:] = [item for item in items if item.get_closest_marker("needs")]
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
     for item in items:
+        for marker in tiers.markers_of(item.path.name, item.originalname):
+            item.add_marker(marker)
         needs = [module for mark in item.iter_markers("needs") for module in mark.args]
         may_skip = any(item.get_closest_marker(name) for name in ("gpu", "optional"))
         item.user_properties += [("needs", needs), ("may_skip", may_skip)]

@@ -45,6 +45,7 @@ def test_tracing_changes_no_stream():
 
 
 @posix_only
+@pytest.mark.slow
 def test_the_programs_own_check_can_fail():
     result = python(PROGRAM, "plain", "main", "--check", env={"RANK": "3"}, status=1)
     assert "Drawn and stored" in result.stderr

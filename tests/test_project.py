@@ -5,6 +5,7 @@ import re
 import runpy
 import shutil
 
+import tiers
 from skips import never_run
 from support import ROOT, python, script
 
@@ -51,12 +52,15 @@ def test_ci_calls_the_readmes_test_command():
 
 
 def test_the_public_names():
-    assert all(getattr(detsdk, name).__doc__ for name in detsdk.__all__)
+    texts = {name: getattr(detsdk, name).__doc__ for name in detsdk.__all__}
+    # A dataclass without a docstring is given its signature as one.
+    assert [name for name, text in texts.items() if not text or text.startswith(f"{name}(")] == []
     assert not hasattr(detsdk, "lokc")
 
 
 def test_a_test_that_never_runs_is_caught(tmp_path):
-    shutil.copy(ROOT / "tests/conftest.py", tmp_path)
+    for name in "conftest.py", "tiers.py", "slow.txt":
+        shutil.copy(ROOT / "tests" / name, tmp_path)
     source = """
         import pytest
         def test_runs(): pass
@@ -72,3 +76,20 @@ def test_a_test_that_never_runs_is_caught(tmp_path):
     assert never_run([outcomes], []) == [gives_up, needs]
     assert never_run([outcomes], [{"absent", "other"}]) == [gives_up]
     assert never_run([{gives_up: {**outcomes[gives_up], "ran": True}}, outcomes], []) == [needs]
+
+
+def test_the_tiers_name_only_tests_that_exist():
+    entries = set().union(*tiers.MARKED.values())
+    assert tiers.stale(entries, ROOT / "tests") == [], "Update tests/slow.txt or tests/tiers.py."
+    gone = ["test_gone.py", "test_project.py::test_gone"]
+    assert tiers.stale(gone, ROOT / "tests") == gone
+
+
+def test_a_listed_test_is_left_out_of_the_quick_tier():
+    for name in "conftest.py", "tiers.py":
+        shutil.copy(ROOT / "tests" / name, name)
+    script("test_x.py::test_listed\ntest_y.py", "slow.txt")
+    script("def test_listed(): pass\ndef test_quick(): pass", "test_x.py")
+    script("def test_in_listed_file(): pass", "test_y.py")
+    listing = python("-m", "pytest", "--rootdir=.", "-q", "--collect-only", "-m", "not slow").stdout
+    assert re.findall(r"^test_.*", listing, re.MULTILINE) == ["test_x.py::test_quick"]
