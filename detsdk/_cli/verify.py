@@ -16,6 +16,7 @@ _TARGET = typer.Argument(
 _EASILY_MISPLACED = (
     *("--format", "--runs", "--checks", "--seed", "--threads"),
     *("--steps", "--timeout", "--no-lock", "--allow-overwrite", "--trace", "--portable"),
+    "--keep",
 )
 _RUNS = typer.Option(3, metavar="N", help="How many runs must agree.")
 _CHECKS = typer.Option(
@@ -36,8 +37,9 @@ _NO_LOCK = typer.Option(
     False, "--no-lock", help="Run it as it is, and find the controls that it lacks."
 )
 _OVERWRITE = typer.Option(
-    False, "--allow-overwrite", help="Let it replace and delete files that exist now."
+    False, "--allow-overwrite", help="Run in place, so that its writes reach your files."
 )
+_KEEP = typer.Option(None, metavar="DIR", help="Copy the files that the first run writes here.")
 _TRACE = typer.Option(None, metavar="FILE", help="Save a traced run, for `detsdk compare`.")
 
 
@@ -50,6 +52,7 @@ def verify(
     timeout: Optional[float] = _TIMEOUT,
     no_lock: bool = _NO_LOCK,
     allow_overwrite: bool = _OVERWRITE,
+    keep: Optional[Path] = _KEEP,
     trace: Optional[Path] = _TRACE,
     checks: Optional[str] = _CHECKS,
     input_file: Optional[str] = _INPUT,
@@ -69,7 +72,7 @@ def verify(
 ) -> None:
     """Rerun a program and name the line where its runs part, or check a model in several ways.
 
-    A program's runs are real ones, in fresh processes, but stop before they replace an old file.
+    Each run starts from your files as they are, and what it writes is kept aside and discarded.
     detsdk's options come before its name. A model file is .onnx, .pt2, .keras, a SavedModel's
     folder or a Caffe .prototxt.
     """
@@ -93,10 +96,10 @@ def verify(
         _check_limits(steps, timeout)
         try:
             if kind and words:
-                if steps or no_lock or allow_overwrite or trace:
+                if steps or no_lock or allow_overwrite or keep or trace:
                     raise UsageError(
-                        "--steps, --no-lock, --allow-overwrite and --trace go with a program, not "
-                        "a model."
+                        "--steps, --no-lock, --allow-overwrite, --keep and --trace go with a "
+                        "program, not a model."
                     )
                 if weights and kind != ".prototxt":
                     raise UsageError("--weights goes with a Caffe .prototxt.")
@@ -112,7 +115,7 @@ def verify(
                 _point_out_misplaced_options(program.command[2:])
                 if no_lock and (skip or strict or portable):
                     raise UsageError("--no-lock cannot go with --skip, --strict or --portable.")
-                limits = Limits(steps, timeout, allow_overwrite)
+                limits = Limits(steps, timeout, allow_overwrite, keep)
                 request = programs.Request(program, runs, limits, not no_lock, trace)
                 report = programs.verify_program(request, common.show_progress)
         except ProgramError as error:

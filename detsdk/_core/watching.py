@@ -58,6 +58,10 @@ class Watcher:
         """None unless it is a dense array. `may_recall` holds while operations are traced."""
         return None
 
+    def weights_of(self, value: Any) -> Mapping[str, Any] | None:
+        """A model's parameters and buffers by name. None unless it is a model."""
+        return None
+
     def as_indexable(self, value: Any) -> Any:
         """A NumPy array over the same memory, or None."""
         return None

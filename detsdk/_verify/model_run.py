@@ -26,7 +26,8 @@ from detsdk._lock.launch import locked_environment
 from detsdk._verify import reference_file
 from detsdk._verify.model_files import kind_of, load_function, load_model
 from detsdk._verify.options import Options
-from detsdk._verify.programs.runs import ProgramError, last_words
+from detsdk._verify.programs.runs import ProgramError
+from detsdk._verify.programs.streams import last_words
 from detsdk._verify.workspace import Workspace, open_workspace, undisturbed
 
 if TYPE_CHECKING:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 KEPT_DIFFERENCES = 100
 _SHOWN_DIFFERENCES = 3
 _SHOWN_CHANGES = 8
+_NAMED = 5
 #: These vary nothing that could excuse rounding.
 EXACT = ("rerun", "process", "reference")
 
@@ -87,6 +88,26 @@ def check_from(
     return Check(name, status_of(differences), runs, compared, reason, kept, training_layers, sides)
 
 
+@dataclass(frozen=True)
+class Omission:
+    """A kind of difference that was excused, or something that was not compared."""
+
+    what: str
+    #: The first 1,000 outputs, files or variables.
+    places: tuple[str, ...]
+    #: How many there are.
+    count: int
+    reason: str
+
+    def where(self) -> str:
+        return some(self.places, self.count)
+
+
+def some(names: Sequence[str], total: int | None = None) -> str:
+    more = (total or len(names)) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
 @dataclass(frozen=True, repr=False)
 class VerifyReport(Report):
     """The verdict, and each check behind it."""
@@ -98,6 +119,10 @@ class VerifyReport(Report):
     #: Where the runs part, or the first layer that goes wrong.
     divergence: Divergence | None = None
     _page: Page = field(default_factory=Page)
+    excused: tuple[Omission, ...] = ()
+    not_compared: tuple[Omission, ...] = ()
+    #: How a program's writes were kept from the user's files.
+    protection: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -112,9 +137,12 @@ class VerifyReport(Report):
         for check in self.checks:
             if is_plain or (check.differences and not check.ok):
                 sections += _sections(check, "" if is_plain else f"{check.name}: ")
-        return Document(
-            self.verdict, [*sections, Section("Notes", [(note,) for note in self.notes])]
-        )
+        sections += [
+            Section("Excused", [(f"{e.what} in {e.where()}: {e.reason}.",) for e in self.excused]),
+            Section("Not compared", [(f"{e.where()}: {e.reason}.",) for e in self.not_compared]),
+            Section("Notes", [(note,) for note in self.notes]),
+        ]
+        return Document(self.verdict, sections)
 
     def _as_page(self) -> str:
         facts = self.environment

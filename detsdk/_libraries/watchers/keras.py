@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from detsdk._core import thread_basics
@@ -48,6 +48,11 @@ def _around(after: Callable[[Any], None] | None = None, *, loops: bool = False) 
 class Keras(Watcher):
     def __init__(self, module: str) -> None:
         self._module = module
+
+    def weights_of(self, value: Any) -> Mapping[str, Any] | None:
+        if not issubclass(type(value), loaded(self._module).layers.Layer):
+            return None
+        return {f"weights[{number}]": each for number, each in enumerate(value.weights)}
 
     def watch_steps(self, on_step: OnStep) -> None:
         keras = loaded(self._module)

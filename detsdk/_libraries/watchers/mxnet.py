@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,11 @@ class MXNet(Watcher):
 
         for name in "step", "update":
             Patch(mx.gluon.Trainer, name, stepping)
+
+    def weights_of(self, value: Any) -> Mapping[str, Any] | None:
+        if not issubclass(type(value), mx.gluon.Block):
+            return None
+        return {name: each._data for name, each in value.collect_params().items()}
 
     def compiled_name(self, callee: Any) -> str | None:
         is_hybrid = issubclass(type(callee), mx.gluon.HybridBlock)

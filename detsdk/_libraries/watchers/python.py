@@ -11,27 +11,32 @@ from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch
 
 
-def after_each(owner: Any, name: str, callback: Callable[[Any], None]) -> None:
-    """`callback` gets what the function has returned."""
+def before_each(owner: Any, name: str, callback: Callable[[Any], None]) -> None:
+    """`callback` gets the object whose method is about to be called."""
 
     def reporting(original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            callback(result := original(*args, **kwargs))
-            return result
+        def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+            callback(self)
+            return original(self, *args, **kwargs)
 
         return call
 
     Patch(owner, name, reporting)
 
 
-def watch_uuids(on_uuid: Callable[[str], None]) -> None:
-    for name in "uuid1", "uuid4":
-        after_each(loaded("uuid"), name, lambda made: on_uuid(made.hex))
-
-
 def watch_threads(on_start: Callable[[], None]) -> None:
-    after_each(loaded("threading").Thread, "start", lambda _: on_start())
+    before_each(loaded("threading").Thread, "start", lambda _: on_start())
+
+
+def watch_processes(on_start: Callable[[], None]) -> None:
+    before_each(loaded("multiprocessing.process").BaseProcess, "start", lambda _: on_start())
+
+
+def watch_log_files(on_line: Callable[[str], None]) -> None:
+    before_each(
+        loaded("logging").FileHandler, "emit", lambda handler: on_line(handler.baseFilename)
+    )
 
 
 def log_files() -> Iterator[str]:

@@ -26,14 +26,16 @@ def _is_inside_another_step() -> bool:
     return frame is not None
 
 
+def _local_part(tensor: Any) -> Any:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
 class Torch(Watcher):
     def watch_steps(self, on_step: OnStep) -> None:
         def after_step(optimizer: Any, *_: Any) -> None:
             if not _is_inside_another_step():
                 weights = [each for group in optimizer.param_groups for each in group["params"]]
-                on_step(
-                    [each.to_local() if hasattr(each, "to_local") else each for each in weights]
-                )
+                on_step(list(map(_local_part, weights)))
 
         import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
         self.keep_compiler_out([after_step.__code__])
@@ -41,6 +43,14 @@ class Torch(Watcher):
     def memory_of(self, value: Any, *, may_recall: bool = False) -> Memory | None:
         is_dense = torch_memory.is_dense(value)
         return torch_memory.memory_of(value, may_recall=may_recall) if is_dense else None
+
+    def weights_of(self, value: Any) -> Mapping[str, Any] | None:
+        if not issubclass(type(value), torch.nn.Module):
+            return None
+        named = *value.named_parameters(), *value.named_buffers()
+        return {
+            name: _local_part(each) for name, each in named if not torch.nn.parameter.is_lazy(each)
+        }
 
     def as_indexable(self, value: Any) -> Any:
         return torch_memory.as_indexable(value) if torch_memory.is_dense(value) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -31,6 +32,7 @@ CREATE INDEX by_role ON summaries (role, end) WHERE role != '';
 """
 _COLUMNS = "key, name, flags, differs, thread, end, digest, other"
 _BATCH = 2000
+_SAVING = re.compile(r"save|write|dump|export|\.to_(?!numpy|list|dict)|execute")
 
 
 class Write(NamedTuple):
@@ -163,6 +165,8 @@ def _role(pair: Pair) -> str:
         return "joins"
     if pair.fact("said") and not pair.fact("result"):
         return "said"
+    if _SAVING.search(str(pair.fact("call"))):
+        return "saves"
     return str(pair.fact("result") or "")
 
 

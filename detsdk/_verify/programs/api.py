@@ -6,8 +6,8 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from detsdk._audit.installs import versions_of
@@ -15,12 +15,13 @@ from detsdk._libraries import LIBRARIES
 from detsdk._lock.launch import locked_environment
 from detsdk._lock.program import Program
 from detsdk._verify.blame.explanation import Explanation
-from detsdk._verify.programs import experiments, processes, saved, verdicts
-from detsdk._verify.programs.compare import Comparison
+from detsdk._verify.programs import experiments, saved, verdicts
 from detsdk._verify.programs.outcome import Outcome
 from detsdk._verify.programs.runs import Limits, ProgramError, Runner
+from detsdk._verify.programs.series import Series
 from detsdk._verify.programs.tracing import Tracing
 from detsdk._verify.report import VerifyReport, describe_environment
+from detsdk._verify.workspace import check_keep_folder, undisturbed
 
 
 @dataclass(frozen=True)
@@ -33,30 +34,19 @@ class Request:
     trace: Path | None = None
 
 
-@dataclass
-class _Series:
-    """Runs that are made in one way, up to the first that differs."""
-
-    first: Outcome
-    latest: Outcome
-    tracing: Tracing
-    comparisons: list[Comparison] = field(default_factory=list)
-
-    @property
-    def repeats(self) -> bool:
-        return not self.comparisons[-1].findings
-
-
 def verify_program(request: Request, on_progress: Callable[[str], None]) -> VerifyReport:
     if request.trace is not None:
         saved.check_replaceable(request.trace)
+    if request.limits.keep is not None:
+        check_keep_folder(request.limits.keep)
     folder = Path(tempfile.mkdtemp(prefix="detsdk-")).resolve()
     try:
-        return _Verification(
-            request, Runner(request.program, request.limits, folder, on_progress)
-        ).report()
+        runner = Runner(request.program, request.limits, folder, on_progress)
+        report = _Verification(request, runner).report()
+        runner.deliver_kept_files()
+        return report
     finally:
-        with processes.undisturbed():
+        with undisturbed():
             shutil.rmtree(folder)
 
 
@@ -64,104 +54,78 @@ class _Verification:
     def __init__(self, request: Request, runner: Runner) -> None:
         self._request, self._runner = request, runner
         self._script = _text_of(request.program)
+        self._notes: list[str] = []
 
     def report(self) -> VerifyReport:
-        request = self._request
+        request, workspace = self._request, self._runner.workspace
         environment = locked_environment() if request.locks else dict(os.environ)
         series = self._series("run", environment, locks=request.locks)
-        explanation, more = None, ""
-        if not series.repeats:
-            explanation = series.tracing.explanation(series.latest)
+        tracing, explanation, more = Tracing(series, self._notes), None, ""
+        if series.failed is not None:
+            explanation = tracing.explanation(series.failed[0])
+            series.first.sources = tracing.latest.sources if tracing.latest else {}
             if not request.locks:
                 explanation = self._with_experiments(series, explanation)
         elif request.locks and verdicts.compared_in_all(series.comparisons):
             more = self._without_launcher(series)
-        if series.repeats and (
-            cached := sorted(series.latest.leftovers.keys() - series.latest.files)
-        ):
-            more += f" Later runs read {cached[0]}, which only run 1 made: that was not repeated."
         surroundings = describe_environment(
             series.first.lock, _versions(request.program, series.first)
         )
-        notes = [
-            *verdicts.notes_on(
-                series.first, series.latest, series.comparisons, request.limits.steps
-            ),
-            *series.tracing.notes,
-        ]
-        if request.locks and not series.first.is_locked_at_startup:
-            notes.append(
-                "No Python process was locked as it started; only the lock's variables were set."
-            )
-        if _has_input():
-            notes.append("It ran with no standard input. Use `-- sh -c 'python script.py < file'`.")
+        notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if request.trace is not None:
-            traced = series.tracing.whole or series.tracing.run()
+            traced = tracing.whole or tracing.run()
             saved.write(request.trace, traced, request.program.name, self._script, surroundings)
             notes.append(f"A traced run is saved in {request.trace}.")
-        return verdicts.report_of(
-            request.program.name,
-            series.first,
-            series.comparisons,
-            explanation,
-            surroundings,
-            notes,
-            more,
+        evidence = verdicts.Evidence(series.runs, series.comparisons, series.failed, explanation)
+        report = verdicts.report_of(request.program.name, evidence, surroundings, notes, more)
+        return dataclasses.replace(report, protection=workspace.protection)
+
+    def _remarks(self, first: Outcome) -> Iterator[str]:
+        request = self._request
+        if request.limits.keep is not None:
+            yield f"The files that the first run wrote are in {request.limits.keep}."
+        if request.limits.steps is not None and not first.is_cut_short:
+            yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
+        if request.locks and not first.is_locked_at_startup:
+            yield "No Python process was locked as it started; only the lock's variables were set."
+        if _has_input():
+            yield "It ran with no standard input. Use `-- sh -c 'python script.py < file'`."
+
+    def _series(self, label: str, environment: Mapping[str, str], *, locks: bool) -> Series:
+        return Series(self._runner, environment, locks, self._script, label).make(
+            self._request.runs
         )
 
-    def _series(self, label: str, environment: Mapping[str, str], *, locks: bool) -> _Series:
-        runs = self._request.runs
-        first = self._runner.run(f"{label} 1 of {runs}", environment, locks=locks)
-        # A script's own lock() restarts Python to fix hashing, but not under a tracer.
-        hashing = {"PYTHONHASHSEED": "0"} if first.has_fixed_hashing else {}
-        series = _Series(
-            first, first, Tracing(self._runner, {**environment, **hashing}, locks, self._script)
-        )
-        while len(series.comparisons) < runs - 1 and (not series.comparisons or series.repeats):
-            number = len(series.comparisons) + 2
-            if number == runs:
-                self._runner.wait_for_another_second(first)
-            series.latest = self._runner.run(
-                f"{label} {number} of {runs}", environment, locks=locks
-            )
-            series.comparisons.append(series.tracing.investigate(first, series.latest))
-        return series
-
-    def _agrees(self, series: _Series, other: Outcome) -> bool:
-        comparison = series.tracing.compare(series.first, other)
-        has_all = set(verdicts.compared_in_all(series.comparisons)) <= set(comparison.compared)
-        return has_all and not comparison.findings
-
-    def _without_launcher(self, series: _Series) -> str:
+    def _without_launcher(self, series: Series) -> str:
         """The launcher locks earlier than a script can, so the script's own lock is tried alone."""
         if not series.first.locks_itself:
             return "It does not lock by itself, so it is shown to repeat only under `detsdk run`."
         try:
-            plain = self._runner.run("a plain run", os.environ, locks=False)
+            agrees = series.agrees_with("a plain run", os.environ)
         except ProgramError as error:
             return f"It repeats only under `detsdk run`: {error}"
-        if not self._agrees(series, plain):
+        if not agrees:
             return (
                 "It is shown to repeat only under `detsdk run`: with just its own lock, it gave "
                 "other bits. Make lock() its first line."
             )
         return "It locks by itself, and gave the same bits without `detsdk run`."
 
-    def _with_experiments(self, series: _Series, unlocked: Explanation) -> Explanation:
-        notes = series.tracing.notes
+    def _with_experiments(self, series: Series, unlocked: Explanation) -> Explanation:
+        notes = self._notes
         try:
             locked = self._series("locked run", locked_environment(), locks=True)
         except ProgramError as error:
             notes.append(f"The lock's controls were not tried: {error}")
             return unlocked
-        if not locked.repeats:
+        if locked.failed is not None:
             notes.append(
                 "It does not repeat under the lock either. The line named is where the locked "
                 "runs part."
             )
-            return locked.tracing.explanation(locked.latest)
+            return Tracing(locked, notes).explanation(locked.failed[0])
         units = experiments.units_for([*series.first.libraries, *locked.first.libraries])
-        needed = experiments.needed(units, lambda dropped: self._repeats_without(dropped, locked))
+        needed = experiments.needed(units, self._repeats_without)
         if not needed:
             notes.append(
                 "It then repeated with none of the lock's controls, so it differs only now and "
@@ -178,18 +142,13 @@ class _Verification:
             unlocked, divergence=dataclasses.replace(unlocked.divergence, controls=names, cure=cure)
         )
 
-    def _repeats_without(self, dropped: Sequence[experiments.Unit], locked: _Series) -> bool:
-        environment, label = (
-            experiments.environment_without(dropped),
-            f"a run without {len(dropped)} of the lock's controls",
-        )
+    def _repeats_without(self, dropped: Sequence[experiments.Unit]) -> bool:
+        label = f"without {len(dropped)} of the lock's controls, run"
         try:
-            first = self._runner.run(label, environment)
-            others = (self._runner.run(label, environment) for _ in range(self._request.runs - 1))
-            return not any(locked.tracing.compare(first, each).findings for each in others)
-        except (
-            ProgramError
-        ):  # it fails without them, as TensorFlow does with determinism and no seed
+            return not self._series(
+                label, experiments.environment_without(dropped), locks=True
+            ).failed
+        except ProgramError:  # as TensorFlow does with determinism and no seed
             return False
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
 
 from detsdk._verify.compare import excerpts
 from detsdk._verify.difference import Difference
-from detsdk._verify.programs.noise import NUMBER, Noise
+from detsdk._verify.programs.lines import MEASUREMENTS, TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outcome import Listing, Outcome
 from detsdk._verify.programs.pairing import pair_files
-from detsdk._verify.programs.texts import END, Mark, Texts, Verdict, lines_in
+from detsdk._verify.programs.progress import PROGRESS
+from detsdk._verify.programs.texts import END, Texts, Verdict, is_printed
 
-_HEADER = "first lines that only run 1 wrote, taken for a header"
-_ONLY_ONE = "written by only one run; delete any cache that later runs read"
-KINDS = ("weights", "record", "file", "output")
+KINDS = ("weights", "record", "file", "output", "variable")
+NATIVE = " from native code"
+_FILE_NAMES = "the names of files"
+_MOST_VARIABLES = 20
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,45 @@ class Finding:
     listing: Listing
     #: What each run calls it.
     names: tuple[str, str]
-    difference: Difference
-    marks: frozenset[Mark]
-    step: int | None = None
-    holds_nothing_else: bool = False
+    #: What the report calls it.
+    title: str
+    verdict: Verdict
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing could excuse it."""
+        return self.listing.kind in ("weights", "record")
+
+    @property
+    def step(self) -> int | None:
+        found = self._numbered()
+        return int(found[2]) if found and self.listing.kind == "weights" else None
+
+    def _numbered(self) -> re.Match[str] | None:
+        _, ours, theirs = next(iter(self.verdict.firsts.values()))
+        return re.match(r"(step|value) (\d+)", theirs if ours == END else ours)
+
+    def variables(self) -> dict[str, tuple[str, str]]:
+        """The places in the final values that differ, each with its value in each run."""
+        found: dict[str, tuple[str, str]] = {}
+        for _, *lines in self.verdict.firsts.values():
+            parts = [re.fullmatch(r"((?:\w+\(\): )?.*?): (.*)", each) for each in lines]
+            ours, theirs = (each[2] if each else END for each in parts)
+            found.setdefault(next(each[1] for each in parts if each), (ours, theirs))
+        return found
+
+    def differences(self) -> Iterator[Difference]:
+        number, ours, theirs = next(iter(self.verdict.firsts.values()))
+        shown = {self.title: (ours, theirs)}
+        if self.listing.kind == "variable":
+            places = list(self.variables().items())[:_MOST_VARIABLES]
+            shown = {f"{place} in {self.title}": values for place, values in places}
+        elif self.listing.kind == "output":
+            shown = {f"{self.title}, line {number}": (ours, theirs)}
+        elif self.is_exact and (found := self._numbered()):
+            shown = {f"{found[0]} of {self.title}": (ours, theirs)}
+        for title, values in shown.items():
+            yield Difference(title, "different", "contents", *excerpts(*map(_readable, values)))
 
 
 @dataclass
@@ -38,68 +74,66 @@ class Comparison:
     compared: list[str] = field(default_factory=list)
     #: The one that says most comes first.
     findings: list[Finding] = field(default_factory=list)
-    #: The files that were left out, by the reason.
-    left_out: dict[str, list[str]] = field(default_factory=dict)
-    #: Where each kind of noise was ignored.
-    ignored: dict[str, list[str]] = field(default_factory=dict)
-    renamed: list[tuple[str, str]] = field(default_factory=list)
+    #: Where each kind of difference was excused.
+    excused: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def differences(self) -> list[Difference]:
-        return [each.difference for each in self.findings]
+        return [each for finding in self.findings for each in finding.differences()]
 
-    def excuse(self, reason: str) -> None:
-        """A listing whose numbers have all turned out to be times holds no result."""
-        for each in self.findings:
-            self.ignored.setdefault(reason, []).append(each.names[0])
-            if each.holds_nothing_else:
-                self.compared.remove(each.names[0])
-        self.findings = []
+    @property
+    def needs_replay(self) -> bool:
+        """Whether it has differences that the clock may have caused."""
+        return bool(self.findings or self.excused.keys() & {MEASUREMENTS, PROGRESS})
 
-    def add(self, names: tuple[str, str], shown: str, listing: Listing, verdict: Verdict) -> None:
-        if verdict.has_results or verdict.first:
-            self.compared.append(names[0])
-        for kind in sorted(verdict.ignored):
-            self.ignored.setdefault(kind, []).append(names[0])
-        if verdict.first is None:
-            return
-        number, ours, theirs = verdict.first
-        found = re.match(r"(step|value) (\d+)", theirs if ours == END else ours)
-        if listing.kind in ("weights", "record"):
-            shown = f"{found[0]} of {shown}" if found else shown
-        elif listing.kind == "output":
-            shown += f", line {number}"
-        difference = Difference(shown, "different", "contents", *excerpts(ours, theirs))
-        step = int(found[2]) if found and listing.kind == "weights" else None
-        self.findings.append(
-            Finding(
-                listing, names, difference, frozenset(verdict.marks), step, not verdict.has_others
-            )
-        )
+    def excuse(self, reason: str, marks: Collection[tuple[str, Mark]] | None = None) -> None:
+        """Take away the findings in these places of these listings, or all of them."""
+        remaining = []
+        for finding in self.findings:
+            name, verdict = finding.names[0], finding.verdict
+            firsts = {
+                mark: first
+                for mark, first in verdict.firsts.items()
+                if marks is not None and (name, mark) not in marks
+            }
+            if len(firsts) < len(verdict.firsts):
+                self.excused.setdefault(reason, []).append(name)
+            if firsts:
+                remaining.append(replace(finding, verdict=replace(verdict, firsts=firsts)))
+            elif not verdict.has_results and name in self.compared:
+                self.compared.remove(name)
+        self.findings = remaining
+
+    def add(self, finding: Finding) -> None:
+        name, verdict = finding.names[0], finding.verdict
+        # A native library's banner is compared, but shows nothing about the program's work.
+        if verdict.firsts or (verdict.has_results and not name.endswith(NATIVE)):
+            self.compared.append(name)
+        for kind in sorted(verdict.marks.excused):
+            self.excused.setdefault(kind, []).append(name)
+        if verdict.firsts:
+            self.findings.append(finding)
 
 
 def compare_runs(
-    first: Outcome, latest: Outcome, script: str = "", timed: Collection[str] = ()
+    first: Outcome,
+    latest: Outcome,
+    script: str = "",
+    timed: Collection[str] = (),
+    *,
+    sets_measurements_aside: bool,
 ) -> Comparison:
     """`script` is the program's text, by which a fixed message is told from a result."""
-    runs = first, latest
-    pairs = pair_files(*({path: each.digest for path, each in run.files.items()} for run in runs))
-    renamed = [(path, other) for path, other in sorted(pairs.items()) if path != other]
-    parts = (set(path.split(os.sep)) ^ set(other.split(os.sep)) for path, other in renamed)
-    noise = Noise(
-        runs, (each for each in itertools.chain(*parts) if not each.isdigit() or each[5:])
-    )
-    texts = Texts(noise, script, timed, is_concurrent=first.is_concurrent or latest.is_concurrent)
-    result = Comparison(texts, left_out=dict(first.ignored), renamed=renamed)
+    lines = Lines((first, latest), sets_measurements_aside=sets_measurements_aside)
+    texts = Texts(lines, script, timed, has_workers=first.has_workers or latest.has_workers)
+    result = Comparison(texts)
     for name in {**first.results, **latest.results}:
         a, b = first.results.get(name), latest.results.get(name)
         listing = b if a is None or (b is not None and b.mode == "unordered") else a
         assert listing
         paths = first.path_of(a) if a else None, latest.path_of(b) if b else None
-        result.add((name, name), name, listing, result.texts.compare_files(paths, listing))
-    for path, other in sorted(pairs.items()):
-        _compare_files(result, first, latest, path, other)
-    _compare_names(result, first, latest, pairs)
+        result.add(Finding(listing, (name, name), name, texts.compare_files(paths, listing)))
+    _compare_files(result, first, latest)
     result.findings.sort(
         key=lambda each: (KINDS.index(each.listing.kind), each.step or 0, each.names)
     )
@@ -107,43 +141,63 @@ def compare_runs(
     return result
 
 
-def _compare_names(
-    result: Comparison, first: Outcome, latest: Outcome, pairs: dict[str, str]
-) -> None:
-    """A name can hold a result, as `epoch3-loss0.25.ckpt` does, and so can a count of files."""
+def paired_files(first: Outcome, latest: Outcome, lines: Lines) -> dict[str, str]:
+    def order(side: int, name: str) -> list[int]:
+        return [rank for *_, rank in lines.handed[side].names_in(name)]
 
-    def differ(what: str, names: tuple[str, str]) -> None:
-        difference = Difference(what, "different", "contents", *names)
-        listing = first.files.get(names[0]) or latest.files[names[1]]
-        result.findings.append(Finding(listing, names, difference, frozenset([Mark("text")])))
+    return pair_files(
+        first.files, latest.files, lambda side, name: lines.wording_of(name, side), order
+    )
 
-    noise = Noise([first, latest]) if result.renamed else None
-    for names in result.renamed:
-        assert noise
-        ours, theirs = (re.findall(r"\d+\.\d+", noise.masked(each)) for each in names)
-        if ours != theirs:
-            differ("The name of a file", names)
+
+def _compare_files(result: Comparison, first: Outcome, latest: Outcome) -> None:
+    texts = result.texts
+    pairs = paired_files(first, latest, texts.lines)
+    for path, other in sorted(pairs.items()):
+        a, b = first.files[path], latest.files[other]
+        paths = (
+            first.path_of(a),
+            (first if a.digest == b.digest else latest).path_of(a if a.digest == b.digest else b),
+        )
+        verdict = texts.compare_files(paths, a, os.path.basename(path))
+        result.add(
+            Finding(a, (path, other), path if path == other else f"{path} (later {other})", verdict)
+        )
+        if path != other:  # a name can hold a result, as `epoch3-loss0.25.ckpt` does
+            marks = texts.lines.compare(path, other)
+            for kind in marks.excused:
+                result.excused.setdefault(kind, []).append(_FILE_NAMES)
+            if marks.unexplained:
+                result.findings.append(_of_names(a, (path, other), "The name of a file", marks))
     only = first.files.keys() - pairs.keys(), latest.files.keys() - pairs.values()
-    series = [{re.sub(r"\d+", "0", each) for each in run.files} for run in (first, latest)]
-    is_counted = any(re.sub(r"\d+", "0", each) in series[1 - n] for n in (0, 1) for each in only[n])
-    if all(only) or is_counted:
-        differ("The set of files", (min(only[0], default=END), min(only[1], default=END)))
-    elif any(only):
-        result.left_out[_ONLY_ONE] = sorted(only[0] | only[1])
+    if any(only):
+        names = min(only[0], default=END), min(only[1], default=END)
+        listing = first.files.get(names[0]) or latest.files[names[1]]
+        result.findings.append(
+            _of_names(listing, names, "The set of files", Marks({TEXT}, {TEXT}, {TEXT}))
+        )
 
 
-def _compare_files(
-    result: Comparison, first: Outcome, latest: Outcome, path: str, other: str
-) -> None:
-    a, b = first.files[path], latest.files[other]
-    paths, skipped = (first.path_of(a), latest.path_of(b)), 0
-    shown = path if path == other else f"{path} (later {other})"
-    if b.start:
-        shown = f"What is added to {shown}"
-    if b.start and not a.start:  # the run that creates the file may begin it with a header
-        ours, theirs = (sum(1 for _ in lines_in(each, a)()) for each in paths)
-        extra = itertools.islice(lines_in(paths[0], a)(), max(0, ours - theirs))
-        if 0 < theirs < ours and not any(re.search(rf"{NUMBER}\b", text) for _, text in extra):
-            skipped = ours - theirs
-            result.left_out.setdefault(_HEADER, []).append(path)
-    result.add((path, other), shown, a, result.texts.compare_files(paths, a, skipped))
+def _of_names(listing: Listing, names: tuple[str, str], title: str, marks: Marks) -> Finding:
+    return Finding(
+        listing, names, title, Verdict(dict.fromkeys(marks.unexplained, (1, *names)), marks, True)
+    )
+
+
+def more_often(first: Outcome, second: Outcome, texts: Texts) -> set[str]:
+    """The wordings of which the second run has printed or logged more lines than the first."""
+    pairs = [(name, name, first.results, second.results) for name in second.results]
+    pairs += [
+        (*each, first.files, second.files)
+        for each in paired_files(first, second, texts.lines).items()
+    ]
+    found: set[str] = set()
+    for name, other, ours, theirs in pairs:
+        if is_printed(theirs[other], other):
+            before = texts.wordings(first.path_of(ours[name]) if name in ours else None, 0)
+            found |= set(texts.wordings(second.path_of(theirs[other]), 1) - before)
+    return found
+
+
+def _readable(text: str) -> str:
+    return text.strip("\0").partition(" ~ ")[0] if "digest x" in text else text.strip("\0")

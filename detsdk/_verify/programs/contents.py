@@ -15,6 +15,7 @@ import shutil
 import sqlite3
 import struct
 import tarfile
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -22,13 +23,18 @@ from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from detsdk._verify.programs import pickles
-from detsdk._verify.programs.outcome import Listing, Mode, Outcome
+from detsdk._verify.programs import pickles, tfevents
+from detsdk._verify.watch.digests import SAMPLED, with_sample
 
 _LARGEST_TEXT = 256 << 20  # bytes
+_LARGEST_TABLE = 1_000_000  # cells
 _DEEPEST = 4
+_SQLITE = b"SQLite format 3"
+_TABLES = (".csv", ".tsv")
+_ZLIB = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 _DAMAGED = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
     *(
@@ -62,35 +68,45 @@ def digest_of(file: IO[bytes], limit: float = float("inf")) -> str:
     return digest.hexdigest()
 
 
-def has_grown_from(path: str, earlier: Listing) -> bool:
-    with open(path, "rb") as file:
-        return digest_of(file, earlier.size) == earlier.digest and bool(file.read(1))
+def digest_of_file(path: Path) -> str:
+    """A database's newest rows can be in the log beside it."""
+    digests = []
+    for each in filter(Path.is_file, (path, Path(f"{path}-wal"))):
+        with each.open("rb") as file:
+            digests.append(digest_of(file))
+    return "".join(digests)
 
 
-def listing_of(path: str, start: int, outcome: Outcome) -> Listing:
-    """From `start` on, for a file that the run has appended to."""
-    name = outcome.new_file()
-    mode: Mode = "log" if path.endswith(".log") else "ordered"
-    with open(path, "rb") as file, (outcome.folder / name).open("wb") as target:
-        digest, size = digest_of(file), file.tell()
-        file.seek(start)
-        is_table = path.endswith((".csv", ".tsv"))
-        if size - start <= _LARGEST_TEXT and _is_text(file) and not is_table:
+def is_sqlite(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+
+
+def write_listing(path: Path, name: str, listing: Path) -> None:
+    with path.open("rb") as file, listing.open("wb") as target:
+        is_short = path.stat().st_size <= _LARGEST_TEXT
+        if is_short and _is_text(file) and not name.endswith(_TABLES):
             shutil.copyfileobj(file, target)
-        else:
-            try:
-                lines = (
-                    _table(file, path)
-                    if is_table and size <= _LARGEST_TEXT
-                    else _lines(file, path, 0)
-                )
-                target.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
-            except _DAMAGED:  # not what it seemed to be, so its own bytes count
-                file.seek(start)
-                target.seek(0)
-                target.truncate()
-                target.write(f"{_bytes(file)}\n".encode())
-    return Listing("file", mode, name, None, digest, size, start)
+            return
+        try:
+            lines = _database(path) if is_sqlite(path) else _lines(file, name, 0, is_short=is_short)
+            target.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
+        except _DAMAGED:  # not what it seemed to be, so its own bytes count
+            file.seek(0)
+            target.seek(0)
+            target.truncate()
+            target.write(f"{_bytes(file)}\n".encode())
+
+
+def _database(path: Path) -> Lines:
+    """From a copy if it has a log, since reading that writes to the database."""
+    with tempfile.TemporaryDirectory() as folder:
+        address = f"{path.resolve().as_uri()}?immutable=1"
+        if (log := Path(f"{path}-wal")).is_file():
+            shutil.copyfile(log, Path(folder, "copy-wal"))
+            address = Path(shutil.copyfile(path, Path(folder, "copy"))).as_uri()
+        with closing(sqlite3.connect(address, uri=True)) as database:
+            yield from database.iterdump()
 
 
 def _peek(file: IO[bytes], count: int) -> bytes:
@@ -108,7 +124,7 @@ def _bytes(file: IO[bytes]) -> str:
     return f"digest x{digest_of(file)}"
 
 
-def _lines(file: IO[bytes], name: str, depth: int) -> Lines:
+def _lines(file: IO[bytes], name: str, depth: int, *, is_short: bool = True) -> Lines:
     start = _peek(file, 512)
     opener = next((each for magic, each in _COMPRESSED.items() if start.startswith(magic)), None)
     if depth > _DEEPEST or file.tell():
@@ -120,23 +136,41 @@ def _lines(file: IO[bytes], name: str, depth: int) -> Lines:
         yield from _zip(file, name, depth)
     elif start[257:262] == b"ustar":
         yield from _tar(file, depth)
+    elif start.startswith(_ZLIB) and is_short and (inner := _inflated(file)):
+        yield from _lines(inner, name, depth + 1)
+    elif is_short and _is_text(file) and not pickles.is_pickle(start):
+        yield from _table(file, name) if name.endswith(_TABLES) else _text(file)
     else:
         yield from _single(file, name, start)
+
+
+def _inflated(file: IO[bytes]) -> IO[bytes] | None:
+    """joblib compresses with bare zlib, whose first bytes other files can have too."""
+    inflater = zlib.decompressobj()
+    try:
+        data = inflater.decompress(_peek(file, _LARGEST_TEXT), _LARGEST_TEXT)
+    except zlib.error:
+        return None
+    return io.BytesIO(data) if inflater.eof and not inflater.unused_data else None
+
+
+def _text(file: IO[bytes]) -> Lines:
+    return (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
 
 
 def _single(file: IO[bytes], name: str, start: bytes) -> Lines:
     if start.startswith(b"\x89HDF"):
         yield from _hdf5(file)
-    elif start.startswith(b"SQLite format 3") and isinstance(file, io.BufferedReader):
-        address = f"{Path(name).resolve().as_uri()}?immutable=1"
-        with closing(sqlite3.connect(address, uri=True)) as database:
-            yield from database.iterdump()
+    elif "tfevents" in name:
+        yield from tfevents.lines_of(file)
+    elif start.startswith(b"\x93NUMPY"):
+        yield _npy(file)
+    elif start.startswith((b"PAR1", b"ARROW1")):
+        yield from _arrow(file, is_parquet=start.startswith(b"PAR1"))
     elif name.endswith(".safetensors"):
         yield from _safetensors(file)
     elif pickles.is_pickle(start) and (lines := pickles.lines_of(file)) is not None:
         yield from lines
-    elif name.endswith((".json", ".txt", ".jsonl", ".yaml")) and _is_text(file):
-        yield from (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
     else:
         file.seek(0)
         yield _bytes(file)
@@ -170,6 +204,41 @@ def _tar(file: IO[bytes], depth: int) -> Lines:
             inner = archive.extractfile(member) if member.isfile() else None
             lines = _lines(inner, member.name, depth + 1) if inner else iter([member.linkname])
             yield from (f"{member.name}: {line}" for line in lines)
+
+
+def _npy(file: IO[bytes]) -> str:
+    version = np.lib.format.read_magic(file)
+    reader = (
+        np.lib.format.read_array_header_1_0
+        if version == (1, 0)
+        else np.lib.format.read_array_header_2_0
+    )
+    dtype = reader(file)[2]
+    sample = (
+        np.frombuffer(file.read(SAMPLED * dtype.itemsize), dtype).tolist()
+        if dtype.kind in "fi"
+        else ()
+    )
+    file.seek(0)
+    return with_sample(digest_of(file), map(repr, sample))
+
+
+def _arrow(file: IO[bytes], *, is_parquet: bool) -> Lines:
+    """Its cells, if PyArrow is here and they are few."""
+    try:
+        module = importlib.import_module("pyarrow.parquet" if is_parquet else "pyarrow.feather")
+    except ImportError:
+        module = None
+    is_small = file.seek(0, io.SEEK_END) <= 8 * _LARGEST_TABLE
+    file.seek(0)
+    table = module.read_table(io.BytesIO(_peek(file, -1))) if module and is_small else None
+    if table is None or table.num_rows * table.num_columns > _LARGEST_TABLE:
+        yield _bytes(file)
+        return
+    yield from table.schema.to_string(truncate_metadata=False).splitlines()
+    yield from (
+        ", ".join(f"{name}={cell!s}" for name, cell in row.items()) for row in table.to_pylist()
+    )
 
 
 def _safetensors(file: IO[bytes]) -> Lines:
@@ -215,17 +284,14 @@ def _stored(value: Any) -> str:
 
 def _table(file: IO[bytes], name: str) -> Lines:
     """Each cell with its column's name, which tells a duration from a result."""
-    position, delimiter = file.tell(), "\t" if name.endswith(".tsv") else ","
-
-    def rows() -> Iterator[list[str]]:
-        return csv.reader(
-            (line.decode(errors="backslashreplace") for line in file), delimiter=delimiter
-        )
-
-    file.seek(0)
-    header = next(rows(), [])
-    file.seek(position)
+    rows = csv.reader(
+        (line.decode(errors="backslashreplace") for line in file),
+        delimiter="\t" if name.endswith(".tsv") else ",",
+    )
+    if (header := next(rows, None)) is None:
+        return
+    yield repr(header)
     has_names = all(re.match(r"\s*([^\W\d]|$)", cell) for cell in header)
-    for row in rows():
+    for row in rows:
         is_labelled = has_names and len(row) == len(header) and row != header
         yield ", ".join(f"{a}={b!r}" for a, b in zip(header, row)) if is_labelled else repr(row)

@@ -7,6 +7,7 @@ import dataclasses
 import itertools
 import linecache
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,9 +17,8 @@ from detsdk._verify.blame.pairs import Pair
 from detsdk._verify.blame.search import Search
 from detsdk._verify.blame.store import Store
 from detsdk._verify.programs.compare import Comparison, Finding
-from detsdk._verify.programs.excuses import Excuse, excuse_for, timed_messages
+from detsdk._verify.programs.lines import Mark
 from detsdk._verify.programs.outcome import Listing, Outcome
-from detsdk._verify.programs.texts import Mark, numbered
 from detsdk._verify.tracing.fingerprints import of_file
 
 _MOST_RESULTS, _MOST_WRITES, _MOST_TEXTS = 20, 5000, 1000
@@ -28,14 +28,17 @@ _STREAM = Listing("output", "ordered", "")
 @dataclass(frozen=True)
 class Diagnosis:
     explanation: Explanation | None
-    excuse: Excuse | None
+    #: Whether all that differs comes from the clock, and has only been reported.
+    is_only_timing: bool
+    #: The same, or text that a library has made by itself.
+    is_only_reported: bool
     #: The wordings of lines that a timer prints now and then.
     timed: frozenset[str]
     problems: tuple[str, ...]
 
 
 def source_lines(outcome: Outcome, file: str) -> Sequence[str]:
-    if outcome.sources is not None:
+    if file in outcome.sources or not outcome.home:
         return outcome.sources.get(file, ())
     return [line.rstrip("\r\n") for line in linecache.getlines(os.path.join(outcome.home, file))]
 
@@ -50,10 +53,13 @@ def diagnose(
         sinks = _Sinks(search, comparison)
         links = list(sinks.links())
         messages.run(sinks.lone)
-        timed = frozenset(map(comparison.texts.wording_of, timed_messages(messages, sinks.texts)))
+        is_timer = messages.origin and messages.is_only_timing and not store.has_lone_loop_passes
+        timed = frozenset(
+            comparison.texts.lines.wording_of(each, 0) for each in sinks.texts if is_timer
+        )
         search.run(links if timed else [*links, *sinks.lone])
         explanation = explain(search, lambda file: source_lines(runs[0], file))
-        excuse = excuse_for(search, comparison, sinks.said, is_unseen=sinks.is_unseen)
+        is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
     if explanation is not None:
         divergence = dataclasses.replace(explanation.divergence, step=comparison.findings[0].step)
@@ -61,7 +67,13 @@ def diagnose(
             cure = "use the same builds, CPU and settings; the notes say how these differ"
             divergence = dataclasses.replace(divergence, cure=cure)
         explanation = dataclasses.replace(explanation, divergence=divergence)
-    return Diagnosis(explanation, excuse, timed, tuple(dict.fromkeys(store.problems)))
+    return Diagnosis(
+        explanation,
+        is_seen and search.is_only_timing and not sinks.is_unseen,
+        is_seen and search.is_only_reported,
+        timed,
+        tuple(dict.fromkeys(store.problems)),
+    )
 
 
 class _Sinks:
@@ -69,12 +81,18 @@ class _Sinks:
 
     def __init__(self, search: Search, comparison: Comparison) -> None:
         self._store, self._flow, self._comparison = search.store, search.flow, comparison
-        self.said: set[Mark] = set()
+        self._said: set[Mark] = set()
         #: The prints that only one run has, and their lines.
         self.lone: list[Link] = []
         self.texts: list[str] = []
         #: Whether a library's call has written to one of the files, from inputs that agree.
         self.is_unseen = False
+
+    @property
+    def are_all_seen(self) -> bool:
+        """Whether a traced line has printed each figure that differs."""
+        printed = (each for each in self._comparison.findings if each.listing.kind == "output")
+        return all(each.verdict.firsts.keys() <= self._said for each in printed)
 
     def links(self) -> Iterator[Link]:
         """Weights say more than what is printed."""
@@ -88,6 +106,8 @@ class _Sinks:
         for finding in findings:
             if finding.listing.kind == "file":
                 yield from map(Link, self._writers(finding))
+            elif finding.listing.kind == "variable":
+                yield from self._variables(finding)
         streams = {each.names[0][:6] for each in findings if each.listing.kind == "output"}
         for pair in self._store.with_role("said") if streams else ():
             if not sum(self._says_otherwise(pair, each) for each in streams):
@@ -97,23 +117,33 @@ class _Sinks:
             elif len(self.lone) < _MOST_TEXTS:
                 self.lone.append(Link(pair.event.key))
 
+    def _variables(self, finding: Finding) -> Iterator[Link]:
+        places = finding.variables()
+        for pair in self._store.with_role("variable", differing=True):
+            name = re.escape(pair.fact("name"))
+            if any(re.match(rf"{name}(?!\w)", each) for each in places):
+                yield Link(pair.event.key)
+
     def _says_otherwise(self, pair: Pair, stream: str) -> bool:
         a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in pair)
         if a == b:
             return False
-        ours, theirs = (list(numbered(text.split("\n"), _STREAM)) for text in (a, b))
-        verdict = self._comparison.texts.compare(ours.__iter__, theirs.__iter__, _STREAM)
-        self.said |= verdict.marks
+        ours, theirs = a.split("\n"), b.split("\n")
+        verdict = self._comparison.texts.compare(lambda: ours, lambda: theirs, _STREAM)
+        self._said |= verdict.firsts.keys()
         if not pair.is_matched and len(self.lone) < _MOST_TEXTS:
-            self.texts += [text for _, text in ours + theirs]
-        return verdict.first is not None
+            self.texts += filter(str.strip, ours + theirs)
+        return bool(verdict.firsts)
 
     def _writers(self, finding: Finding) -> list[int]:
         keys: list[int] = []
         for side, name in enumerate(finding.names):
             writes = self._store.to_object(side, of_file(name, None).identity, 2**63 - 1)
             keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
+        if not keys:  # native code has written it, which Python's audit events do not show
+            savers = itertools.islice(self._store.with_role("saves"), _MOST_WRITES)
+            return [each.event.key for each in savers if each.differing_reads()]
         chosen = self._flow.likeliest_writers(keys)
         others = filter(None, map(self._store.pair, set(keys) - set(chosen)))
-        self.is_unseen |= not keys or any(each.fact("is_unpredictable") for each in others)
+        self.is_unseen |= any(each.fact("is_unpredictable") for each in others)
         return chosen

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import sys
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from detsdk._verify.programs.outcome import Kind, Listing, Mode, Outcome
+from detsdk._libraries.watchers.identifiers import PROCESSES
+from detsdk._verify.programs.outcome import SECTION, VARIABLES, Kind, Listing, Mode, Outcome
 
 _PATIENCE_WITH_RANKS, _PATIENCE_WITH_OTHERS = 60, 1  # seconds
+_CUT_SHORT = "--steps ends the program in mid-run, where only its models count"
+_NO_EXIT = "the program ended without running Python's exit handlers"
 
 
 @dataclass
@@ -26,17 +27,20 @@ class Process:
     started: float
     steps: int = 0
     is_done: bool = False
+    #: Whether it runs the program's script, and has not yet reported what that ends with.
+    owes_variables: bool = False
 
 
 @dataclass
 class Journals:
     outcome: Outcome
     processes: dict[int, Process] = field(default_factory=dict)
-    #: The guard's event, if it has stopped the run.
-    refusal: dict[str, Any] | None = None
-    #: Each file that was opened for writing, with its size then if it was appended to.
-    written: dict[str, int | None] = field(default_factory=dict)
-    _read: dict[str, str | None] = field(default_factory=dict)
+    #: The files that Python has opened for writing.
+    written: set[str] = field(default_factory=set)
+    #: The files to which threads, workers or ranks have logged.
+    shared_logs: set[str] = field(default_factory=set)
+    #: The lines of each variable, by rank.
+    _variables: dict[str | None, dict[str, list[str]]] = field(default_factory=dict)
     _offsets: dict[Path, int] = field(default_factory=dict)
     _last_step: float = 0.0
     _lines: dict[str, list[str]] = field(default_factory=dict)
@@ -61,38 +65,58 @@ class Journals:
 
     def _take(self, pid: int, entry: dict[str, Any]) -> None:
         outcome, event, name = self.outcome, entry["event"], entry.get("name", "")
-        lists = {
-            "temporary": outcome.temporary,
-            "uuid": outcome.uuids,
-            "library": outcome.libraries,
-            "problem": outcome.problems,
+        collectors = {
+            "library": outcome.libraries.append,
+            "problem": outcome.problems.append,
+            "wrote": self.written.add,
+            "shared log": self.shared_logs.add,
         }
-        outcome.is_concurrent |= event == "threads" or entry.get("role", "main") != "main"
-        if event in lists:
-            lists[event].append(name)
+        if event in collectors:
+            collectors[event](name)
         elif event == "start":
-            self.processes[pid] = Process(entry["role"], entry["rank"], entry["time"])
-            outcome.processes += [pid, entry["parent"]]
-            outcome.is_watched = True
-            if entry["role"] == "main":
-                outcome.has_fixed_hashing = entry["has_fixed_hashing"]
-                outcome.is_this_python = entry["prefix"] == sys.prefix
+            self._take_start(pid, entry)
         elif event in ("step", "record"):
             self._take_result(pid, entry)
-        elif event == "wrote":
-            self.written.setdefault(name, entry["size"])
-        elif event == "read":
-            self._read.setdefault(name, entry["place"])
-        elif event == "refused":
-            self.refusal = self.refusal or entry
+        elif event == "identifier":
+            outcome.identifiers.setdefault(entry["kind"], []).append(entry["value"])
+        elif event == "threads":
+            outcome.identifiers[PROCESSES] += entry["numbers"]
+        elif event == "workers":
+            outcome.has_workers = True
+        elif event == "source":
+            outcome.sources[name] = entry["text"].splitlines()
         elif event == "done":
             self.processes[pid].is_done = outcome.is_cut_short = True
+        else:
+            self._take_ending(self.processes[pid], event, entry)
+
+    def _take_start(self, pid: int, entry: dict[str, Any]) -> None:
+        outcome = self.outcome
+        self.processes[pid] = Process(entry["role"], entry["rank"], entry["time"])
+        outcome.identifiers[PROCESSES] += [pid, entry["parent"]]
+        outcome.addresses += entry["addresses"]
+        outcome.is_watched = True
+        outcome.has_workers |= entry["role"] == "worker"
+        if entry["role"] == "main":
+            outcome.has_fixed_hashing = entry["has_fixed_hashing"]
+            outcome.is_this_python = entry["prefix"] == sys.prefix
+
+    def _take_ending(self, process: Process, event: str, entry: dict[str, Any]) -> None:
+        if event == "gap":
+            self.outcome.leave_out(entry["name"] + of_rank(process.rank), entry["reason"])
+        elif event == "variables":
+            strand = entry["strand"]
+            sections = self._variables.setdefault(process.rank, {})
+            for name, lines in entry["sections"].items():
+                sections.setdefault(f"{name} {strand or ''}".rstrip(), []).extend(lines)
+        else:
+            process.owes_variables = event == "script" and process.role != "worker"
 
     def _take_result(self, pid: int, entry: dict[str, Any]) -> None:
         process, strand = self.processes[pid], entry["strand"]
         kind: Kind = "weights" if entry["event"] == "step" else "record"
         name = "the weights" if kind == "weights" else f"the record {entry['name']!r}"
-        name += _of_rank(process.rank) + ("" if strand is None else " in threads or children")
+        name += of_rank(process.rank) + ("" if strand is None else " in threads or children")
         if kind == "weights":
             process.steps += 1
             self.outcome.steps, self._last_step = (
@@ -130,45 +154,23 @@ class Journals:
         patience = _PATIENCE_WITH_RANKS if is_awaited else _PATIENCE_WITH_OTHERS * has_workers
         return time.monotonic() - self._last_step >= patience
 
-    def leftovers(self, earlier: Iterable[str]) -> dict[str, str | None]:
-        return {path: self._read[path] for path in earlier if path in self._read}
-
-    def gather_output(self) -> None:
-        """Rank by rank. Which of a pool's workers prints a line is a matter of chance."""
-        groups: dict[tuple[str, Mode, str | None], list[str]] = {
-            ("stdout", "ordered", None): ["stdout"]
-        }
-        for pid, each in sorted(self.processes.items(), key=lambda pair: pair[1].started):
-            rank = _of_rank(each.rank) if each.role != "main" else ""
-            if each.role == "worker" and self.outcome.is_cut_short:
-                continue  # it has worked ahead by a varying amount
-            whose = {"worker": " from workers", "command": " from commands"}.get(each.role, "")
-            mode: Mode = "unordered" if whose else "ordered"
-            own_rank = each.rank if rank else None
-            groups.setdefault((f"stdout{rank}{whose}", mode, own_rank), []).append(f"stdout-{pid}")
-            groups.setdefault((f"stderr{rank}", "log", own_rank), []).append(f"said-{pid}")
-        for (name, mode, own_rank), parts in groups.items():
-            paths = [
-                p
-                for p in map(self.outcome.folder.joinpath, parts)
-                if p.exists() and p.stat().st_size
-            ]
-            if paths:
-                is_alone = len(paths) == 1 and name.endswith("commands")
-                listing = Listing(
-                    "output", "ordered" if is_alone else mode, self.outcome.new_file(), own_rank
+    def finish(self) -> None:
+        """List the variables, once the run is over."""
+        outcome = self.outcome
+        for rank, sections in self._variables.items():
+            listing = Listing("variable", "sections", outcome.new_file(), rank)
+            outcome.results[VARIABLES + of_rank(rank)] = listing
+            with outcome.path_of(listing).open(
+                "w", encoding="utf-8", errors="backslashreplace"
+            ) as file:
+                for name, lines in sections.items():
+                    file.writelines(f"{line}\n" for line in (SECTION + name, *lines))
+        for process in self.processes.values():
+            if process.owes_variables:
+                outcome.leave_out(
+                    VARIABLES + of_rank(process.rank), _CUT_SHORT if process.is_done else _NO_EXIT
                 )
-                self.outcome.results[name] = listing
-                _join(paths, self.outcome.path_of(listing))
 
 
-def _join(paths: list[Path], target: Path) -> None:
-    with target.open("wb") as joined:
-        for path in paths:
-            with path.open("rb") as part:
-                shutil.copyfileobj(part, joined)
-            joined.write(b"\n" * (len(paths) > 1))
-
-
-def _of_rank(rank: str | None) -> str:
+def of_rank(rank: str | None) -> str:
     return "" if rank is None else f" of rank {rank}"

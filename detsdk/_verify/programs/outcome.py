@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-Kind = Literal["weights", "record", "file", "output"]
-#: "exact" takes every character, and "log" pairs lines by their wording.
-Mode = Literal["exact", "ordered", "unordered", "log"]
+Kind = Literal["weights", "record", "file", "output", "variable"]
+#: How lines are paired. "exact" excuses nothing. "sections" has a section for each thread, task or
+#: variable, which begins with a line that starts with `SECTION`.
+Mode = Literal["exact", "ordered", "unordered", "sections"]
+SECTION = "\x1e"
+VARIABLES = "the final values"
 
 
 @dataclass(frozen=True)
@@ -18,10 +21,8 @@ class Listing:
     #: A file's name in the run's folder.
     file: str
     rank: str | None = None
-    #: For a file: the digest of its bytes, and how many of them were there before the run.
+    #: For a file: the digest of its bytes.
     digest: str = ""
-    size: int = 0
-    start: int = 0
 
 
 @dataclass
@@ -29,23 +30,29 @@ class Outcome:
     folder: Path
     #: By what the report calls them.
     results: dict[str, Listing] = field(default_factory=dict)
-    #: By path.
+    #: By path. Links, empty folders and deletions are listed too.
     files: dict[str, Listing] = field(default_factory=dict)
-    #: What tells noise from results: the run's first and last second, and the names it was dealt.
-    window: tuple[float, float] = (0, 0)
-    processes: list[int] = field(default_factory=list)
-    temporary: list[str] = field(default_factory=list)
-    uuids: list[str] = field(default_factory=list)
-    #: The files that were left out, by the reason.
-    ignored: dict[str, list[str]] = field(default_factory=dict)
-    #: Where it has read a file that an earlier run wrote, by path.
-    leftovers: dict[str, str | None] = field(default_factory=dict)
+    #: The least and the greatest reading that each clock can have given it, in seconds.
+    clocks: dict[str, tuple[float, float]] = field(default_factory=dict)
+    #: How many seconds ahead of the first run's its clock was, if it replayed that run's readings.
+    shift: int | None = None
+    #: The names and numbers that it was handed, in that order and by their kind.
+    identifiers: dict[str, list[Any]] = field(default_factory=dict)
+    #: Some of the addresses that its processes have used.
+    addresses: list[int] = field(default_factory=list)
+    #: What was left out, by the reason.
+    not_compared: dict[str, list[str]] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    #: The commands that were still running when verify stopped waiting for them.
+    unfinished: list[str] = field(default_factory=list)
+    #: The libraries that have computed and that portable mode does not cover.
+    not_portable: tuple[str, ...] = ()
     steps: int = 0
     is_cut_short: bool = False
-    #: Whether it has had a second thread or a child.
-    is_concurrent: bool = False
+    #: Whether the program's own code has run in several threads or processes.
+    has_workers: bool = False
+    has_warmed_caches: bool = False
     is_watched: bool = False
     is_this_python: bool = False
     has_fixed_hashing: bool = False
@@ -53,8 +60,8 @@ class Outcome:
     lock: dict[str, Any] | None = None
     is_locked_at_startup: bool = False
     locks_itself: bool = False
-    #: For a saved trace: the text of the user's files, by path.
-    sources: dict[str, list[str]] | None = None
+    #: The text of code that cannot be read from a file here, by path.
+    sources: dict[str, list[str]] = field(default_factory=dict)
 
     def path_of(self, listing: Listing) -> Path:
         return self.folder / listing.file
@@ -62,6 +69,9 @@ class Outcome:
     def new_file(self) -> str:
         """A name for the next listing."""
         return f"listing-{len(self.results) + len(self.files)}"
+
+    def leave_out(self, name: str, reason: str) -> None:
+        self.not_compared.setdefault(reason, []).append(name)
 
     def traces(self) -> list[Path]:
         return sorted(self.folder.glob("trace-*.jsonl"))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, ClassVar
 
+import numpy as np
 from xxhash import xxh3_128_hexdigest
+
+from detsdk._verify.watch.digests import SAMPLED, with_sample
 
 _LARGEST = 1 << 30  # bytes
 _LONGEST_TEXT = 10_000
@@ -60,12 +64,66 @@ class _Reader(pickle.Unpickler):
         return identifier
 
 
+class _JoblibReader(pickle._Unpickler):
+    """joblib writes each array's bytes into the pickle, after an object that describes them."""
+
+    find_class = _Reader.find_class
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self._file = file
+
+    def _load_build(self: Any) -> None:
+        self.load_build()
+        if type(wrapper := self.stack[-1]).__name__ != "NumpyArrayWrapper":
+            return
+        facts = wrapper.parts[-1]
+        if (dtype := _dtype(facts["dtype"])).hasobject:
+            wrapper.parts.append(_Reader(self._file).load())
+            return
+        if facts.get("numpy_array_alignment_bytes"):
+            self._file.read(self._file.read(1)[0])
+        wrapper.parts.append(
+            _Numbers(self._file.read(math.prod(facts["shape"]) * dtype.itemsize), dtype)
+        )
+
+    dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
+
+
+class _Numbers:
+    """The bytes of a NumPy array or scalar."""
+
+    def __init__(self, data: bytes, dtype: np.dtype[Any]) -> None:
+        sample = np.frombuffer(data, dtype)[:SAMPLED].tolist() if dtype.kind in "fi" else ()
+        self._text = with_sample(xxh3_128_hexdigest(data), map(repr, sample))
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+def _dtype(pickled: _Inert) -> np.dtype[Any]:
+    return np.dtype(str(pickled.parts[0]))
+
+
+def _with_numbers(parts: Any) -> Any:
+    """NumPy pickles an array's or a scalar's bytes beside their dtype."""
+    if not isinstance(parts, (list, tuple)):
+        return parts
+    dtype = next((each for each in parts if type(each).__name__ == "dtype"), None)
+    if dtype is None or dtype.parts[0] not in ("f4", "f8", "i8"):
+        return parts
+    return type(parts)(
+        _Numbers(bytes(each), _dtype(dtype)) if isinstance(each, (bytes, bytearray)) else each
+        for each in parts
+    )
+
+
 def is_pickle(start: bytes) -> bool:
     return start[:1] == b"\x80" and start[1:2] in (b"\2", b"\3", b"\4", b"\5")
 
 
 def lines_of(file: IO[bytes]) -> list[str] | None:
-    """None if it is too large, or more than pickles, as joblib's files are."""
+    """None if it is too large, or more than pickles."""
     if file.seek(0, io.SEEK_END) > _LARGEST:
         return None
     file.seek(0)
@@ -86,7 +144,8 @@ def lines_of(file: IO[bytes]) -> list[str] | None:
 
 
 def _load(file: io.BytesIO) -> Any:
-    loaded = [_Reader(file).load()]
+    is_joblibs = b"NumpyArrayWrapper" in file.getvalue()
+    loaded = [(_JoblibReader if is_joblibs else _Reader)(file).load()]
     if loaded == [_OLD_TORCH]:
         loaded = [_load_old_torch(file)]
     while file.tell() < len(file.getbuffer()):
@@ -145,6 +204,8 @@ def _inert(value: _Inert, place: str, seen: dict[int, Any]) -> Iterator[str]:
             "{}-{:02}-{:02} {:02}:{:02}:{:02}.{:06}".format(year, *packed[2:7], micros),
             *parts[1:],
         ]
+    elif name in ("_reconstruct", "_frombuffer", "scalar"):
+        parts = _with_numbers(list(map(_with_numbers, parts)))
     elif name == "encode":  # bytes, in the oldest protocol that has a header
         parts = [str(parts[0]).encode()]
     for part in parts:

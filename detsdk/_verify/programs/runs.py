@@ -1,31 +1,37 @@
-"""One run of a program in a fresh process."""
+"""One run of a program in a fresh process, which starts from the user's files as they are."""
 
 from __future__ import annotations
 
 import os
-import subprocess
+import shutil
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._core.processes import describe_exit
 from detsdk._libraries.python.commands import startup_path
+from detsdk._libraries.watchers.clocks import true_moments
+from detsdk._libraries.watchers.identifiers import PROCESSES
 from detsdk._lock import record
 from detsdk._lock.program import Program
-from detsdk._verify.programs import processes
+from detsdk._verify.programs import replays, streams
 from detsdk._verify.programs.files import Files
+from detsdk._verify.programs.installed import package_of
 from detsdk._verify.programs.journals import Journals
 from detsdk._verify.programs.outcome import Outcome
-from detsdk._verify.watch import guard, plan
+from detsdk._verify.watch import plan
+from detsdk._verify.workspace import Run, check_keep_folder, open_workspace, undisturbed
 
-_SHOWN_ERROR_BYTES = 20_000
 _POLL, _QUICK = 0.05, 2  # seconds
 #: Without --timeout, a traced run gets this many seconds, and as many times a plain run's.
 _TRACING_SECONDS, _TRACING_FACTOR = 900, 50
+#: Without --timeout, what a run leaves in the background gets this many seconds.
+BACKGROUND_SECONDS = 60
+#: A replayed clock can be this many seconds ahead of the true one.
+_LEAD = 2
+_KEPT = "kept"
 
 
 class ProgramError(DetsdkError):
@@ -44,28 +50,20 @@ class TooSlowError(ProgramError):
 class Limits:
     steps: int | None = None
     timeout: float | None = None
-    allows_overwrite: bool = False
-
-
-def last_words(output: IO[bytes]) -> str:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_ERROR_BYTES))
-    return output.read().decode(errors="replace")
+    in_place: bool = False
+    #: Where to copy the files that the first run writes.
+    keep: Path | None = None
 
 
 class Runner:
     def __init__(
         self, program: Program, limits: Limits, folder: Path, on_progress: Callable[[str], None]
     ) -> None:
-        self.program, self.limits, self.folder, self.on_progress = (
-            program,
-            limits,
-            folder,
-            on_progress,
-        )
-        self._home, self._files = os.getcwd(), Files()
-        (listed := folder / guard.LIST).write_bytes(os.fsencode("\0".join(self._files.old())))
-        self._start_ns = listed.stat().st_ctime_ns
-        self._count, self._longest = 0, 0.0
+        self.program, self.limits, self.on_progress = program, limits, on_progress
+        self.workspace = open_workspace(folder, in_place=limits.in_place)
+        self._folder, self._home, self._files = folder, os.getcwd(), Files()
+        self._package = package_of(program)
+        self._count, self._longest, self._shift = 0, 0.0, 0
 
     def run(
         self,
@@ -75,125 +73,149 @@ class Runner:
         locks: bool = True,
         traces: str | None = None,
         steps: int | None = None,
+        replayed: Outcome | None = None,
+        scale: int = 1,
     ) -> Outcome:
+        """It is handed the readings of the run `replayed`, with durations `scale` times as long."""
         self._count += 1
-        (folder := self.folder / f"run-{self._count}").mkdir()
-        outcome, limits = Outcome(folder, home=self._home), self.limits
-        wanted = plan.Plan(
-            str(folder),
-            str(self.folder),
-            self._home,
-            self._start_ns,
-            limits.allows_overwrite,
-            steps or limits.steps,
-            locks,
-            traces,
-        )
+        # Every run has the same folder at first, so that it sees the same environment.
+        (folder := self._folder / "run").mkdir()
+        outcome, replay = Outcome(folder, home=self._home), None
+        if replayed is not None:
+            replay = replays.prepare(replayed, folder, scale=scale, least_shift=self._shift + 1)
+            outcome.shift = self._shift = replay.shift
+        steps = steps or self.limits.steps
+        plan.Plan(str(folder), self._home, steps, locks, traces, replay, self._package).write()
         variables = {
             **environment,
             "PYTHONPATH": startup_path(environment),
-            plan.VARIABLE: wanted.as_text(),
+            plan.VARIABLE: str(folder),
             record.VARIABLE: str(folder / "record"),
         }
-        timeout = limits.timeout or (traces and _TRACING_SECONDS + _TRACING_FACTOR * self._longest)
-        journals, start = Journals(outcome), time.time()
-        self._files.begin_run()
-        self._execute(label, variables, journals, timeout or None)
-        outcome.window = start, time.time()
+        timeout = self.limits.timeout or (
+            traces and _TRACING_SECONDS + _TRACING_FACTOR * self._longest
+        )
+        journals, start = Journals(outcome), true_moments()
+        try:
+            self._execute(label, variables, journals, timeout or None)
+        finally:
+            outcome.folder = folder.rename(self._folder / f"run-{self._count}")
+        outcome.clocks = {name: (start[name], now) for name, now in true_moments().items()}
+        if replayed is not None and replay is not None:
+            outcome.clocks = _with_replayed(outcome, replayed, replay)
         if not traces:
-            self._longest = max(self._longest, time.time() - start)
-        journals.gather_output()
-        locking = record.read(folder / "record")
+            self._longest = max(self._longest, time.time() - start["time"])
+        journals.finish()
+        streams.gather(outcome, journals.processes)
+        locking = record.read(outcome.folder / "record")
         outcome.lock, outcome.locks_itself = locking.last_lock, locking.locks_itself
-        outcome.is_locked_at_startup = locking.locked_at_startup
+        outcome.is_locked_at_startup, outcome.not_portable = (
+            locking.locked_at_startup,
+            locking.not_portable,
+        )
         outcome.problems += locking.problems
         return outcome
 
+    def deliver_kept_files(self) -> None:
+        """Only after the last run, which must not find them."""
+        target, kept = self.limits.keep, self._folder / _KEPT
+        if target is None or not kept.exists():
+            return
+        check_keep_folder(target)
+        try:
+            target.mkdir(parents=True, exist_ok=True)
+            for each in kept.iterdir():
+                shutil.move(each, target / each.name)
+        except OSError as error:
+            raise UsageError(f"The run's files could not be kept in {target}: {error}") from error
+
     def wait_for_another_second(self, earlier: Outcome) -> None:
         """Or two quick runs could agree on a seed of `int(time.time())`."""
-        start, end = earlier.window
+        start, end = earlier.clocks["time"]
         if end - start < _QUICK:
             time.sleep(max(0.0, int(end) + 1 - time.time()))
 
     def _execute(
         self, label: str, variables: dict[str, str], journals: Journals, timeout: float | None
     ) -> None:
-        folder = journals.outcome.folder
+        outcome = journals.outcome
         self.on_progress(label)
         with (
-            (folder / "stdout").open("ab") as stdout,
-            (folder / "stderr").open("ab") as stderr,
+            (outcome.folder / "stdout").open("ab") as stdout,
+            (outcome.folder / "stderr").open("ab") as stderr,
             self.program.starting(),
         ):
-            child = subprocess.Popen(
+            run = self.workspace.start(
                 self.program.command,
-                env=variables,
-                stdin=subprocess.DEVNULL,
+                variables,
+                records=outcome.folder,
                 stdout=stdout,
                 stderr=stderr,
-                start_new_session=True,
             )
         try:
-            self._wait(child, label, journals, timeout)
-            if child.returncode is not None and (
-                left := processes.wait_for_stragglers(child, _reported(journals), str(folder))
-            ):
-                journals.outcome.problems.append(
-                    f"Processes that it left running were ended: {left}."
-                )
-            journals.read_on()
-            journals.outcome.processes.append(child.pid)
-            self._check(child.returncode, label, journals)
+            outcome.identifiers[PROCESSES] = [run.pid]
+            self._wait(run, label, journals, timeout)
             # Before it is interrupted, at which it may write more.
-            self._files.end_run(journals, allows_overwrite=self.limits.allows_overwrite)
+            self._files.add(outcome, run.changes(journals.written), journals.shared_logs)
+            if self.limits.keep is not None and self._count == 1:
+                run.keep(self._folder / _KEPT)
         finally:
-            with processes.undisturbed():
-                journals.read_on()
-                processes.end(child, _reported(journals), str(folder))
+            with undisturbed():
+                run.end()
+                outcome.has_warmed_caches = run.warmed_caches
+                run.discard()
 
-    def _wait(
-        self, child: subprocess.Popen[bytes], label: str, journals: Journals, timeout: float | None
-    ) -> None:
-        start = time.monotonic()
-        while child.returncode is None:
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_POLL)
-            journals.read_on()
-            if journals.refusal or journals.are_all_done():
+    def _wait(self, run: Run, label: str, journals: Journals, timeout: float | None) -> None:
+        start, status = time.monotonic(), None
+        while status is None:
+            status = run.wait(_POLL)
+            self._read_on(run, journals)
+            if journals.are_all_done():
                 return
             seconds, steps = time.monotonic() - start, journals.outcome.steps
-            if timeout is not None and seconds > timeout and child.returncode is None:
+            if timeout is not None and seconds > timeout and status is None:
                 cure = "Raise --timeout, or shorten the run with --steps."
                 message = (
                     f"{self.program.name} was stopped after {timeout:.4g} s in {label}. {cure}"
                 )
                 raise TooSlowError(message, _errors(journals))
             self.on_progress(f"{label}{f', step {steps:,}' if steps else ''}, {seconds:.0f} s")
-
-    def _check(self, status: int | None, label: str, journals: Journals) -> None:
-        if refusal := journals.refusal:
-            place = f" at {refusal['place']}" if refusal["place"] else ""
-            raise UsageError(
-                f"{self.program.name} was stopped{place}, before it could {refusal['action']} "
-                f"{refusal['name']}, which was there before verify started. Move that file, have "
-                "the program write elsewhere, or pass --allow-overwrite."
-            )
         if status:
-            hint = " Does it mind what an earlier run left?" if self._count == 2 else ""
-            raise ProgramError(
-                f"{self.program.name} {describe_exit(status)} in {label}.{hint}", _errors(journals)
-            )
+            message = f"{self.program.name} {describe_exit(status)} in {label}."
+            raise ProgramError(message, _errors(journals))
+        deadline = time.monotonic() + BACKGROUND_SECONDS if timeout is None else start + timeout
+        self._wait_for_background(run, label, journals, deadline)
 
+    def _wait_for_background(
+        self, run: Run, label: str, journals: Journals, deadline: float
+    ) -> None:
+        pause = _POLL / 16  # most are helpers that end with their parent
+        while (left := run.background()) and not journals.are_all_done():
+            if time.monotonic() > deadline:
+                journals.outcome.unfinished = left
+                break
+            self.on_progress(f"{label}, waiting for {left[0]}")
+            time.sleep(pause := min(2 * pause, _POLL))
+            self._read_on(run, journals)
+        self._read_on(run, journals)
 
-def _reported(journals: Journals) -> dict[int, float]:
-    return {pid: each.started for pid, each in journals.processes.items()}
+    def _read_on(self, run: Run, journals: Journals) -> None:
+        if refusal := run.refusal():
+            raise UsageError(refusal)
+        journals.read_on()
 
 
 def _errors(journals: Journals) -> str:
-    """The children's first, since a parent tells of their failure last."""
-    texts = []
-    for name in *(f"stderr-{pid}" for pid in journals.processes), "stderr":
-        if (path := journals.outcome.folder / name).exists():
-            with path.open("rb") as file:
-                texts.append(last_words(file))
-    return "".join(dict.fromkeys(texts))
+    return streams.errors(journals.outcome.folder, journals.processes)
+
+
+def _with_replayed(
+    run: Outcome, earlier: Outcome, replay: plan.Replay
+) -> dict[str, tuple[float, float]]:
+    """Python has read the replayed clock, and native code the true one."""
+    spans = {}
+    for name, (start, end) in run.clocks.items():
+        first, last = earlier.clocks[name]
+        longest = max(end - start, last - first) + _LEAD
+        spans[name] = start, max(start, first + replay.shift) + replay.scale * longest
+    return spans

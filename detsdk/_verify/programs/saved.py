@@ -1,4 +1,4 @@
-"""A traced run as one file, to be compared later. docs/traces.md gives the format."""
+"""A traced run as one file. docs/traces.md gives the format."""
 
 from __future__ import annotations
 
@@ -7,38 +7,33 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detsdk._core.errors import UsageError, describe
+from detsdk._core.errors import UsageError
 from detsdk._core.files import replacing
-from detsdk._verify.blame.explanation import UNSEEN
-from detsdk._verify.programs import verdicts
-from detsdk._verify.programs.compare import compare_runs
-from detsdk._verify.programs.diagnosis import diagnose, source_lines
+from detsdk._libraries.watchers.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._verify.programs.diagnosis import source_lines
 from detsdk._verify.programs.outcome import Listing, Outcome
-from detsdk._verify.report import VerifyReport
 
-KEY, FORMAT = "detsdk_trace", 1
+KEY, FORMAT = "detsdk_trace", 2
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"listing-\d+|trace-\d+\.jsonl")
 _FIELDS = (
-    "window",
-    "processes",
-    "temporary",
-    "uuids",
-    "ignored",
+    "clocks",
+    "identifiers",
+    "addresses",
+    "not_compared",
     "problems",
     "steps",
     "is_cut_short",
-    "is_concurrent",
+    "has_workers",
     "lock",
 )
-_DAMAGE = (
+DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
@@ -56,6 +51,7 @@ class Saved(NamedTuple):
     program: str
     script: str
     environment: dict[str, Any]
+    format: int
 
 
 def check_replaceable(path: Path) -> None:
@@ -66,7 +62,7 @@ def check_replaceable(path: Path) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
                 _manifest(archive, path)
-        except (OSError, *_DAMAGE):
+        except (OSError, *DAMAGE):
             raise UsageError(
                 f"{path} is not a trace that this detsdk wrote, so it is not replaced."
             ) from None
@@ -109,12 +105,37 @@ def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
     manifest = dict(json.loads(archive.read(_MANIFEST))) if _MANIFEST in archive.namelist() else {}
     if KEY not in manifest:
         raise UsageError(f"{path} is not a trace of detsdk's.")
-    if manifest[KEY] != FORMAT:
+    if manifest[KEY] not in (1, FORMAT):
         raise UsageError(
-            f"The trace {path} has the format {manifest[KEY]!r}, and this detsdk reads {FORMAT}. "
+            f"The trace {path} has the format {manifest[KEY]!r}, and this detsdk reads 1 and "
+            f"{FORMAT}. "
             "Upgrade detsdk."
         )
     return manifest
+
+
+def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
+    def migrated(listing: dict[str, Any]) -> dict[str, Any]:
+        in_logs = "unordered" if manifest["is_concurrent"] else "ordered"
+        kept = {name: listing[name] for name in ("kind", "file", "rank", "digest")}
+        return {**kept, "mode": in_logs if listing["mode"] == "log" else listing["mode"]}
+
+    names = {PROCESSES: "processes", TEMPORARY: "temporary", UUIDS: "uuids"}
+    return {
+        **manifest,
+        **{
+            table: {
+                name.replace(" from workers", " from threads and workers"): migrated(each)
+                for name, each in manifest[table].items()
+            }
+            for table in ("results", "files")
+        },
+        "clocks": {"time": manifest["window"]},
+        "identifiers": {kind: manifest[name] for kind, name in names.items()},
+        "addresses": [],
+        "not_compared": manifest["ignored"],
+        "has_workers": manifest["is_concurrent"],
+    }
 
 
 def read(path: Path, folder: Path) -> Saved:
@@ -122,6 +143,8 @@ def read(path: Path, folder: Path) -> Saved:
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = _manifest(archive, path)
+            if manifest[KEY] == 1:
+                manifest = _from_format_1(manifest)
             tables = {
                 table: {k: Listing(**v) for k, v in manifest[table].items()}
                 for table in ("results", "files")
@@ -143,71 +166,12 @@ def read(path: Path, folder: Path) -> Saved:
             manifest["program"],
             manifest["script"],
             manifest["environment"],
+            manifest[KEY],
         )
     except UsageError:
         raise
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except _DAMAGE:
+    except DAMAGE:
         cure = "Save it again with `detsdk verify --trace FILE`."
         raise UsageError(f"{path} is not a trace, or is cut short or damaged. {cure}") from None
-
-
-def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
-    with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
-        first, second = (read(path, Path(folder, str(number))) for number, path in enumerate(paths))
-        try:
-            report = _compare(first, second)
-        except _DAMAGE as error:
-            names = " or ".join(map(str, paths))
-            raise UsageError(f"{names} seems to have been edited: {describe(error)}") from error
-    sides = (str(paths[0]), str(paths[1])) if report.divergence else None
-    check = dataclasses.replace(report.checks[0], sides=sides)
-    verdict = report.verdict.replace("2 fresh runs", "the two traced runs")
-    return dataclasses.replace(report, verdict=verdict, checks=(check,))
-
-
-def _compare(first: Saved, second: Saved) -> VerifyReport:
-    runs, explanation = (first.outcome, second.outcome), None
-    comparison, notes = compare_runs(*runs, first.script), _changes(first, second)
-    if comparison.findings:
-        diagnosis = diagnose(
-            runs, comparison, are_far_apart=first.environment != second.environment
-        )
-        notes += diagnosis.problems
-        if diagnosis.timed:
-            comparison = compare_runs(*runs, first.script, diagnosis.timed)
-        if diagnosis.excuse:
-            comparison.excuse(diagnosis.excuse.reason)
-        elif comparison.findings:
-            explanation = diagnosis.explanation or UNSEEN
-    notes = [*verdicts.notes_on(*runs, [comparison], None), *notes]
-    return verdicts.report_of(
-        first.program, runs[0], [comparison], explanation, first.environment, notes
-    )
-
-
-def _changes(first: Saved, second: Saved) -> list[str]:
-    def facts(saved: Saved) -> dict[str, Any]:
-        environment = saved.environment
-        return {
-            "the program": saved.program,
-            "the steps taken": saved.outcome.steps,
-            "Python": environment["python"]["version"],
-            **{f"the system's {name}": value for name, value in environment["system"].items()},
-            **{each["name"]: each["version"] for each in environment["libraries"]},
-            **{f"the lock's {name}": value for name, value in (environment["lock"] or {}).items()},
-        }
-
-    a, b = facts(first), facts(second)
-    notes = [
-        f"The runs differ in {name}: {a.get(name)} and {b.get(name)}."
-        for name in {**a, **b}
-        if a.get(name) != b.get(name)
-    ]
-    ours, theirs = first.outcome.sources or {}, second.outcome.sources or {}
-    edited = sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
-    return notes + [
-        f"{name} differs between the runs, and lines that have moved are not paired."
-        for name in edited
-    ]

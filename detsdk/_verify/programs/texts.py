@@ -1,4 +1,4 @@
-"""Comparing two listings, line by line and noise apart."""
+"""Comparing two listings: pairing their lines, and telling whether they hold a result."""
 
 from __future__ import annotations
 
@@ -9,216 +9,215 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from xxhash import xxh3_128_intdigest
+from detsdk._verify.programs import figures
+from detsdk._verify.programs.figures import Split
+from detsdk._verify.programs.handed import NAME
+from detsdk._verify.programs.lines import ORDER, TEXT, Lines, Mark, Marks
+from detsdk._verify.programs.outcome import SECTION, Listing
+from detsdk._verify.programs.progress import PROGRESS, frames, without_progress
 
-from detsdk._verify.programs.noise import DOUBTFUL, NUMBER, Noise
-from detsdk._verify.programs.outcome import Listing
-from detsdk._verify.programs.progress import PROGRESS, without_progress
-
-_FIGURES = re.compile(rf"{NUMBER}(?![\w.])")
-_WORDS_WITH_DIGITS = re.compile(r"[-+]?[\w.]*\d[\w.+-]*|\b(?:nan|inf)\b")
-_MOST_MARKS = 200
-_UNPAIRED = "log lines that only one run has"
 END = "(the end)"
-NUMBER_MARKS = frozenset(("number", "doubtful"))
+TIMED = "lines that a timer prints"
+_MOST_MARKS = 1000
 
 Line = tuple[int, str]
 #: Each call starts again from the first line.
-Lines = Callable[[], Iterator[Line]]
-
-
-class Mark(NamedTuple):
-    """A place where the lines differ."""
-
-    #: "number", "doubtful" for one that is labelled as a time, "order", or "text".
-    kind: str
-    #: The line without its numbers, and which of them it is.
-    wording: str = ""
-    position: int = 0
+Reader = Callable[[], Iterator[Line]]
 
 
 @dataclass
 class Verdict:
-    #: The first line that differs: its number, and its text in each run.
-    first: tuple[int, str, str] | None = None
-    marks: set[Mark] = field(default_factory=set)
-    ignored: set[str] = field(default_factory=set)
+    #: The first line that differs in each place: its number, and its text in each run.
+    firsts: dict[Mark, tuple[int, str, str]] = field(default_factory=dict)
+    marks: Marks = field(default_factory=Marks)
     has_results: bool = False
-    #: Whether a result is left if the marked numbers turn out to be times.
-    has_others: bool = True
 
 
-def lines_in(path: Path | None, listing: Listing, skipped: int = 0) -> Lines:
-    def read() -> Iterator[Line]:
-        if path is not None:
-            with path.open("rb") as file:
-                texts = (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
-                yield from itertools.islice(numbered(texts, listing), skipped, None)
-
-    return read
+def lines_in(path: Path | None) -> Iterator[str]:
+    if path is not None:
+        with path.open("rb") as file:
+            yield from (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
 
 
-def numbered(texts: Iterable[str], listing: Listing) -> Iterator[Line]:
-    has_bars = listing.kind == "output" or listing.mode == "log"
-    return without_progress(texts) if has_bars else enumerate(texts, 1)
+def is_printed(listing: Listing, title: str = "") -> bool:
+    return listing.kind == "output" or title.endswith(".log")
 
 
 class Texts:
     def __init__(
-        self,
-        noise: Noise,
-        script: str = "",
-        timed: Collection[str] = (),
-        *,
-        is_concurrent: bool = True,
+        self, lines: Lines, script: str = "", timed: Collection[str] = (), *, has_workers: bool
     ) -> None:
         """`timed` are the wordings of lines that a timer prints now and then."""
-        self._noise, self._script, self._timed = noise, script, timed
-        self._in_any_order = ("unordered", "log") if is_concurrent else ("unordered",)
-
-    def wording_of(self, line: str) -> str:
-        return " ".join(_WORDS_WITH_DIGITS.sub("#", self._noise.masked(line)).split())
-
-    def _without(self, wordings: Collection[str], lines: Lines) -> Lines:
-        return lambda: (line for line in lines() if self.wording_of(line[1]) not in wordings)
+        self.lines, self._script, self._timed, self._has_workers = lines, script, timed, has_workers
 
     def compare_files(
-        self, paths: tuple[Path | None, Path | None], listing: Listing, skipped: int = 0
+        self, paths: tuple[Path | None, Path | None], listing: Listing, title: str = ""
     ) -> Verdict:
-        ours, theirs = lines_in(paths[0], listing, skipped), lines_in(paths[1], listing)
-        if paths[0] and paths[1] and not skipped and filecmp.cmp(paths[0], paths[1], shallow=False):
-            is_result = listing.kind != "output" and listing.mode != "log"
-            return Verdict(has_results=is_result or self._has_results(ours, listing))
-        verdict = self.compare(ours, theirs, listing)
-        if not (verdict.first or verdict.ignored or skipped) and listing.mode == "ordered":
-            verdict.ignored.add(PROGRESS if listing.kind == "output" else "a last line break")
-        return verdict
+        """`title` is a file's name."""
+        if paths[0] and paths[1] and filecmp.cmp(paths[0], paths[1], shallow=False):
+            kept = (line for line in lines_in(paths[0]) if not line.startswith(SECTION))
+            return Verdict(has_results=any(self._is_result(line, listing) for line in kept))
+        return self.compare(lambda: lines_in(paths[0]), lambda: lines_in(paths[1]), listing, title)
 
-    def compare(self, ours: Lines, theirs: Lines, listing: Listing) -> Verdict:
-        verdict, mask = Verdict(), self._mask_for(listing)
-        if self._timed and listing.kind == "output":
-            ours, theirs = (self._without(self._timed, each) for each in (ours, theirs))
-            verdict.ignored.add("lines that a timer prints")
-        if listing.mode == "log" and (passing := self._passing_remarks(ours, theirs)):
-            ours, theirs = (self._without(passing, each) for each in (ours, theirs))
-            verdict.ignored.add(_UNPAIRED)
-        verdict.has_results = self._has_results(ours, listing)
-        self._in_order(ours(), theirs(), listing, verdict)
-        if verdict.first and _bag(ours(), mask) == _bag(theirs(), mask):
-            verdict.marks = {Mark("order")}
-            if listing.mode in self._in_any_order:
-                verdict.first, verdict.marks = None, set()
-                is_text = listing.kind in ("output", "file")
-                verdict.ignored |= {"the order of lines"} if is_text else set()
-        elif verdict.first and listing.mode in self._in_any_order:
-            verdict.first, verdict.marks = None, set()
-            only_ours, only_theirs = _leftover(ours, theirs, mask)
-            self._in_order(only_ours, only_theirs, listing, verdict)
-        if verdict.first and all(each.kind in NUMBER_MARKS for each in verdict.marks):
-            verdict.has_others = self._has_results(self._unmarked(ours, verdict.marks), listing)
-        return verdict
-
-    def _unmarked(self, lines: Lines, marks: set[Mark]) -> Lines:
-        places = {(each.wording, each.position) for each in marks}
-
-        def without(line: str) -> str:
-            masked, positions = self._noise.masked(line), itertools.count()
-            wording = _wording(masked)
-            text = _FIGURES.sub(
-                lambda m: "\0" if (wording, next(positions)) in places else m[0], masked
+    def compare(
+        self,
+        ours: Callable[[], Iterable[str]],
+        theirs: Callable[[], Iterable[str]],
+        listing: Listing,
+        title: str = "",
+    ) -> Verdict:
+        dropped: set[str] = set()
+        a, b = (
+            self._reader(each, side, listing, title, dropped)
+            for side, each in enumerate((ours, theirs))
+        )
+        verdict = Verdict()
+        if listing.kind == "variable":
+            self._variables(a, b, listing, verdict)
+        else:
+            self._pair(a(), b(), listing, title, verdict)
+            is_free = listing.mode == "unordered" or (
+                listing.mode == "sections" and verdict.firsts and not self._have_same_lines(a, b)
             )
-            return text if text == line else re.sub(r"\D", "", text) or " "
+            if verdict.firsts and is_free:
+                verdict = self._in_any_order(a, b, listing, title)
+        verdict.marks.excused |= dropped
+        return verdict
 
-        return lambda: ((n, text) for n, line in lines() if (text := without(line)) != " ")
+    def _reader(
+        self,
+        source: Callable[[], Iterable[str]],
+        side: int,
+        listing: Listing,
+        title: str,
+        dropped: set[str],
+    ) -> Reader:
+        def read() -> Iterator[Line]:
+            if not is_printed(listing, title):
+                yield from enumerate(source(), 1)
+                return
+            lines = frames(source())
+            if self.lines.is_lenient:
+                lines = without_progress(lines, lambda: dropped.add(PROGRESS))
+            for number, text, _ in lines:
+                if self._timed and self.lines.wording_of(text, side) in self._timed:
+                    dropped.add(TIMED)
+                else:
+                    yield number, text
 
-    def _mask_for(self, listing: Listing) -> Callable[[str], str]:
-        return str if listing.kind in ("weights", "record") else self._noise.masked
+        return read
 
-    def _has_results(self, lines: Lines, listing: Listing) -> bool:
-        """A time is none, and neither is a message that stands in the script."""
-        for _, line in lines():
-            masked = self._mask_for(listing)(line)
-            if any(map(str.isdigit, masked)) and line.strip() not in self._script:
-                return True
-            is_plain = masked == line and listing.mode != "log"
-            if is_plain and (listing.kind != "output" or not self._is_literal(line)):
-                return True
-        return False
+    def _variables(self, ours: Reader, theirs: Reader, listing: Listing, verdict: Verdict) -> None:
+        a, b = (dict(_sections(each())) for each in (ours, theirs))
+        for name in {**a, **b}:
+            lines = a.get(name, []), b.get(name, [])
+            self._pair(*lines, listing, "", own := Verdict())
+            if (
+                own.firsts and self._has_workers
+            ):  # they fill lists in the order in which they finish
+                own = self._in_any_order(lines[0].__iter__, lines[1].__iter__, listing, "")
+            if TEXT in own.firsts:  # one for each variable
+                own.firsts[mark := Mark(name, -1)] = own.firsts.pop(TEXT)
+                own.marks.add(Marks({mark}, {mark}, {mark}))
+            verdict.firsts = {**verdict.firsts, **own.firsts} if own.firsts else verdict.firsts
+            verdict.marks.add(own.marks)
+            verdict.has_results |= own.has_results
 
-    def _is_literal(self, line: str) -> bool:
-        return any(f"{quote}{line.strip()}{quote}" in self._script for quote in "\"'")
-
-    def _in_order(
-        self, ours: Iterable[Line], theirs: Iterable[Line], listing: Listing, verdict: Verdict
+    def _pair(
+        self,
+        ours: Iterable[Line],
+        theirs: Iterable[Line],
+        listing: Listing,
+        title: str,
+        verdict: Verdict,
     ) -> None:
         is_exact = listing.kind in ("weights", "record")
         for a, b in itertools.zip_longest(ours, theirs):
-            if a is None or b is None or (is_exact and a[1] != b[1]):
-                marks = {Mark("text")}
-            elif a[1] == b[1]:
+            if a and b and a[1] == b[1]:
+                verdict.has_results = verdict.has_results or self._is_result(a[1], listing)
                 continue
-            else:
-                marks = self._marks(a[1], b[1], verdict)
-            if marks and verdict.first is None:
-                verdict.first = (a or b)[0], a[1] if a else END, b[1] if b else END
-            verdict.marks |= marks if len(verdict.marks) < _MOST_MARKS else {Mark("text")}
-            if Mark("text") in verdict.marks:
+            marks = Marks({TEXT}, {TEXT}, {TEXT})
+            if a and b and not is_exact:
+                marks = self.lines.compare(a[1], b[1], title)
+                verdict.has_results = verdict.has_results or self._shares_a_figure(
+                    a[1], b[1], listing
+                )
+            if len(verdict.firsts) > _MOST_MARKS:
+                marks.add(Marks({TEXT}, {TEXT}, {TEXT}))
+            verdict.marks.add(marks)
+            for mark in sorted(marks.unexplained):
+                verdict.firsts.setdefault(
+                    mark, ((a or b)[0], a[1] if a else END, b[1] if b else END)
+                )
+            if TEXT in marks.unexplained:
                 return
 
-    def _marks(self, ours: str, theirs: str, verdict: Verdict) -> set[Mark]:
-        found: tuple[list[tuple[str, str]], ...] = [], []
-        a, b = map(self._noise.masked, (ours, theirs), found)
-        verdict.ignored |= {kind for kind, _ in set(found[0]) ^ set(found[1])}
-        if a == b:
-            return set()
-        wording = _wording(a)
-        pairs = list(zip(_FIGURES.finditer(a), _FIGURES.finditer(b)))
-        if wording != _wording(b) or len(pairs) > _MOST_MARKS:
-            return {Mark("text")}
-        return {
-            Mark(
-                "doubtful" if DOUBTFUL.search(a[max(0, x.start() - 40) : x.start()]) else "number",
-                wording,
-                position,
-            )
-            for position, (x, y) in enumerate(pairs)
-            if x[0] != y[0]
-        } or {Mark("text")}
+    def _have_same_lines(self, ours: Reader, theirs: Reader) -> bool:
+        """Whether each thread or task has said the same things, so that its order is its own."""
+        a, b = (
+            [
+                Counter(self.lines.steady_part(text, side) for _, text in lines)
+                for _, lines in _sections(each())
+            ]
+            for side, each in enumerate((ours, theirs))
+        )
+        return a == b
 
-    def _passing_remarks(self, ours: Lines, theirs: Lines) -> set[str]:
-        """A log may tell of a download only once, or say "waiting" a varying number of times."""
-        a, b = (Counter(self.wording_of(line) for _, line in lines()) for lines in (ours, theirs))
-        if a - b and b - a:  # where each has lines of its own, they say other things
-            return set()
-        uneven = (a - b) + (b - a)
-        return {each for each in uneven if not (a[each] and b[each] and "#" in each)}
+    def _in_any_order(self, ours: Reader, theirs: Reader, listing: Listing, title: str) -> Verdict:
+        surplus = Counter(text for _, text in ours())
+        surplus.subtract(text for _, text in theirs())
+        verdict, leftovers = Verdict(), []
+        for side, (reader, sign) in enumerate(((ours, 1), (theirs, -1))):
+            own = []
+            for number, text in reader():
+                if text.startswith(SECTION):
+                    continue
+                if surplus[text] * sign > 0:
+                    surplus[text] -= sign
+                    own.append((self.lines.steady_part(text, side, title), number, text))
+                elif not verdict.has_results:
+                    verdict.has_results = self._is_result(text, listing)
+            leftovers.append([each[1:] for each in sorted(own)])
+        self._pair(leftovers[0], leftovers[1], listing, title, verdict)
+        if listing.kind not in ("weights", "record"):
+            verdict.marks.excused.add(ORDER)
+        return verdict
+
+    def _is_result(self, line: str, listing: Listing) -> bool:
+        """A time is none, and neither is a message that stands in the script."""
+        if listing.kind == "variable":
+            return "digest x" in line and ": generator digest" not in line
+        if listing.kind != "output":
+            return bool(line.strip()) and not line.startswith(NAME)
+        bare = figures.without_measurements(line)
+        if any(self._is_figure_of_result(each) for each in Split.of(bare).figures):
+            return line.strip() not in self._script
+        is_literal = any(f"{quote}{line.strip()}{quote}" in self._script for quote in "\"'")
+        return bool(line.strip(f" {SECTION}")) and not (is_literal or re.search(r"\d", line))
+
+    def _is_figure_of_result(self, figure: str) -> bool:
+        return figure.startswith("digest") or not any(self.lines.handed[0].kinds_in(figure))
+
+    def _shares_a_figure(self, ours: str, theirs: str, listing: Listing) -> bool:
+        a, b = (
+            Split.of(figures.without_measurements(handed.without_names(line, []))).figures
+            for handed, line in zip(self.lines.handed, (ours, theirs))
+        )
+        shared = (x for x, y in zip(a, b) if x == y and self._is_figure_of_result(x))
+        return listing.kind != "variable" and any(shared)
+
+    def wordings(self, path: Path | None, side: int) -> Counter[str]:
+        lines = without_progress(frames(lines_in(path)), lambda: None)
+        return Counter(self.lines.wording_of(text, side) for _, text, _ in lines)
 
 
-def _wording(masked: str) -> str:
-    return " ".join(_FIGURES.sub("#", masked).split())
-
-
-def _digest(line: str) -> int:
-    return xxh3_128_intdigest(line.encode(errors="backslashreplace"))
-
-
-def _bag(lines: Iterable[Line], mask: Callable[[str], str]) -> int:
-    """The same in any order."""
-    return sum(_digest(mask(line)) for _, line in lines)
-
-
-def _leftover(ours: Lines, theirs: Lines, mask: Callable[[str], str]) -> Iterator[Iterator[Line]]:
-    """Each run's lines that the other lacks."""
-    surplus = Counter(_digest(mask(line)) for _, line in ours())
-    surplus.subtract(_digest(mask(line)) for _, line in theirs())
-
-    def own(lines: Lines, sign: int) -> Iterator[Line]:
-        for line in lines():
-            key = _digest(mask(line[1]))
-            if surplus[key] * sign > 0:
-                surplus[key] -= sign
-                yield line
-
-    yield from (own(ours, 1), own(theirs, -1))
+def _sections(lines: Iterable[Line]) -> Iterator[tuple[str, list[Line]]]:
+    name, own = "", list[Line]()
+    for line in lines:
+        if line[1].startswith(SECTION):
+            yield name, own
+            name, own = line[1], []
+        else:
+            own.append(line)
+    yield name, own

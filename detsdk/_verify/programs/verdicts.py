@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from detsdk._render.page import Excerpt, Figure, Page
@@ -12,59 +11,115 @@ from detsdk._verify.blame.explanation import Explanation
 from detsdk._verify.checks.rerun import NAME
 from detsdk._verify.programs.compare import Comparison
 from detsdk._verify.programs.diagnosis import source_lines
+from detsdk._verify.programs.handed import ADDRESSES, TIMESTAMPS
+from detsdk._verify.programs.lines import MEASUREMENTS, ORDER
 from detsdk._verify.programs.outcome import Outcome
-from detsdk._verify.report import Check, VerifyReport, check_from, judged, verdict_for
-
-_NAMED, _AROUND = 5, 4
-_NOTHING = (
-    "It took no optimizer step, wrote no file, and printed no more than times and fixed messages. "
-    "Have it print or save its results, or pass them to detsdk.record()."
+from detsdk._verify.programs.progress import PROGRESS
+from detsdk._verify.programs.series import RATIOS, SCALING
+from detsdk._verify.programs.texts import TIMED
+from detsdk._verify.report import (
+    Check,
+    Omission,
+    VerifyReport,
+    check_from,
+    judged,
+    some,
+    verdict_for,
 )
+
+TRACED_TIMES = "numbers that a trace shows to be times"
+_AROUND, _MOST_PLACES = 4, 1000
+_NOTHING = (
+    "It ended with no array or model, wrote no file with contents, and printed no more than times "
+    "and fixed messages. Have it print or save its results, or pass them to detsdk.record()."
+)
+_BY_REPLAY = "they came out the same when the clock was replayed"
+_BY_TRACE = "the traces lead them back to the clock"
+#: For each kind of difference, why it is no result's. For the others it is `_HANDED`.
+_EVIDENCE = {
+    MEASUREMENTS: _BY_REPLAY,
+    PROGRESS: _BY_REPLAY,
+    SCALING: f"{_BY_REPLAY}, and changed in step when it was slowed",
+    RATIOS: "each run's came out the same when its clock was replayed",
+    TIMED: f"{_BY_REPLAY}, and more often when it was slowed",
+    TRACED_TIMES: _BY_TRACE,
+    TIMESTAMPS: "they are moments of their own run",
+    ADDRESSES: "they lie in their own run's memory",
+    ORDER: "the same lines came from several threads or processes",
+}
+_HANDED = "each run was seen to be handed its own"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    runs: Sequence[Outcome]
+    #: Each is of the first run and a later one.
+    comparisons: Sequence[Comparison]
+    #: The one that has findings, and the number of its run.
+    failed: tuple[Comparison, int] | None
+    explanation: Explanation | None
+    is_replayed: bool = True
 
 
 def compared_in_all(comparisons: Sequence[Comparison]) -> list[str]:
     """Only what every run had counts as repeated."""
-    return [
-        name
-        for name in comparisons[0].compared
-        if all(name in each.compared for each in comparisons)
-    ]
+    common = set.intersection(*(set(each.compared) for each in comparisons)) if comparisons else ()
+    return [name for each in comparisons[:1] for name in each.compared if name in common]
 
 
 def report_of(
     name: str,
-    first: Outcome,
-    comparisons: Sequence[Comparison],
-    explanation: Explanation | None,
+    evidence: Evidence,
     environment: Mapping[str, Any],
     notes: Sequence[str],
     more: str = "",
 ) -> VerifyReport:
-    runs, last, compared = len(comparisons) + 1, comparisons[-1], compared_in_all(comparisons)
-    if last.findings:
-        check = replace(
-            check_from(NAME, runs, len(last.compared), last.differences, ""), reason=None
-        )
-    elif compared:
-        check = Check(NAME, "identical", runs, len(compared))
-    else:
-        check = Check(NAME, "skipped", runs, 0, reason=_NOTHING)
-    verdict = verdict_for(name, check, "fresh run")
-    if check.status == "identical" and first.is_cut_short:
-        verdict = verdict.replace(" repeats:", f" repeats up to step {first.steps:,}:", 1)
-    if explanation is not None:
-        step = explanation.divergence.step or last.findings[0].step
+    first, explanation = evidence.runs[0], evidence.explanation
+    check, verdict = _verdict(name, evidence)
+    if explanation is not None and evidence.failed is not None:
+        step = explanation.divergence.step or evidence.failed[0].findings[0].step
         explanation = replace(explanation, divergence=replace(explanation.divergence, step=step))
         if parting := _parting(explanation):
             verdict = f"{name} does not repeat: the runs part {parting}."
     return VerifyReport(
         f"{verdict} {more.strip()}".strip(),
-        (judged(check),),
+        (check,),
         environment,
-        tuple(dict.fromkeys(notes)),
+        tuple(dict.fromkeys([*_notes(evidence), *notes])),
         explanation.divergence if explanation else None,
         _page(first, explanation) if explanation else Page(),
+        excused=tuple(_excused(evidence)),
+        not_compared=tuple(_not_compared(evidence)),
     )
+
+
+def _verdict(name: str, evidence: Evidence) -> tuple[Check, str]:
+    first, runs = evidence.runs[0], len(evidence.runs)
+    compared = compared_in_all(evidence.comparisons)
+    if evidence.failed is not None:
+        failed, number = evidence.failed
+        check = replace(
+            check_from(NAME, number, len(failed.compared), failed.differences, ""), reason=None
+        )
+        return judged(check), verdict_for(name, check)
+    if left := [command for run in evidence.runs for command in run.unfinished]:
+        cure = "Have the program wait for it or end it, or give it longer with --timeout."
+        check = Check(NAME, "skipped", runs, 0, reason=f"Still running: {some(left)}. {cure}")
+        return check, f"{name} was not verified: it left work running in the background."
+    check = Check(NAME, "identical", runs, len(compared))
+    if not compared:
+        check = Check(NAME, "skipped", runs, 0, reason=_NOTHING)
+    verdict = verdict_for(name, check, "fresh run")
+    if first.is_cut_short:
+        verdict = verdict.replace(" repeats:", f" repeats up to step {first.steps:,}:", 1)
+    if compared and first.not_portable:
+        libraries = " and ".join(first.not_portable)
+        reason = f"Portable mode does not cover {libraries}. Do without it, or without --portable."
+        verdict = (
+            f"{name} repeats on this machine, but is not portable: it computes with {libraries}."
+        )
+        return replace(check, reason=reason), verdict
+    return judged(check), verdict
 
 
 def _parting(explanation: Explanation) -> str | None:
@@ -95,63 +150,42 @@ def _page(run: Outcome, explanation: Explanation) -> Page:
     return Page(figure, excerpts)
 
 
-def notes_on(
-    first: Outcome, latest: Outcome, comparisons: Sequence[Comparison], steps: int | None
-) -> Iterator[str]:
+def _notes(evidence: Evidence) -> Iterator[str]:
+    first = evidence.runs[0]
     if settings := ", ".join(
         f"{name}={value}" for name, value in (first.lock or {}).items() if value is not None
     ):
         yield f"Locked with {settings}."
-    if compared := compared_in_all(comparisons):
+    if compared := compared_in_all(evidence.comparisons):
         names = [
             f"{name} after each of {first.steps:,} steps" if name == "the weights" else name
             for name in compared
         ]
-        yield f"Compared: {_some(names)}."
-    if steps is not None and not first.is_cut_short:
-        yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
-    if compared and not first.steps:
-        yield (
-            "No optimizer step was seen, so values that are not printed, saved or recorded were "
-            "not compared."
-        )
-    yield from _on_what_was_left_out(first, latest, comparisons)
-    yield from first.problems
+        yield f"Compared: {some(names)}."
+    yield from (problem for run in evidence.runs for problem in run.problems)
 
 
-def _on_what_was_left_out(
-    first: Outcome, latest: Outcome, comparisons: Sequence[Comparison]
-) -> Iterator[str]:
-    ignored: dict[str, dict[str, None]] = {}
-    for kind, places in itertools.chain(*(each.ignored.items() for each in comparisons)):
-        ignored.setdefault(kind, {}).update(dict.fromkeys(places))
-    if ignored:
-        yield (
-            "Ignored: "
-            + "; ".join(f"{kind} in {_some(list(places))}" for kind, places in ignored.items())
-            + "."
-        )
-    if (
-        (first.folder / "stderr").exists()
-        and (first.folder / "stderr").stat().st_size
-        and "stderr" not in first.results
-    ):
-        yield "Not compared: what libraries wrote to stderr."
-    for path, other in comparisons[-1].renamed[:1]:
-        yield f"Names that vary were not compared: {path} was paired with {other}."
-    for reason, paths in itertools.chain(
-        comparisons[0].left_out.items(), comparisons[-1].left_out.items()
-    ):
-        yield f"Not compared ({reason}): {_some(paths)}."
-    if latest.leftovers:
-        yield (
-            "A later run read what an earlier one had written, and may have skipped work: "
-            f"{_some(list(latest.leftovers))}."
-        )
-    if not first.is_watched:
-        yield "No Python process was watched, so no steps were seen and no file was guarded."
+def _excused(evidence: Evidence) -> Iterator[Omission]:
+    """Once the runs have differed, the experiments that would excuse the rest are not made."""
+    places: dict[str, dict[str, None]] = {}
+    for comparison in [evidence.failed[0]] if evidence.failed else evidence.comparisons:
+        for kind, names in comparison.excused.items():
+            places.setdefault(kind, {}).update(dict.fromkeys(names))
+    for kind, where in places.items():
+        reason = _EVIDENCE.get(kind, _HANDED)
+        if reason.startswith(_BY_REPLAY) and evidence.failed:
+            reason = "they were set aside unchecked, since the runs differ in more"
+        elif reason.startswith(_BY_REPLAY) and not evidence.is_replayed:
+            reason = _BY_TRACE
+        yield Omission(kind, tuple(where)[:_MOST_PLACES], len(where), reason)
 
 
-def _some(names: list[str]) -> str:
-    more = len(names) - _NAMED
-    return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+def _not_compared(evidence: Evidence) -> Iterator[Omission]:
+    places: dict[str, dict[str, None]] = {}
+    for run in evidence.runs:
+        for reason, names in run.not_compared.items():
+            places.setdefault(reason, {}).update(dict.fromkeys(names))
+    if not evidence.runs[0].is_watched:
+        places["no Python process was watched"] = dict.fromkeys(["optimizer steps", "variables"])
+    for reason, where in places.items():
+        yield Omission("not compared", tuple(where)[:_MOST_PLACES], len(where), reason)

@@ -7,16 +7,17 @@ import sys
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from detsdk._core.modules import is_stdlib_file, is_user_file
+from detsdk._core.modules import is_stdlib_file
 from detsdk._core.objects import instance_dict, is_users_class
 from detsdk._verify.tracing.lookup import MISSING, Found, on_class
+from detsdk._verify.watch.program_code import is_program_file
 
 #: By the full name of the function or class.
 _SOURCES = {
     "clock": r"time\.(time|monotonic|perf_counter|\w+_time|clock_gettime)(_ns)?"
     r"|time\.(strftime|localtime|gmtime|ctime|asctime)|os\.times"
     r"|datetime\.date(time)?\.(now|utcnow|today)|timeit\..*|pandas\..*Timestamp\.(now|utcnow|today)"
-    r"|resource\.getrusage|asyncio\..*\.time|tensorflow\..*\.timestamp",
+    r"|resource\.getrusage|psutil\..*|asyncio\..*\.time|tensorflow\..*\.timestamp",
     "process-id": r"os\.getp?pid|_thread\.get_(ident|native_id)"
     r"|multiprocessing\.process\.current_process|threading\.current_thread",
     "entropy": r"os\.(urandom|getrandom)|secrets\.(token_\w+|randbelow)|uuid\.uuid[1467]"
@@ -115,7 +116,7 @@ def identify(found: Found, receiver: Any, last_name: str) -> Callee:
         type(function) is FunctionType and type(vars(function).get("__wrapped__")) is FunctionType
     ):
         function = vars(function)["__wrapped__"]
-    if type(function) is FunctionType and is_user_file(function.__code__.co_filename):
+    if type(function) is FunctionType and is_program_file(function.__code__.co_filename):
         return Callee(function.__qualname__, True, None, False, True)
     if found.is_complete and isinstance(function, type) and _has_users_constructor(function):
         return Callee(function.__qualname__, True, None, False, True)
@@ -131,7 +132,7 @@ def _has_users_constructor(kind: type) -> bool:
         is_users_class(kind)
         and code is not None
         and not code.co_filename.startswith("<")
-        and is_user_file(code.co_filename)
+        and is_program_file(code.co_filename)
     )
 
 

@@ -148,6 +148,8 @@ class Call:
         try:
             assigns = statement is not None and statement.kind not in _LOOPS
             self._finish(frame, assigns=assigns, returned=returned)
+            if (on_return := self.tracer.on_return.get(frame.f_code)) is not None:
+                on_return(frame)
         finally:
             thread.running = self.caller
             if self in thread.calls:

@@ -39,7 +39,7 @@ _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, CodeType, FrameTyp
 _BY_TEXT = (PurePath, datetime.date, datetime.time, datetime.timedelta, enum.Enum, range, slice)
 _BY_TEXT_MODULES = ("decimal", "fractions", "uuid")
 #: Their state follows the clock and the other threads.
-_SEALED = re.compile(
+SEALED = re.compile(
     r"_?(thread|threading|multiprocess(ing)?|concurrent|queue|asyncio|socket|subprocess|logging"
     r"|tempfile|weakref|tqdm|rich|joblib|loky|contextlib|detsdk)(\.|$)"
 )
@@ -229,7 +229,7 @@ class _Walk:
             self._known(value, found)
         elif kind is MethodType:
             self._push([value.__self__], False, has_floats)
-        elif issubclass(kind, io.IOBase) or _SEALED.match(kind.__module__):
+        elif issubclass(kind, io.IOBase) or SEALED.match(kind.__module__):
             self._sealed(value)
         else:
             self._instance(value, is_data, has_floats)
@@ -295,9 +295,9 @@ class _Walk:
         own = attributes(value)
         if hasattr(kind, "hexdigest") and not own:
             self._add(Value(value.hexdigest()[:16], id(value), events.ARRAY))
-        elif not is_open and (contents := _contents_of(value)) is not None:
+        elif not is_open and (contents := contents_of(value)) is not None:
             self._push([contents], True, True)
-        elif not is_open and _keeps_state_natively(value, own):
+        elif not is_open and keeps_state_natively(value, own):
             self._push([value.__getstate__()], True, True)
         elif own or instance_dict(value) is not None:
             self._named(list(own.items()), is_data and is_open, has_floats)
@@ -305,7 +305,7 @@ class _Walk:
             self._push(_held_by(value), False, False)
 
 
-def _contents_of(value: Any) -> Any:
+def contents_of(value: Any) -> Any:
     """Of an image, an Arrow table, or anything else that hands out its data."""
     kind, np = type(value), sys.modules.get("numpy")
     if np is not None and (hasattr(kind, "__array_interface__") or kind is array.array):
@@ -319,7 +319,7 @@ def _held_by(value: Any) -> list[Any]:
     return [each.__self__ if type(each) is BuiltinFunctionType else each for each in held]
 
 
-def _keeps_state_natively(value: Any, own: dict[str, Any]) -> bool:
+def keeps_state_natively(value: Any, own: dict[str, Any]) -> bool:
     """As scikit-learn's trees and XGBoost's boosters do."""
     method = getattr(type(value), "__getstate__", None)
     if method is None or method is getattr(object, "__getstate__", None):

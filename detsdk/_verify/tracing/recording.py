@@ -77,7 +77,7 @@ class Recording:
             self._tracer.write(result, kind)
 
     def note_output(self, stream: str, text: str, is_users: bool) -> None:
-        if (running := self._thread.running) is not None and (is_users or stream == "stdout"):
+        if (running := self._thread.running) is not None:
             said = running.facts.setdefault("said", {})
             if len(said.get(stream, "")) < _MOST_TEXT:
                 said[stream] = said.get(stream, "") + text

@@ -9,13 +9,13 @@ from time import monotonic_ns, perf_counter
 from types import FrameType, ModuleType
 from typing import Any
 
-from detsdk._core.modules import is_user_file
 from detsdk._verify.tracing import callees, events
 from detsdk._verify.tracing.callees import Callee
 from detsdk._verify.tracing.events import Value, Values
 from detsdk._verify.tracing.fingerprints import Fingerprints
 from detsdk._verify.tracing.lookup import MISSING, Found, Scope, on_class
 from detsdk._verify.tracing.statements import Statement, Use
+from detsdk._verify.watch.program_code import is_program_file
 
 #: The identity that stands for what libraries keep to themselves: seeds, and gradients.
 UNSEEN_STATE = 1
@@ -246,7 +246,7 @@ def _is_users_step(found: Found) -> bool:
     step = found.next_step
     method = on_class(type(found.value), step if isinstance(step, str) else "__getitem__")
     code = getattr(method.fget if isinstance(method, property) else method, "__code__", None)
-    return code is not None and is_user_file(code.co_filename)
+    return code is not None and is_program_file(code.co_filename)
 
 
 def _within_budget(

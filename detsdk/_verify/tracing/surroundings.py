@@ -13,15 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_hexdigest
 
-from detsdk._core.modules import is_user_file
 from detsdk._core.patches import Patch
 from detsdk._libraries.watchers.python import log_files
 from detsdk._verify.tracing import events
 from detsdk._verify.tracing.events import Value
 from detsdk._verify.tracing.fingerprints import of_file
 from detsdk._verify.tracing.running import Running
-from detsdk._verify.watch.guard import is_scratch
 from detsdk._verify.watch.plan import shown_path
+from detsdk._verify.watch.program_code import is_program_file
 
 if TYPE_CHECKING:
     from detsdk._verify.tracing.tracer import Tracer
@@ -32,6 +31,7 @@ _HINTS = {
     "subprocess.Popen": "command",
     "os.system": "command",
 }
+_DEVICES = ("/dev/", "/proc/", "/sys/")
 _NAMING = ("tempfile", "multiprocessing", "uuid", "detsdk")
 
 #: An audit hook cannot be removed, so all tracers share one.
@@ -126,11 +126,7 @@ class Surroundings:
         # A missing file is an input too; the program's own call reports a bad path.
         with tracer.busy(), contextlib.suppress(OSError, ValueError):
             path = os.path.abspath(path)
-            if (
-                not is_user_file(path)
-                or is_scratch(path, tracer.prints.home)
-                or path.startswith(tracer.folder)
-            ):
+            if not is_program_file(path) or path.startswith((*_DEVICES, tracer.folder)):
                 return
             parts = (relative := shown_path(path, tracer.prints.home)).split(os.sep)
             shown = ("..." if each in tracer.prints.temporary else each for each in parts)

@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import inspect
 import itertools
+import linecache
 import os
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from time import monotonic_ns
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from detsdk._core.errors import describe
-from detsdk._core.modules import is_user_file
 from detsdk._core.watching import Watcher
 from detsdk._libraries.watchers import watcher_for
 from detsdk._verify.tracing import statements
@@ -28,13 +28,13 @@ from detsdk._verify.tracing.roots import Roots, number_of
 from detsdk._verify.tracing.running import Running
 from detsdk._verify.tracing.surroundings import Surroundings
 from detsdk._verify.watch import roles
-from detsdk._verify.watch.guard import is_scratch
 from detsdk._verify.watch.journal import Journal
 from detsdk._verify.watch.plan import shown_path
+from detsdk._verify.watch.program_code import COMMAND, is_program_file
 
 _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
-_TYPED_IN = ("<ipython", "<python-input", "<stdin")
+_TYPED_IN = ("<ipython", "<python-input", "<stdin", COMMAND)
 _MOST_WAITING = 200
 _THREAD_START = inspect.unwrap(threading.Thread.start).__code__
 
@@ -66,6 +66,8 @@ class Tracer:
         self._undo = ExitStack()
         self._problems: set[str] = set()
         self._is_on = False
+        #: What to call with a function's frame as it returns.
+        self.on_return: dict[CodeType, Callable[[FrameType], None]] = {}
 
     def start(self) -> None:
         self._is_on, self.thread.name = True, self._thread_name(0)
@@ -93,6 +95,11 @@ class Tracer:
                 self._undo.callback(change.undo)
             if self.thread.name == self._thread_name(0):
                 self.watch_operations(self._undo)
+
+    def add_command(self, code: CodeType, text: str) -> None:
+        """Trace the code of `python -c`, which is about to run."""
+        linecache.cache[COMMAND] = len(text), None, text.splitlines(keepends=True), COMMAND
+        sys.modules["_imp"]._fix_co_filename(code, COMMAND)
 
     def watch_operations(self, stack: ExitStack) -> None:
         for watcher in self.prints.watchers if self._sees_operations else ():
@@ -199,8 +206,7 @@ class Tracer:
             path = str(frame.f_globals.get("__file__", ""))
         if path not in self._sources:
             is_generated = path.startswith("<") and not path.startswith(_TYPED_IN)
-            is_tool = path.startswith(_SCRIPTS) or is_scratch(path, self.prints.home)
-            is_own = is_user_file(path) and not (is_generated or is_tool)
+            is_own = is_program_file(path) and not (is_generated or path.startswith(_SCRIPTS))
             source = statements.read(path) if is_own else None
             shown = path if path.startswith("<") else shown_path(path, self.prints.home)
             self._sources[path] = (shown, source) if source else None

@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from xxhash import xxh3_128_hexdigest
 
 from detsdk._core.adapter import Array
 from detsdk._libraries.watchers import watcher_for
+
+#: How many of its first values follow a digest.
+SAMPLED = 8
+
+
+def with_sample(digest: str, sample: Iterable[str]) -> str:
+    """A digest, and some values by which an experiment can tell that they are measured times."""
+    values = " ".join(sample)
+    return f"digest x{digest} ~ {values}" if values else f"digest x{digest}"
 
 
 def of_weights(weights: Sequence[object]) -> str:

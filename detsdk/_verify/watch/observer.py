@@ -1,7 +1,8 @@
-"""Watching one process: its steps, its records, its files and its output."""
+"""Watching one process: its steps, records, variables and output, and what it is handed."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import itertools
 import os
@@ -12,22 +13,32 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from detsdk._core import thread_basics
 from detsdk._core.errors import describe
-from detsdk._core.modules import is_loaded, is_user_file
-from detsdk._core.usage import users_frame
+from detsdk._core.modules import is_loaded, is_stdlib_file, is_user_file
 from detsdk._libraries import LIBRARIES, watchers
-from detsdk._libraries.watchers import python, writers
+from detsdk._libraries.watchers import clocks, identifiers, python
 from detsdk._lock.hooks import ImportWatcher
-from detsdk._verify.watch import api, digests, guard, output, roles
+from detsdk._verify.watch import api, digests, output, program_code, roles
+from detsdk._verify.watch.endings import Endings
 from detsdk._verify.watch.journal import Journal
-from detsdk._verify.watch.plan import Plan, shown_path
+from detsdk._verify.watch.plan import Plan
+from detsdk._verify.watch.readings import Readings
 
 if TYPE_CHECKING:
     from detsdk._verify.tracing.tracer import Tracer
 
 _LONGEST_WAIT = 300  # seconds
-_MOST_UUIDS = 10_000
+_MOST_IDENTIFIERS = 100_000
 _LIBRARIES = {each.module: each.name for each in LIBRARIES if each.name != "native"}
 _HEAVY = ("sklearn", "scipy", "transformers", "torch._dynamo", "sympy", "matplotlib", "datasets")
+_WATCHED = {
+    *watchers.MODULES,
+    *_LIBRARIES,
+    *identifiers.MAKERS,
+    *clocks.GAUGES,
+    "datetime",
+    "logging",
+}
+_EVENTS = frozenset(("open", "os.rename", "exec", "cpython.run_command"))
 
 
 class _Local(thread_basics.local):
@@ -36,64 +47,77 @@ class _Local(thread_basics.local):
 
 class Observer:
     def __init__(self, plan: Plan) -> None:
-        self.plan, self._journal = plan, Journal(plan.folder, "journal")
-        self._guard, self._local = guard.Guard(plan), _Local()
-        self._steps = itertools.count(1)
-        self._noted: set[tuple[str, str]] = set()
+        self.plan, self._journal, self._local = plan, Journal(plan.folder, "journal"), _Local()
+        self.role = roles.at_start(plan.folder)
         self.tracer: Tracer | None = None
+        #: Whether the program's own code runs in several threads or processes.
+        self.has_workers = False
+        self._steps = itertools.count(1)
+        self._noted: set[tuple[object, ...]] = set()
+        self._readings = Readings(plan, lambda: f"{self.role} {roles.strand_name()}")
+        self._output, self._endings = output.Output(plan.folder, self.strand), Endings(self)
 
     def start(self) -> None:
-        self._begin(roles.at_start(self.plan.folder))
+        if self.plan.package:
+            program_code.add_package(self.plan.package)
+        self._begin_process()
         api.listener = self._on_record
         sys.addaudithook(self._on_audit)
-        output.copy_users_stderr(self.plan.folder)
-        modules = {*watchers.MODULES, *writers.WRITERS, *_LIBRARIES, "uuid", "threading"}
-        for module in filter(is_loaded, modules):
+        self._output.start()
+        self._endings.watch_exit()
+        atexit.register(self._note_threads)
+        clocks.watch_time(self._readings.hand_out)
+        for module in list(filter(is_loaded, _WATCHED)):
             self._after_import(module)
-        ImportWatcher(self._around_import).watch({*modules, *(_HEAVY if self.plan.traces else ())})
+        ImportWatcher(self._around_import).watch({*_WATCHED, *(_HEAVY if self.plan.traces else ())})
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+            os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
     def start_tracing(self) -> None:
         from detsdk._verify.tracing.tracer import Tracer
 
         plan = self.plan
         self.tracer = Tracer(plan.folder, plan.home, sees_operations=plan.traces == "operations")
-        self.tracer.rank, self.tracer.is_child = self._role.rank, self._is_child
+        self.tracer.rank, self.tracer.is_child = self.role.rank, self.role.is_child
         self.tracer.start()
-        output.watch_writes(self.tracer.recording.note_output)
+        self._output.listener = self.tracer.recording.note_output
 
-    def _begin(self, role: roles.Role) -> None:
-        self._role, self._is_child = role, role.kind in ("worker", "command")
-        if role.kind != "main":
-            output.separate(self.plan.folder)
-        parent = os.getppid()
-        facts = {
-            "parent": parent,
-            "prefix": sys.prefix,
-            "has_fixed_hashing": not sys.flags.hash_randomization,
-        }
-        self._write("start", role=role.kind, rank=role.rank, time=time.time(), **facts)
+    def _begin_process(self) -> None:
+        self._output.begin_process(is_child=self.role.kind != "main")
+        self.write(
+            "start",
+            role=self.role.kind,
+            rank=self.role.rank,
+            time=time.time(),
+            parent=os.getppid(),
+            prefix=sys.prefix,
+            has_fixed_hashing=not sys.flags.hash_randomization,
+            # Of Python's small objects, of the C heap, and of the interpreter itself.
+            addresses=[id(self), id(bytes(1000)), id(type)],
+        )
+        if (port := os.environ.get("MASTER_PORT", "")).isdigit():
+            self._on_identifier(identifiers.PORTS, int(port))
 
     def _after_fork(self) -> None:
-        self._steps = itertools.count(1)
-        self._begin(roles.Role("worker", self._role.rank))
+        self._steps, self.has_workers = itertools.count(1), False
+        self.role = roles.Role("worker", self.role.rank)
+        self._readings.begin_process()
+        self._begin_process()
 
-    def _write(self, event: str, **facts: object) -> None:
+    def write(self, event: str, **facts: object) -> None:
         before, self._local.is_in_hook = self._local.is_in_hook, True
         try:
             self._journal.write({"event": event, **facts})
         finally:
             self._local.is_in_hook = before
 
-    def _note_once(self, event: str, name: str) -> None:
-        if (event, name) not in self._noted:
-            self._noted.add((event, name))
-            self._write(event, name=name, place=self._place())
+    def _note_once(self, event: str, **facts: object) -> None:
+        if (key := (event, *facts.values())) not in self._noted:
+            self._noted.add(key)
+            self.write(event, **facts)
 
-    def _place(self) -> str | None:
-        frame = users_frame(sys._getframe(1))
-        return frame and f"{shown_path(frame.f_code.co_filename, self.plan.home)}:{frame.f_lineno}"
+    def note_gap(self, what: str, reason: str) -> None:
+        self._note_once("gap", name=what, reason=reason)
 
     @contextlib.contextmanager
     def _around_import(self, module: str) -> Iterator[None]:
@@ -104,52 +128,86 @@ class Observer:
 
     def _after_import(self, module: str) -> None:
         if module in _LIBRARIES:
-            self._write("library", name=_LIBRARIES[module])
-        if module == "uuid":
-            python.watch_uuids(self._on_uuid)
-        if module == "threading":
-            python.watch_threads(lambda: self._note_once("threads", ""))
-        for writer in writers.WRITERS.get(module, ()):
-            with self._guarded(f"Files that {module}.{writer.function} writes are not guarded"):
-                writers.watch(module, writer, self._on_change)
+            self.write("library", name=_LIBRARIES[module])
+        with self.guarded(f"What {module} hands out is not known, and counts as a difference"):
+            self._watch_what_is_handed(module)
         if module in watchers.MODULES:
-            with self._guarded(f"The steps of {module} are not compared"):
-                watchers.watcher_for(module).watch_steps(self._on_step)
+            with self.guarded(f"The steps of {module} are not compared"):
+                self._endings.add_library(module)
+                watcher = watchers.watcher_for(module)
+                watcher.keep_compiler_out(clocks.ENTRIES)
+                watcher.watch_steps(self._on_step)
             if self.tracer is not None:
                 self.tracer.add_library(module)
 
+    def _watch_what_is_handed(self, module: str) -> None:
+        if module in identifiers.MAKERS:
+            identifiers.watch(module, self._on_identifier)
+        if module in clocks.GAUGES:
+            clocks.watch_gauges(module, self._readings.hand_out)
+        if module == "datetime":
+            clocks.watch_datetime(self._readings.hand_out)
+        elif module == "threading":
+            python.watch_threads(self._on_thread)
+        elif module == "multiprocessing.process":
+            python.watch_processes(self._note_workers)
+        elif module == "logging":
+            python.watch_log_files(self._on_log_line)
+
     @contextlib.contextmanager
-    def _guarded(self, consequence: str) -> Iterator[None]:
+    def guarded(self, consequence: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # noqa: BLE001  # a release that the watcher does not know
-            self._note_once("problem", f"{consequence} (unsupported: {describe(error)}).")
+            self._note_once("problem", name=f"{consequence} (unsupported: {describe(error)}).")
 
-    def _on_uuid(self, digits: str) -> None:
-        if len(self._noted) < _MOST_UUIDS:
-            self._note_once("uuid", digits)
-
-    def _strand(self) -> str | None:
-        """None where the order of results is the program's own."""
-        is_ordered = thread_basics.is_main_thread() and not self._is_child
-        return None if is_ordered else roles.scope_name() or ""
-
-    def _untraced(self) -> contextlib.AbstractContextManager[object]:
+    def untraced(self) -> contextlib.AbstractContextManager[object]:
         return self.tracer.busy() if self.tracer else contextlib.nullcontext()
+
+    def _on_identifier(self, kind: str, value: object) -> None:
+        if len(self._noted) < _MOST_IDENTIFIERS:
+            self._note_once("identifier", kind=kind, value=value)
+
+    def _note_threads(self) -> None:
+        """Native libraries put their threads' numbers into their log lines."""
+        with contextlib.suppress(OSError):  # only Linux lists them
+            self.write("threads", numbers=list(map(int, os.listdir("/proc/self/task"))))
+
+    def _on_thread(self) -> None:
+        """A library's own helper, such as a progress bar's, runs none of the program."""
+        frame: Any = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__", "").startswith(("detsdk.", "threading")):
+            frame = frame.f_back
+        path = frame.f_code.co_filename if frame else ""
+        if is_stdlib_file(path) or program_code.is_program_file(path):
+            self._note_workers()
+
+    def _note_workers(self) -> None:
+        self.has_workers = True
+        self._note_once("workers")
+
+    def _on_log_line(self, path: str) -> None:
+        if self.strand() is not None or self.role.rank is not None:
+            self._note_once("shared log", name=path)
+
+    def strand(self) -> str | None:
+        """The running thread or task. None where the order of results is the program's own."""
+        is_ordered = thread_basics.is_main_thread() and not self.role.is_child
+        return None if is_ordered else roles.scope_name() or ""
 
     def _on_step(self, weights: Sequence[Any]) -> None:
         number = next(self._steps)
-        with self._untraced(), self._guarded("Some weights are not compared"):
-            self._write("step", digest=digests.of_weights(weights), strand=self._strand())
+        with self.untraced(), self.guarded("Some weights are not compared"):
+            self.write("step", digest=digests.of_weights(weights), strand=self.strand())
         if self.tracer is not None:
             self.tracer.recording.note_result("step", weights, number=number)
         if self.plan.steps is not None and number >= self.plan.steps:
-            self._stop("done")
+            self._stop()
 
     def _on_record(self, name: str, value: object) -> None:
-        with self._untraced():
+        with self.untraced():
             if parts := list(digests.of_value(value)):
-                self._write("record", name=name, parts=parts, strand=self._strand())
+                self.write("record", name=name, parts=parts, strand=self.strand())
         if self.tracer is not None:
             self.tracer.recording.note_result("record", [value], name=name)
 
@@ -158,56 +216,46 @@ class Observer:
             return
         self._local.is_in_hook = True
         try:
-            if event.startswith("tempfile."):
-                self._write("temporary", name=os.path.basename(os.fsdecode(args[0])))
-                return
-            changes = list(guard.changes_in(event, args))
-            for action, path in changes:
-                self._on_change(action, path)
-            if event == "open" and not changes and isinstance(args[0], (str, os.PathLike)):
-                self._on_read(os.path.abspath(os.fsdecode(args[0])))
-        except (ValueError, OSError):
-            return  # a bad path or no working directory, which the program's own call reports
+            if event == "cpython.run_command":
+                self._endings.before_command(args[0])
+            elif event != "exec":
+                self._on_file(event, args)
+            elif getattr(args[0], "co_name", "") == "<module>":
+                with self.untraced(), self.guarded("The variables of main() are not compared"):
+                    self._endings.before_module(args[0])
         finally:
             self._local.is_in_hook = False
 
-    def _is_watched(self, path: str) -> bool:
-        return not (path.startswith(self.plan.common) or guard.is_scratch(path, self.plan.home))
+    def _on_file(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "os.rename":
+            self._note_file(args[0], is_written=False)
+            self._note_file(args[1], is_written=True)
+        elif args[2] & (os.O_WRONLY | os.O_RDWR):
+            self._note_file(args[0], is_written=True)
 
-    def _on_change(self, action: str, path: str) -> None:
-        if not self._is_watched(path := os.path.abspath(path)):
+    def _note_file(self, name: Any, *, is_written: bool) -> None:
+        if isinstance(name, int):
             return
-        with self._untraced():
-            victim = None if self.plan.allows_overwrite else self._guard.victim_of(action, path)
-        if victim is not None:
-            self._stop("refused", action=action, name=shown_path(victim, self.plan.home))
-        if action == "move" and self.tracer is not None:
-            self.tracer.surroundings.note_file(path, is_written=False)
-        if action in ("overwrite", "append to"):
-            if ("wrote", path) not in self._noted:
-                self._noted.add(("wrote", path))
-                is_added = action == "append to" and os.path.isfile(path)
-                self._write("wrote", name=path, size=os.path.getsize(path) if is_added else None)
-            if self.tracer is not None:
-                self.tracer.surroundings.note_file(path, is_written=True)
-
-    def _on_read(self, path: str) -> None:
-        if path.endswith((".py", ".pyc")) or not self._is_watched(path):
+        try:
+            path = os.path.abspath(os.fsdecode(name))
+        except (ValueError, OSError):
+            return  # a bad path or no working directory, which the program's own call reports
+        if path.startswith(self.plan.folder):
             return
-        if ("wrote", path) not in self._noted and os.stat(path).st_mtime_ns > self.plan.start_ns:
-            self._note_once("read", path)
+        if is_written:
+            self._note_once("wrote", name=path)
+        if self.tracer is not None:
+            self.tracer.surroundings.note_file(path, is_written=is_written)
 
-    def _stop(self, event: str, **facts: object) -> NoReturn:
+    def _stop(self) -> NoReturn:
         """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
-        place = self._place()
+        self._endings.cut_short()
         if self.tracer is not None:
             self.tracer.cut_off()
         output.silence()
-        self._write(event, place=place, **facts)
+        self._note_threads()
+        self.write("done")
         deadline = time.monotonic() + _LONGEST_WAIT
         while time.monotonic() < deadline and os.path.isdir(self.plan.folder):
             time.sleep(0.05)
         os._exit(1)
-
-
-_EVENTS = guard.EVENTS | {"tempfile.mkstemp", "tempfile.mkdtemp"}

@@ -4,33 +4,47 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
-#: Holds the plan. detsdk.pth and `sitecustomize` name it too.
+#: Holds the run's folder, the same in every run. detsdk.pth and `sitecustomize` name it too.
 VARIABLE = "_DETSDK_WATCH"
+_FILE = "plan.json"
+
+
+class Replay(NamedTuple):
+    """How a run is handed an earlier run's clock readings."""
+
+    #: Whole seconds that are added to each, so that durations stay the same to the last bit.
+    shift: int
+    #: What every duration is multiplied by.
+    scale: int
+    #: Each clock's whole seconds as the earlier run started.
+    origins: Mapping[str, int]
 
 
 class Plan(NamedTuple):
     #: For this run's journals, output and traces.
     folder: str
-    #: For what holds in all runs.
-    common: str
     #: The working directory, against which paths are given.
     home: str
-    #: When the first run was about to start, by the file system's clock.
-    start_ns: int
-    allows_overwrite: bool
     steps: int | None = None
     locks: bool = True
     #: "lines", or "operations" for both.
     traces: str | None = None
+    replay: Replay | None = None
+    #: The installed package that is the program, if it is one.
+    package: str | None = None
 
-    def as_text(self) -> str:
-        return json.dumps(self)
+    def write(self) -> None:
+        with open(os.path.join(self.folder, _FILE), "w", encoding="ascii") as file:
+            json.dump(self, file)
 
     @classmethod
     def from_environment(cls) -> Plan:
-        return cls(*json.loads(os.environ[VARIABLE]))
+        with open(os.path.join(os.environ[VARIABLE], _FILE), encoding="ascii") as file:
+            plan = cls(*json.load(file))
+        return plan._replace(replay=plan.replay and Replay(*plan.replay))
 
 
 def shown_path(path: str, home: str) -> str:

@@ -6,7 +6,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from detsdk._core import ranks, scopes
+from detsdk._core import ranks, scopes, thread_basics
 
 #: The nearest watched ancestor: "run folder|process id|its rank variables".
 _ANCESTOR = "_DETSDK_WATCHED"
@@ -17,6 +17,10 @@ class Role(NamedTuple):
     #: "main", "rank", "command" or "worker".
     kind: str
     rank: str | None
+
+    @property
+    def is_child(self) -> bool:
+        return self.kind in ("worker", "command")
 
 
 def _rank() -> str | None:
@@ -42,6 +46,13 @@ def at_start(folder: str) -> Role:
 def _is_worker() -> bool:
     command = " ".join(getattr(sys, "orig_argv", sys.argv))
     return any(each in command for each in (*_WORKER_ARGUMENTS, "import main;"))
+
+
+def strand_name() -> str:
+    """A name for the running thread or task that is quick to find, and repeats under a lock."""
+    if (root := scopes.root()) is None:
+        return "" if thread_basics.is_main_thread() else thread_basics.thread_name()
+    return f"{root.key or ''}{scopes.thread_key() or ''}"
 
 
 def scope_name() -> str | None:

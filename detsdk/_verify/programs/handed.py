@@ -1,0 +1,175 @@
+"""Recognising the names, numbers and moments that a run is known to have been handed."""
+
+from __future__ import annotations
+
+import bisect
+import re
+import time
+from collections.abc import Iterator
+
+from detsdk._libraries.watchers.identifiers import TOKENS, UUIDS
+from detsdk._verify.programs.outcome import Outcome
+
+TIMESTAMPS, ADDRESSES = "timestamps", "memory addresses"
+#: Stands for a name in a line.
+NAME = "\0"
+_KEY = 4  # characters; nothing shorter is a name
+_SHORTEST_PREFIX, _SHORTEST_INSIDE_A_NUMBER = 6, 8
+_DAY = 86_400
+#: A process's heaps lie this near to the addresses that it has reported.
+_NEAR, _LOWEST_ADDRESS = 1 << 36, 1 << 44
+_UNITS = (1, 10**3, 10**6, 10**9)
+_GROUP = re.compile(r"\d+")
+_TIME_OF_DAY = re.compile(
+    r"(?:20\d{6})?(\d\d|\d(?=:))([-_:.]?)([0-5]\d)"
+    r"(?:\2([0-5]\d)(?:[-_]?(?:\d{9}|\d{6}|\d{3})|[.,]\d+)?)?(?!\d)"
+)
+_EPOCH = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
+
+
+class Handed:
+    def __init__(self, run: Outcome) -> None:
+        self._clocks, self._addresses = run.clocks, sorted(run.addresses)
+        self._numbers: dict[str, str] = {}
+        #: By their first characters: each name, its kind, and how much of it must be there.
+        self._names: dict[str, list[tuple[str, str, int]]] = {}
+        self._ranks: dict[str, int] = {}
+        for kind, values in run.identifiers.items():
+            for value in values:
+                if isinstance(value, int):
+                    self._numbers[str(value)] = kind
+                    continue
+                for name, least in _spellings(kind, value):
+                    self._names.setdefault(name[:_KEY], []).append((name, kind, least))
+                    self._ranks.setdefault(name, len(self._ranks))
+        start, end = self._clocks["time"]
+        self._zones = {0, time.localtime(start).tm_gmtoff, time.localtime(end).tm_gmtoff}
+        days = [time.gmtime(moment + zone) for moment in (start, end) for zone in self._zones]
+        self._dates = {time.strftime(form, day) for day in days for form in ("%Y%m%d", "%m%d")}
+        self._date_parts = {time.strftime(f"%{part}", day) for day in days for part in "Ymd"}
+
+    def names_in(self, line: str) -> Iterator[tuple[int, int, str, int]]:
+        """Each name's start, end and kind, and how many names the run was handed before it."""
+        end = 0
+        for start in range(len(line) - _KEY + 1) if self._names else ():
+            if start >= end and (candidates := self._names.get(line[start : start + _KEY])):
+                length, name, kind = max(
+                    (_length(line, start, n, m), n, k) for n, k, m in candidates
+                )
+                if length:
+                    end = start + length
+                    yield start, end, kind, self._ranks[name]
+
+    def without_names(self, line: str, found: list[tuple[str, str]]) -> str:
+        """`found` gets the kind and the text of each."""
+        parts, position = [], 0
+        for start, end, kind, _ in self.names_in(line):
+            parts.append(line[position:start])
+            found.append((kind, line[start:end]))
+            position = end
+        return NAME.join([*parts, line[position:]])
+
+    def kinds_in(self, figure: str) -> list[str | None]:
+        """What each group of digits in a figure is a part of. An address counts as one group."""
+        if figure.startswith("0x"):
+            return [ADDRESSES if self._is_address(int(figure, 16)) else None]
+        groups = list(_GROUP.finditer(figure))
+        if self._is_reading(figure):
+            return [TIMESTAMPS] * len(groups)
+        kinds = [self._kind_of(each[0], is_joined=len(groups) > 2) for each in groups]
+        for first, group in enumerate(groups):
+            end = self._end_of_moment(figure, group.start())
+            for number in range(first, len(groups)):
+                kinds[number] = TIMESTAMPS if groups[number].end() <= end else kinds[number]
+        return kinds
+
+    def _kind_of(self, digits: str, *, is_joined: bool) -> str | None:
+        if digits in self._dates or (is_joined and digits in self._date_parts):
+            return TIMESTAMPS
+        if len(digits) in (14, 15) and self._is_address(int(digits)):
+            return ADDRESSES
+        return self._numbers.get(digits)
+
+    def _is_address(self, number: int) -> bool:
+        position = bisect.bisect(self._addresses, number)
+        neighbours = self._addresses[max(0, position - 1) : position + 1]
+        reach = _NEAR if number > _LOWEST_ADDRESS else number // 2
+        return any(abs(number - each) < reach for each in neighbours)
+
+    def _is_reading(self, figure: str) -> bool:
+        """Whether it is what a clock showed during the run, and too precise to be so by chance."""
+        value = precise_value(figure)
+        spans = self._clocks.values()
+        return value is not None and any(
+            a <= value / unit <= b for a, b in spans for unit in _UNITS
+        )
+
+    def _end_of_moment(self, figure: str, position: int) -> int:
+        """Where a time within the run ends, if one starts at this position."""
+        start, end = self._clocks["time"]
+        if (epoch := _EPOCH.match(figure, position)) and int(start) <= int(epoch[1]) <= end:
+            return epoch.end()
+        if (found := _TIME_OF_DAY.match(figure, position)) is None:
+            return 0
+        hours, separator, minutes, seconds = found.groups()
+        step, period = 1 if seconds else 60, _DAY // 2 if separator == ":" else _DAY
+        moment, first = (
+            3600 * int(hours) + 60 * int(minutes) + int(seconds or 0),
+            start // step * step,
+        )
+        is_within = any((moment - first - zone) % period <= end - first for zone in self._zones)
+        return found.end() if is_within and int(hours) < 24 else 0
+
+    def could_be_deadline(self, figure: str) -> bool:
+        """Whether it lies near a clock's readings, as `time.time() + 60` does."""
+        value = precise_value(figure)
+        reaches = {name: 366 * _DAY if name == "time" else _DAY for name in self._clocks}
+        return value is not None and any(
+            max(start / 2, start - reaches[name]) <= value / unit <= end + reaches[name]
+            for name, (start, end) in self._clocks.items()
+            for unit in _UNITS
+        )
+
+
+def precise_value(figure: str) -> float | None:
+    """None unless it is a plain number with as many digits as a clock's reading has."""
+    is_precise = re.fullmatch(r"\d{9,20}|\d+\.\d+(?:e\+?\d+)?", figure) and len(figure) > 8
+    return float(figure) if is_precise else None
+
+
+def is_shifted(first: str, second: str, shift: int) -> bool:
+    """Whether the second figure is a moment that lies exactly `shift` seconds after the first."""
+    a, b = precise_value(first), precise_value(second)
+    if a is not None and b is not None:
+        return any(abs((b - a) / unit - shift) < 1e-6 for unit in _UNITS)
+    faces = [re.search(r"(?<![\d:])(\d\d):(\d\d):(\d\d)(.*)", each) for each in (first, second)]
+    if not (faces[0] and faces[1]) or faces[0][4] != faces[1][4] or faces[0][1] == "00":
+        return False
+    parts = zip((3600, 60, 1), faces[0].groups(), faces[1].groups())
+    return (sum(size * (int(y) - int(x)) for size, x, y in parts) - shift) % (_DAY // 2) == 0
+
+
+def _spellings(kind: str, name: str) -> Iterator[tuple[str, int]]:
+    """The ways to write a name, each with how many of its first characters make it known."""
+    if len(name) < _KEY:
+        return
+    is_cut = kind in (UUIDS, TOKENS)
+    yield name, min(len(name), _SHORTEST_PREFIX) if is_cut else len(name)
+    if kind == UUIDS:
+        dashed = "-".join((name[:8], name[8:12], name[12:16], name[16:20], name[20:]))
+        yield from ((each, _SHORTEST_PREFIX) for each in (dashed, dashed.upper(), name.upper()))
+        yield from ((name[-length:], length) for length in (6, 8, 12))
+        yield from ((name[:length], length) for length in (4, 5))
+
+
+def _length(line: str, start: int, name: str, least: int) -> int:
+    """How much of the name stands at this place in the line. 0 if too little does."""
+    pairs = enumerate(zip(line[start : start + len(name)], name))
+    length = next((n for n, (a, b) in pairs if a != b), min(len(name), len(line) - start))
+    length -= length < len(name) and name[length - 1] == "-"
+    around = line[start - 1 : start] + line[start + length : start + length + 1]
+    is_inside = length < _SHORTEST_INSIDE_A_NUMBER and re.search(r"\d", around)
+    is_decimal = line[start : start + length].isdigit() and re.fullmatch(
+        r"\d\.", line[start - 2 : start]
+    )
+    return 0 if length < least or is_inside or is_decimal else length

@@ -1,0 +1,37 @@
+"""Telling when the program to verify is an installed package, whose code then counts as its own."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+
+from detsdk._libraries import LIBRARIES
+from detsdk._lock.program import Program
+
+#: They run other people's programs.
+_LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in LIBRARIES)}
+_LONGEST_ENTRY_SCRIPT = 2000  # bytes
+
+
+def package_of(program: Program) -> str | None:
+    """The package that `-m` names, or that a command's entry script imports."""
+    words = program.command
+    if any(each.endswith(".py") and os.path.isfile(each) for each in words):
+        return None
+    modules = [name for option, name in zip(words, words[1:]) if option == "-m"]
+    packages = (each.partition(".")[0] for each in (*modules, *_imported_by(words[0])))
+    return next((each for each in packages if each.isidentifier() and each not in _LAUNCHERS), None)
+
+
+def _imported_by(command: str) -> list[str]:
+    path = shutil.which(command)
+    if path is None or not os.access(path, os.R_OK):
+        return []
+    with open(path, "rb") as file:
+        start = file.read(_LONGEST_ENTRY_SCRIPT).decode(errors="replace")
+    return (
+        re.findall(r"^from ([\w.]+) import \w+$", start, re.MULTILINE)
+        if "sys.exit(" in start
+        else []
+    )
