@@ -4,7 +4,8 @@ import json
 import os
 import platform
 import re
-from importlib import metadata
+from importlib import import_module, metadata
+from pathlib import Path
 
 import pytest
 from support import (
@@ -23,6 +24,7 @@ from support import (
 )
 
 import detsdk
+from detsdk._lock import record
 
 STORED = json.loads((ROOT / "tests/stored/portable-digests.json").read_text())
 HAS_OLD_NUMPY = tuple(map(int, metadata.version("numpy").split(".")[:2])) < (1, 26)
@@ -344,27 +346,59 @@ def test_onednns_own_layout_is_named_in_the_report_and_at_exit(use, is_named):
 
 def uncovered():
     detsdk.lock(0, portable=True, skip=["audit"])
-    with warns("does not cover onnxruntime"):
-        import onnxruntime  # noqa: F401
-    with warns("does not cover (?!jax)") as caught:  # it imports JAX, and does not use it
-        import tensorflow as tf
-    assert any("cover tensorflow" in str(each.message) for each in caught)
-    with warns("does not cover jax"):
-        import jax
+    import cv2
+    import jax
+    import numba
+    import numpy as np
+    import onnxruntime
+    import polars
+    import tensorflow as tf
 
-        assert float(jax.numpy.ones(3).sum()) == 3
-    assert float(tf.function(tf.reduce_sum, jit_compile=True)(tf.ones(3))) == 3
+    assert detsdk.status().ok
+    model = onnxruntime.InferenceSession(
+        import_module("onnxruntime.datasets").get_example("mul_1.onnx")
+    )
+    uses = {
+        "tensorflow": lambda: tf.function(tf.reduce_sum, jit_compile=True)(tf.ones(3)),
+        "jax": lambda: jax.numpy.ones(3).sum(),
+        "onnxruntime": lambda: model.run(None, {"X": np.ones((3, 2), "float32")}),
+        "opencv": lambda: cv2.blur(np.ones((3, 3)), (2, 2)),
+        "numba": numba.njit(lambda: 1),
+        "polars": lambda: polars.Series([1.0]).sum(),
+    }
+    for name, use in uses.items():
+        with warns(f"does not cover {name}"):
+            use()
+        assert detsdk.status().not_portable[-1] == name
     report = detsdk.status()
     pins = {each.name: each.state for each in report.controls if "portable" in each.name}
     return report.ok, report.not_portable, flowing(report), pins
 
 
 @supported
-@needs("tensorflow", "jax", "onnxruntime")
+@needs("tensorflow", "jax", "onnxruntime", "cv2", "numba", "polars")
 def test_the_report_says_what_is_not_covered():
     ok, names, text, pins = call(uncovered)
-    assert ok
+    assert not ok
     assert {"tensorflow", "jax", "onnxruntime"} <= set(names)
     assert "portable except for tensorflow" in text
     assert "does not cover onnxruntime: its kernels follow the CPU" in text
     assert pins["jax.portable-flags"] == pins["tensorflow.portable-simd"] == "applied"
+
+
+@supported
+@needs("cv2")
+def test_strict_refuses_an_uncovered_library_also_in_a_worker():
+    source = """
+        import detsdk
+        detsdk.lock(0, portable=True, strict=True, skip=["audit"])
+        import cv2, multiprocessing, numpy
+        blur = lambda: cv2.blur(numpy.ones((3, 3)), (2, 2))
+        child = multiprocessing.get_context("fork").Process(target=blur)
+        child.start()
+        child.join()
+        print(child.exitcode, *detsdk.status().not_portable)
+    """
+    result = python(script(source), status=1, env={record.VARIABLE: "record"})
+    assert result.stdout.split() == ["1", "opencv"]
+    assert record.read(Path("record")).not_portable == ("opencv",)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from detsdk._core.controls import Control, Undo
+from detsdk._core.patches import Change
 from detsdk._core.settings import Settings
 from detsdk._core.streams import Stream
 
@@ -82,15 +83,32 @@ class Adapter:
     #: Its global generator.
     stream: Stream | None = None
 
+    #: Whether each thread has a global generator of its own.
+    seeds_each_thread = False
+    #: Whether it has `route_to_blocks`.
+    routes_to_blocks = False
+
     #: Why `lock(portable=True)` does not cover the library, if it computes and that is so.
     not_portable = ""
 
     def controls(self, settings: Settings) -> list[Control]:
         return []
 
+    def entrances(self) -> list[tuple[object, str]] | None:
+        """Owners and names of functions, one of which every computation calls. None if unknown."""
+        return None
+
     def portability_gaps(self) -> dict[str, str]:
         """The parts of a covered library that are in use and not covered, with the reason."""
         return {}
+
+    def route_to_blocks(self) -> Iterable[Change]:
+        """Have its global generator give each block the numbers of that block's seed."""
+        return ()
+
+    def shares_generator_in_use(self) -> bool:
+        """Whether the program may be drawing from a global generator that blocks must share."""
+        return False
 
     def chosen_threads(self) -> int | None:
         """A thread count that the program has already given the library."""

@@ -59,6 +59,10 @@ class Control(ABC):
         #: What `apply` replaced that the user had set.
         self.conflict = ""
 
+    @property
+    def sets_seed(self) -> bool:
+        return self.group == SEEDS and not isinstance(self, Patching)
+
     def before_any_change(self) -> None:  # noqa: B027
         """Note what the library has already read, before any control exports a variable."""
 

@@ -65,6 +65,16 @@ def complain(message: str) -> None:
     warn.complain([message], strict=bool(settings and settings.strict))
 
 
+def report_not_portable(name: str, why: str) -> None:
+    """As `report_problem`, for something that has computed and that portable mode cannot cover."""
+    LEDGER.write(not_portable=[name])
+    complain(not_covered(name, why))
+
+
+def not_covered(name: str, why: str) -> str:
+    return f"Portable mode does not cover {name}: {why}."
+
+
 def report_problem(message: str) -> None:
     """Make the report not ok, in this process and those above it. Warn once, or raise if strict."""
     if settings is not None:

@@ -45,6 +45,9 @@ class Ledger:
     def is_of_verified_process(self) -> bool:
         return self._verified_process == os.getpid()
 
+    def can_be_written(self) -> bool:
+        return os.access(os.path.dirname(self._path), os.W_OK)
+
     def for_child(self) -> list[Any]:
         return [self._path, self._lineage]
 
@@ -61,8 +64,11 @@ class Ledger:
         """As `write`, for what is not worth making a file for."""
         if event not in self._own:
             self._own.append(event)
-            if self._is_verified:
-                self.send(**event)
+            self.send_if_verified(**event)
+
+    def send_if_verified(self, **event: Any) -> None:
+        if self._is_verified:
+            self.send(**event)
 
     def send(self, **event: Any) -> None:
         """Tell the others only."""

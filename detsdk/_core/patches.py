@@ -161,3 +161,16 @@ class StandIn:
 
     def __reduce__(self) -> Any:
         return self.__wrapped__.__reduce__()
+
+
+class Reversible:
+    """A change that has been made, and that nothing else disturbs."""
+
+    def __init__(self, undo: Callable[[], object]) -> None:
+        self._undo = undo
+
+    def in_place(self) -> bool:
+        return True
+
+    def undo(self) -> None:
+        self._undo()

@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
-from detsdk._core import ranks, thread_basics
+from detsdk._core import blocks, ranks, thread_basics
 from detsdk._core.seeds import Key
 
 T = TypeVar("T")
@@ -28,6 +28,8 @@ class Scope:
         self.name, self._by_rank = name, by_rank
         #: What its global generators are seeded from. None means the plain seed.
         self.key = key
+        #: The block that it was made in.
+        self.block = blocks.current()
         # next() needs no lock, which a fork or a signal handler could find held.
         self._counters: dict[str, itertools.count[int]] = {}
 
@@ -93,7 +95,10 @@ coroutines: weakref.WeakKeyDictionary[Any, Scope] = weakref.WeakKeyDictionary()
 
 def root() -> Root | None:
     """None where seeds are not locked, which includes a forked child that was given no key."""
-    return _root if _root is not None and _root.pid == os.getpid() else None
+    pid, block = os.getpid(), blocks.current()
+    if block is not None and block.root.pid == pid:
+        return block.root
+    return _root if _root is not None and _root.pid == pid else None
 
 
 def begin(new: Root | None) -> Callable[[], None]:
@@ -143,6 +148,11 @@ def current(process: Root) -> Scope:
             return process.during_import(frame.f_globals.get("__name__", ""))
         is_in_coroutine |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
         frame = frame.f_back
+    if (block := blocks.current()) is not None and process is block.root:
+        inner = coroutines.get(_running_coroutine() or process) if is_in_coroutine else None
+        return next(
+            (each for each in (inner, _local.scope) if each and each.block is block), process
+        )
     if is_in_coroutine and (task := _running_coroutine()) in coroutines:
         return coroutines[task]
     if _local.scope is not None and not isinstance(_local.scope, Root):

@@ -9,6 +9,7 @@ from typing import Any
 
 from detsdk._core import scopes, thread_basics
 from detsdk._core.errors import UnsavableError, describe
+from detsdk._core.ledger import LEDGER
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Change, Patch, PatchWithAliases
 from detsdk._core.plain import decode, encode
@@ -116,7 +117,13 @@ def load_waiting() -> None:
         try:
             active[name].load(waiting.pop(name))
         except Exception as error:  # noqa: BLE001  # raising would leave the import half done
-            warn_once([f"{name} refuses the state that restore() kept for it: {describe(error)}."])
+            _warn_of(f"{name} refuses the state that restore() kept for it: {describe(error)}.")
+
+
+def _warn_of(problem: str) -> None:
+    """Where it cannot be raised. Under `strict`, the exit status tells."""
+    LEDGER.write(problems=[problem])
+    warn_once([problem])
 
 
 def withdraw(name: str) -> Callable[[], None]:
@@ -147,7 +154,7 @@ def reseed(key: Key, streams: Iterable[Stream], positions: Mapping[str, str] | N
             stream.reseed(Key.of(key.series, position, number=key.number) if position else key)
             stream.set_explicit(False)
         except Exception as error:  # noqa: BLE001  # the program's thread or task must still run
-            warn_once([f"{stream.name} could not be given a stream of its own: {describe(error)}."])
+            _warn_of(f"{stream.name} could not be given a stream of its own: {describe(error)}.")
 
 
 class SeedOnly(Stream):

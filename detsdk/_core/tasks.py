@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams, thread_basics
+from detsdk._core import blocks, heritage, scopes, streams, thread_basics
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 
@@ -34,6 +34,10 @@ class Tasks:
     def __init__(self, series: str) -> None:
         self._series, self._terms = series, heritage.terms
         self._pid, self._thread = os.getpid(), thread_basics.get_ident()
+        self._block = blocks.current()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_block": None}
 
     def run(
         self,
@@ -51,6 +55,9 @@ class Tasks:
                 _worker.kept = streams.explicit()
             if own := [each for each in list(streams.active.values()) if each.per_thread]:
                 streams.reseed(key, [each for each in streams.others(_worker.kept) if each in own])
+        if self._block is not None:
+            with blocks.working_for(self._block):
+                return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
         return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
 
     def _take_over_process(self, key: Key) -> None:

@@ -8,16 +8,19 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import thread_basics
+from detsdk._core import blocks, thread_basics
 from detsdk._core.patches import Patch
 
 _waiting: deque[Callable[[], object]] = deque()
 
 
 def here_and_in_main_thread(action: Callable[[], object]) -> None:
-    """Run `action` now, and in the main thread as soon as that runs Python code again."""
+    """Run `action` now, and in the main thread as soon as that runs Python code again.
+
+    What a block does for itself stays in its thread.
+    """
     action()
-    if thread_basics.is_main_thread():
+    if thread_basics.is_main_thread() or blocks.current():
         return
     import ctypes
 

@@ -77,6 +77,8 @@ _BUILT_IN = (
     Library("joblib", "joblib"),
     Library("loky", "loky"),
     Library("multiprocess", "multiprocess"),
+    Library("optuna", "optuna"),
+    Library("anyio", "anyio.to_thread"),
     Library("scipy", "scipy.sparse"),
     Library("pandas", "pandas"),
     Library("transformers", "transformers.cache_utils"),

@@ -143,6 +143,9 @@ class Jax(Adapter):
     not_portable = "XLA is held to AVX2, but still tunes its code and its libraries to the CPU"
     variables = ("JAX_DEFAULT_MATMUL_PRECISION", "JAX_ENABLE_X64", "JAX_PLATFORMS")
 
+    def entrances(self) -> list[tuple[object, str]]:
+        return [(_bridge(), "backends")]
+
     def controls(self, settings: Settings) -> list[Control]:
         precision = {None: None, True: "tensorfloat32", False: "highest"}[settings.tf32]
         return [

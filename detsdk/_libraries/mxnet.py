@@ -13,6 +13,7 @@ from detsdk._core.cores import allowed_cpus
 from detsdk._core.modules import is_loaded, loaded
 from detsdk._core.settings import THREADS, Settings
 from detsdk._core.streams import SeedOnly
+from detsdk._core.usage import is_named_by_user
 from detsdk._core.variables import ReadOnceVariable, Variables
 from detsdk._libraries.native import outer_count
 
@@ -44,6 +45,9 @@ class MXNet(Adapter):
     not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
     variables = ("MXNET_CPU_WORKER_NTHREADS", "MXNET_ENGINE_TYPE", "MXNET_MKLDNN_ENABLED")
+
+    def shares_generator_in_use(self) -> bool:
+        return is_named_by_user("mxnet")
 
     def controls(self, settings: Settings) -> list[Control]:
         count = str(settings.threads)

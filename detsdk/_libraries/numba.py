@@ -225,6 +225,11 @@ class _Threads(_OnceThePoolRuns):
 class Numba(Adapter):
     not_portable = "it compiles for this CPU"
     stream = _STREAM
+    seeds_each_thread = True
+
+    def entrances(self) -> list[tuple[object, str]]:
+        ufuncs = loaded("numba.np.ufunc.ufuncbuilder").UFuncDispatcher
+        return [(loaded("numba.core.dispatcher").Dispatcher, "compile"), (ufuncs, "compile")]
 
     def controls(self, settings: Settings) -> list[Control]:
         return [

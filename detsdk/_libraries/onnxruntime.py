@@ -188,6 +188,10 @@ class OnnxRuntime(Adapter):
     not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
 
+    def entrances(self) -> list[tuple[object, str]]:
+        session = _ort().InferenceSession
+        return [(session, name) for name in dir(session) if name.startswith("run")]
+
     def controls(self, settings: Settings) -> list[Control]:
         return [RandomNodes(settings.seed), Sessions(settings)]
 

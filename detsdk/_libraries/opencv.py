@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from types import BuiltinFunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from detsdk._core import binaries
@@ -19,6 +20,14 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 _FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
+#: Functions that libraries call as they are imported, and that compute nothing.
+_SETTINGS = re.compile(r"^(set|have|use|check)[A-Z]|^_|Num|Version|Build|Log|CPU|Tick|Count$")
+#: The methods that compute, of the classes that a program can make without calling a function.
+_WORK = re.compile("apply|calc|compute|decode|detect|forward|match|knnMatch|predict|read|train")
+
+
+def _is_submodule(value: object) -> bool:
+    return isinstance(value, ModuleType) and value.__name__.startswith("cv2.")
 
 
 class _Generators(SeedOnly):
@@ -60,11 +69,23 @@ class Threads(Flag):
 class OpenCV(Adapter):
     not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
+    seeds_each_thread = True
     variables = (
         "OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES",
         "OPENCV_OPENCL_DEVICE",
         "OPENCV_OPENCL_RUNTIME",
     )
+
+    def entrances(self) -> list[tuple[object, str]]:
+        cv2 = loaded("cv2")
+        found: list[tuple[object, str]] = []
+        for module in cv2, *(each for each in vars(cv2).values() if _is_submodule(each)):
+            for name, value in vars(module).items():
+                if isinstance(value, BuiltinFunctionType) and not _SETTINGS.search(name):
+                    found.append((module, name))
+                elif isinstance(value, type) and module is cv2:
+                    found += [(value, each) for each in vars(value) if _WORK.match(each)]
+        return list(dict.fromkeys(found))
 
     def controls(self, settings: Settings) -> list[Control]:
         return [

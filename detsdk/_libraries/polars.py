@@ -10,6 +10,7 @@ from detsdk._core.controls import Control, Reading, Seed
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
 from detsdk._core.streams import SeedOnly
+from detsdk._core.usage import is_named_by_user
 
 _STREAM = SeedOnly("polars", "polars", "set_random_seed")
 
@@ -23,6 +24,17 @@ class _Seed(Seed):
 class Polars(Adapter):
     not_portable = "its kernels follow the CPU, and only its thread count is pinned"
     stream = _STREAM
+
+    def shares_generator_in_use(self) -> bool:
+        return is_named_by_user("polars")
+
+    def entrances(self) -> list[tuple[object, str]]:
+        pl = loaded("polars")
+        return [
+            *((pl.DataFrame, name) for name in ("__init__", "_from_pydf")),
+            *((pl.Series, name) for name in ("__init__", "_from_pyseries")),
+            (pl.LazyFrame, "_from_pyldf"),
+        ]
 
     def controls(self, settings: Settings) -> list[Control]:
         name, summary = "polars.seed", "`pl.set_random_seed`"

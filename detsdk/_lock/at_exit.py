@@ -9,8 +9,8 @@ import sys
 
 from detsdk._core import warn
 from detsdk._core.ledger import LEDGER
-from detsdk._core.settings import THREADS
 from detsdk._core.usage import Place, users_place
+from detsdk._libraries.python import strays
 from detsdk._lock import children, complaints
 from detsdk._lock.engine import ENGINE
 
@@ -24,23 +24,22 @@ def _check(locked_process: int, first_lock: Place) -> None:
     layer = ENGINE.top
     if layer is None or os.getpid() != locked_process:
         return
-    slots = layer.active_slots()
-    if children.is_worker():  # torch's loader and joblib set their workers' thread counts
-        slots = [slot for slot in slots if slot.control.group != THREADS]
-    elif children.is_heir() and not children.runs_users_script():
+    gaps = ENGINE.portability_gaps(layer)
+    if gaps:
+        LEDGER.send(not_portable=list(gaps))
+    if children.is_heir() and not (children.is_worker() or children.runs_users_script()):
         return  # a tool, whose settings are not the user's to change
-    problems = ENGINE.problems(slots)
+    problems = ENGINE.problems(layer.active_slots())
     if layer.withholds_seeds and not children.is_worker() and children.runs_users_script():
         problems.append(children.NOT_SEEDED)
-    gaps = ENGINE.portability_gaps(layer)
-    if problems or gaps:
-        LEDGER.send(problems=problems, not_portable=list(gaps))
-    if problems and layer.settings.strict:
-        print("detsdk: error:", *problems, file=sys.stderr)
+    if problems:
+        LEDGER.send(problems=problems)
+    problems += [*strays.settle(), *complaints.of_gaps(gaps)]
+    if layer.settings.strict and (all_told := [*problems, *LEDGER.values("problems")]):
+        print("detsdk: error:", *dict.fromkeys(all_told), file=sys.stderr)
         _fail_after_shutdown()
     else:
         warn.warn_once(problems, first_lock)
-    warn.warn_once(complaints.of_gaps(gaps), first_lock)
 
 
 def _fail_after_shutdown() -> None:

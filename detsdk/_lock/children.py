@@ -30,14 +30,14 @@ def is_heir() -> bool:
     return _heir == os.getpid()
 
 
-def _process_modules() -> list[Any]:
+def process_modules() -> list[Any]:
     names = "multiprocessing.process", "multiprocess.process"
     return [sys.modules[name] for name in names if name in sys.modules]
 
 
 def is_reimporting_main() -> bool:
     """Whether this is a spawned child running the top of its parent's script."""
-    return any(getattr(each.current_process(), "_inheriting", False) for each in _process_modules())
+    return any(getattr(each.current_process(), "_inheriting", False) for each in process_modules())
 
 
 def is_fork_server() -> bool:
@@ -52,7 +52,7 @@ def is_fork_server() -> bool:
 
 def is_worker() -> bool:
     """Whether multiprocessing, or a pool built on it, has started this process."""
-    return is_reimporting_main() or any(each.parent_process() for each in _process_modules())
+    return is_reimporting_main() or any(each.parent_process() for each in process_modules())
 
 
 def is_tracker() -> bool:

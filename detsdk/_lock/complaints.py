@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from detsdk._core.controls import Reading
+from detsdk._core.heritage import not_covered
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
@@ -27,4 +28,4 @@ def of_finding(finding: Finding) -> str:
 
 
 def of_gaps(gaps: Mapping[str, str]) -> list[str]:
-    return [f"Portable mode does not cover {name}: {why}." for name, why in gaps.items()]
+    return [not_covered(name, why) for name, why in gaps.items()]

@@ -3,32 +3,35 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from detsdk._core import heritage, scopes, thread_basics, usage, warn
-from detsdk._core.controls import IrreversibleError
+from detsdk._core.controls import IrreversibleError, Reading
 from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._core.ledger import LEDGER
-from detsdk._core.modules import is_loaded
 from detsdk._core.settings import AUDIT, SEEDS
 from detsdk._libraries import BY_NAME, LIBRARIES, Library, loaded_libraries
 from detsdk._lock import children, complaints
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._lock.imports import StreamKeeper
-from detsdk._lock.layer import Layer, Slot, is_importing
+from detsdk._lock.layer import Layer, Slot, is_importing, is_ready
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
+    from detsdk._lock.requests import Request
 
 
 class Engine:
     def __init__(self) -> None:
         self.mutex = thread_basics.RLock()
         self.top: Layer | None = None
+        #: The open blocks that run beside other threads or tasks.
+        self.requests: list[Request] = []
         #: What the last `with` block could not take back.
         self.leftovers: tuple[str, ...] = ()
         #: Libraries that another has pulled in and nothing has used. They get no complaints.
@@ -48,16 +51,23 @@ class Engine:
             LEDGER.open()
             LEDGER.forget()
         self.top = layer
+        if layer.is_for_requests:
+            self._loaded_at_entry[layer] = set(_loaded(layer))
         try:
             layer.begin()
             self._catch_up(layer)
         except BaseException:
             list(layer.undo())
+            self._loaded_at_entry.pop(layer, None)
             self._activate(layer.outer)
             raise
         self.leftovers = ()
         if layer.outer is not None:
             layer.outer.absorb_outer()
+
+    def process_layer(self) -> Layer | None:
+        """The lock of the code that runs in no request's block."""
+        return next((e for e in _layers(self.top) if not (e.is_for_requests or e.is_ended)), None)
 
     def enter(self, layer: Layer | None) -> None:
         with self.mutex:
@@ -72,12 +82,45 @@ class Engine:
                 return  # an enclosing block, in another thread, has already ended it
             drift = self.problems(self.top.active_slots()) if check_drift else []
             strict = self.top.settings.strict
-            warn.warn_once(self._unwind(self.top, layer))
-            warn.complain(drift, strict=strict)
+            above = list(itertools.takewhile(lambda e: e is not layer.outer, _layers(self.top)))
+            if self.requests and any(each.is_for_requests for each in above):
+                self._end_under_requests(above)
+            else:
+                warn.warn_once(self._unwind(self.top, layer))
+                self.drop_ended_layers()
+            self.complain_after_block(drift, strict=strict)
+
+    def complain_after_block(self, problems: list[str], *, strict: bool) -> None:
+        """What drifted in a block has been put back, so only the ledger can still tell of it."""
+        if problems:
+            LEDGER.send_if_verified(problems=problems)
+        warn.complain(problems, strict=strict)
+
+    def drop_ended_layers(self, quiet: Container[str] = ()) -> None:
+        while (layer := self.top) is not None and layer.is_ended:
+            warn.warn_once(self._unwind(layer, layer, quiet))
+        for buried in _layers(self.top) if not self.requests else ():
+            if buried.is_for_requests:  # under a later lock of the process's, which keeps the rest
+                list(buried.undo([name for name in buried.slots if name.endswith(".blocks")]))
+                buried.is_for_requests = False
+                del self._loaded_at_entry[buried]
+
+    def _end_under_requests(self, layers: list[Layer]) -> None:
+        """The process gets its streams back now, and its flags once the requests have ended."""
+        for layer in layers:
+            if not layer.is_for_requests:
+                seeds = [name for name, slot in layer.slots.items() if slot.control.sets_seed]
+                list(layer.undo([*seeds, "python.streams"]))
+                layer.is_ended = True
+
+    def read(self, slot: Slot) -> Reading:
+        reading = slot.read()
+        is_overlaid = self.requests and slot.control.sets_seed and reading.state == "drifted"
+        return Reading("applied", "", "a block has set its own") if is_overlaid else reading
 
     def problems(self, slots: Iterable[Slot]) -> list[str]:
         awake = [slot for slot in slots if slot.library not in self.dormant]
-        readings = [(slot.control.name, slot.read()) for slot in awake]
+        readings = [(slot.control.name, self.read(slot)) for slot in awake]
         return [complaints.of_reading(name, each) for name, each in readings if each.is_problem]
 
     def findings(self, layer: Layer, libraries: Iterable[Library]) -> list[Finding]:
@@ -93,12 +136,15 @@ class Engine:
         return found
 
     def portability_gaps(self, layer: Layer) -> dict[str, str]:
-        """What is in use that portable mode does not cover, with the reason."""
-        gaps = {}
-        for library in loaded_libraries() if layer.settings.portable else ():
-            if library.adapter.not_portable and library not in self.dormant:
-                gaps[library.name] = library.adapter.not_portable
-            elif not is_importing(library.module):
+        """What has computed, here or in a child, that portable mode does not cover, and why."""
+        if not layer.settings.portable:
+            return {}
+        gaps = {
+            name: BY_NAME[name].adapter.not_portable if name in BY_NAME else "a child has used it"
+            for name in LEDGER.values("not_portable")
+        }
+        for library in loaded_libraries():
+            if not is_importing(library.module):
                 gaps.update(library.adapter.portability_gaps())
         return gaps
 
@@ -113,6 +159,8 @@ class Engine:
         self.top = layer
         heritage.publish(layer.settings if layer else None)
         locked = {slot.module for slot in layer.active_slots()} if layer else set()
+        if layer is not None and layer.is_for_requests:
+            locked |= {slot.module for slot in layer.slots.values() if slot.control.sets_seed}
         audited = {library.module for library in layer.audited_only()} if layer else set()
         self._watcher.watch(locked | audited)
 
@@ -125,25 +173,29 @@ class Engine:
         self._audit(layer, libraries)
 
         def is_due(slot: Slot) -> bool:
-            return slot.library.is_installed if slot.control.early else _is_ready(slot.module)
+            return slot.library.is_installed if slot.control.early else is_ready(slot.module)
 
         # Seeds come last: some cannot be taken back, and `strict` may yet refuse the rest.
-        self._complain(layer, layer.apply(lambda s: s.control.group != SEEDS and is_due(s)))
-        self._complain(layer, layer.apply(is_due))
+        self.complain(layer, layer.apply(lambda s: s.control.group != SEEDS and is_due(s)))
+        self.complain(layer, layer.apply(is_due))
 
-    def _unwind(self, top: Layer, entered: Layer) -> list[str]:
+    def _unwind(self, top: Layer, entered: Layer, quiet: Container[str] = ()) -> list[str]:
         """Return to the layer below `entered`, and say what deserves a warning."""
-        new = set(_loaded(top)) - self._loaded_at_entry[entered]
+        new = set(_loaded(top)) - self._loaded_at_entry.get(entered, set(_loaded(top)))
         left: dict[str, IrreversibleError] = {}
         loud = []
         layer: Layer | None = top
         while layer is not None and layer is not entered.outer:
-            if self._loaded_at_entry.pop(layer, None) is not None and layer is not entered:
+            if self._loaded_at_entry.pop(layer, None) is not None and not (
+                layer is entered or layer.is_ended
+            ):
                 loud.append("A `with lock()` block has ended another thread's, which began later.")
             left.update(layer.undo())
             layer = layer.outer
         notes = []
         for name, error in left.items():
+            if name in quiet:
+                continue
             notes.append(f"{name} was not restored: {error}.")
             library = BY_NAME[name.partition(".")[0]]
             if not (error.quiet or library in new or usage.was_pulled_in(library.module)):
@@ -163,7 +215,7 @@ class Engine:
         messages = [complaints.of_finding(each) for each in self.findings(layer, libraries)]
         warn.complain(messages, strict=layer.settings.strict)
 
-    def _complain(self, layer: Layer, slots: list[Slot]) -> None:
+    def complain(self, layer: Layer, slots: list[Slot]) -> None:
         problems = self.problems(slots)
         if problems and layer.settings.portable:
             raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
@@ -172,9 +224,11 @@ class Engine:
         controls = [slot.control for slot in awake]
         warn.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
         if layer.settings.portable:
-            in_use = [slot.library for slot in awake if slot.library.is_loaded]
-            gaps = {each.name: why for each in in_use if (why := each.adapter.not_portable)}
-            warn.warn_once(complaints.of_gaps(gaps))
+            in_use = dict.fromkeys(slot.library for slot in awake if is_ready(slot.module))
+            uncovered = [each for each in in_use if each.adapter.not_portable and each.is_loaded]
+            unwatched = [each for each in uncovered if each.name in LEDGER.values("not_portable")]
+            gaps = {each.name: each.adapter.not_portable for each in unwatched}
+            warn.complain(complaints.of_gaps(gaps), strict=layer.settings.strict)
 
     def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)
@@ -199,7 +253,7 @@ class Engine:
                 return
             try:
                 self._audit(layer, [library])
-                self._complain(layer, [s for s in layer.active_slots() if s.library is library])
+                self.complain(layer, [s for s in layer.active_slots() if s.library is library])
             except BaseException:
                 self.dormant.add(library)  # so that the next use fails too
                 raise
@@ -217,7 +271,7 @@ class Engine:
                     if layer.withholds_seeds and not (
                         children.is_worker() or children.is_tracker()
                     ):
-                        warn.complain([children.NOT_SEEDED], strict=layer.settings.strict)
+                        heritage.report_problem(children.NOT_SEEDED)
                 layer.apply(lambda slot: slot.control.early and slot.module == module)
         with self._streams.kept(layer):
             yield
@@ -229,7 +283,9 @@ class Engine:
                 self._streams.keep_too(layer.apply(lambda slot: slot.module == module))
         with self.mutex:
             self._audit(layer, libraries)
-            self._complain(layer, [slot for slot in layer.active_slots() if slot.module == module])
+            self.complain(layer, [slot for slot in layer.active_slots() if slot.module == module])
+            for request in list(self.requests):
+                request.catch_up(module)
 
 
 def wait_for_other_threads_imports() -> None:
@@ -239,14 +295,16 @@ def wait_for_other_threads_imports() -> None:
             import_module(library.module)
 
 
-def _is_ready(module: str) -> bool:
-    return is_loaded(module) and not is_importing(module)
+def _layers(layer: Layer | None) -> Iterator[Layer]:
+    while layer is not None:
+        yield layer
+        layer = layer.outer
 
 
 def _loaded(layer: Layer) -> list[Library]:
     locked = dict.fromkeys(slot.library for slot in layer.active_slots())
     libraries = [*locked, *layer.audited_only()]
-    return [library for library in libraries if _is_ready(library.module)]
+    return [library for library in libraries if is_ready(library.module)]
 
 
 ENGINE = Engine()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from detsdk._core import thread_basics
+from detsdk._core import blocks, thread_basics
 from detsdk._core.controls import Seed, Undo
 from detsdk._core.modules import is_user_file
 from detsdk._core.streams import load_waiting, saved_explicit
@@ -29,14 +29,14 @@ class StreamKeeper(thread_basics.local):
             return
         restores: list[Undo] = []
         self._restores = restores
-        others = _other_threads_in_users_code()
+        others = other_threads_in_users_code()
         try:
             self.keep_too(layer.active_slots() if layer else ())
             yield
         finally:
             self._restores = None
             # Rewinding past another thread's draws would give it the same numbers twice.
-            if _have_only_waited(others):
+            if blocks.current() or _have_only_waited(others):
                 for restore in restores:
                     restore()
         load_waiting()
@@ -51,7 +51,7 @@ class StreamKeeper(thread_basics.local):
                 self._restores += [restore, saved_explicit(adapter.stream)]
 
 
-def _other_threads_in_users_code() -> dict[int, FrameType]:
+def other_threads_in_users_code() -> dict[int, FrameType]:
     """The innermost frame of each. A notebook's service threads are not among them."""
     frames = sys._current_frames()
     del frames[thread_basics.get_ident()]
@@ -60,5 +60,5 @@ def _other_threads_in_users_code() -> dict[int, FrameType]:
 
 def _have_only_waited(before: dict[int, FrameType]) -> bool:
     """Whether each is still in the same call of a library, such as `Thread.join`."""
-    now = _other_threads_in_users_code()
+    now = other_threads_in_users_code()
     return now == before and not any(is_user_file(f.f_code.co_filename) for f in now.values())

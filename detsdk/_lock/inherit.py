@@ -57,6 +57,8 @@ def adopt(text: str, *, is_command: bool = False) -> None:
     heritage.programs.update(legacy.get("programs", ()))
     if "ledger" in legacy:  # the parent's detsdk may be older
         LEDGER.continue_from(*legacy["ledger"])
+    if answer := legacy.get("answer"):
+        LEDGER.send(answers=[answer])
     # What the parent has set for this child is obeyed, or a sweep over DETSDK_SEED would collapse.
     variables = heritage.option_variables().items() - legacy["variables"].items()
     given, parents = from_variables(dict(variables)), _settings(legacy["terms"])
@@ -85,7 +87,9 @@ def _own_key(key: Key, ticket: list[str] | None) -> Key | None:
         number = tickets.take(*ticket)
     except OSError as error:
         cure = "Set TMPDIR to a folder that can be written, or start it as [sys.executable, ...]"
-        warn.warn_once([f"This Python is not seeded: {error}. {cure}."])
+        problem = f"This Python is not seeded: {error}. {cure}."
+        LEDGER.write(problems=[problem])
+        warn.warn_once([problem])
         return None
     return Key.of(str(key), number=number) if number else key
 

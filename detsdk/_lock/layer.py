@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
-from detsdk._core import scopes
-from detsdk._core.controls import AbsentError, Control, IrreversibleError, Reading, Undo
+from detsdk._core import blocks, scopes, streams
+from detsdk._core.controls import AbsentError, Control, IrreversibleError, Patching, Reading, Undo
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_loaded
-from detsdk._core.settings import AUDIT, SEEDS, Settings
+from detsdk._core.patches import Change, Reversible
+from detsdk._core.settings import AUDIT, SEEDS, THREADS, Settings
 from detsdk._libraries import LIBRARIES, Library
+from detsdk._lock import children
 
 
 @dataclass
@@ -47,6 +50,9 @@ class Slot:
             reading = self.failure or self.control.read()
         except Exception as error:  # noqa: BLE001  # the user is warned of it
             return _unsupported(error, self.control.name)
+        if reading.state == "drifted" and self.control.group == THREADS and children.is_worker():
+            # torch's loader and joblib do that, the same way in every run.
+            return Reading("applied", reading.value, "as this worker has set it")
         # A variable counts only once its library is there to read it.
         if reading.state == "applied" and self.library.packages and not is_loaded(self.module):
             return Reading("pending", reading.value, f"until {self.module} is imported")
@@ -59,6 +65,18 @@ def is_importing(module: str) -> bool:
     return bool(getattr(getattr(sys.modules.get(module), "__spec__", None), "_initializing", False))
 
 
+def is_ready(module: str) -> bool:
+    return is_loaded(module) and not is_importing(module)
+
+
+def _route_to_blocks(library: Library) -> Iterator[Change]:
+    yield from library.adapter.route_to_blocks()
+    stream = library.adapter.stream
+    if stream is not None and stream.name not in streams.active:  # for the blocks' children
+        streams.active[stream.name] = stream
+        yield Reversible(lambda: scopes.root() or streams.active.pop(stream.name, None))
+
+
 def _unsupported(error: Exception, name: str) -> Reading:
     if isinstance(error, AbsentError):
         return Reading("unsupported", "", str(error), notice=True)
@@ -67,11 +85,19 @@ def _unsupported(error: Exception, name: str) -> Reading:
 
 
 def _slots(settings: Settings) -> dict[str, Slot]:
-    return {
+    slots = {
         control.name: Slot(library, control, settings.skips(control.name, control.group))
         for library in LIBRARIES
         for control in library.adapter.controls(settings)
     }
+    if settings.portable:
+        from detsdk._lock import uncovered
+
+        for library in LIBRARIES:
+            if library.adapter.not_portable:  # skipping a library does not make it portable
+                control = uncovered.control(library)
+                slots[control.name] = Slot(library, control, is_skipped=False)
+    return slots
 
 
 class Layer:
@@ -84,11 +110,17 @@ class Layer:
         *,
         root: scopes.Root | None = None,
         borrows: Callable[[Control], bool] = lambda control: False,
+        is_of_block: bool = False,
     ) -> None:
         """`root` starts new streams. The controls that it `borrows` stay as `outer` has them."""
         self._root = root
         self.settings, self.outer = settings, outer
         self.is_entered = False
+        #: Whether it holds what overlapping blocks share, and leaves the process's streams alone.
+        self.is_for_requests = False
+        #: Whether it only waits for the layers above it, to be taken back.
+        self.is_ended = False
+        self._is_of_block = is_of_block
         #: Whether the seeds were left out for this process's sake, and not by the user's wish.
         self.withholds_seeds = False
         #: The seed of an earlier lock, which generators keep where this one skips them.
@@ -105,8 +137,25 @@ class Layer:
                     self.slots[name] = outer.slots[name]
                     self._borrowed.add(name)
 
+    def serve_requests(self) -> None:
+        self.is_for_requests = True
+        for name, slot in self.slots.items():
+            if slot.control.sets_seed and name not in self._borrowed:
+                slot.is_skipped = True
+        for library in LIBRARIES:
+            if library.adapter.routes_to_blocks:
+                name, install = (
+                    f"{library.name}.blocks",
+                    functools.partial(_route_to_blocks, library),
+                )
+                is_skipped = self.settings.skips(f"{library.name}.seed", SEEDS)
+                if not is_skipped:
+                    self.slots[name] = Slot(library, Patching(name, "", install, group=None), False)
+
     def begin(self) -> None:
         """Start its streams, and stop what earlier locks have left running and this one skips."""
+        if self.is_for_requests:
+            return
         if self._root is not None or self.settings.seed_in_use is None:
             self.remember("python.streams", scopes.begin(self._root))
         for slot in self.slots.values():
@@ -138,10 +187,11 @@ class Layer:
                 slot.control.before_any_change()
             except Exception as error:  # noqa: BLE001  # the user is warned of it
                 slot.is_tried, slot.failure = True, _unsupported(error, slot.control.name)
-        for slot in due:
-            # A control can import a module and so, through the hook, apply the later ones.
-            if not slot.is_tried and (undo := slot.apply()):
-                self.remember(slot.control.name, undo)
+        with blocks.working_for(blocks.current() if self._is_of_block else None):
+            for slot in due:
+                # A control can import a module and so, through the hook, apply the later ones.
+                if not slot.is_tried and (undo := slot.apply()):
+                    self.remember(slot.control.name, undo)
         return due
 
     def remember(self, name: str, undo: Undo) -> None:
@@ -150,22 +200,28 @@ class Layer:
         else:
             self._undos.setdefault(name, undo)
 
+    def hand_undos_to(self, shared: Layer) -> None:
+        """Of blocks that overlap, the first finds the process's state and the last puts it back."""
+        for name, undo in self._undos.items():
+            shared._undos.setdefault(name, undo)
+        self._undos = {}
+
     def absorb_outer(self) -> None:
         """Fold in a layer that nothing can return to, so that lock() in a loop does not pile up."""
         outer = self.outer
-        if outer is None or outer.is_entered or self.is_entered:
+        if outer is None or any(e.is_entered or e.is_for_requests for e in (self, outer)):
             return
         later = {name: undo for name, undo in self._undos.items() if name not in outer._undos}
         self._undos = {**outer._undos, **later}
         self._borrowed &= outer._borrowed
         self.outer = outer.outer
 
-    def undo(self) -> Iterator[tuple[str, IrreversibleError]]:
+    def undo(self, only: Container[str] | None = None) -> Iterator[tuple[str, IrreversibleError]]:
         """Take everything back, latest first, and yield what stays."""
-        while self._undos:
-            name, undo = self._undos.popitem()
+        for name in [name for name in reversed(self._undos) if only is None or name in only]:
             try:
-                undo()
+                with blocks.working_for(None):
+                    self._undos.pop(name)()
             except IrreversibleError as error:
                 yield name, error
             except Exception as error:  # noqa: BLE001  # the user is warned of it

@@ -18,6 +18,8 @@ class Options(NamedTuple):
     seed_is_argument: bool
     #: The DETSDK_SEED that the argument overrides.
     overridden_seed: int | None
+    #: The options that the call itself names.
+    arguments: tuple[str, ...] = ()
 
 
 def resolve(arguments: Mapping[str, object]) -> Options:
@@ -30,7 +32,9 @@ def resolve(arguments: Mapping[str, object]) -> Options:
     variables = from_variables(os.environ)
     values = {**from_project(), **variables, **given}
     is_overridden = variables.get("seed", values.get("seed")) != values.get("seed")
-    return Options(values, "seed" in given, variables["seed"] if is_overridden else None)
+    return Options(
+        values, "seed" in given, variables["seed"] if is_overridden else None, tuple(given)
+    )
 
 
 def from_variables(environment: Mapping[str, str]) -> dict[str, Any]:

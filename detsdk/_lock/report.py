@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 from detsdk._core import scopes
 from detsdk._core.controls import State
 from detsdk._core.ledger import LEDGER
-from detsdk._lock import complaints
+from detsdk._libraries.python import strays
+from detsdk._lock import children, complaints
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.layer import Layer, Slot
 from detsdk._render.report import Report, count
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
+    from detsdk._lock.requests import Request
     from detsdk._render.document import Document
 
 
@@ -43,22 +45,26 @@ class LockReport(Report):
     findings: tuple[Finding, ...]
     notices: tuple[str, ...]
     portable: bool = False
-    #: What is in use that `portable` does not cover. The notices say why.
+    #: What has computed that `portable` does not cover. The notices say why.
     not_portable: tuple[str, ...] = ()
     #: What has gone wrong in this process or its children that no control shows.
     problems: tuple[str, ...] = ()
     #: The libraries, or their functions, whose draws were taken for ids or delays and not seeded.
     left_random: tuple[str, ...] = ()
     _layer: Layer | None = field(default=None, compare=False)
+    _request: Request | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
         """Whether the process is locked, and `strict` would have nothing to raise."""
-        is_troubled = self.findings or self.problems or not all(each.ok for each in self.controls)
-        return self.locked and not is_troubled
+        is_troubled = self.findings or self.problems or self.not_portable
+        return self.locked and not is_troubled and all(each.ok for each in self.controls)
 
     def __enter__(self) -> LockReport:
-        ENGINE.enter(self._layer)
+        if self._request is not None:
+            self._request.enter()
+        else:
+            ENGINE.enter(self._layer)
         return self
 
     def __exit__(
@@ -67,11 +73,13 @@ class LockReport(Report):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._layer is not None:
+        if self._request is not None:
+            self._request.close(check_drift=error is None)
+        elif self._layer is not None:
             ENGINE.leave(self._layer, check_drift=error is None)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_layer": None}
+        return {**vars(self), "_layer": None, "_request": None}
 
     def _document(self) -> Document:
         from detsdk._audit.finding import section_for
@@ -89,7 +97,10 @@ class LockReport(Report):
             Section("Notices", [(notice,) for notice in self.notices]),
         ]
         return Document(
-            self._verdict(len(problems) + len(self.findings) + len(self.problems)), sections
+            self._verdict(
+                len(problems) + len(self.findings) + len(self.problems) + len(self.not_portable)
+            ),
+            sections,
         )
 
     def _verdict(self, problems: int) -> str:
@@ -122,20 +133,25 @@ def _pending_rows(controls: list[ControlReport]) -> list[tuple[str, str]]:
 
 
 def _control_report(slot: Slot) -> ControlReport:
-    reading = slot.read()
+    reading = ENGINE.read(slot)
     is_ok = not reading.is_problem or slot.library in ENGINE.dormant
     name, library = slot.control.name, slot.library.name
     return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
 
 
-def read_report(*, enterable: bool = False) -> LockReport:
-    layer = ENGINE.top
-    if layer is None:
+def read_report(request: Request | None = None, *, enterable: bool = False) -> LockReport:
+    """As the code inside `request` has it, or else the code outside any."""
+    layer, callers = ENGINE.top, request or ENGINE.process_layer()
+    if layer is None or callers is None:
         return LockReport(False, None, None, (), (), ENGINE.leftovers)
-    settings = layer.settings
-    libraries = dict.fromkeys(slot.library for slot in layer.slots.values())
+    strays.settle()
+    settings = callers.settings
+    slots = {**layer.slots, **(request.seeding.slots if request else {})}
+    libraries = dict.fromkeys(slot.library for slot in slots.values())
     installed = [library for library in libraries if library.is_installed]
     notices = list(ENGINE.leftovers)
+    is_unseeded = layer.withholds_seeds and not children.is_worker()
+    unseeded = [children.NOT_SEEDED] if is_unseeded else []
     if layer.withholds_seeds:
         notices.append(
             "This child is not seeded: its parent's seed would repeat its siblings' numbers."
@@ -144,7 +160,7 @@ def read_report(*, enterable: bool = False) -> LockReport:
         notices.append(
             f"As a child or a split rank, this process has the streams of {process.key}."
         )
-    if layer.earlier_seed is not None:
+    if layer.earlier_seed is not None and not layer.is_for_requests:
         notices.append(
             f"Seeds are skipped, but generators that an earlier lock has seeded with "
             f"{layer.earlier_seed} stay seeded."
@@ -165,12 +181,13 @@ def read_report(*, enterable: bool = False) -> LockReport:
         locked=True,
         seed=settings.seed_in_use,
         threads=settings.threads_in_use,
-        controls=tuple(_control_report(s) for s in layer.slots.values() if s.library in installed),
+        controls=tuple(_control_report(s) for s in slots.values() if s.library in installed),
         findings=tuple(ENGINE.findings(layer, [each for each in installed if each.is_loaded])),
         notices=tuple(notices),
         portable=settings.portable,
         not_portable=tuple(gaps),
-        problems=tuple(LEDGER.values("problems")),
+        problems=tuple(dict.fromkeys([*LEDGER.values("problems"), *unseeded])),
         left_random=tuple(left_random),
         _layer=layer if enterable else None,
+        _request=request if enterable else None,
     )

@@ -25,6 +25,8 @@ _SEED = "global_random_seed"
 
 
 class Keras(Adapter):
+    seeds_each_thread = True
+
     variables = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS")
 
     def __init__(self, module: str) -> None:

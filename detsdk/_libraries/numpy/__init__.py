@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import Control, Patching, Seed, Undo
 from detsdk._core.modules import loaded
+from detsdk._core.patches import Change
 from detsdk._core.settings import SEEDS, Settings
 from detsdk._core.streams import Stream
 from detsdk._libraries.numpy import generators
@@ -52,6 +53,7 @@ def _same_bytes(ours: Any, theirs: Any) -> bool:
 class NumPy(Adapter):
     variables = ("NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES")
     imports_draw = True
+    routes_to_blocks = True
     stream = generators.GLOBAL
 
     def controls(self, settings: Settings) -> list[Control]:
@@ -78,6 +80,11 @@ class NumPy(Adapter):
 
             controls.append(Simd(_umath))
         return controls
+
+    def route_to_blocks(self) -> Iterable[Change]:
+        from detsdk._libraries.numpy import blocks
+
+        return blocks.route()
 
     def read_build(self, folder: Path) -> BuildFacts:
         for place in folder.with_name("numpy.libs"), folder / ".libs", folder / ".dylibs":

@@ -227,3 +227,13 @@ def seeded_by_lock() -> Iterator[tuple[str, Any]]:
         if is_ours and id(each) not in parts and each is not random().mtrand._rand:
             path = "".join(f"/{number}" for number in sequences[id(each)].spawn_key)
             yield f"{type(each).__name__} {type(_bits(each)).__name__} {entropy:x}{path}", each
+
+
+def branch_if_unseeded(generator: Any, label: str) -> None:
+    """Move a generator that the lock has seeded to a stream that follows its state and `label`."""
+    if (entropy := _entropy(generator)) and entropy == _signed(entropy):
+        stream = Instance("numpy", generator)
+        fresh = type(_bits(generator))(Key.of(stream.position(), label).wide("numpy")).state
+        is_legacy = isinstance(generator, random().RandomState)
+        # Seeding it would make it look as if the program had.
+        stream.set_state(({**fresh, "has_gauss": 0} if is_legacy else fresh, stream.get_state()[1]))

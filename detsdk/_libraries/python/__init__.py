@@ -10,6 +10,7 @@ from typing import Any
 from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter
 from detsdk._core.controls import Control, Patching, Undo
+from detsdk._core.patches import Change
 from detsdk._core.settings import HASH_ORDER, SEEDS, Settings
 from detsdk._libraries.python import (
     commands,
@@ -27,6 +28,7 @@ from detsdk._libraries.python.hash_order import HASH_SEED, HashOrder
 class Python(Adapter):
     variables = (HASH_SEED, "GLIBC_TUNABLES")
     imports_draw = True
+    routes_to_blocks = True
     stream = generators.GLOBAL
 
     def controls(self, settings: Settings) -> list[Control]:
@@ -48,6 +50,11 @@ class Python(Adapter):
             *pools.executor_controls(),
             *commands.controls(),
         ]
+
+    def route_to_blocks(self) -> Iterable[Change]:
+        from detsdk._libraries.python import blocks
+
+        return blocks.route()
 
     def save_random(self) -> Undo:
         return generators.GLOBAL.saved()

@@ -6,8 +6,6 @@ import functools
 import inspect
 import itertools
 import os
-import re
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +16,7 @@ from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch, PatchWithAliases
 from detsdk._core.settings import CHILDREN
+from detsdk._libraries.python import strays
 
 STARTUP_FOLDER = os.path.normpath(os.path.join(heritage.__file__, "../../_lock/_startup"))
 
@@ -49,12 +48,14 @@ def _count_launch(environment: Mapping[str, str]) -> int:
     return process.count(f"launch {ranks.label(environment)}")
 
 
-def _variables(environment: Mapping[Any, Any], *, is_python: bool) -> dict[str, str]:
+def _variables(
+    environment: Mapping[Any, Any], doubt: strays.Doubt | None, *, is_python: bool
+) -> dict[str, str]:
     key = scopes.next_key("command", scopes.site("subprocess", "os", "asyncio"))
     # Anything else may start several Pythons, which must not share the key.
     ticket = None if is_python or key is None else tickets.issue()
     more = {"ticket": ticket, "host": tickets.host(), "launch": _count_launch(environment)}
-    variables = {PARENT_VARIABLE: heritage.legacy(key, **more)}
+    variables = {PARENT_VARIABLE: heritage.legacy(key, **more, answer=doubt and doubt.word)}
     if is_python and not _has_startup_hook():
         variables["PYTHONPATH"] = startup_path(environment)
     return variables
@@ -66,9 +67,14 @@ def _is_python(call: Mapping[str, Any]) -> bool:
         command = command[0]
     if call.get("shell") or not isinstance(command, (str, bytes, os.PathLike)):
         return False
-    path = os.fsdecode(command)
-    name = os.path.basename(path)
-    return path == sys.executable or bool(re.fullmatch(r"python[\d.]*[tw]?(\.exe)?", name))
+    return strays.is_python(os.fsdecode(command))
+
+
+def _words(call: Mapping[str, Any]) -> list[str]:
+    command = call["args"]
+    parts = command if isinstance(command, (list, tuple)) else [command]
+    words = [os.fsdecode(each) for each in parts if isinstance(each, (str, bytes, os.PathLike))]
+    return ["sh", "-c", *words] if call.get("shell") else words
 
 
 def _process_environment() -> Mapping[str, str]:
@@ -89,19 +95,24 @@ def _process_environment() -> Mapping[str, str]:
     return {name: value for name, sign, value in reversed(pairs) if name and sign}
 
 
-def _environment(call: Mapping[str, Any]) -> Any:
+def _environment(call: Mapping[str, Any]) -> tuple[Any, strays.Doubt | None]:
     given, is_python = call.get("env"), _is_python(call)
+    doubt = strays.doubt_about(_words(call), is_reached=True)
     if given is None:
         inherited = _process_environment()
-        return {**inherited, **_variables(inherited, is_python=is_python)}
+        return {**inherited, **_variables(inherited, doubt, is_python=is_python)}, doubt
     if not isinstance(given, Mapping) or given.get(SEEDED_VARIABLE) == "":  # a launch of its own
-        return given
+        return given, None
     ours = exported_variables()
     if not is_python and not any(name in given for name in ours):
-        return given  # the program has built this environment, and may depend on all of it
+        # The program has built this environment, and may depend on all of it.
+        doubt = strays.doubt_about(_words(call), is_reached=False)
+        if doubt is None:
+            return given, None
     if any(isinstance(name, bytes) for name in given):
         given = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
-    return {**(ours if is_python else {}), **given, **_variables(given, is_python=is_python)}
+    variables = _variables(given, doubt, is_python=is_python)
+    return {**(ours if is_python else {}), **given, **variables}, doubt
 
 
 def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
@@ -116,10 +127,53 @@ def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
             call = signature.bind(*args, **kwargs)
         except TypeError:
             return original(*args, **kwargs)  # let it raise its own error
-        call.arguments["env"] = _environment(call.arguments)
-        return original(*call.args, **call.kwargs)
+        call.arguments["env"], doubt = _environment(call.arguments)
+        original(*call.args, **call.kwargs)
+        if doubt is not None:
+            strays.await_answer(doubt, args[0].poll)
+        return None
 
     return init
+
+
+def _settling(original: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(original)
+    def wait(*args: Any, **kwargs: Any) -> int:
+        status = original(*args, **kwargs)
+        strays.complain()
+        return status
+
+    return wait
+
+
+def _patch_popen() -> list[Patch]:
+    popen = loaded("subprocess").Popen
+    return [Patch(popen, "__init__", _bequeathing), Patch(popen, "wait", _settling)]
+
+
+def _bequeathing_to_program(original: Callable[..., Any]) -> Callable[..., Any]:
+    """For `os.execve` and `os.posix_spawn`, which both take a path, arguments and variables."""
+
+    @functools.wraps(original)
+    def start(path: Any, argv: Any, env: Any, **kwargs: Any) -> Any:
+        is_ours = scopes.site("os").module.startswith(("detsdk.", "subprocess"))
+        if not is_ours and _is_python({"args": path}) and isinstance(env, Mapping):
+            env = _environment({"args": [path], "env": env})[0]
+        return original(path, argv, env, **kwargs)
+
+    start.__module__ = "os"  # pickle looks it up there
+    return start
+
+
+def _bequeathing_to_successor(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
+    @functools.wraps(original)
+    def execv(path: Any, argv: Any, /) -> None:
+        if _is_python({"args": path}):
+            os.execve(path, argv, _process_environment())
+        original(path, argv)
+
+    execv.__module__ = "os"
+    return execv
 
 
 def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int]:
@@ -128,8 +182,13 @@ def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int
         import shlex
 
         # In the command, because threads that set a variable in turn would take each other's.
-        [(name, value)] = _variables({}, is_python=False).items()
-        return original(f"export {name}={shlex.quote(value)}; {os.fsdecode(command)}")
+        doubt = strays.doubt_about(_words({"args": command, "shell": True}), is_reached=True)
+        [(name, value)] = _variables({}, doubt, is_python=False).items()
+        status = original(f"export {name}={shlex.quote(value)}; {os.fsdecode(command)}")
+        if doubt is not None and not os.fsdecode(command).rstrip().endswith("&"):
+            strays.await_answer(doubt, lambda: status)
+            strays.complain()
+        return status
 
     system.__module__ = "os"  # pickle looks it up there
     return system
@@ -140,12 +199,15 @@ def controls() -> list[Control]:
         Patching(
             "python.subprocess",
             "each Python that `subprocess` starts, also through a shell",
-            lambda: [Patch(loaded("subprocess").Popen, "__init__", _bequeathing)],
+            _patch_popen,
             group=CHILDREN,
             waits_for="subprocess",
         ),
         Patching(
-            "python.system", "each Python that `os.system` starts", _patch_system, group=CHILDREN
+            "python.system",
+            "each Python that `os.system`, `os.exec*`, `os.spawn*` or `os.posix_spawn` starts",
+            _patch_system,
+            group=CHILDREN,
         ),
     ]
 
@@ -153,4 +215,9 @@ def controls() -> list[Control]:
 def _patch_system() -> list[Patch]:
     if os.name != "posix":
         raise AbsentError("it needs a POSIX shell; use subprocess")
-    return [PatchWithAliases(os, "system", _bequeathing_to_shell)]
+    starters = [name for name in ("execve", "posix_spawn", "posix_spawnp") if hasattr(os, name)]
+    return [
+        PatchWithAliases(os, "system", _bequeathing_to_shell),
+        Patch(os, "execv", _bequeathing_to_successor),
+        *(Patch(os, name, _bequeathing_to_program) for name in starters),
+    ]

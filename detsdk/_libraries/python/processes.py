@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams, tasks, thread_basics
+from detsdk._core import blocks, heritage, scopes, streams, tasks, thread_basics
 from detsdk._core.controls import Control, Patching
 from detsdk._core.modules import loaded
 from detsdk._core.patches import Patch, Switch
@@ -50,6 +50,8 @@ def _in_forked_child() -> None:
     scopes.begin(scopes.Root(str(key), key))
     for stream in streams.others(()):
         stream.after_fork()
+        if blocks.current():  # the marks are the process's, and the generators are the block's
+            stream.set_explicit(False)
     streams.reseed(key, streams.others(each for each in streams.explicit() if each.is_inherited))
 
 

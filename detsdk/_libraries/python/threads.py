@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import scopes, streams
+from detsdk._core import blocks, scopes, streams, usage
 from detsdk._core.controls import Control, Patching
 from detsdk._core.modules import is_user_file, loaded
 from detsdk._core.patches import Patch
 from detsdk._core.settings import CHILDREN
 
-_KEY = "_detsdk_key"
+_KEY, _BLOCK = "_detsdk_key", "_detsdk_block"
 
 
 def _keying(original: Callable[[Any], None]) -> Callable[[Any], None]:
@@ -20,6 +20,9 @@ def _keying(original: Callable[[Any], None]) -> Callable[[Any], None]:
     def start(self: Any) -> None:
         if key := scopes.next_key("thread", scopes.site("threading")):
             vars(self)[_KEY] = key
+        # A library's thread, such as a pool's, goes on to work for others.
+        if (block := blocks.current()) and usage.is_called_by_user():
+            vars(self)[_BLOCK] = block
         original(self)
 
     return start
@@ -28,7 +31,12 @@ def _keying(original: Callable[[Any], None]) -> Callable[[Any], None]:
 def _entering(original: Callable[[Any], None]) -> Callable[[Any], None]:
     @functools.wraps(original)
     def bootstrap(self: Any) -> None:
+        block = vars(self).pop(_BLOCK, None)
         try:
+            if block is not None:
+                blocks.switch_to(block)
+                for prepare in blocks.thread_hooks:
+                    prepare()
             if key := vars(self).pop(_KEY, None):
                 scopes.enter_thread(key)
                 streams.reseed(key, [each for each in streams.others(()) if each.per_thread])

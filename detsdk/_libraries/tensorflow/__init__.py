@@ -12,6 +12,7 @@ from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
 from detsdk._core.modules import loaded
 from detsdk._core.settings import Settings
+from detsdk._core.usage import is_named_by_user
 from detsdk._libraries.tensorflow import (
     data,
     distribute,
@@ -79,6 +80,13 @@ class TensorFlow(Adapter):
         "TF_NUM_INTEROP_THREADS",
         "TF_XLA_FLAGS",
     )
+
+    def entrances(self) -> list[tuple[object, str]]:
+        session = loaded("tensorflow.python.client.session").BaseSession
+        return [(type(eager.context()), "ensure_initialized"), (session, "run")]
+
+    def shares_generator_in_use(self) -> bool:
+        return eager.has_run() or is_named_by_user("tensorflow")
 
     def controls(self, settings: Settings) -> list[Control]:
         return [

@@ -12,6 +12,7 @@ from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter, BuildFacts, Layers, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Undo
 from detsdk._core.modules import folder_of, loaded
+from detsdk._core.patches import Change
 from detsdk._core.settings import Settings
 from detsdk._libraries.native import is_chosen
 from detsdk._libraries.torch import controls, distributed, generators, loaders, tensors
@@ -24,6 +25,7 @@ _FEATURES = {"mkl": "MKL", "onednn": "MKLDNN", "nnpack": "NNPACK"}
 
 class Torch(Adapter):
     imports_draw = True
+    routes_to_blocks = True
     stream = generators.GLOBAL
     variables = (
         "ATEN_CPU_CAPABILITY",
@@ -42,6 +44,11 @@ class Torch(Adapter):
         from detsdk._libraries.torch import portable
 
         return portable.gaps()
+
+    def route_to_blocks(self) -> Iterable[Change]:
+        from detsdk._libraries.torch import blocks
+
+        return blocks.route()
 
     def chosen_threads(self) -> int | None:
         count: int = loaded("torch").get_num_threads()

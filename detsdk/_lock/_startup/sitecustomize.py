@@ -24,12 +24,22 @@ def _run_the_hidden_sitecustomize() -> None:
         sys.modules.setdefault(__name__, this)
 
 
+def _tell_verify(problem: str) -> None:
+    """In the format of detsdk._core.ledger."""
+    path = os.environ.get("_DETSDK_RECORD") or os.environ.get("_DETSDK_LEDGER")
+    if path:
+        event = {"problems": [problem], "ancestors": []}
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(importlib.import_module("json").dumps(event) + "\n")
+
+
 def _lock() -> None:
     try:
         launch = importlib.import_module("detsdk._lock.launch")
     except (ImportError, SyntaxError) as error:
         message = "detsdk: %s is NOT seeded: it cannot import detsdk (%s). Install detsdk there.\n"
         sys.stderr.write(message % (sys.executable, error))
+        _tell_verify((message % (sys.executable, error)).strip())
     else:
         is_watched = "_DETSDK_WATCH" in os.environ
         if not is_watched or importlib.import_module(_WATCH).watch().plan.locks:

@@ -135,8 +135,7 @@ def gaps() -> dict[str, str]:
     if _has_compiled():
         found["torch.compile"] = "it builds its kernels for this CPU"
     if layouts.was_used:
-        why = "oneDNN's own convolutions follow the CPU's caches"
-        found["to_mkldnn or optimize_for_inference"] = why
+        found[layouts.NAME] = layouts.WHY
     if loaded("torch").cuda.is_initialized():
         found["torch on a GPU"] = "only CPU kernels are pinned"
     return found

@@ -1,0 +1,31 @@
+"""AnyIO's worker threads, in which Starlette and FastAPI run blocking code."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._core import blocks
+from detsdk._core.adapter import Adapter
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Change, Patch
+
+
+def _bringing_block(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def run_sync(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        block = blocks.current()
+        return original(blocks.working_for(block)(func) if block else func, *args, **kwargs)
+
+    return run_sync
+
+
+class AnyIO(Adapter):
+    routes_to_blocks = True
+
+    def route_to_blocks(self) -> list[Change]:
+        return [Patch(loaded("anyio.to_thread"), "run_sync", _bringing_block)]
+
+
+ADAPTER = AnyIO()

@@ -1,0 +1,125 @@
+"""Giving each block a state of its own in NumPy's global generator.
+
+The generator takes a lock around each draw. Ours also puts the caller's state in, so `np.random`'s
+functions stay what they are, under every alias.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from detsdk._core import blocks, thread_basics
+from detsdk._core.patches import Change, NativeTypePatch, Reversible
+from detsdk._libraries.numpy.generators import GLOBAL, random
+
+
+class _SwitchingLock:
+    def __init__(self) -> None:
+        self._mutex, self._depth = thread_basics.RLock(), 0
+        self._native: Any = None
+        #: Whose state the generator holds. None stands for the process.
+        self._holder: blocks.Block | None = None
+        self._of_process: dict[str, Any] = {}
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def __enter__(self) -> None:
+        self._mutex.acquire()
+        self._depth += 1
+        if self._depth == 1:
+            try:
+                self._switch(blocks.current())
+                self._native.acquire()
+            except BaseException:
+                self._depth = 0
+                self._mutex.release()
+                raise
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self._native.release()
+        self._mutex.release()
+
+    def _switch(self, block: blocks.Block | None) -> None:
+        if block is self._holder:
+            return
+        generator = GLOBAL.generator
+        self._states(self._holder)["numpy"] = (
+            generator.get_state(legacy=False),
+            GLOBAL.is_explicit(),
+        )
+        if block is not None and "numpy" not in block.generators:
+            fresh = random().RandomState(type(generator._bit_generator)(0))
+            fresh.seed(block.seed)
+            block.generators["numpy"] = fresh.get_state(legacy=False), False
+        state, is_explicit = self._states(block)["numpy"]
+        generator.set_state(state)
+        GLOBAL.set_explicit(is_explicit)
+        self._holder = block
+
+    def _states(self, block: blocks.Block | None) -> dict[str, Any]:
+        return self._of_process if block is None else block.generators
+
+    def install(self) -> None:
+        bits = GLOBAL.generator._bit_generator
+        self._native = bits.lock
+
+        def offering(original: Any) -> property:
+            return property(lambda each: self if each is bits else original.__get__(each))
+
+        offer = NativeTypePatch(random().BitGenerator, "lock", offering)
+        try:
+            _take_lock_again()
+        finally:
+            offer.undo()
+        with self._native:  # a draw that began under it has ended
+            pass
+
+    def uninstall(self) -> None:
+        with self._mutex:
+            with blocks.working_for(None), self:
+                pass
+            _take_lock_again()
+
+    def _after_fork(self) -> None:
+        if self._depth:  # another thread was drawing
+            self._native._at_fork_reinit()
+        self._mutex, self._depth = thread_basics.RLock(), 0
+
+
+def _take_lock_again() -> None:
+    """A RandomState asks its bit generator for the lock as it is made, and drops a spare normal."""
+    generator = GLOBAL.generator
+    state = generator.get_state(legacy=False)
+    generator.__init__(generator._bit_generator)
+    if state["has_gauss"]:
+        generator.set_state(state)
+
+
+_LOCK = _SwitchingLock()
+
+
+def _locking(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Older releases seed, and read and set the state, without the lock."""
+
+    def method(bits: Any, *args: Any) -> Any:
+        if bits is not GLOBAL.generator._bit_generator:
+            return original(bits, *args)
+        with _LOCK:
+            return original(bits, *args)
+
+    return method
+
+
+def _locking_state(original: Any) -> property:
+    return property(_locking(original.__get__), _locking(original.__set__), doc=original.__doc__)
+
+
+def route() -> Iterator[Change]:
+    _LOCK.install()
+    yield Reversible(_LOCK.uninstall)
+    yield NativeTypePatch(random().MT19937, "_legacy_seeding", _locking)
+    yield NativeTypePatch(random().MT19937, "state", _locking_state)

@@ -1,0 +1,59 @@
+"""Optuna. A study that is continued or shared must not try its earlier parameters again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from detsdk._core import scopes
+from detsdk._core.adapter import Adapter
+from detsdk._core.controls import Control, Patching
+from detsdk._core.modules import loaded
+from detsdk._core.patches import Patch
+from detsdk._core.settings import SEEDS, Settings
+from detsdk._libraries.numpy import generators
+
+#: On a sampler, and so in its pickle: its last trial's number, and whether it has missed any.
+_HISTORY = "_detsdk_trials"
+_DEPTH = 4
+
+
+def _generators_in(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
+    """A sampler's own, and those of the samplers that it falls back on."""
+    if generators.is_generator(value):
+        yield value
+    elif type(value).__name__ == "LazyRandomState":
+        yield value.rng
+    elif depth and isinstance(value, loaded("optuna").samplers.BaseSampler):
+        for part in list(vars(value).values()):
+            yield from _generators_in(part, depth - 1)
+
+
+def _following_number(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def init(trial: Any, *args: Any, **kwargs: Any) -> None:
+        original(trial, *args, **kwargs)
+        sampler, number = trial.study.sampler, trial.number
+        last, has_missed = vars(sampler).get(_HISTORY, (-1, False))
+        has_missed = number > 0 and (has_missed or number not in (last, last + 1))
+        vars(sampler)[_HISTORY] = number, has_missed
+        # The storage gives each number out once, whichever process asks.
+        if has_missed and scopes.root():
+            for generator in _generators_in(sampler):
+                generators.branch_if_unseeded(generator, f"optuna trial {number}")
+
+    return init
+
+
+def _patch_trials() -> list[Patch]:
+    return [Patch(loaded("optuna").Trial, "__init__", _following_number)]
+
+
+class Optuna(Adapter):
+    def controls(self, settings: Settings) -> list[Control]:
+        summary = "new parameters in a study that is continued or shared"
+        return [Patching("optuna.trials", summary, _patch_trials, group=SEEDS)]
+
+
+ADAPTER = Optuna()

@@ -1,0 +1,167 @@
+"""Giving each block generators of its own in place of torch's default ones."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from typing import Any
+
+from detsdk._core import blocks, thread_basics
+from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.patches import Change, NativeTypePatch, Reversible
+
+_METHODS = "manual_seed", "seed", "initial_seed", "get_state", "set_state"
+_swapping = thread_basics.RLock()
+
+
+def _torch() -> Any:
+    return loaded("torch")
+
+
+def _default_for(device: Any) -> Any:
+    torch = _torch()
+    if device.type == "cuda":
+        torch.cuda.init()
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return torch.cuda.default_generators[index]
+    return torch.default_generator if device.type == "cpu" else None
+
+
+def _own(block: blocks.Block, default: Any) -> Any:
+    if (name := f"torch {default.device}") not in block.generators:
+        generator = _torch().Generator(default.device).manual_seed(block.seed)
+        block.generators.setdefault(name, generator)
+    return block.generators[name]
+
+
+def _is_default(generator: Any) -> bool:
+    defaults = _torch().default_generator, *_torch().cuda.default_generators
+    return any(generator._cdata == each._cdata for each in defaults)
+
+
+def _redirecting(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(generator: Any, /, *args: Any) -> Any:
+        block = blocks.current()
+        is_blocks = block is not None and _is_default(generator)
+        return original(_own(block, generator) if block and is_blocks else generator, *args)
+
+    return method
+
+
+def _names(operation: Any) -> list[str]:
+    return [argument.name for argument in operation._schema.arguments]
+
+
+@functools.cache
+def _draws(operation: Any) -> bool:
+    return _torch().Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+
+
+@functools.cache
+def _with_generator(operation: Any) -> Any:
+    """The overload that takes the same arguments and a generator, if there is one."""
+    packet = operation.overloadpacket
+
+    def signature(overload: Any) -> list[tuple[str, str]]:
+        arguments = overload._schema.arguments
+        return [(each.name, str(each.type)) for each in arguments if each.name != "generator"]
+
+    overloads = [operation, *(getattr(packet, name) for name in packet.overloads())]
+    fitting = (each for each in overloads if signature(each) == signature(operation))
+    return next((each for each in fitting if "generator" in _names(each)), None)
+
+
+def _run(block: blocks.Block, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    torch = _torch()
+    given = {**dict(zip(_names(operation), args)), **kwargs}
+    tensors = (each.device for each in given.values() if isinstance(each, torch.Tensor))
+    default = _default_for(given.get("device") or next(tensors, torch.device("cpu")))
+    is_own = given.get("generator") is not None and not _is_default(given["generator"])
+    defaults = {each.name: each.default_value for each in operation._schema.arguments}
+    rates = [{**defaults, **given}.get(name) for name in ("dropout_p", "dropout")]
+    if default is None or is_own or 0.0 in rates or given.get("train") is False:
+        return operation(*args, **kwargs)
+    if (overload := _with_generator(operation)) is not None:
+        return overload(**{**given, "generator": _own(block, default)})
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    if torch._C._dispatch_has_kernel_for_dispatch_key(operation.name(), composite):
+        torch._C._push_on_torch_dispatch_stack(_mode())  # as in inference mode: see its parts
+        try:
+            return operation._op_dk(composite, *args, **kwargs)
+        finally:
+            torch._C._pop_torch_dispatch_stack(None)
+    own = _own(block, default)
+    with _swapping, blocks.working_for(None):
+        before = default.get_state()
+        default.set_state(own.get_state())
+        try:
+            return operation(*args, **kwargs)
+        finally:
+            own.set_state(default.get_state())
+            default.set_state(before)
+
+
+def _is_traced() -> bool:
+    native = _torch()._C
+    keys = getattr(native, "_TorchDispatchModeKey", None)
+    return keys is not None and native._get_dispatch_mode(keys.FAKE) is not None
+
+
+@functools.cache
+def _mode() -> Any:
+    base: Any = import_module("torch.utils._python_dispatch").TorchDispatchMode
+
+    class OwnGenerators(base):  # type: ignore[misc]
+        supports_higher_order_operators = True
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return is_loaded("torch._dynamo")  # else the first operation would import the compiler
+
+        @classmethod
+        def ignore_compile_internals(cls) -> bool:
+            return True
+
+        def __torch_dispatch__(
+            self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            if _draws(operation) and (block := blocks.current()) and not _is_traced():
+                return _run(block, operation, args, kwargs or {})
+            return operation(*args, **(kwargs or {}))
+
+    return OwnGenerators()
+
+
+class _Thread(thread_basics.local):
+    #: How many blocks it works for. An event loop's tasks share one mode.
+    users = 0
+
+
+_thread = _Thread()
+
+
+def _prepare_thread() -> Callable[[], None]:
+    """Not through `with mode`, which also sets flags that all threads share."""
+    native, thread = _torch()._C, thread_basics.get_ident()
+    if not _thread.users:
+        native._push_on_torch_dispatch_stack(_mode())
+    _thread.users += 1
+
+    def undo() -> None:
+        if thread == thread_basics.get_ident():
+            _thread.users -= 1
+            if not _thread.users:
+                native._pop_torch_dispatch_stack(None)
+
+    return undo
+
+
+def route() -> Iterator[Change]:
+    _prepare_thread()()  # fail now, and not in the program's call
+    _draws(_torch().ops.aten.rand.default)
+    for name in _METHODS:
+        yield NativeTypePatch(_torch().Generator, name, _redirecting)
+    blocks.thread_hooks.append(_prepare_thread)
+    yield Reversible(lambda: blocks.thread_hooks.remove(_prepare_thread))

@@ -1,0 +1,259 @@
+"""`with lock(seed)` beside other threads or tasks, as in a server's requests.
+
+Each such block has streams of its own. Flags and thread counts belong to the process, so blocks
+that overlap share one layer of them, which the last one takes back.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import time
+from contextvars import ContextVar
+
+from detsdk._core import blocks, heritage, scopes, streams, thread_basics
+from detsdk._core.controls import Control, Reading, Undo
+from detsdk._core.errors import UsageError
+from detsdk._core.settings import SEEDS, Settings
+from detsdk._libraries import loaded_libraries
+from detsdk._libraries.python import registered
+from detsdk._lock.engine import ENGINE
+from detsdk._lock.layer import Layer, Slot, is_ready
+
+#: How long a block waits for one other block, which may be waiting for it in turn.
+_PATIENCE_S = 20
+_SHARED = (
+    "`with lock(seed)` blocks have overlapped while {} was in use, whose generator they share, so "
+    "their results need not repeat. Run them one at a time, or give each a generator of its own."
+)
+_OTHER_OPTIONS = (
+    "`with lock()` blocks with different options have overlapped, but options belong to the whole "
+    "process. Give them to one lock() at start-up, and only the seed to each block."
+)
+_LEFT_ELSEWHERE = (
+    "A `with lock(seed)` block has ended in another thread or task than it began in, so the code "
+    "in between may not have had its seed. Put the block around that code itself."
+)
+_IMPORTED_MEANWHILE = (
+    "Another thread imported torch during a `with lock(seed)` block, which could not seed it. "
+    "Import torch before the blocks begin."
+)
+
+
+class _OwnSeed(Control):
+    """How the report shows a generator that the block has to itself."""
+
+    def __init__(self, name: str, seed: int) -> None:
+        super().__init__(name, "", group=SEEDS)
+        self._seed = seed
+
+    def apply(self) -> None:
+        return None
+
+    def read(self) -> Reading:
+        return Reading("applied", str(self._seed), "for this block only")
+
+
+class _Turns:
+    """Lets one thread's block at a time use the generators that cannot be told apart by block."""
+
+    def __init__(self) -> None:
+        self._start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        import threading
+
+        self._lock, self._taken_at = threading.Lock(), 0.0
+
+    def take(self) -> Undo | None:
+        asyncio, lock = sys.modules.get("asyncio"), self._lock
+        may_wait = asyncio is None or asyncio._get_running_loop() is None
+        while not lock.acquire(timeout=1 if may_wait else 0):
+            if not may_wait or time.monotonic() - self._taken_at > _PATIENCE_S:
+                return None
+        self._taken_at = time.monotonic()
+        return lock.release
+
+
+_TURNS = _Turns()
+_current: ContextVar[Request | None] = ContextVar("detsdk request", default=None)
+
+
+def current() -> Request | None:
+    request = _current.get()
+    while request is not None and request not in ENGINE.requests:
+        request = request.outer
+    block = blocks.current()  # a pool's task is given only that
+    owners = (each for each in list(ENGINE.requests) if block and each.block is block)
+    return request or next(owners, None)
+
+
+class Request:
+    def __init__(self, settings: Settings, *, has_own_streams: bool) -> None:
+        self.settings, self.outer = settings, current()
+        self.is_entered = False
+        self.block: blocks.Block | None = None
+        if has_own_streams:
+            self.block = blocks.Block(settings.seed, scopes.Root(str(settings.seed)))
+        #: The controls that set its seed.
+        self.seeding = Layer(settings, None, is_of_block=True)
+        self.seeding.slots = {
+            name: self._own_slot(slot)
+            for name, slot in self.seeding.slots.items()
+            if slot.control.sets_seed and has_own_streams
+        }
+        self._thread = thread_basics.get_ident()
+        self._prepared: dict[object, Undo] = {}
+        self._undos: list[Undo] = []
+        self._layer: Layer
+
+    def _own_slot(self, slot: Slot) -> Slot:
+        if (
+            slot.control.name == f"{slot.library.name}.seed"
+            and slot.library.adapter.routes_to_blocks
+        ):
+            return dataclasses.replace(
+                slot, control=_OwnSeed(slot.control.name, self.settings.seed)
+            )
+        return slot
+
+    def open(self) -> None:
+        """If it raises, the process is as it was."""
+        if self.outer is not None and self.outer.is_replaced_by(self):
+            self.outer.close(check_drift=False)
+            self.outer = current()
+        self._take_turn()
+        with ENGINE.mutex:
+            try:
+                self._layer = self._join_or_push()
+            except BaseException:
+                self._run_undos()
+                raise
+            ENGINE.requests.append(self)
+            _current.set(self)
+            try:
+                if self.block is not None:
+                    blocks.switch_to(self.block)
+                    self.catch_up()
+            except BaseException:
+                self.close(check_drift=False)
+                raise
+
+    def is_replaced_by(self, later: Request) -> bool:
+        """A plain lock(seed) inside a block lasts until the next one, or until the block ends."""
+        return not self.is_entered and later.block is not None and self._thread == later._thread
+
+    def _take_turn(self) -> None:
+        if self.block is None or self.block.outer is not None:
+            return
+        shared = [
+            library.name
+            for library in loaded_libraries()
+            if not self.settings.skips(f"{library.name}.seed")
+            and is_ready(library.module)
+            and library.adapter.shares_generator_in_use()
+        ]
+        if shared := shared + list(registered.entries):
+            if release := _TURNS.take():
+                self._undos.append(release)
+            else:
+                heritage.report_problem(_SHARED.format(" or ".join(shared)))
+
+    def _join_or_push(self) -> Layer:
+        settings = dataclasses.replace(self.settings, seed=0)
+        top = ENGINE.top
+        if top and top.is_for_requests and dataclasses.replace(top.settings, seed=0) == settings:
+            return top
+        if any(
+            not self._is_inside(other) and other._differs_from(settings)
+            for other in ENGINE.requests
+        ):
+            heritage.report_problem(_OTHER_OPTIONS)
+        layer = Layer(self.settings, top, borrows=lambda control: control.sets_seed)
+        layer.serve_requests()
+        ENGINE.push(layer)
+        return layer
+
+    def _differs_from(self, settings: Settings) -> bool:
+        unseeded = (
+            dataclasses.replace(each, seed=0, skip=each.skip | {SEEDS})
+            for each in (self.settings, settings)
+        )
+        return len(set(unseeded)) > 1
+
+    def _is_inside(self, other: Request) -> bool:
+        return self.outer is not None and (self.outer is other or self.outer._is_inside(other))
+
+    def catch_up(self, imported: str = "") -> None:
+        """Seed what is loaded, if the caller is working for this block."""
+        if self.block is None or blocks.current() is not self.block:
+            return
+        for hook in blocks.thread_hooks if self._thread == thread_basics.get_ident() else ():
+            if hook not in self._prepared:
+                self._prepared[hook] = hook()
+        untried = [slot for slot in self.seeding.active_slots() if not slot.is_tried]
+        due = [slot for slot in untried if slot.module == imported or is_ready(slot.module)]
+        for library in dict.fromkeys(slot.library for slot in due):
+            adapter = library.adapter
+            is_ours = adapter.seeds_each_thread or (self.outer and not adapter.routes_to_blocks)
+            if is_ours and (restore := adapter.save_random()):
+                self._undos.append(restore)
+        applied = self.seeding.apply(lambda slot: any(slot is each for each in due))
+        self.seeding.hand_undos_to(self._layer)
+        ENGINE.complain(self.seeding, applied)
+
+    def enter(self) -> None:
+        if self.is_entered or current() is not self:
+            raise UsageError("Write `with detsdk.lock(...):`; only a new lock can be entered.")
+        self.is_entered = True
+
+    def close(self, *, check_drift: bool) -> None:
+        with ENGINE.mutex:
+            if self not in ENGINE.requests:
+                return
+            is_at_home = (here := current()) is not None and (here is self or here._is_inside(self))
+            for inner in [each for each in ENGINE.requests if each.outer is self]:
+                if not inner.is_entered:
+                    inner.close(check_drift=False)
+            drift = ENGINE.problems(ENGINE.top.active_slots()) if check_drift and ENGINE.top else []
+            if self.block is not None and not is_at_home:
+                drift.append(_LEFT_ELSEWHERE)
+            elif self.block is not None and any(
+                h not in self._prepared for h in blocks.thread_hooks
+            ):
+                drift.append(_IMPORTED_MEANWHILE)
+            try:
+                self._end()
+            finally:
+                self._run_undos()
+        ENGINE.complain_after_block(drift if check_drift else [], strict=self.settings.strict)
+
+    def _end(self) -> None:
+        ENGINE.requests.remove(self)
+        for undo in self._prepared.values():
+            undo()
+        if self.block is not None:
+            self.block.is_open = False
+            blocks.switch_to(blocks.current())
+        _current.set(current())
+        if not any(each._layer is self._layer for each in ENGINE.requests):
+            self._layer.is_ended = True
+            ENGINE.drop_ended_layers(quiet=self._unseed())
+
+    def _unseed(self) -> list[str]:
+        """A generator that cannot be saved can at least be made unpredictable again."""
+        process, names = ENGINE.process_layer(), []
+        if not ENGINE.requests and (process is None or process.settings.seed_in_use is None):
+            for slot in self.seeding.active_slots():
+                stream = slot.library.adapter.stream
+                if slot.is_tried and isinstance(stream, streams.SeedOnly):
+                    stream.put(int.from_bytes(os.urandom(4), "big") >> 1)
+                    names.append(slot.control.name)
+        return names
+
+    def _run_undos(self) -> None:
+        while self._undos:
+            self._undos.pop()()

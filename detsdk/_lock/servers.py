@@ -1,0 +1,106 @@
+"""Telling a server's workers apart, when each loads an app that calls lock(seed)."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from detsdk._core import ranks, scopes
+from detsdk._core.ledger import LEDGER
+from detsdk._core.modules import is_user_file
+from detsdk._core.seeds import Key
+from detsdk._lock import children
+
+#: Where servers load an app, call its factory, or run its start-up handlers.
+_LOADING = {
+    ("uvicorn.config", "load"),
+    ("uvicorn.config", "load_app"),
+    ("uvicorn.lifespan.on", "main"),
+    ("gunicorn.workers.base", "load_wsgi"),
+    ("hypercorn.utils", "load_application"),
+    ("hypercorn.asyncio.lifespan", "handle_lifespan"),
+    ("granian._internal", "load_target"),
+}
+_FORKED_WITHOUT_EXEC = 0x40  # a flag of Linux's
+_IMPORTED_IN = os.getpid()
+#: This process's id, and what tells it from the other workers.
+_identity = 0, ""
+
+
+def key_of_worker(seed: int, caller: FrameType) -> Key | None:
+    """None unless this is a worker that meets the same line as its siblings do."""
+    global _identity
+    stack = list(_stack(caller))
+    is_loading = any(_place(frame) in _LOADING for frame in stack)
+    if not (is_loading or _is_shared_line(stack, seed)):
+        return None
+    if _identity[0] != os.getpid():
+        if (identity := _identify(stack, is_loading=is_loading)) is None:
+            return None
+        _identity = os.getpid(), identity
+    return Key.of(seed, "worker", _identity[1])
+
+
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """Up to where this process began, if `multiprocessing` began it."""
+    while frame is not None and _place(frame) != ("multiprocessing.process", "_bootstrap"):
+        yield frame
+        frame = frame.f_back
+
+
+def _place(frame: FrameType) -> tuple[object, str]:
+    return frame.f_globals.get("__name__"), frame.f_code.co_name
+
+
+def _is_shared_line(stack: list[FrameType], seed: int) -> bool:
+    """Whether a module makes the call as it is imported, with the same seed for every worker."""
+    imports = [
+        depth
+        for depth, frame in enumerate(stack[:-1])
+        if frame.f_code.co_name == "<module>"
+        and stack[depth + 1].f_code.co_filename.startswith("<frozen importlib")
+    ]
+    if not imports or ranks.variables():  # ranks must start from the same weights
+        return False
+    # A function of the program's that imports it may have chosen a seed for this child.
+    below = [frame.f_code for frame in stack[imports[-1] + 1 :]]
+    is_programs = any(is_user_file(code.co_filename) for code in below)
+    return not is_programs or _is_written_out(stack[0], seed)
+
+
+def _is_written_out(caller: FrameType, seed: int) -> bool:
+    return any(type(each) is int and each == seed for each in caller.f_code.co_consts)
+
+
+def _identify(stack: list[FrameType], *, is_loading: bool) -> str | None:
+    """Something that no sibling has, not even the one that this worker replaces."""
+    process = scopes.root()
+    is_forked = _is_forked()
+    if not (is_forked or children.is_worker() or (is_loading and children.is_heir())):
+        return None
+    if process is not None and process.key is not None:
+        return str(process.key)
+    for frame in stack:
+        is_gunicorns = _place(frame) == ("gunicorn.workers.base", "init_process")
+        if is_gunicorns and (age := getattr(frame.f_locals.get("self"), "age", None)):
+            return f"gunicorn {age}"
+    for module in children.process_modules():
+        if numbers := getattr(module.current_process(), "_identity", None):
+            return f"process {numbers}"
+    LEDGER.keep(left_random=["this worker's streams, as its parent is not locked"])
+    return os.urandom(16).hex()
+
+
+def _is_forked() -> bool:
+    if sys.platform == "linux":
+        try:
+            with open("/proc/self/stat", "rb") as file:
+                return bool(int(file.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+        except OSError:  # a sandbox without /proc
+            pass
+    frames = _stack(sys._getframe())
+    return os.getpid() != _IMPORTED_IN or ("gunicorn.arbiter", "spawn_worker") in map(
+        _place, frames
+    )

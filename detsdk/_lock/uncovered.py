@@ -1,0 +1,54 @@
+"""Noticing when a library that portable mode does not cover computes."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from detsdk._core import heritage
+from detsdk._core.controls import Control, Patching
+from detsdk._core.ledger import LEDGER
+from detsdk._core.patches import NativeTypePatch, Patch, Reversible
+from detsdk._libraries import Library
+
+
+def control(library: Library) -> Control:
+    name = f"{library.name}.portable-use"
+    return Patching(name, "", functools.partial(_watch, library), group=None)
+
+
+def _watch(library: Library) -> Iterator[Any]:
+    has_computed = False
+
+    def announcing(original: Any) -> Any:
+        if isinstance(original, classmethod):
+            return classmethod(announcing(original.__func__))
+
+        @functools.wraps(original)
+        def compute(*args: Any, **kwargs: Any) -> Any:
+            nonlocal has_computed
+            if not (has_computed or _is_locks_own_trial()):
+                heritage.report_not_portable(library.name, library.adapter.not_portable)
+                has_computed = True  # not under strict, so that the next use fails too
+            return original(*args, **kwargs)
+
+        return compute
+
+    entrances = library.adapter.entrances()
+    if entrances is None:  # nothing imports these libraries unless it uses them
+        LEDGER.write(not_portable=[library.name])
+        yield Reversible(lambda: None)
+    for owner, name in entrances or ():
+        is_native = isinstance(owner, type) and type(vars(owner).get(name)) is type(str.join)
+        yield (NativeTypePatch if is_native else Patch)(owner, name, announcing)
+
+
+def _is_locks_own_trial() -> bool:
+    """Some seeds are read back by drawing."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") != "detsdk._lock.layer":
+        frame = frame.f_back
+    return frame is not None
