@@ -24,6 +24,7 @@ class InPlaceWorkspace(Workspace):
 
     def __init__(self, folder: Path) -> None:
         self._folder = os.path.realpath(folder)
+        self._caches = Caches(self._folder)
 
     def start(
         self,
@@ -41,13 +42,16 @@ class InPlaceWorkspace(Workspace):
             if sys.platform == "linux"
             else Marked(command, environment, stdout, stderr)
         )
-        return _InPlaceRun(processes, before, self._folder)
+        self._caches.begin(environment, records)
+        return _InPlaceRun(processes, before, self._folder, self._caches)
 
 
 class _InPlaceRun(Run):
-    def __init__(self, processes: Processes, before: Stamps, own_folder: str) -> None:
+    def __init__(
+        self, processes: Processes, before: Stamps, own_folder: str, caches: Caches
+    ) -> None:
         super().__init__(processes)
-        self._before, self._own_folder = before, own_folder
+        self._before, self._own_folder, self._caches = before, own_folder, caches
         self._opened: set[str] = set()
 
     def changes(self, opened: Iterable[str] = ()) -> list[Change]:
@@ -56,7 +60,9 @@ class _InPlaceRun(Run):
         for path in self._opened - after.keys():
             if os.path.isfile(path) and not Path(path).is_relative_to(self._own_folder):
                 after[path] = _stamp(os.stat(path))
-        return Caches(self._own_folder).marked(differences(self._before, after))
+        found = self._caches.marked(differences(self._before, after))
+        self.warmed_caches = any(each.is_cache for each in found)
+        return found
 
 
 def stamps(top: str, skipped: str) -> Stamps:

@@ -77,7 +77,7 @@ class Workspace(ABC):
     description: str
 
     def fall_back(self) -> Workspace | None:
-        """After a refused run is discarded, a workspace in which it may succeed, if there is one."""
+        """Once a refused run is discarded: a workspace in which it may succeed, if any."""
         return None
 
     @abstractmethod

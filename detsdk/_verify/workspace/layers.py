@@ -139,7 +139,7 @@ class LayeredWorkspace(Workspace):
     ) -> Run:
         layer = Layer(f"{self.folder}/layer", self._memory)
         try:
-            self.caches.begin(environment)
+            self.caches.begin(environment, records)
             plan = self.plan(layer, os.path.realpath(records))
             layer.finish()
             leftovers = [*layer.roots(), self.folder]

@@ -218,6 +218,8 @@ class Calls:
         if not path and not flags & _EMPTY_PATH:
             raise failure(errno.ENOENT)
         source = self._find(call, path, folder, bool(flags & _FOLLOW))
+        if not source.mode:
+            raise failure(errno.ENOENT)
         target = self._named(call, new, bool(old))
         if target.is_real and not source.is_real:
             raise failure(errno.EXDEV)

@@ -16,6 +16,7 @@ from .machine import ARGUMENTS, CALL, RESULT
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
     #: Gives the call's result, or None to let the kernel make the call.
     Handler = Callable[["Call"], "int | None"]
@@ -34,7 +35,7 @@ _READ_WRITE, _PRIVATE_ANONYMOUS = 3, 0x22
 AGAIN = 1 << 62
 
 _ptrace = libc.library.ptrace
-_registers = (ctypes.c_long * machine.REGISTER_COUNT)()
+_registers: Any = (ctypes.c_long * machine.REGISTER_COUNT)()
 _vector = (ctypes.c_size_t * 2)(ctypes.addressof(_registers), ctypes.sizeof(_registers))
 
 

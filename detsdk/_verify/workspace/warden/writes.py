@@ -63,7 +63,7 @@ class Writes:
     def for_link(self, entry: Entry) -> bytes:
         if S_ISDIR(entry.mode):
             raise failure(errno.EPERM)
-        return entry.stored if entry.is_real or not entry.mode else self._copy(entry)
+        return entry.stored if entry.is_real else self._copy(entry)
 
     def remove(self, entry: Entry, *, as_folder: bool) -> None:
         if entry.is_real or not entry.mode:
@@ -87,6 +87,8 @@ class Writes:
         elif source.path != target.path:
             if is_within(target.path, source.path):
                 raise failure(errno.EINVAL)
+            if is_within(source.path, target.path):
+                raise failure(errno.ENOTEMPTY)
             if target.mode:
                 self._check_replaceable(target, by_folder=S_ISDIR(source.mode))
             self.for_entries(source.parent)
