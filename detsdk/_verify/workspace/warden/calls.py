@@ -9,7 +9,7 @@ from stat import S_IMODE, S_ISDIR, S_ISREG
 
 from . import machine
 from .listings import Listings
-from .tracer import Call, RefusalError
+from .tracer import CWD, WRITING, Call, RefusalError
 from .view import Entry, Merged, View, failure
 from .writes import Writes
 
@@ -20,9 +20,8 @@ if TYPE_CHECKING:
     from .filters import Condition
     from .tracer import Handler
 
-_CWD, _NO_FOLLOW, _FOLDER, _FOLLOW, _EMPTY_PATH = -100, 0x100, 0x200, 0x400, 0x1000
+_NO_FOLLOW, _FOLDER, _FOLLOW, _EMPTY_PATH = 0x100, 0x200, 0x400, 0x1000
 _NO_REPLACE, _WATCH_LINK = 1, 0x2000000
-WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _UNIX, _SOCKET_PATH_MAX, _MOST_SCRIPTS = struct.pack("H", 1), 108, 4
 
 #: fstat comes as one of the first two, and send as the third. Neither names a file.
@@ -107,16 +106,9 @@ class Calls:
     def _find(self, call: Call, path: bytes, folder: int, follows: bool) -> Entry:
         if path[:1] == b"/":
             return self._view.find(path, call.thread, follows=follows)
-        link = b"/proc/%d/%s" % (call.thread, b"cwd" if folder == _CWD else b"fd/%d" % folder)
         if not path:  # the descriptor itself, if the call's flags allow that
-            return self._view.find(link, call.thread, follows=True)
-        try:
-            stored = os.readlink(link)
-        except FileNotFoundError:
-            raise failure(errno.EBADF) from None
-        if stored[:1] != b"/":
-            raise failure(errno.ENOTDIR)
-        start = self._view.known_as(stored)
+            return self._view.find(call.link(folder), call.thread, follows=True)
+        start = self._view.known_as(stored := call.folder(folder))
         entry = self._view.find(start + b"/" + path, call.thread, follows=follows)
         if start != stored:
             entry.is_direct = False
@@ -126,14 +118,21 @@ class Calls:
         """The entry that a call makes, removes or renames."""
         if not (path := call.text(at)):
             raise failure(errno.ENOENT)
-        folder = call.descriptor(at - 1) if is_at else _CWD
+        folder = call.descriptor(at - 1) if is_at else CWD
         return self._find(call, path.rstrip(b"/") or b"/", folder, False)
 
-    def _redirect(self, call: Call, at: int, is_at: bool, follows: bool) -> Entry | None:
-        """Point a call that only reads at the right file. None if it has no path."""
+    def _redirect(
+        self, call: Call, at: int, is_at: bool, follows: bool, *, is_quick: bool = True
+    ) -> Entry | None:
+        """Point a call that only reads at the right file. None if there was no need to look."""
         if not call[at] or not (path := call.text(at)):
             return None
-        folder = call.descriptor(at - 1) if is_at and path[:1] != b"/" else _CWD
+        whole, folder = path, CWD
+        if path[:1] != b"/":
+            folder = call.descriptor(at - 1) if is_at else CWD
+            whole = call.folder(folder) + b"/" + path
+        if is_quick and self._view.is_untouched(whole):
+            return None
         entry = self._find(call, path, folder, follows)
         if not entry.is_direct:
             call.replaced[at] = entry.stored
@@ -143,7 +142,7 @@ class Calls:
         self._redirect(call, at, is_at, follows)
 
     def _watch(self, call: Call) -> None:
-        entry = self._redirect(call, 1, False, not call[2] & _WATCH_LINK)
+        entry = self._redirect(call, 1, False, not call[2] & _WATCH_LINK, is_quick=False)
         if entry and S_ISDIR(entry.mode) and os.access(entry.stored, os.W_OK):
             call.replaced[1] = self._writes.for_entries(entry)  # where new files will appear
 
@@ -161,7 +160,7 @@ class Calls:
         if not (path := call.text(at)):
             raise failure(errno.ENOENT)
         follows = not (is_exclusive or flags & os.O_NOFOLLOW)
-        entry = self._find(call, path, call.descriptor(0) if at else _CWD, follows)
+        entry = self._find(call, path, call.descriptor(0) if at else CWD, follows)
         if entry.is_real and entry.is_direct:
             return
         if flags & os.O_TMPFILE == os.O_TMPFILE and S_ISDIR(entry.mode):
@@ -173,7 +172,7 @@ class Calls:
             call.replaced[at] = stored
 
     def _truncate(self, call: Call) -> None:
-        entry = self._find(call, call.text(0), _CWD, True)
+        entry = self._find(call, call.text(0), CWD, True)
         call.replaced[0] = self._writes.for_contents(entry, truncates=not call[1])
 
     def _read_link(self, call: Call, at: int) -> int | None:
@@ -187,7 +186,7 @@ class Calls:
         return len(path)
 
     def _get_cwd(self, call: Call) -> int | None:
-        stored = os.readlink(b"/proc/%d/cwd" % call.thread)
+        stored = os.readlink(call.link(CWD))
         if (path := self._view.known_as(stored)) == stored or stored.endswith(b" (deleted)"):
             return None
         if len(path) >= call[1]:
@@ -197,14 +196,14 @@ class Calls:
 
     def _execute(self, call: Call, at: int) -> None:
         """The kernel would look for a script's interpreter among the real files."""
-        entry = self._redirect(call, at, at == 1, not (at and call[4] & _NO_FOLLOW))
+        entry = self._redirect(call, at, at == 1, not (at and call[4] & _NO_FOLLOW), is_quick=False)
         words: list[bytes] = []
         is_direct = entry and entry.is_direct
         for _ in range(_MOST_SCRIPTS):
             if not entry or not (interpreter := _interpreter(entry)):
                 break
             words = interpreter + (words or [call.text(at)])
-            entry = self._find(call, interpreter[0], _CWD, True)
+            entry = self._find(call, interpreter[0], CWD, True)
             is_direct = is_direct and entry.is_direct
         if entry and words and not is_direct:
             call.replaced[at] = entry.stored
@@ -214,7 +213,7 @@ class Calls:
         call.replaced[at] = self._writes.for_new(self._named(call, at, is_at))
 
     def _link(self, call: Call, old: int, new: int, flags: int) -> None:
-        path, folder = call.text(old), call.descriptor(0) if old else _CWD
+        path, folder = call.text(old), call.descriptor(0) if old else CWD
         if not path and not flags & _EMPTY_PATH:
             raise failure(errno.ENOENT)
         source = self._find(call, path, folder, bool(flags & _FOLLOW))
@@ -248,7 +247,7 @@ class Calls:
         path = b"" if is_descriptor else call.text(at)
         if not (path or is_descriptor or flags & _EMPTY_PATH):
             raise failure(errno.ENOENT)
-        entry = self._find(call, path, call.descriptor(0) if at else _CWD, not flags & _NO_FOLLOW)
+        entry = self._find(call, path, call.descriptor(0) if at else CWD, not flags & _NO_FOLLOW)
         if path or not entry.is_real:
             call.replaced[at] = self._writes.for_attributes(entry)
 
@@ -265,7 +264,7 @@ class Calls:
         address = call.read(call[at], size) if call[at] and 2 < size <= 128 else b""
         if address[:2] != _UNIX or not (path := address[2:].partition(b"\0")[0]):
             return
-        entry = self._find(call, path, _CWD, not binds)
+        entry = self._find(call, path, CWD, not binds)
         if binds and entry.mode:
             raise failure(errno.EADDRINUSE)
         if entry.is_direct and (entry.is_real or not binds):

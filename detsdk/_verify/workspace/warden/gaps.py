@@ -10,14 +10,14 @@ import errno
 import os
 
 from . import filters, libc
-from .tracer import Call, RefusalError
+from .tracer import CWD, WRITING, Call, RefusalError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .tracer import Handler
 
-_CWD, _NO_REPLACE, _WRITING = -100, 1, os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
-_CONDITIONS = {"open": (1, _WRITING, True), "openat": (2, _WRITING, True)}
+_NO_REPLACE = 1
+_CONDITIONS = {"open": (1, WRITING, True), "openat": (2, WRITING, True)}
 #: The positions of the paths that each call writes to.
 _PATHS: dict[str, tuple[int, ...]] = {
     **dict.fromkeys(("open", "creat", "mkdir", "unlink", "rmdir", "truncate", "chmod"), (0,)),
@@ -66,9 +66,7 @@ def _path(call: Call, at: int, is_at: bool) -> bytes:
     path = call.text(at) if call[at] else b""
     if path.startswith(b"/"):
         return path
-    folder = call.descriptor(at - 1) if is_at else _CWD
-    link = b"/proc/%d/%s" % (call.thread, b"cwd" if folder == _CWD else b"fd/%d" % folder)
-    return os.path.join(os.readlink(link), path)
+    return os.path.join(call.folder(call.descriptor(at - 1) if is_at else CWD), path)
 
 
 def _nearest(path: bytes) -> bytes:

@@ -23,7 +23,7 @@ class Listings:
     def read(self, call: Call, *, is_old_format: bool) -> None:
         descriptor = call.descriptor(0)
         try:
-            stored = os.readlink(b"/proc/%d/fd/%d" % (call.thread, descriptor))
+            stored = os.readlink(call.link(descriptor))
         except FileNotFoundError:  # the kernel knows the right error
             return
         path = self._view.known_as(stored).rstrip(b"/")

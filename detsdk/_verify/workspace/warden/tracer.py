@@ -31,6 +31,7 @@ _TRAP = 5
 _GENERAL_REGISTERS, _ARM_CALL = 1, 0x404
 _PATH_MAX, _SCRATCH_BYTES, _MOST_OPEN = 4096, 16384, 256
 _READ_WRITE, _PRIVATE_ANONYMOUS = 3, 0x22
+CWD, WRITING = -100, os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 #: From `Call.after`: make the same call once more.
 AGAIN = 1 << 62
 
@@ -62,6 +63,22 @@ class Call:
 
     def descriptor(self, position: int) -> int:
         return (self[position] + (1 << 31)) % (1 << 32) - (1 << 31)
+
+    def link(self, descriptor: int) -> bytes:
+        """The link in /proc to what the thread has open, or to its working folder."""
+        if descriptor == CWD:
+            return b"/proc/%d/cwd" % self.thread
+        return b"/proc/%d/fd/%d" % (self.thread, descriptor)
+
+    def folder(self, descriptor: int) -> bytes:
+        """The kernel's path for the folder from which a relative path starts."""
+        try:
+            path = os.readlink(self.link(descriptor))
+        except FileNotFoundError:
+            raise OSError(errno.EBADF, "bad descriptor") from None
+        if path[:1] != b"/":
+            raise OSError(errno.ENOTDIR, "not a folder")
+        return path
 
     def read(self, address: int, size: int) -> bytes:
         try:

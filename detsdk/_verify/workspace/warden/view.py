@@ -10,6 +10,7 @@ import os
 from stat import S_ISDIR, S_ISLNK
 
 _MOST_LINKS = 40
+_LISTED_BYTES_PER_LOOKUP = 2048  # a lookup takes as long as listing this much of a folder
 #: The kernel's own objects, which are no files to protect.
 KERNEL = [b"/proc", b"/sys", b"/dev/pts", b"/dev/mqueue", b"/dev/hugepages"]
 
@@ -77,10 +78,49 @@ class View:
         #: The path of each real folder that was renamed.
         self.moved: dict[bytes, bytes] = {}
         self._folders: dict[bytes, Entry] = {}
+        #: By folder, the names that the run has changed, and the links once it has been scanned.
+        self._special: dict[bytes, set[bytes]] = {}
+        #: By folder, the lookups that are left until a scan has paid for itself.
+        self._until_scan: dict[bytes, int] = {}
 
     def forget(self) -> None:
         """A folder or a link has changed, so paths may lead elsewhere."""
         self._folders.clear()
+
+    def touch(self, path: bytes) -> None:
+        """From now on, the path needs a close look."""
+        folder, _, name = path.rpartition(b"/")
+        self._special.setdefault(folder, set()).add(name)
+
+    def is_untouched(self, path: bytes) -> bool:
+        """Whether the kernel can be left to find a path. Most are, so this makes no system call."""
+        head, _, name = path.rpartition(b"/")
+        folder = self._folders.get(head)
+        if folder is None or not folder.is_direct or folder.is_real:
+            return False
+        if self._until_scan.get(folder.path, 1) and not self._scan_if_due(folder):
+            return False
+        return name not in self._special[folder.path]
+
+    def _scan_if_due(self, folder: Entry) -> bool:
+        left = self._until_scan.get(folder.path)
+        if left is None:
+            left = 3 + os.stat(folder.stored).st_size // _LISTED_BYTES_PER_LOOKUP
+        if left > 1:
+            self._until_scan[folder.path] = left - 1
+            return False
+        try:
+            names = {each.name for each in os.scandir(folder.stored) if each.is_symlink()}
+        except OSError:  # it may be entered but not listed
+            del self._until_scan[folder.path]
+            return False
+        for name in os.listdir(folder.upper) if folder.upper else ():
+            if folder.path + b"/" + name not in self.merged:
+                names.add(name)
+        names.update((b"", b".", b".."), folder.merged.hidden if folder.merged else ())
+        self._special.setdefault(folder.path, set()).update(names)
+        self._until_scan[folder.path] = 0
+        return True
 
     def upper(self, path: bytes) -> bytes:
         top, upper = next(each for each in self._uppers if is_within(path, each[0]))

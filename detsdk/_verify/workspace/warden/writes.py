@@ -25,6 +25,7 @@ class Writes:
             raise failure(errno.EEXIST)
         if entry.is_real:
             return entry.path
+        self._view.touch(entry.path)
         return self.for_entries(entry.parent) + b"/" + entry.name
 
     def for_entries(self, folder: Entry) -> bytes:
@@ -34,6 +35,7 @@ class Writes:
         if folder.lower is not None and not (folder.merged and folder.merged.has_new_mode):
             _check_writable(folder.stored)
         upper = self._copy(folder)
+        self._view.touch(folder.path)
         if merged := self._view.merged.get(folder.path):
             merged.has_new_time = True
         return upper
@@ -56,6 +58,7 @@ class Writes:
         if not is_owner and not os.access(stored, os.W_OK):
             raise failure(errno.EPERM)
         upper = self._copy(entry)
+        self._view.touch(entry.path)
         if merged := self._view.merged.get(entry.path):
             merged.has_new_time = merged.has_new_mode = True
         return upper
@@ -111,6 +114,7 @@ class Writes:
                     raise failure(errno.ENOTEMPTY)
 
     def _hide(self, entry: Entry) -> None:
+        self._view.touch(entry.path)
         merged = self._view.merged.get(entry.parent.path)
         if merged and mode_of(lower := merged.lower + b"/" + entry.name):
             merged.hidden.add(entry.name)
@@ -151,6 +155,8 @@ class Writes:
         if S_ISDIR(entry.mode):
             self._view.merged[entry.path] = Merged(entry.stored)
             self._view.forget()
+        else:
+            self._view.touch(entry.path)
         return upper
 
 
