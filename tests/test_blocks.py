@@ -235,3 +235,23 @@ def test_a_blocks_children_and_late_imports_follow_its_seed():
         first, second = pool.map(request, [7, 7])
     assert first == second == request(7)
     assert len({each[4] for each in first}) == 3
+
+
+@fresh
+def test_a_search_for_generators_does_not_break_another_threads_tuples():
+    import sys
+
+    from detsdk._libraries.numpy.generators import seeded_by_lock
+
+    def build():
+        while not done.is_set():
+            tuple(each for each in range(10**4))
+
+    done = threading.Event()
+    sys.setswitchinterval(1e-4)
+    with ThreadPoolExecutor(1) as pool:
+        building = pool.submit(build)
+        for _ in range(20):
+            list(seeded_by_lock())
+        done.set()
+    assert building.exception() is None

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+import itertools
 import sys
+from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -68,3 +71,18 @@ def is_wholly_users(kind: type) -> bool:
     is_python = constructor is object.__new__ or type(constructor) is FunctionType
     bases = kind.__mro__
     return is_python and all(_qualified(b) in _STATELESS_BASES or is_users_class(b) for b in bases)
+
+
+def instances_of(*kinds: type) -> list[Any]:
+    """Every live one that the garbage collector knows of.
+
+    All in one native call: a thread that is building a tuple raises SystemError if it runs while
+    the list of all objects is held.
+    """
+    return list(_matching(kinds))
+
+
+def _matching(kinds: tuple[type, ...]) -> Iterator[Any]:
+    everything = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
+    found, judged = itertools.tee(everything)
+    return itertools.compress(found, map(issubclass, map(type, judged), itertools.repeat(kinds)))

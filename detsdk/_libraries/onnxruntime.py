@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import re
 import struct
 import weakref
@@ -15,6 +14,7 @@ from detsdk._core.adapter import Adapter, BuildFacts, Saved, Unpacked
 from detsdk._core.controls import WRAPPER_REPLACED, Control, IrreversibleError, Reading, Undo
 from detsdk._core.errors import UnsavableError
 from detsdk._core.modules import loaded
+from detsdk._core.objects import instances_of
 from detsdk._core.patches import Patch, is_patched
 from detsdk._core.seeds import Key, derive_seed
 from detsdk._core.settings import SEEDS, Settings
@@ -44,7 +44,7 @@ class Sessions(Control):
     def apply(self) -> Undo:
         session_class = _ort().InferenceSession
         if not is_patched(session_class, "__init__"):
-            _sessions.update(o for o in gc.get_objects() if issubclass(type(o), session_class))
+            _sessions.update(instances_of(session_class))
         self._configure(_ort().SessionOptions())  # fail now, not in the user's call
         self._patch = Patch(session_class, "__init__", self._wrap)
         return self._patch.undo

@@ -114,8 +114,12 @@ def _open_request(options: Options) -> LockReport:
         settings, keeps_streams = _settings_after(outer.settings if outer else None, options)
         request = Request(settings, has_own_streams=not (keeps_streams or SEEDS in settings.skip))
     request.open()  # not under the mutex: it may wait for another block to end
-    with ENGINE.mutex:
-        return read_report(request, enterable=True)
+    try:
+        with ENGINE.mutex:
+            return read_report(request, enterable=True)
+    except BaseException:
+        request.close(check_drift=False)
+        raise
 
 
 def _current_request() -> Request | None:

@@ -10,6 +10,7 @@ from typing import Any
 
 from detsdk._core import thread_basics
 from detsdk._core.modules import is_loaded, loaded
+from detsdk._core.objects import instances_of
 from detsdk._core.seeds import Key
 from detsdk._core.streams import Stream
 from detsdk._core.warn import warn_once
@@ -81,7 +82,7 @@ class Seeds(Stream):
     def _of_layers(self, shared: object) -> list[SeedGenerator]:
         kind = loaded(self.name).random.SeedGenerator
         gc.collect()  # a discarded model is a cycle
-        found = [o for o in gc.get_objects() if issubclass(type(o), kind) and o is not shared]
+        found = [each for each in instances_of(kind) if each is not shared]
         found.sort(key=lambda each: int(re.sub(r"\D", "", each.name) or 0))  # as they were made
         return [SeedGenerator("", each) for each in found if hasattr(each, "state")]
 

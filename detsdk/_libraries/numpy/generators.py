@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
 import zlib
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
 from detsdk._core import scopes, unseeded
+from detsdk._core.objects import instances_of
 from detsdk._core.patches import NativeTypePatch, Patch
 from detsdk._core.plain import encode
 from detsdk._core.seeds import Key
@@ -213,7 +213,7 @@ def is_generator(value: object) -> bool:
 
 def seeded_by_lock() -> Iterator[tuple[str, Any]]:
     kinds = random().Generator, random().RandomState, random().BitGenerator, random().SeedSequence
-    found = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+    found = instances_of(*kinds)
     sequences = {id(each): getattr(_bits(each), "_seed_seq", each) for each in found}
     parts = {
         id(part)

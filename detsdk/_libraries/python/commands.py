@@ -130,7 +130,7 @@ def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
         call.arguments["env"], doubt = _environment(call.arguments)
         original(*call.args, **call.kwargs)
         if doubt is not None:
-            strays.await_answer(doubt, args[0].poll)
+            strays.await_answer(doubt, lambda: args[0].returncode)
         return None
 
     return init

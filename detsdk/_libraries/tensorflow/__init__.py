@@ -11,10 +11,10 @@ from detsdk._core import unseeded
 from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
 from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
 from detsdk._core.modules import loaded
+from detsdk._core.patches import Change
 from detsdk._core.settings import Settings
 from detsdk._core.usage import is_named_by_user
 from detsdk._libraries.tensorflow import (
-    data,
     distribute,
     eager,
     generators,
@@ -53,6 +53,12 @@ class OpDeterminism(Flag):
 
     def apply(self) -> Undo:
         return in_order([*seeds.stand_in_for_skipped(self._settings), super().apply()])
+
+
+def _patch_datasets() -> Iterable[Change]:
+    from detsdk._libraries.tensorflow import data  # large, and most programs never need it
+
+    return data.patch_datasets()
 
 
 def _portable_controls() -> list[Control]:
@@ -97,7 +103,7 @@ class TensorFlow(Adapter):
             Patching(
                 "tensorflow.data",
                 "new noise in each epoch of `Dataset.map` and its relatives",
-                data.patch_datasets,
+                _patch_datasets,
                 group=None,
             ),
             threads.Pool("intra", settings),
