@@ -234,6 +234,8 @@ def test_any_state_survives_json(state):
 def test_no_damaged_file_is_read_as_something_else(data):
     whole = snapshot_format.sealed({"generators": {"python": [1, 20, "three"]}})
     text = json.dumps(whole).encode()
+    Path("state.json").write_bytes(text)
+    assert snapshot_format.read("state.json") == whole
     start = data.draw(st.integers(0, len(text)))
     end = data.draw(st.integers(start, len(text)))
     Path("state.json").write_bytes(text[:start] + data.draw(st.binary(max_size=2)) + text[end:])

@@ -158,7 +158,7 @@ class Plan:
             return
         if not self._are_tiles_enough(rows):
             if self._rows_tried:
-                heritage.complain(_CHANGE_OF_PLAN)
+                heritage.report_problem(_CHANGE_OF_PLAN)
             self._fall_back(rows)
         self._rows_tried = count
 
@@ -195,7 +195,7 @@ class Plan:
                 alone = self._tiles.run(rows, [place] * tile)
                 holds = self._agree(rows, self._tiles.picked(output, [place] * tile), alone)
             if not holds:
-                heritage.complain(_CHANGE_OF_PLAN)
+                heritage.report_problem(_CHANGE_OF_PLAN)
                 self._fall_back(rows)
                 return self._in_tiles(rows)
             outputs.append(self._tiles.picked(output, range(count)) if count < tile else output)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import pickle
+import shutil
 import signal
 import sys
 import tempfile
@@ -121,6 +122,10 @@ def _stored(report: VerifyReport, draft: Path, path: Path) -> VerifyReport:
     return replace(report, checks=tuple(checks))
 
 
+class _RefusedError(UsageError):
+    """The workspace has ended the child, because it could not keep one of its writes aside."""
+
+
 class _Caller:
     """Starts the child, each time from the user's own files."""
 
@@ -130,6 +135,16 @@ class _Caller:
         self._workspace, self._on_check, self._timeout = workspace, on_check, timeout
 
     def ask(self, request: Request, records: Path) -> _Answer:
+        while True:
+            try:
+                return self._try(request, records)
+            except _RefusedError:
+                if (other := self._workspace.fall_back()) is None:
+                    raise
+                self._workspace = other
+                shutil.rmtree(records)
+
+    def _try(self, request: Request, records: Path) -> _Answer:
         deadline = time.monotonic() + (self._timeout or math.inf)
         records.mkdir()
         (records / "request").write_bytes(pickle.dumps(request))
@@ -147,7 +162,7 @@ class _Caller:
                         message = f"was stopped after {self._timeout:g} s. Raise --timeout."
                         raise ProgramError(f"{request.target} {message}", last_words(output))
                 if refusal := run.refusal():
-                    raise UsageError(refusal)
+                    raise _RefusedError(refusal)
                 changes = [each for each in run.changes() if not each.is_cache]
             finally:
                 with undisturbed():
