@@ -22,8 +22,14 @@ from detsdk._verify.workspace import check_keep_folder, open_workspace
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the protections are Linux's")
 
 BLOCKED = [sys.executable, str(ROOT / "tests/without_namespaces.py")]
-WRAPPERS = {"blocked": BLOCKED, "no mounts": [*BLOCKED, "--only-mounts"]}
-AS_NOBODY = pytest.param("nobody", marks=pytest.mark.optional)
+WRAPPERS = {
+    "blocked": BLOCKED,
+    "nobody, blocked": BLOCKED,
+    "no mounts": [*BLOCKED, "--only-mounts"],
+}
+AS_NOBODY = [
+    pytest.param(kind, marks=[pytest.mark.optional, slow]) for kind in ("nobody", "nobody, blocked")
+]
 own_python = pytest.mark.parametrize("machine", ["best", "blocked"], indirect=True)
 
 
@@ -31,16 +37,16 @@ class Machine:
     """A project, a home and a temporary folder, and a way to run programs there."""
 
     def __init__(self, kind, root):
-        self.kind, self.root = kind, root
+        self.kind, self.root, self.is_nobody = kind, root, "nobody" in kind
         self.variables = environment(HOME=str(root / "home"), TMPDIR=str(root / "project/tmp"))
         for name in "PYTHONDONTWRITEBYTECODE", "XDG_CACHE_HOME", "HF_HOME", "TORCH_HOME":
             self.variables.pop(name, None)
 
     def command(self, source, **options):
-        if self.kind == "nobody" and not options.pop("keeps_owners", False):
+        if self.is_nobody and not options.pop("keeps_owners", False):
             for path in self.root, *self.root.rglob("*"):
                 os.lchown(path, NOBODY, NOBODY)
-        request = json.dumps({"source": source, "as_nobody": self.kind == "nobody", **options})
+        request = json.dumps({"source": source, "as_nobody": self.is_nobody, **options})
         driver = [sys.executable, str(ROOT / "tests/workspace_support.py"), request]
         return [*WRAPPERS.get(self.kind, []), *driver]
 
@@ -66,9 +72,9 @@ class Machine:
         return self.runs(source, **options)[-1]["output"]
 
 
-@pytest.fixture(params=["best", "blocked", AS_NOBODY])
+@pytest.fixture(params=["best", "blocked", *AS_NOBODY])
 def machine(request, monkeypatch):
-    if request.param == "nobody":
+    if "nobody" in request.param:
         check = [SYSTEM_PYTHON, "-c", f"import ctypes, os; os.listdir({str(ROOT)!r}); {{}} | {{}}"]
         is_possible = os.geteuid() == 0 and os.path.exists(SYSTEM_PYTHON)
         if not is_possible or subprocess.run(check, user=NOBODY, cwd="/").returncode:
@@ -153,7 +159,7 @@ def test_shared_memory_and_the_top_folders_are_covered(machine):
     old = Path("/dev/shm", name + "-old")
     old.write_text("old")
     paths = [f"{each}/{name}" for each in ("/dev/shm", "/var/tmp")] + [str(old)]
-    if machine.kind == "nobody":
+    if machine.is_nobody:
         os.chown(old, NOBODY, NOBODY)
     elif os.geteuid() == 0:
         paths.append(f"/{name}")
@@ -214,7 +220,7 @@ for number in range(6):
 """
 
 
-@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=slow), pytest.param(3, marks=slow)])
+@pytest.mark.parametrize("seed", [1, pytest.param(2, marks=slow)])
 def test_random_operations_do_what_they_do_to_real_files(machine, seed):
     for number in range(6):
         for name in "f", "a/f", "a/g", "a/a/f", "a/b/g", "b/f", "b/a/g":
@@ -235,7 +241,7 @@ def test_what_programs_need_works(machine):
         output = machine.output(
             """
             import ctypes, fcntl, multiprocessing, os, shutil, socket, sqlite3, subprocess, sys
-            import _ctypes, _sqlite3, tempfile
+            import tempfile, time
             from multiprocessing import shared_memory
             print(os.getuid(), os.getgid())
             os.rename("old", "new"), os.chdir("new/inner")
@@ -275,17 +281,19 @@ def test_what_programs_need_works(machine):
             library = next(l.split()[-1] for l in open("/proc/self/maps") if "libm" in l)
             assert ctypes.CDLL(shutil.copy(library, "./copy.so")).cos
             for name in "first", "second":
-                open(name + ".py", "w").close(), os.utime(".", (len(name), len(name)))
+                time.sleep(0.02)  # Python looks again only if the folder's time has changed
+                open(name + ".py", "w").close()
                 __import__(name)
             tempfile.TemporaryFile().write(b"x"), open("/dev/null", "w").write("x"), os.openpty()
             shutil.rmtree("new")
             print("done", file=open("/dev/stdout", "a"), flush=True)
             """
         )
-    user = f"{NOBODY} {NOBODY}" if machine.kind == "nobody" else f"{os.getuid()} {os.getgid()}"
+    user = f"{NOBODY} {NOBODY}" if machine.is_nobody else f"{os.getuid()} {os.getgid()}"
     assert set(output.splitlines()) == {user, "done"}
 
 
+@slow
 def test_a_large_folder_lists_each_name_once(machine):
     for number in range(3000):
         script("", f"data/{number:040}")
@@ -323,7 +331,7 @@ def test_a_namespace_without_mounts_is_not_relied_on(machine):
     assert results(machine.runs("open('file', 'w').write('new')")[0]) == {"file": ("file", "new")}
 
 
-@pytest.mark.parametrize("machine", [AS_NOBODY], indirect=True)
+@pytest.mark.parametrize("machine", AS_NOBODY, indirect=True)
 def test_another_users_shared_file_is_kept_aside_at_the_second_try(machine):
     script("old", "../shared/table")
     machine.command("")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from detsdk._core.errors import UsageError
+from detsdk._verify.workspace.clones import ClonedWorkspace
 from detsdk._verify.workspace.in_place import InPlaceWorkspace
 from detsdk._verify.workspace.interface import Workspace
 from detsdk._verify.workspace.layers import LayeredWorkspace
@@ -34,8 +35,10 @@ def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
     )
 
 
-def _candidates(folder: Path) -> Iterator[LayeredWorkspace]:
+def _candidates(folder: Path) -> Iterator[LayeredWorkspace | ClonedWorkspace]:
     if sys.platform == "linux":
         # In a user namespace, root would lose its rights over other users' files.
         yield OverlayWorkspace(folder, as_user=os.geteuid() != 0)
         yield TracedWorkspace(folder)
+    elif sys.platform == "darwin":
+        yield ClonedWorkspace(folder)

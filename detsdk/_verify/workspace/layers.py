@@ -23,21 +23,6 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-def imitate(real: str, copy: str) -> None:
-    """Make a folder of the layer that looks like the real one, if there is one."""
-    os.makedirs(copy, exist_ok=True)
-    if not os.path.isdir(real):
-        return
-    status = os.stat(real)
-    try:
-        os.chown(copy, status.st_uid, status.st_gid)
-        mode = stat.S_IMODE(status.st_mode)
-    except OSError:  # so the user owns the copy, and must get no more rights by that
-        mode = status.st_mode & 0o7077 | (0o700 if os.access(real, os.W_OK) else 0o500)
-    os.chmod(copy, mode)
-    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
 class Layer:
     """The folders that receive one run's writes."""
 
@@ -67,10 +52,6 @@ class Layer:
             self.prepared[path] = os.path.join(self.prepare(parent), name)
             os.mkdir(self.prepared[path])
         return self.prepared[path]
-
-    def finish(self) -> None:
-        for real, copy in self.prepared.items():
-            imitate(real, copy)
 
     def remove(self) -> None:
         for each in self.roots():
@@ -141,7 +122,6 @@ class LayeredWorkspace(Workspace):
         try:
             self.caches.begin(environment, records)
             plan = self.plan(layer, os.path.realpath(records))
-            layer.finish()
             leftovers = [*layer.roots(), self.folder]
             plan.update(command=command, environment=environment, leftovers=leftovers)
             return _LayeredRun(Warded(plan, stdout, stderr), self, layer)

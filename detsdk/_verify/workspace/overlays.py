@@ -16,7 +16,6 @@ from detsdk._verify.workspace.layers import (
     SHARED_MEMORY,
     Layer,
     LayeredWorkspace,
-    imitate,
     is_whiteout,
     is_within,
 )
@@ -60,6 +59,8 @@ class OverlayWorkspace(LayeredWorkspace):
         if self._as_user:
             _prepare_usual_folders(layer)
         self.caches.lend(layer.prepare)
+        for real, copy in layer.prepared.items():
+            _imitate(real, copy)
         os.mkdir(root := f"{layer.folder}/root")
         return {"overlays": steps, "root": root, "as_user": self._as_user}
 
@@ -79,6 +80,21 @@ class OverlayWorkspace(LayeredWorkspace):
                 os.path.basename(path),
             )
         return prefix + "opaque" in marks
+
+
+def _imitate(real: str, copy: str) -> None:
+    """Make a folder of the layer that looks like the real one, if there is one."""
+    os.makedirs(copy, exist_ok=True)
+    if not os.path.isdir(real):
+        return
+    status = os.stat(real)
+    try:
+        os.chown(copy, status.st_uid, status.st_gid)
+        mode = stat.S_IMODE(status.st_mode)
+    except OSError:  # so the user owns the copy, and must get no more rights by that
+        mode = status.st_mode & 0o7077 | (0o700 if os.access(real, os.W_OK) else 0o500)
+    os.chmod(copy, mode)
+    os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _hide(layer: Layer, path: str) -> None:
@@ -158,7 +174,7 @@ class _Planner:
                 os.symlink(os.readlink(entry.path), part)
                 continue
             if entry.is_dir():
-                imitate(entry.path, part)
+                _imitate(entry.path, part)
             else:
                 Path(part).touch()
             if entry.path not in self._mounts and os.path.exists(entry.path):
@@ -179,12 +195,22 @@ def _mounts() -> dict[str, str]:
     return found
 
 
+def _special_files(folder: str, depth: int) -> Iterator[str]:
+    with contextlib.suppress(OSError):  # it is missing, or out of the user's reach
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                yield from _special_files(entry.path, depth - 1) if depth > 1 else ()
+            elif not entry.is_file():
+                yield entry.path
+
+
 def _sockets() -> Iterator[str]:
     """Servers' Unix sockets, which cannot be reached through an overlay."""
     names = set()
     with contextlib.suppress(FileNotFoundError):  # a kernel without them
         lines = (line.split(None, 7) for line in Path("/proc/net/unix").read_bytes().splitlines())
         names = {os.fsdecode(fields[7]) for fields in lines if len(fields) > 7}
+    names.update(_special_files("/run", depth=2))  # another container's are not in that list
     for path in {os.path.realpath(name) for name in names if not name.startswith("@")}:
         with contextlib.suppress(OSError):  # it is gone, or out of the user's reach
             if stat.S_ISSOCK(os.stat(path).st_mode):

@@ -97,8 +97,9 @@ class Warded(Processes):
     def __init__(self, plan: Mapping[str, Any], stdout: IO[bytes], stderr: IO[bytes]) -> None:
         self._news: dict[str, Any] = {}
         outputs = stdout.fileno(), stderr.fileno()
+        options = "-ISWignore", f"-Xutf8={sys.flags.utf8_mode}"  # so that paths mean the same
         self._warden = subprocess.Popen(
-            [sys.executable, "-ISWignore", "-c", _WARDEN, os.path.dirname(__file__)],
+            [sys.executable, *options, "-c", _WARDEN, os.path.dirname(__file__)],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -171,7 +172,6 @@ class Warded(Processes):
 
 
 def _encoded(plan: dict[str, Any]) -> bytes:
-    """Paths go as bytes where the program gets them, since the warden ignores PYTHONUTF8."""
     environment = {os.fsencode(k): os.fsencode(v) for k, v in plan["environment"].items()}
     command = [os.fsencode(word) for word in plan["command"]]
     return marshal.dumps({**plan, "command": command, "environment": environment})

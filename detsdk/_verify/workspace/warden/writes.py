@@ -18,6 +18,9 @@ class Writes:
         self._view = view
         #: Tells `verify` of each real path that is hidden (-) or back in its place (+).
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        #: Takes the mode or time meant for a real device, pipe or socket, which must stay in use.
+        self._stand_in = log + b".stand-in"
+        os.close(os.open(self._stand_in, os.O_CREAT))
 
     def for_new(self, entry: Entry) -> bytes:
         """Where the kernel can make what is not there yet."""
@@ -57,9 +60,12 @@ class Writes:
         is_owner = os.geteuid() in (0, os.lstat(stored).st_uid)
         if not is_owner and not os.access(stored, os.W_OK):
             raise failure(errno.EPERM)
+        if not (entry.upper or S_ISREG(entry.mode) or S_ISDIR(entry.mode) or S_ISLNK(entry.mode)):
+            return self._stand_in
         upper = self._copy(entry)
         self._view.touch(entry.path)
-        if merged := self._view.merged.get(entry.path):
+        if (merged := self._view.merged.get(entry.path)) and not merged.has_new_mode:
+            os.chmod(upper, stat.S_IMODE(os.stat(stored).st_mode) | stat.S_IRWXU)
             merged.has_new_time = merged.has_new_mode = True
         return upper
 
@@ -178,8 +184,8 @@ def _duplicate(real: bytes, copy: bytes, *, with_contents: bool) -> None:
             if with_contents:
                 with open(real, "rb", buffering=0) as source:
                     _copy_contents(source.fileno(), target.fileno())
-    else:  # an empty stand-in takes the new name, mode or time
-        os.mknod(copy, stat.S_IFIFO if stat.S_ISCHR(mode) else stat.S_IFMT(mode))
+    else:
+        os.mknod(copy, stat.S_IFMT(mode), status.st_rdev)
     try:
         os.lchown(copy, status.st_uid, status.st_gid)
     except OSError:  # the copy stays the user's
