@@ -139,8 +139,8 @@ class Writes:
     def _move_folders(self, old: bytes, new: bytes) -> None:
         self._drop(new)
         for path in [each for each in self._view.merged if is_within(each, old)]:
-            merged = self._view.merged.pop(path)
-            self._view.merged[now := new + path[len(old) :]] = merged
+            now = new + path[len(old) :]
+            merged = self._view.merged[now] = self._view.merged.pop(path)
             self._view.moved[merged.lower] = now
             if merged.lower == now:
                 self._note(b"+" + now)
