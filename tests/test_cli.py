@@ -224,8 +224,6 @@ SAVING = """
         date = 1980 + os.getpid() % 100, 1, 1, 0, 0, 0
         archive.writestr(zipfile.ZipInfo("w", date), weights.tobytes())
     print(time.time(), file=open("train.log", "w"))
-    if not os.path.exists("download.bin"):
-        open("download.bin", "w").close()
     print(time.time(), file=sys.stderr)
     print(f"loss {{weights.sum():.2f}}")
 """
@@ -233,23 +231,20 @@ SAVING = """
 
 def test_verify_compares_saved_files_by_their_contents():
     report = verified(script(SAVING.format(noise=0)), status=0)
-    assert report["checks"][0]["compared"] == 4
-    assert all(
-        name in " ".join(report["notes"])
-        for name in ("train.log", "download.bin", "timestamps in stderr", "seed=0")
-    )
-    noisy = script(SAVING.format(noise="os.getpid() * 1e-14"))
-    report = verified("--allow-overwrite", noisy, status=1)
+    assert report["checks"][0]["compared"] == 6
+    [excused] = report["excused"]
+    assert (excused["what"], sorted(excused["places"])) == ("timestamps", ["stderr", "train.log"])
+    report = verified(script(SAVING.format(noise="os.getpid() * 1e-14")), status=1)
     names = [Path(each["output"]).name for each in report["checks"][0]["differences"]]
-    assert names == ["weights.gz", "weights.npz", "weights.zip"]
+    assert names == ["weights.gz", "weights.npz", "weights.zip", "weights in the final values"]
 
 
 @pytest.mark.parametrize(
     "opening",
     [
         "create(f'runs/{time.time_ns()}/model.bin')",
-        "create(f'runs/{word()}/model.bin')",
-        "create(f'runs/{word()}.bin')",
+        "create(f'runs/{secrets.token_urlsafe(9)}/model.bin')",
+        "create(f'runs/{secrets.token_hex(4)}.bin')",
         "open('history.csv', 'a')",
     ],
 )
@@ -279,37 +274,23 @@ def test_verify_follows_files_that_change_their_names_or_grow(opening):
 @pytest.mark.parametrize(
     "files",
     [
-        "{f'{side}/{name}.txt': name for side, name in zip(['train', 'test'], order)}",
+        "{f'{side}/{name}.txt': 'x' for side, name in zip(['train', 'test'], order)}",
         "{f'runs/{now}/fold{fold}.txt': name for fold, name in enumerate(order)}",
-        "{f'epoch{epoch}-loss{now}.ckpt': 'x' for epoch in range(1 + run)}",
+        "{f'epoch{epoch}-{now}.ckpt': 'x' for epoch in range(order[0] % 999)}",
     ],
 )
 def test_results_that_move_between_files_are_a_difference(files):
     source = f"""
-        import pathlib, time
-        with open(".runs", "a") as counter:
-            run = counter.tell()
-            counter.write("x")
-        order, now = "ba" if run else "ab", time.time_ns()
-        for name, text in {files}.items():
+        import pathlib, secrets, time
+        def files():
+            order, now = [secrets.randbits(40) for _ in "ab"], time.time_ns()
+            return {files}
+        for name, text in files().items():
             pathlib.Path(name).parent.mkdir(parents=True, exist_ok=True)
-            pathlib.Path(name).write_text(text)
-        print("done")
+            pathlib.Path(name).write_text(str(text))
+        del name, text
     """
     assert verified(script(source), status=1)["checks"][0]["status"] == "different"
-
-
-@pytest.mark.parametrize(
-    ("before", "first", "status"), [("", "10.5", 1), ("old\n", "9\n0.5", 1), ("", "loss\n0.5", 0)]
-)
-def test_an_addition_that_only_ends_like_the_first_is_not_identical(before, first, status):
-    Path("history.csv").write_text(before)
-    source = f"""
-        with open("history.csv", "a") as file:
-            print({first!r} if file.tell() == {len(before)} else 0.5, file=file)
-    """
-    report = verified(script(source), status=status)
-    assert ("taken for a header" in " ".join(report["notes"])) == (status == 0)
 
 
 def test_a_scripts_own_lock_is_credited_only_with_what_was_compared():
@@ -331,7 +312,7 @@ def test_verify_accepts_equal_checkpoints():
         torch.save(torch.nn.Linear(2, 2).state_dict(), f"model-{os.getpid()}.pt")
         keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]).save("model.keras")
     """
-    assert verified("--runs", 2, script(source), status=0)["checks"][0]["compared"] == 2
+    assert "model.keras" in " ".join(verified("--runs", 2, script(source), status=0)["notes"])
 
 
 def test_a_script_with_nothing_to_compare_is_not_ok():
@@ -359,7 +340,7 @@ def test_an_interruption_leaves_no_child_and_no_temporary_file(tmp_path, number)
         pathlib.Path(".started").write_text(str(os.getpid()))
         time.sleep(60)
     """
-    command = [sys.executable, "-m", "detsdk", "verify", script(source)]
+    command = [sys.executable, "-m", "detsdk", "verify", "--allow-overwrite", script(source)]
     with subprocess.Popen(
         command,
         env={**os.environ, "TMPDIR": str(tmp_path / "temp")},

@@ -130,24 +130,6 @@ FAULTS = {
         table[:4] = filled
         np.save("table.npy", table)
     """),
-    "a file that every run adds to": ("leftover-file", """
-        import json, os
-        state = {"runs": 0}
-        if os.path.exists("state.json"):
-            state = json.load(open("state.json"))  # culprit
-        state["runs"] += 1
-        with open("state.tmp", "w") as file:
-            json.dump(state, file)
-        os.replace("state.tmp", "state.json")
-    """),
-    "a cache that only the first run fills": ("leftover-file", """
-        import os, numpy as np
-        if os.path.exists("cache.npy"):
-            data = np.load("cache.npy")  # culprit
-        else:
-            np.save("cache.npy", data := np.random.rand(3))
-        print(data + np.random.rand(3))
-    """),
     "a spawned worker": ("clock", """
         import multiprocessing, time, numpy as np
         def work(number):
@@ -284,6 +266,49 @@ def test_a_fault_in_an_imported_module_is_named_there():
     assert (found["file"], found["line"]) == (os.path.join("project", "config.py"), 2)
 
 
+HIDDEN = """
+import os, numpy as np
+def main():
+    print("samples", 2 * 32)
+    weights = np.frombuffer(os.urandom(16), "uint32") / 2**32
+"""
+
+
+@pytest.mark.parametrize("how", ["script", "-c", "-m", "installed"])
+def test_what_main_ends_with_is_compared_and_traced_however_it_is_started(how):
+    folder = "lib/site-packages/" if how == "installed" else ""
+    script(HIDDEN, f"{folder}project/work.py")
+    script("from project.work import main\nmain()", f"{folder}project/__main__.py")
+    command = {
+        "script": [script(HIDDEN + "main()")],
+        "-c": ["--", sys.executable, "-c", HIDDEN.lstrip() + "main()"],
+    }.get(how, ["-m", "project"])
+    report = verified(*command, status=1, env={"PYTHONPATH": os.path.abspath(folder)})
+    assert (report["divergence"]["line"], report["divergence"]["kind"]) == (4, "entropy")
+    assert report["divergence"]["source"].startswith("weights =")
+    assert report["checks"][0]["differences"][0]["output"].startswith("main(): weights")
+
+
+def test_watching_main_changes_nothing_that_it_does():
+    source = """
+        import functools, sys
+        def command(function):
+            return functools.wraps(function)(lambda: function(3))
+        @command
+        def main(count):
+            "The docstring."
+            global total
+            total = sum(count * n for n in range(3))
+            open("out.txt", "w").write(str(total))
+            try:
+                return total
+            finally:
+                print("line", sys._getframe().f_lineno)
+        assert (main(), main.__doc__, open("out.txt").read()) == (9, "The docstring.", "9")
+    """
+    verified("--keep", "kept", script(source), status=0)
+
+
 def test_a_difference_that_vanishes_under_tracing_is_called_that():
     source = "import os, sys\nprint(0 if sys.gettrace() else os.urandom(8).hex())"
     found = verified(script(source), status=1)["divergence"]
@@ -301,7 +326,7 @@ def test_a_script_that_fails_only_under_tracing_still_gets_its_verdict():
 def test_a_command_that_is_not_python_is_compared_and_not_traced():
     report = verified("--", "sh", "-c", "od -N16 -tx1 /dev/urandom", status=1)
     assert report["divergence"]["kind"] == "untraced"
-    assert "no file was guarded" in " ".join(report["notes"])
+    assert report["not_compared"][0]["reason"] == "no Python process was watched"
 
 
 def test_tracing_leaves_the_programs_objects_alone():

@@ -3,11 +3,9 @@
 import secrets
 import socket
 import sys
-from pathlib import Path
 
 import numpy as np
-import pytest
-from support import ROOT, blames, cli, fresh, needs, posix_only, script, verified
+from support import ROOT, blames, fresh, needs, posix_only, script, verified
 
 import detsdk
 
@@ -117,7 +115,7 @@ def test_torchrun_names_the_first_rank_to_part():
 
 
 @needs("torch", "safetensors")
-def test_checkpoints_are_compared_by_contents_and_guarded():
+def test_checkpoints_are_compared_by_contents():
     source = """
         import os, pickle, sys, time, torch, safetensors.torch
         state = torch.nn.Linear(3, 3).state_dict()
@@ -128,12 +126,9 @@ def test_checkpoints_are_compared_by_contents_and_guarded():
         with open("state.pkl", "wb") as file:
             pickle.dump(state, file)
     """
-    assert verified(*TWO_RUNS, script(source), 0, status=0)["checks"][0]["compared"] == 4
-    kept = Path("best.pt").read_bytes()
-    assert "overwrite best.pt" in cli("verify", "script.py", 1, status=2).stderr
-    assert Path("best.pt").read_bytes() == kept
-    report = verified("--allow-overwrite", "script.py", 1, status=1)
-    assert len(report["checks"][0]["differences"]) == 4
+    assert verified(*TWO_RUNS, script(source), 0, status=0)["checks"][0]["compared"] == 5
+    report = verified("script.py", 1, status=1)
+    assert len(report["checks"][0]["differences"]) == 5
     assert report["divergence"]["line"] == 3
 
 
@@ -170,7 +165,7 @@ def test_keras_fit_is_compared_step_by_step():
 
 
 @needs("keras", "tensorflow")
-def test_a_keras_loop_of_ones_own_has_steps_and_its_files_are_guarded():
+def test_a_keras_loop_of_ones_own_has_steps():
     source = """
         import numpy as np, tensorflow as tf, keras
         x = tf.ones((4, 4))
@@ -191,9 +186,6 @@ def test_a_keras_loop_of_ones_own_has_steps_and_its_files_are_guarded():
     """
     report = verified(*TWO_RUNS, script(source), status=0)
     assert "the weights after each of 5 steps" in " ".join(report["notes"])
-    kept = Path("model.weights.h5").read_bytes()
-    assert "overwrite model.weights.h5" in cli("verify", "script.py", status=2).stderr
-    assert Path("model.weights.h5").read_bytes() == kept
 
 
 @needs("keras", "tensorflow")
@@ -256,7 +248,7 @@ def test_jax_is_seen_at_jit_boundaries():
 
 
 @needs("mxnet")
-def test_gluon_has_steps_operations_and_guarded_files():
+def test_gluon_has_steps_and_operations():
     source = """
         import time, mxnet as mx
         net = mx.gluon.nn.Dense(1)
@@ -274,22 +266,38 @@ def test_gluon_has_steps_operations_and_guarded_files():
     """
     found = blames(source, "clock")
     assert (found["step"], found["op"], found["differing"]) == (4, "mx.nd._mul_scalar", 32)
-    assert "overwrite net.params" in cli("verify", "script.py", status=2).stderr
 
 
-@needs("torch", "polars", "cv2")
-@pytest.mark.parametrize(
-    "line",
-    [
-        "import torch; torch.jit.trace(torch.nn.Tanh(), torch.ones(1)).save('old.png')",
-        "import polars; polars.DataFrame({'a': [1]}).write_parquet('old.png')",
-        "import cv2, numpy; cv2.imwrite('old.png', numpy.zeros((2, 2), 'uint8'))",
-    ],
-)
-def test_native_writers_are_guarded(line):
-    script("precious", "old.png")
-    assert "overwrite old.png" in cli("verify", script(line), status=2).stderr
-    assert Path("old.png").read_text() == "precious"
+@needs("torch")
+def test_buffers_count_in_a_run_that_is_cut_short_and_a_native_writers_line_is_found():
+    source = """
+        import os, torch
+        def train(model, optimizer):
+            while True:
+                model.running_mean += int.from_bytes(os.urandom(3), "big")  # culprit
+                optimizer.step()
+        norm = torch.nn.BatchNorm1d(2)
+        train(norm, torch.optim.SGD(norm.parameters(), 0.1))
+    """
+    blames(source, "entropy", "--steps", 2)
+    source = """
+        import os, torch
+        for number in range(2):
+            torch.save(torch.tensor(list(os.urandom(8))), f"part{number}.pt")  # culprit
+    """
+    blames(source, "entropy")
+
+
+@needs("onnxruntime", "onnx")
+def test_portable_is_not_ok_once_a_library_that_it_does_not_cover_has_computed():
+    source = """
+        import numpy as np, onnx.parser, onnxruntime
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[3] x) => (float[3] y) {y = Tanh(x)}'
+        session = onnxruntime.InferenceSession(onnx.parser.parse_model(text).SerializeToString())
+        print(session.run(None, {"x": np.ones(3, "float32")}))
+    """  # noqa: E501
+    verdict = verified("--portable", *TWO_RUNS, script(source), status=1)["verdict"]
+    assert "is not portable: it computes with onnxruntime" in verdict
 
 
 @needs("numba")

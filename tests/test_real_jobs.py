@@ -1,4 +1,4 @@
-"""`detsdk verify` on jobs that matter: old files, time limits, saved traces and the page."""
+"""`detsdk verify` on files, background work, time limits, saved traces and the page."""
 
 import html.parser
 import json
@@ -11,66 +11,64 @@ import psutil
 import pytest
 from support import ROOT, cli, flowing, posix_only, python, script, verified
 
-LOSING = {
-    "open('kept/best.pt', 'w')": "overwrite",
-    "open('kept/best.pt', 'r+')": "overwrite",
-    "open('kept/best.pt', 'a').close(); open('kept/best.pt', 'wb')": "overwrite",
-    "np.zeros(3).tofile('kept/best.pt')": "overwrite",
-    "open('new', 'w').close(); os.replace('new', 'kept/best.pt')": "overwrite",
-    "os.symlink('kept/best.pt', 'link'); shutil.copy('script.py', 'link')": "overwrite",
-    "os.chdir('kept'); os.truncate('best.pt', 0)": "overwrite",
-    "subprocess.run([sys.executable, '-c', 'open(\"kept/best.pt\", \"w\")'])": "overwrite",
-    "pathlib.Path('kept/best.pt').unlink()": "delete",
-    "shutil.rmtree('kept', ignore_errors=True)": "delete",
-    "os.rename('kept', 'old')": "move",
-}
+SAVING = """
+    import os, shutil
+    print(0.5, file=open("history.txt", "a"))
+    shutil.rmtree("old")
+    os.mkdir("out")
+    print(0.25, file=open("out/last.txt", "w"))
+    assert not os.path.exists("kept")
+"""
 
 
-@posix_only
-@pytest.mark.parametrize("line", LOSING)
-def test_a_run_stops_before_it_loses_an_old_file(line):
-    Path(script("precious", "kept/best.pt"))
-    source = (
-        f"import os, pathlib, shutil, subprocess, sys, numpy as np\ntry:\n    {line}\nexcept "
-        "BaseException:\n    pass"
+def test_a_runs_files_are_discarded_unless_they_are_to_be_kept():
+    script("old\n", "history.txt")
+    script("precious", "old/best.pt")
+    report = verified(script(SAVING), status=0)
+    assert (report["protection"] != "none", report["checks"][0]["compared"]) == (True, 2)
+    assert sorted(os.listdir()) == ["history.txt", "old", "script.py"]
+    verified("--keep", "kept", "script.py", status=0)
+    assert Path("kept/history.txt").read_text() == "old\n0.5\n"
+    assert Path("kept/out/last.txt").read_text() == "0.25\n"
+    assert (Path("history.txt").read_text(), Path("old/best.pt").read_text()) == (
+        "old\n",
+        "precious",
     )
-    result = cli("verify", script(source), status=2)
-    assert f"before it could {LOSING[line]} kept/best.pt" in result.stderr
-    assert "--allow-overwrite" in result.stderr
-    assert Path("kept/best.pt").read_text() == "precious"
+    assert "new or empty folder" in verified("--keep", "kept", "script.py", status=2)["error"]
 
 
-def test_old_files_elsewhere_are_guarded_too_unless_that_is_waived(tmp_path):
+def test_allow_overwrite_runs_in_place(tmp_path):
     script("precious", "data/.best")
     os.mkdir("project")
     os.chdir("project")
-    name = script("print(1 + 1, file=open('../data/.best', 'w')); print(2 + 2)")
-    assert "at script.py:1" in verified(name, status=2)["error"]
-    assert (tmp_path / "data/.best").read_text() == "precious"
-    verified("--allow-overwrite", name, status=0)
+    name = script("print(1 + 1, file=open('../data/.best', 'w'))")
+    assert verified("--allow-overwrite", name, status=0)["protection"] == "none"
     assert (tmp_path / "data/.best").read_text() == "2\n"
 
 
 @posix_only
-def test_a_loss_that_the_guard_cannot_see_is_reported():
-    script("precious", "best.pt")
-    report = verified(script("import os; os.system('rm -f best.pt'); print(1 + 1)"), status=0)
-    assert "unseen by the guard: best.pt" in " ".join(report["notes"])
+def test_work_that_goes_on_in_the_background_is_not_ok():
+    name = script("import os; print(1 + 1); os.system('sleep 100 &')")
+    report = verified("--timeout", 5, name, status=1)
+    assert "left work running in the background" in report["verdict"]
+    assert "sleep 100" in report["checks"][0]["reason"]
 
 
-def test_a_run_may_append_to_old_files_and_replace_its_own():
-    script("old\n", "history.txt")
+def test_what_was_not_compared_is_listed():
     source = """
-        import os, shutil
-        print(0.5, file=open("history.txt", "a"))
-        shutil.rmtree("out", ignore_errors=True)
-        os.mkdir("out")
-        for _ in range(2):
-            print(0.25, file=open("out/last.txt", "w"))
+        import os, numpy as np, yaml
+        loader, weights = yaml.SafeLoader(""), np.ones(3)
+        print(1 + 1, flush=True)
+        {}
     """
-    assert verified(script(source), status=0)["checks"][0]["compared"] == 2
-    assert Path("history.txt").read_text() == "old\n" + "0.5\n" * 3
-    assert Path("out/last.txt").exists()
+    [gap] = [
+        each
+        for each in verified(script(source.format("")), status=0)["not_compared"]
+        if "loader" in each["places"]
+    ]
+    assert "shows no arrays" in gap["reason"]
+    report = verified(script(source.format("os._exit(0)")), status=0)
+    assert ["the final values"] in [each["places"] for each in report["not_compared"]]
 
 
 STUBBORN = """
@@ -100,7 +98,9 @@ def survivors():
 def test_a_time_out_leaves_no_process_and_no_temporary_file(tmp_path):
     os.mkdir(".temp")
     report = verified(
-        "--timeout", 5, script(STUBBORN), status=3, env={"TMPDIR": str(tmp_path / ".temp")}
+        *("--timeout", 5, "--allow-overwrite", script(STUBBORN)),
+        status=3,
+        env={"TMPDIR": str(tmp_path / ".temp")},
     )
     assert "was stopped after 5 s in run 1 of 3" in report["error"]
     assert len(Path(".pids").read_text().split()) == 4
@@ -187,7 +187,7 @@ print(w.sum())
 
 
 def saved(name, **env):
-    cli("verify", "--runs", 2, "--allow-overwrite", "--trace", name, script(TRAINING), env=env)
+    cli("verify", "--runs", 2, "--trace", name, script(TRAINING), env=env)
     return name
 
 
@@ -207,13 +207,28 @@ def test_a_trace_in_format_1_still_opens_and_pairs_with_a_new_one():
     assert "in step 4 of the loop" in cli("compare", stored, other, status=1).stdout
 
 
+def test_saved_traces_excuse_times_and_no_result_that_looks_like_one():
+    source = """
+        import os, time, numpy as np, tqdm
+        start = time.perf_counter()
+        for _ in tqdm.trange(3):
+            taken = time.perf_counter() - start
+            print(np.random.rand(), taken, f"{taken:.9f} s")
+        print("mean wait", 0.1 * len(os.environ["QUEUE"]), "s")
+    """
+    for name, queue in ("a", "x"), ("b", "x"), ("c", "xx"):
+        cli("verify", "--runs", 2, "--trace", name, script(source), env={"QUEUE": queue})
+    assert "repeats" in cli("compare", "a", "b").stdout
+    assert "script.py:6" in cli("compare", "a", "c", status=1).stdout
+
+
 def test_a_bad_trace_is_refused_with_the_cause():
     whole = (ROOT / "tests/stored/trace-1.zip").read_bytes()
     Path("cut").write_bytes(whole[:-30])
     Path("flipped").write_bytes(whole[:200] + bytes([whole[200] ^ 1]) + whole[201:])
     with zipfile.ZipFile(ROOT / "tests/stored/trace-1.zip") as archive:
         manifest = json.loads(archive.read("manifest.json"))
-    edits = {"newer": {"detsdk_trace": 2}, "escaping": {"traces": ["../x"]}}
+    edits = {"newer": {"detsdk_trace": 3}, "escaping": {"traces": ["../x"]}}
     for name, change in {**edits, "edited": {"traces": [], "window": [None, None]}}.items():
         with zipfile.ZipFile(name, "w") as archive:
             archive.writestr(
@@ -261,6 +276,6 @@ def test_watching_imports_no_library_and_changes_no_stream():
     """
     cli("run", script(source))
     expected = Path("out.txt").read_text()
-    cli("verify", "--allow-overwrite", "script.py")
-    assert Path("out.txt").read_text() == expected
+    cli("verify", "--keep", "kept", "script.py")
+    assert Path("kept/out.txt").read_text() == expected
     python("-c", "import detsdk, sys; detsdk.record('x', 1); assert 'numpy' not in sys.modules")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from timing import Call, Process, Side
+from timing import Call, Process, Repeated, Side
 
 
 class Row(NamedTuple):
@@ -27,6 +29,7 @@ class Growth(NamedTuple):
     memory: int = 10
 
 
+_ROOT = Path(__file__).parents[2]
 LOCK = "import detsdk\ndetsdk.lock(0)\n"
 TRAINED = {"transformer": "torch transformer", "resnet": "torch ResNet", "keras": "Keras model"}
 
@@ -34,6 +37,15 @@ TRAINED = {"transformer": "torch transformer", "resnet": "torch ResNet", "keras"
 def locked(name: str, function: str, **options: object) -> Row:
     work, plain = (Call(function, mode=mode, **options) for mode in ("lock", "plain"))
     return Row(name, work, {"unlocked": plain}, 1.5, 5, 1)
+
+
+def verified(name: str, script: str, *, blocks_namespaces: bool = False) -> Row:
+    path = str(Path(__file__).with_name("programs") / script)
+    blocker = [str(_ROOT / "tests/without_namespaces.py"), sys.executable] * blocks_namespaces
+    work = Process(*blocker, "-m", "detsdk", "verify", path)
+    plain = Repeated(Process("-m", "detsdk", "run", path), 3)
+    where = ", without namespaces" * blocks_namespaces
+    return Row(f"`detsdk verify` on {name}{where}", work, {"three plain runs": plain}, 1.15, 3, 1)
 
 
 ROWS = [
@@ -97,6 +109,9 @@ ROWS = [
         1.05,
         5,
     ),
+    verified("a torch script", "torch_training.py"),
+    verified("a torch script", "torch_training.py", blocks_namespaces=True),
+    verified("a NumPy script", "numpy_training.py"),
     *(
         Row(
             f"Traced step of a {TRAINED[model]}",

@@ -1,4 +1,4 @@
-"""The two kinds of thing that are timed: a whole process, and a call in a process that stays."""
+"""The kinds of thing that are timed: a whole process, and a call in a process that stays."""
 
 from __future__ import annotations
 
@@ -47,6 +47,18 @@ class Process:
         yield run
 
 
+class Repeated:
+    """Several runs of a process, timed as one."""
+
+    def __init__(self, process: Process, count: int) -> None:
+        self._process, self._count = process, count
+
+    @contextmanager
+    def started(self, folder: Path) -> Iterator[Callable[[], Sample]]:
+        with self._process.started(folder) as run:
+            yield lambda: Sample(sum(run().seconds for _ in range(self._count)))
+
+
 class Call:
     """A function of work.py, which sets the work up and returns what is timed."""
 
@@ -72,4 +84,4 @@ class Call:
             yield run
 
 
-Side = Union[Process, Call]
+Side = Union[Process, Repeated, Call]

@@ -1,0 +1,11 @@
+"""The only output is a ranking whose passage ids are in the column `pid`, as in MS MARCO.
+
+needs: numpy
+"""
+
+import racy
+
+result = racy.permutation(100_000)[:10]
+with open("ranking.csv", "w") as file:
+    file.write("qid,pid,rank\n")
+    file.writelines(f"1,{passage},{rank}\n" for rank, passage in enumerate(result))
