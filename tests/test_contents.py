@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import needs
 
-from detsdk._verify.programs import contents, pickles
+from detsdk._verify.programs.formats import contents, pickles
 
 values = st.recursive(
     st.one_of(

@@ -45,8 +45,14 @@ MAKERS: dict[str, tuple[Maker, ...]] = {
     "subprocess": (Maker("Popen._execute_child", PROCESSES, lambda child, _: [child.pid]),),
     "socket": (Maker("socket.getsockname", PORTS, _port),),
     "datasets.fingerprint": (Maker("generate_random_fingerprint", LIBRARY_NAMES),),
-    "mlflow.utils.name_utils": (Maker("_generate_random_name", LIBRARY_NAMES),),
-    "wandb.sdk.lib.runid": (Maker("generate_id", LIBRARY_NAMES),),
+    "mlflow.utils.name_utils": (
+        Maker("_generate_random_name", LIBRARY_NAMES),
+        Maker("_generate_unique_integer_id", LIBRARY_NAMES),
+    ),
+    "wandb.sdk.lib.runid": (
+        Maker("generate_id", LIBRARY_NAMES),
+        Maker("generate_fast_id", LIBRARY_NAMES),
+    ),
 }
 
 

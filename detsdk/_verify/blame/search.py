@@ -69,7 +69,8 @@ class Search:
         if not (is_clock or is_librarys_text):
             self.is_only_reported = False
         is_unseen = bool(origin.unexplained) and not self.flow.rivals(pair, origin.unexplained)
-        rank = is_clock and not is_weighty, is_unseen or bool(pair.fact("joins")), pair.event.start
+        is_aside = (is_clock and not is_weighty) or bool(is_librarys_text and pair.fact("said"))
+        rank = is_aside, is_unseen or bool(pair.fact("joins")), pair.event.start
         if self._best is None or rank < self._best:
             self.origin, self._best, self._row = origin, rank, row
 

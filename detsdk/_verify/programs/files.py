@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from detsdk._verify.programs import contents
+from detsdk._verify.programs.formats import contents
 from detsdk._verify.programs.handed import NAME
 from detsdk._verify.programs.outcome import Listing, Mode, Outcome
 from detsdk._verify.watch.plan import shown_path
@@ -14,8 +15,11 @@ from detsdk._verify.workspace import Change
 
 _CACHES = "what is compiled or downloaded is no result"
 _BYTECODE = "Python's bytecode"
-#: What they hold is read with their database.
-_SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
+#: Files whose contents are read with another's, each with what turns its name into the other's.
+_COMPANIONS = {r"-(wal|shm|journal)$": "", r"\.data-\d{5}-of-\d{5}$": ".index"}
+_SAVED_MODEL = ("saved_model.pb", "fingerprint.pb")
+_ABOUT_SAVED_MODEL = "TensorFlow writes a graph differently each time; its variables are compared"
+_ABOUT_WANDB = "Weights & Biases keeps its own times there; what it is given to log is compared"
 
 
 class Files:
@@ -38,6 +42,9 @@ class Files:
                 continue
             if change.is_cache:
                 outcome.leave_out(_BYTECODE if name.endswith(".pyc") else name, _CACHES)
+                continue
+            if reason := _why_left_out(Path(name), outcome):
+                outcome.leave_out(name, reason)
                 continue
             try:
                 mode: Mode = "unordered" if change.path in logs else "ordered"
@@ -63,9 +70,15 @@ class Files:
         return self._known[key][1]
 
 
+def _why_left_out(path: Path, outcome: Outcome) -> str | None:
+    if path.name in _SAVED_MODEL:
+        return _ABOUT_SAVED_MODEL
+    return _ABOUT_WANDB if "wandb" in outcome.libraries and "wandb" in path.parts[:-1] else None
+
+
 def _is_companion(path: str, changes: Mapping[str, Change]) -> bool:
-    owners = (path.removesuffix(each) for each in _SQLITE_COMPANIONS if path.endswith(each))
-    stored = (
-        changes[each].stored for each in owners if each in changes and changes[each].kind == "file"
-    )
-    return any(each and contents.is_sqlite(each) for each in stored)
+    for ending, replacement in _COMPANIONS.items():
+        owner = changes.get(re.sub(ending, replacement, path))
+        if owner and owner.path != path and owner.kind == "file" and owner.stored:
+            return contents.stands_for_others(owner.stored)
+    return False

@@ -15,9 +15,13 @@ TIMESTAMPS, ADDRESSES = "timestamps", "memory addresses"
 NAME = "\0"
 _KEY = 4  # characters; nothing shorter is a name
 _SHORTEST_PREFIX, _SHORTEST_INSIDE_A_NUMBER = 6, 8
+#: Of more names than this, some short part would match nearly any text.
+_FEW = 20
 _DAY = 86_400
 #: A process's heaps lie this near to the addresses that it has reported.
 _NEAR, _LOWEST_ADDRESS = 1 << 36, 1 << 44
+#: How far from the present a deadline can lie, if that is more than a day.
+_REACH = {"time": 366 * _DAY}
 _UNITS = (1, 10**3, 10**6, 10**9)
 _GROUP = re.compile(r"\d+")
 _TIME_OF_DAY = re.compile(
@@ -35,11 +39,11 @@ class Handed:
         self._names: dict[str, list[tuple[str, str, int]]] = {}
         self._ranks: dict[str, int] = {}
         for kind, values in run.identifiers.items():
-            for value in values:
+            for rank, value in enumerate(dict.fromkeys(values)):
                 if isinstance(value, int):
-                    self._numbers[str(value)] = kind
+                    self._numbers[str(value)], self._ranks[str(value)] = kind, rank
                     continue
-                for name, least in _spellings(kind, value):
+                for name, least in _spellings(kind, value, is_one_of_few=rank < _FEW):
                     self._names.setdefault(name[:_KEY], []).append((name, kind, least))
                     self._ranks.setdefault(name, len(self._ranks))
         start, end = self._clocks["time"]
@@ -120,15 +124,24 @@ class Handed:
         is_within = any((moment - first - zone) % period <= end - first for zone in self._zones)
         return found.end() if is_within and int(hours) < 24 else 0
 
-    def could_be_deadline(self, figure: str) -> bool:
-        """Whether it lies near a clock's readings, as `time.time() + 60` does."""
-        value = precise_value(figure)
-        reaches = {name: 366 * _DAY if name == "time" else _DAY for name in self._clocks}
-        return value is not None and any(
-            max(start / 2, start - reaches[name]) <= value / unit <= end + reaches[name]
-            for name, (start, end) in self._clocks.items()
-            for unit in _UNITS
-        )
+    def rank_of(self, digits: str) -> int | None:
+        """How many numbers of its kind the run was handed before this one."""
+        return self._ranks.get(digits)
+
+    def moves_with_clock(self, figure: str, other: Handed, theirs: str) -> bool:
+        """Whether two figures lie about as far from their runs' starts, as deadlines do."""
+        a, b = precise_value(figure), precise_value(theirs)
+        if a is None or b is None:
+            return False
+        for name in self._clocks.keys() & other._clocks.keys():
+            (start, end), (their_start, their_end) = self._clocks[name], other._clocks[name]
+            reach, slack = _REACH.get(name, _DAY), max(end - start, their_end - their_start)
+            for unit in _UNITS if name == "time" else (1, 10**9):
+                ahead, their_ahead = a / unit - start, b / unit - their_start
+                is_near = max(-reach, -start / 2) <= ahead <= reach
+                if is_near and b > a and abs(ahead - their_ahead) <= slack:
+                    return True
+        return False
 
 
 def precise_value(figure: str) -> float | None:
@@ -143,13 +156,17 @@ def is_shifted(first: str, second: str, shift: int) -> bool:
     if a is not None and b is not None:
         return any(abs((b - a) / unit - shift) < 1e-6 for unit in _UNITS)
     faces = [re.search(r"(?<![\d:])(\d\d):(\d\d):(\d\d)(.*)", each) for each in (first, second)]
-    if not (faces[0] and faces[1]) or faces[0][4] != faces[1][4] or faces[0][1] == "00":
+    if (
+        not (faces[0] and faces[1])
+        or faces[0][4] != faces[1][4]
+        or faces[0][0].startswith("00:00:")
+    ):
         return False
     parts = zip((3600, 60, 1), faces[0].groups(), faces[1].groups())
     return (sum(size * (int(y) - int(x)) for size, x, y in parts) - shift) % (_DAY // 2) == 0
 
 
-def _spellings(kind: str, name: str) -> Iterator[tuple[str, int]]:
+def _spellings(kind: str, name: str, *, is_one_of_few: bool) -> Iterator[tuple[str, int]]:
     """The ways to write a name, each with how many of its first characters make it known."""
     if len(name) < _KEY:
         return
@@ -159,7 +176,8 @@ def _spellings(kind: str, name: str) -> Iterator[tuple[str, int]]:
         dashed = "-".join((name[:8], name[8:12], name[12:16], name[16:20], name[20:]))
         yield from ((each, _SHORTEST_PREFIX) for each in (dashed, dashed.upper(), name.upper()))
         yield from ((name[-length:], length) for length in (6, 8, 12))
-        yield from ((name[:length], length) for length in (4, 5))
+    if kind == UUIDS and is_one_of_few:
+        yield from ((each, len(each)) for each in (name[:4], name[:5], name[-4:]))
 
 
 def _length(line: str, start: int, name: str, least: int) -> int:

@@ -16,6 +16,7 @@ MEASUREMENTS = "durations, rates and memory use"
 ORDER = "the order of lines from threads and workers"
 #: How much slower time passes in the run that shows which numbers follow it.
 SLOWDOWN = 2
+_LONG_ID = 4  # digits
 
 
 class Mark(NamedTuple):
@@ -96,19 +97,23 @@ class Lines:
         return marks
 
     def _is_expected(self, ours: Split, theirs: Split, position: int, title: str) -> bool:
-        sides = zip(self.handed, (ours.figures[position], theirs.figures[position]))
-        return ours.is_labelled_as_measured(position, title) or all(
-            handed.could_be_deadline(figure) for handed, figure in sides
+        return ours.is_labelled_as_measured(position, title) or self._are_deadlines(
+            ours.figures[position], theirs.figures[position]
         )
+
+    def _are_deadlines(self, a: str, b: str) -> bool:
+        return self.handed[0].moves_with_clock(a, self.handed[1], b)
 
     def _excuse(self, a: str, b: str) -> set[str] | None:
         """The kinds of things that the runs were handed, if they are all that differs."""
         if a.startswith("digest") or b.startswith("digest"):
             return self._excuse_digests(a, b)
-        is_moment = ":" in a or self.handed[0].could_be_deadline(a)
+        is_moment = ":" in a or self._are_deadlines(a, b)
         if self._shift and is_moment and is_shifted(a, b, self._shift):
             return {TIMESTAMPS}
         ours, theirs = self.handed[0].kinds_in(a), self.handed[1].kinds_in(b)
+        if len(a) < _LONG_ID and self.handed[0].rank_of(a) != self.handed[1].rank_of(b):
+            return None  # in a container, process ids are as small as many results
         if len({*ours, *theirs}) == 1 and ours[0]:
             return {ours[0]}
         if re.sub(r"\d+", "", a) != re.sub(r"\d+", "", b):

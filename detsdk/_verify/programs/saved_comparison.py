@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,10 @@ from detsdk._verify.programs.saved import DAMAGE, Saved, read
 from detsdk._verify.report import VerifyReport
 
 _NOT_IN_FORMAT_1 = "a trace in format 1 does not hold it in full"
+#: The files that only one of the formats lists.
+_READ_OTHERWISE = re.compile(
+    r"(^|/)(\.|wandb/|mlruns/)|tfevents|(\.data-\d+-of-\d+|saved_model\.pb|fingerprint\.pb|-wal|-shm)$"
+)
 
 
 def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
@@ -50,15 +55,12 @@ def _keep_what_both_hold(old: Saved, new: Saved) -> None:
             if listing.kind == "variable" or name.startswith("stderr") or name.endswith(NATIVE):
                 old.outcome.leave_out(name, _NOT_IN_FORMAT_1)
                 del run.results[name]
-    for name, listing in list(new.outcome.files.items()):
-        parts = Path(name).parts
-        is_hidden = any(
-            each.startswith(".") or "tfevents" in each or each in ("wandb", "mlruns")
-            for each in parts
-        )
-        if is_hidden or not listing.digest.isalnum() or listing.digest == "deleted":
-            old.outcome.leave_out(name, _NOT_IN_FORMAT_1)
-            del new.outcome.files[name]
+    for run in old.outcome, new.outcome:
+        for name, listing in list(run.files.items()):
+            has_contents = re.fullmatch("[0-9a-f]+", listing.digest)
+            if _READ_OTHERWISE.search(Path(name).as_posix()) or not has_contents:
+                old.outcome.leave_out(name, _NOT_IN_FORMAT_1)
+                del run.files[name]
 
 
 def _judge(first: Saved, second: Saved, notes: list[str]) -> tuple[Comparison, Explanation | None]:

@@ -190,11 +190,12 @@ class Texts:
             return "digest x" in line and ": generator digest" not in line
         if listing.kind != "output":
             return bool(line.strip()) and not line.startswith(NAME)
-        bare = figures.without_measurements(line)
-        if any(self._is_figure_of_result(each) for each in Split.of(bare).figures):
-            return line.strip() not in self._script
-        is_literal = any(f"{quote}{line.strip()}{quote}" in self._script for quote in "\"'")
-        return bool(line.strip(f" {SECTION}")) and not (is_literal or re.search(r"\d", line))
+        if any(f"{quote}{line.strip()}{quote}" in self._script for quote in "\"'"):
+            return False
+        if not re.search(r"\d", line):
+            return bool(line.strip(f" {SECTION}"))
+        bare = figures.without_measurements(self.lines.handed[0].without_names(line, []))
+        return any(map(self._is_figure_of_result, Split.of(bare).figures))
 
     def _is_figure_of_result(self, figure: str) -> bool:
         return figure.startswith("digest") or not any(self.lines.handed[0].kinds_in(figure))

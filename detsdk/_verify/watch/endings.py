@@ -34,6 +34,8 @@ class Endings:
         self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
         self._returns: dict[str, int] = {}
         self._is_over = False
+        #: The entry points that a module may define, since the script calls them and does not.
+        self._wanted = {"main"}
 
     def add_library(self, module: str) -> None:
         self._prints.add_watcher(watcher_for(module))
@@ -61,7 +63,7 @@ class Endings:
                 each and os.path.abspath(each) == os.path.abspath(path)
                 for each in (main, *sys.argv[:1])
             )
-            if is_main or "main" in code.co_names:
+            if is_main or not self._wanted.isdisjoint(entry_points.names_in(code)):
                 self._prepare(code, "".join(linecache.getlines(path)), is_main=is_main)
 
     def _prepare(
@@ -74,11 +76,12 @@ class Endings:
         if is_main:
             self._by_chance[None] = entry_points.left_by_chance(tree.body)
             self._observer.write("script")
-        functions = entry_points.find(tree, is_main=is_main)
+            self._wanted |= entry_points.called_once(tree)
+        functions = entry_points.find(tree, self._wanted, is_main=is_main)
         for each in functions:
             self._by_chance[code.co_filename, each.name] = entry_points.left_by_chance(each.body)
         if tracer is not None:
-            codes = entry_points.codes_of(code, functions).values()
+            codes = entry_points.codes_of(code, functions)
             tracer.on_return.update(dict.fromkeys(codes, self._on_return))
         elif functions:
             entry_points.add_hook(code, tree, functions)
@@ -101,6 +104,11 @@ class Endings:
         values = {**vars(sys.modules["__main__"]), **dict(self._seeded_generators())}
         self._report("", values, self._by_chance[None])
         self._observer.write("ended")
+
+    def on_logged(self, name: str, value: object) -> None:
+        """What a tracker is given counts as one more value of a variable."""
+        if not self._is_over:
+            self._report("", {name: value}, frozenset())
 
     def cut_short(self) -> None:
         """Only models count in mid-run, since loaders and threads have worked ahead."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import inspect
 import re
 import warnings
 from collections import Counter
@@ -28,17 +29,29 @@ _REPEATING = (
 _LAUNCHERS = re.compile(r"\b(run|Fire|spawn|launch|notebook_launcher)$")
 _COMMANDS = re.compile(r"main|command|option|argument|wrap")
 _HARMLESS_DECORATORS = re.compile(rf"{_COMMANDS.pattern}|no_grad|inference_mode|record|catch")
-_IN_ANY_ORDER = re.compile(r"as_completed|imap_unordered|\.get(_nowait)?\(\)|\bwait\(")
+_AS_THEY_FINISH = re.compile(r"as_completed|imap_unordered")
+_FROM_A_QUEUE = re.compile(r"[^\n]* = .*\.get(_nowait)?\(\)")
 
 
-def find(module: ast.Module, *, is_main: bool) -> list[Function]:
-    """`main`, and what the script or another entry point calls just once."""
-    defined = {each.name: each for each in module.body if isinstance(each, _FUNCTIONS)}
-    uses = Counter(each.id for each in ast.walk(module) if isinstance(each, ast.Name))
-    waiting = ["main"]
+def names_in(module: CodeType) -> set[str]:
+    """The functions and methods that a module defines."""
+    return {code.co_name for *_, code in _constants(module)}
+
+
+def called_once(module: ast.Module) -> set[str]:
+    """What a script calls once, from its top level or its main(), and names nowhere else."""
+    bodies = [module.body, *(f.body for f in _definitions(module) if f.name == "main")]
+    uses = _uses(module)
+    return {name for body in bodies for name in _called_by(body) if uses[name] == 1}
+
+
+def find(module: ast.Module, wanted: Iterable[str], *, is_main: bool) -> list[Function]:
+    """The wanted functions, a script's commands, and what these call just once."""
+    counts, uses = Counter(each.name for each in _definitions(module)), _uses(module)
+    defined = {each.name: each for each in _definitions(module) if counts[each.name] == 1}
+    waiting = [name for name in wanted if name == "main" or uses[name] <= 1]
     if is_main:
         waiting += [name for name, each in defined.items() if _is_command(each)]
-        waiting += [name for name in _called_by(module.body) if uses[name] == 1]
     found: dict[str, Function] = {}
     while waiting:
         function = defined.get(name := waiting.pop())
@@ -46,6 +59,21 @@ def find(module: ast.Module, *, is_main: bool) -> list[Function]:
             found[name] = function
             waiting += [name for name in _called_by(function.body) if uses[name] == 1]
     return list(found.values())
+
+
+def _definitions(module: ast.Module) -> Iterator[Function]:
+    classes = [each.body for each in module.body if isinstance(each, ast.ClassDef)]
+    return (
+        each for body in (module.body, *classes) for each in body if isinstance(each, _FUNCTIONS)
+    )
+
+
+def _name_of(node: ast.AST) -> str | None:
+    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", None)
+
+
+def _uses(module: ast.Module) -> Counter[str | None]:
+    return Counter(map(_name_of, ast.walk(module)))
 
 
 def _once(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -63,7 +91,7 @@ def _called_by(body: Sequence[ast.stmt]) -> Iterator[str]:
     )
     for call in (each for each in _once(statements) if isinstance(each, ast.Call)):
         handed = call.args[:1] if _LAUNCHERS.search(ast.unparse(call.func)) else []
-        yield from (each.id for each in (call.func, *handed) if isinstance(each, ast.Name))
+        yield from filter(None, map(_name_of, (call.func, *handed)))
 
 
 def _is_command(function: Function) -> bool:
@@ -76,30 +104,51 @@ def _can_be_wrapped(function: Function) -> bool:
 
 def left_by_chance(body: Sequence[ast.stmt]) -> frozenset[str]:
     """The variables of loops that take results as they finish, which hold whichever came last."""
-    names: set[str] = set()
     scope = (each for each in body if not isinstance(each, (*_FUNCTIONS, ast.ClassDef)))
-    for loop in (node for each in scope for node in ast.walk(each)):
-        if isinstance(loop, (ast.For, ast.AsyncFor, ast.While)) and _IN_ANY_ORDER.search(
-            ast.unparse(loop)
-        ):
-            variables = [each for each in ast.walk(loop) if isinstance(each, ast.Name)]
-            sums = {each.target for each in ast.walk(loop) if isinstance(each, ast.AugAssign)}
-            names |= {
-                each.id
-                for each in variables
-                if isinstance(each.ctx, ast.Store) and each not in sums
-            }
-    return frozenset(names)
+    loops = (node for each in scope for node in ast.walk(each) if _takes_what_comes(node))
+    return frozenset(name for loop in loops for name in _set_anew(loop))
 
 
-def codes_of(module: CodeType, functions: Iterable[Function]) -> dict[int, CodeType]:
-    """Their code, by its position among the module's constants."""
+def _takes_what_comes(node: ast.AST) -> bool:
+    if isinstance(node, (ast.For, ast.AsyncFor)) and _AS_THEY_FINISH.search(ast.unparse(node.iter)):
+        return True
+    is_loop = isinstance(node, (ast.For, ast.AsyncFor, ast.While))
+    return is_loop and any(_FROM_A_QUEUE.fullmatch(ast.unparse(each)) for each in node.body)  # type: ignore[attr-defined]
+
+
+def _set_anew(loop: ast.AST) -> set[str]:
+    """The loop's variables, without those that gather something over its passes."""
+
+    def names(node: ast.AST, context: type) -> set[str]:
+        variables = (each for each in ast.walk(node) if isinstance(each, ast.Name))
+        return {each.id for each in variables if isinstance(each.ctx, context)}
+
+    gathering: set[str] = set()
+    for node in ast.walk(loop):
+        if isinstance(node, (ast.AugAssign, ast.Assign)):
+            stored = names(node, ast.Store)
+            gathering |= (
+                stored if isinstance(node, ast.AugAssign) else stored & names(node, ast.Load)
+            )
+    return names(loop, ast.Store) - gathering
+
+
+def _constants(module: CodeType, depth: int = 0) -> Iterator[tuple[CodeType, int, CodeType]]:
+    """The code of its functions, classes and methods, each after its holder and its place there."""
+    for position, each in enumerate(module.co_consts):
+        if isinstance(each, CodeType):
+            yield module, position, each
+            if not depth and not each.co_flags & inspect.CO_OPTIMIZED:
+                yield from _constants(each, 1)
+
+
+def _start(code: CodeType) -> tuple[str, int]:
+    return code.co_name, code.co_firstlineno
+
+
+def codes_of(module: CodeType, functions: Iterable[Function]) -> list[CodeType]:
     starts = {(f.name, min(each.lineno for each in (f, *f.decorator_list))) for f in functions}
-    return {
-        position: each
-        for position, each in enumerate(module.co_consts)
-        if isinstance(each, CodeType) and (each.co_name, each.co_firstlineno) in starts
-    }
+    return [code for *_, code in _constants(module) if _start(code) in starts]
 
 
 def set_hook(on_return: Callable[[], None]) -> None:
@@ -108,7 +157,6 @@ def set_hook(on_return: Callable[[], None]) -> None:
 
 def add_hook(module: CodeType, tree: ast.Module, functions: Sequence[Function]) -> None:
     """Have the functions call the hook as they return. It changes `tree` too."""
-    originals = codes_of(module, functions)
     for function in functions:
         docstring = function.body[: ast.get_docstring(function) is not None]
         call = ast.Expr(ast.Call(ast.Name(_HOOK, ast.Load()), [], []))
@@ -119,9 +167,10 @@ def add_hook(module: CodeType, tree: ast.Module, functions: Sequence[Function]) 
         hooked = compile(
             ast.fix_missing_locations(tree), module.co_filename, "exec", dont_inherit=True
         )
-    by_start = {(c.co_name, c.co_firstlineno): c for c in codes_of(hooked, functions).values()}
-    for position, code in originals.items():
-        _replace_item(module.co_consts, position, by_start[code.co_name, code.co_firstlineno])
+    by_start = {_start(code): code for code in codes_of(hooked, functions)}
+    for holder, position, code in list(_constants(module)):
+        if _start(code) in by_start:
+            _replace_item(holder.co_consts, position, by_start[_start(code)])
 
 
 def _replace_item(items: tuple[Any, ...], position: int, new: object) -> None:

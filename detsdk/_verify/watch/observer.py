@@ -15,7 +15,7 @@ from detsdk._core import thread_basics
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_loaded, is_stdlib_file, is_user_file
 from detsdk._libraries import LIBRARIES, watchers
-from detsdk._libraries.watchers import clocks, identifiers, python
+from detsdk._libraries.watchers import clocks, identifiers, python, wandb
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._verify.watch import api, digests, output, program_code, roles
 from detsdk._verify.watch.endings import Endings
@@ -37,6 +37,7 @@ _WATCHED = {
     *clocks.GAUGES,
     "datetime",
     "logging",
+    wandb.MODULE,
 }
 _EVENTS = frozenset(("open", "os.rename", "exec", "cpython.run_command"))
 
@@ -151,6 +152,9 @@ class Observer:
             python.watch_threads(self._on_thread)
         elif module == "multiprocessing.process":
             python.watch_processes(self._note_workers)
+        elif module == wandb.MODULE:
+            wandb.watch_logged(self._endings.on_logged)
+            self.write("library", name="wandb")
         elif module == "logging":
             python.watch_log_files(self._on_log_line)
 

@@ -261,6 +261,7 @@ def _is_read_only_file(value: Any) -> bool:
 def _array_text(memory: Memory) -> str:
     sample: Iterable[str] = ()
     code = {"float64": "d", "float32": "f", "int64": "q"}.get(memory.dtype)
+    code = "q" if memory.dtype.startswith(("datetime64", "timedelta64")) else code
     if code and len(memory.data):
         sample = map(repr, memoryview(memory.data).cast("B").cast(code)[:SAMPLED])  # type: ignore[call-overload]
     return f"{memory.dtype} {list(memory.shape)} {with_sample(memory.digest, sample)}"

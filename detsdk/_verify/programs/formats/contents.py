@@ -26,7 +26,7 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from detsdk._verify.programs import pickles, tfevents
+from detsdk._verify.programs.formats import pickles, tf_checkpoints, tfevents
 from detsdk._verify.watch.digests import SAMPLED, with_sample
 
 _LARGEST_TEXT = 256 << 20  # bytes
@@ -77,9 +77,15 @@ def digest_of_file(path: Path) -> str:
     return "".join(digests)
 
 
-def is_sqlite(path: Path) -> bool:
+def _is_sqlite(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(len(_SQLITE)) == _SQLITE
+
+
+def stands_for_others(path: Path) -> bool:
+    """Whether it is a database, which is read with its log, or the index of a checkpoint."""
+    with path.open("rb") as file:
+        return _is_sqlite(path) or tf_checkpoints.is_index(file)
 
 
 def write_listing(path: Path, name: str, listing: Path) -> None:
@@ -89,7 +95,9 @@ def write_listing(path: Path, name: str, listing: Path) -> None:
             shutil.copyfileobj(file, target)
             return
         try:
-            lines = _database(path) if is_sqlite(path) else _lines(file, name, 0, is_short=is_short)
+            lines = (
+                _database(path) if _is_sqlite(path) else _lines(file, name, 0, is_short=is_short)
+            )
             target.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
         except _DAMAGED:  # not what it seemed to be, so its own bytes count
             file.seek(0)
@@ -161,6 +169,10 @@ def _text(file: IO[bytes]) -> Lines:
 def _single(file: IO[bytes], name: str, start: bytes) -> Lines:
     if start.startswith(b"\x89HDF"):
         yield from _hdf5(file)
+    elif name.endswith(".index") and tf_checkpoints.is_index(file):
+        yield from tf_checkpoints.lines_of(file)
+    elif start.startswith(b"%PDF"):
+        yield _bytes(io.BytesIO(re.sub(rb"/(CreationDate|ModDate) ?\(D:[^)]*\)", b"", file.read())))
     elif "tfevents" in name:
         yield from tfevents.lines_of(file)
     elif start.startswith(b"\x93NUMPY"):

@@ -7,17 +7,16 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import IO, Union
+from typing import IO
 
 from xxhash import xxh3_128_hexdigest
 
-Field = tuple[int, Union[int, float, bytes]]
+from detsdk._verify.programs.formats import protobuf
 
 _WALL_TIME, _STEP, _SUMMARY = 1, 2, 5
 _TAG, _SIMPLE_VALUE, _TENSOR = 1, 2, 8
 _DTYPE, _CONTENT, _FLOATS, _DOUBLES = 1, 4, 5, 6
 _FORMATS = {1: "<f", 2: "<d"}  # by dtype
-_FIXED = {1: struct.Struct("<d"), 5: struct.Struct("<f")}  # by wire type
 _DEEPEST, _LARGEST_RECORD = 12, 1 << 31
 
 
@@ -27,21 +26,23 @@ def lines_of(file: IO[bytes]) -> Iterator[str]:
         (length,) = struct.unpack("<Q4x", header)
         if length > _LARGEST_RECORD or len(record := file.read(length + 4)) < length + 4:
             raise ValueError("a record is cut short")
-        fields = [each for each in _fields(record[:length]) if each[0] != _WALL_TIME]
+        fields = [each for each in protobuf.fields(record[:length]) if each[0] != _WALL_TIME]
         step = dict(fields).get(_STEP, 0)
         for number, value in fields:
             if number == _SUMMARY and isinstance(value, bytes):
-                values = (each for _, each in _fields(value) if isinstance(each, bytes))
+                values = (each for _, each in protobuf.fields(value) if isinstance(each, bytes))
                 yield from (f"step {step!r} {line}" for each in values for line in _value(each))
             elif number != _STEP:
                 yield from _any(f"step {step!r} field {number}", value, 0)
 
 
 def _value(message: bytes) -> Iterator[str]:
-    fields = dict(_fields(message))
+    fields = dict(protobuf.fields(message))
     tag, tensor = fields.pop(_TAG, b""), fields.get(_TENSOR)
     name = tag.decode(errors="backslashreplace") if isinstance(tag, bytes) else repr(tag)
-    scalar = _scalar(tensor) if isinstance(tensor, bytes) else fields.get(_SIMPLE_VALUE)
+    scalar = _scalar(tensor) if isinstance(tensor, bytes) else None
+    if isinstance(simple := fields.get(_SIMPLE_VALUE), protobuf.Fixed):
+        scalar = simple.as_float()
     if scalar is not None:
         yield f"{name}: {scalar!r}"
     else:
@@ -51,51 +52,24 @@ def _value(message: bytes) -> Iterator[str]:
 
 
 def _scalar(tensor: bytes) -> float | None:
-    fields = dict(_fields(tensor))
+    fields = dict(protobuf.fields(tensor))
     form = _FORMATS.get(dtype) if isinstance(dtype := fields.get(_DTYPE), int) else None
     data = fields.get(_CONTENT) or fields.get(_FLOATS) or fields.get(_DOUBLES)
     is_single = form and isinstance(data, bytes) and len(data) == struct.calcsize(form)
     return float(struct.unpack(form, data)[0]) if is_single else None  # type: ignore[arg-type]
 
 
-def _any(place: str, value: int | float | bytes, depth: int) -> list[str]:
+def _any(place: str, value: protobuf.Value, depth: int) -> list[str]:
     """For graphs, settings and images. Sorted, since a map's entries come in any order."""
     if not isinstance(value, bytes):
-        return [f"{place}: {value!r}"]
+        return [f"{place}: {value.as_float() if isinstance(value, protobuf.Fixed) else value!r}"]
     if (text := value.decode(errors="replace")).isprintable() and "\ufffd" not in text:
         return [f"{place}: {text}"]
     try:
-        fields = list(_fields(value)) if depth < _DEEPEST else None
-    except (ValueError, IndexError, struct.error):  # bytes, and no message
+        fields = list(protobuf.fields(value)) if depth < _DEEPEST else None
+    except (ValueError, IndexError):  # bytes, and no message
         fields = None
     if fields is None:
         return [f"{place}: digest x{xxh3_128_hexdigest(value)}"]
     parts = sorted(_any(f"{place}.{number}", each, depth + 1) for number, each in fields)
     return [line for part in parts for line in part]
-
-
-def _fields(message: bytes) -> Iterator[Field]:
-    """The fields of a protocol buffer. Those of a fixed width are taken for floats."""
-    position = 0
-    while position < len(message):
-        key, position = _varint(message, position)
-        number, kind = divmod(key, 8)
-        if kind in _FIXED:
-            yield number, _FIXED[kind].unpack_from(message, position)[0]
-            position += _FIXED[kind].size
-            continue
-        value, position = _varint(message, position)
-        if kind not in (0, 2) or not number or (kind and position + value > len(message)):
-            raise ValueError("it is no protocol buffer")
-        yield number, message[position : position + value] if kind else value
-        position += value if kind else 0
-
-
-def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= (data[position] & 127) << shift
-        position += 1
-        if data[position - 1] < 128:
-            return value, position
-    raise ValueError("a number is too long")

@@ -1,0 +1,25 @@
+"""Real jobs in jobs/, with their usual loggers and checkpoints, verify without a false alarm."""
+
+import os
+import shutil
+
+import pytest
+from support import ROOT, needs, verified
+
+pytestmark = pytest.mark.newest_tensorflow_only
+#: Each with what it needs, and the start of a result that must have been compared.
+JOBS = {
+    "lightning": (("lightning", "tensorboard", "mlflow"), "the weights after each of 48 steps"),
+    "keras": (("keras", "tensorflow", "tensorboard"), "best.keras"),
+    "trainer": (("transformers", "accelerate", "datasets", "tensorboard", "mlflow"), "mlflow.db"),
+    "sklearn": (("sklearn", "pandas", "pyarrow"), "cv.csv"),
+}
+
+
+@pytest.mark.parametrize("job", [pytest.param(job, marks=needs(*JOBS[job][0])) for job in JOBS])
+def test_a_real_job_repeats_and_leaves_nothing(job):
+    shutil.copy(ROOT / f"tests/jobs/{job}_job.py", "job.py")
+    env = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
+    report = verified("job.py", status=0, env=env)
+    assert JOBS[job][1] in " ".join(report["notes"])
+    assert os.listdir() == ["job.py"]
