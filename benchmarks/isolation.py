@@ -63,7 +63,7 @@ def main(repeats):
             file.truncate(50 * 10**9)
         workspace = open_workspace(Path(own), in_place=False)
         (records := Path(own, "records")).mkdir()
-        print(f"| Program | Plain | Added by `{workspace.protection}` | Of that, CPU time |")
+        print(f"| Program | Plain | Added by `{workspace.protection}` | Added CPU time |")
         for name, source in PROGRAMS.items():
             if name.startswith("Import") and not importlib.util.find_spec(name.split()[1]):
                 continue
