@@ -254,4 +254,5 @@ def test_a_search_for_generators_does_not_break_another_threads_tuples():
         for _ in range(20):
             list(seeded_by_lock())
         done.set()
+    assert tuple(len(list(seeded_by_lock())) for _ in range(20)) == (0,) * 20
     assert building.exception() is None

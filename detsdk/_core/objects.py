@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import itertools
 import sys
-from collections.abc import Iterator
 from types import FunctionType, MemberDescriptorType
 from typing import Any
 
@@ -79,10 +78,12 @@ def instances_of(*kinds: type) -> list[Any]:
     All in one native call: a thread that is building a tuple raises SystemError if it runs while
     the list of all objects is held.
     """
-    return list(_matching(kinds))
-
-
-def _matching(kinds: tuple[type, ...]) -> Iterator[Any]:
-    everything = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
-    found, judged = itertools.tee(everything)
-    return itertools.compress(found, map(issubclass, map(type, judged), itertools.repeat(kinds)))
+    everything, found = list[object](), list[Any]()
+    is_wanted = map(issubclass, map(type, everything), itertools.repeat(kinds))
+    steps = itertools.chain(
+        map(everything.extend, itertools.starmap(gc.get_objects, [()])),
+        map(found.extend, [itertools.compress(everything, is_wanted)]),
+        map(list.clear, [everything]),
+    )
+    list(steps)
+    return found

@@ -26,21 +26,30 @@ class _SwitchingLock:
             os.register_at_fork(after_in_child=self._after_fork)
 
     def __enter__(self) -> None:
-        self._mutex.acquire()
-        self._depth += 1
-        if self._depth == 1:
-            try:
-                self._switch(blocks.current())
-                self._native.acquire()
-            except BaseException:
-                self._depth = 0
-                self._mutex.release()
-                raise
+        self.claim()
+        try:
+            self._native.acquire()
+        except BaseException:
+            self.release()
+            raise
 
     def __exit__(self, *_: object) -> None:
+        self._native.release()
+        self.release()
+
+    def claim(self) -> None:
+        """Put the caller's state in, and keep other threads out."""
+        self._mutex.acquire()
+        self._depth += 1
+        try:
+            if self._depth == 1:
+                self._switch(blocks.current())
+        except BaseException:
+            self.release()
+            raise
+
+    def release(self) -> None:
         self._depth -= 1
-        if self._depth == 0:
-            self._native.release()
         self._mutex.release()
 
     def _switch(self, block: blocks.Block | None) -> None:
@@ -108,8 +117,11 @@ def _locking(original: Callable[..., Any]) -> Callable[..., Any]:
     def method(bits: Any, *args: Any) -> Any:
         if bits is not GLOBAL.generator._bit_generator:
             return original(bits, *args)
-        with _LOCK:
+        _LOCK.claim()  # not the native lock too, which they may take and which is not reentrant
+        try:
             return original(bits, *args)
+        finally:
+            _LOCK.release()
 
     return method
 
