@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -287,6 +288,15 @@ def test_what_main_ends_with_is_compared_and_traced_however_it_is_started(how):
     assert (report["divergence"]["line"], report["divergence"]["kind"]) == (4, "entropy")
     assert report["divergence"]["source"].startswith("weights =")
     assert report["checks"][0]["differences"][0]["output"].startswith("main(): weights")
+
+
+@pytest.mark.parametrize("call", ["Job().train()", "from work import train\ntrain(None)"])
+def test_a_method_or_an_imported_function_can_hold_the_programs_body(call):
+    function = "def train(self):\n    loss = os.urandom(6).hex()\n    print(1 + 1)\n"
+    script(f"import os\n{function}", "work.py")
+    method = "" if "import" in call else f"class Job:\n{textwrap.indent(function, '    ')}"
+    report = verified(script(f"import os\n{method}{call}"), status=1)
+    assert report["checks"][0]["differences"][0]["output"].startswith("train(): loss")
 
 
 def test_watching_main_changes_nothing_that_it_does():

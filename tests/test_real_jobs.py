@@ -41,9 +41,10 @@ def test_allow_overwrite_runs_in_place(tmp_path):
     script("precious", "data/.best")
     os.mkdir("project")
     os.chdir("project")
-    name = script("print(1 + 1, file=open('../data/.best', 'w'))")
+    name = script("print(1 + 1, file=open('../data/.best', 'w')); print(3, file=open('log', 'a'))")
     assert verified("--allow-overwrite", name, status=0)["protection"] == "none"
     assert (tmp_path / "data/.best").read_text() == "2\n"
+    assert Path("log").read_text() == "3\n" * 3
 
 
 @posix_only

@@ -96,17 +96,19 @@ def verify(
         _check_limits(steps, timeout)
         try:
             if kind and words:
-                if steps or no_lock or allow_overwrite or keep or trace:
+                if steps or no_lock or keep or trace:
                     raise UsageError(
-                        "--steps, --no-lock, --allow-overwrite, --keep and --trace go with a "
-                        "program, not a model."
+                        "--steps, --no-lock, --keep and --trace go with a program, not a model."
                     )
                 if weights and kind != ".prototxt":
                     raise UsageError("--weights goes with a Caffe .prototxt.")
                 switches = {"reseed": reseed, "update": update, "bitwise": bitwise}
                 chosen = options.checked(names, runs, reference, batch_axis or 0, None, **switches)
                 report = verify_target(
-                    Request(words[0], chosen, input_file, weights), common.show_progress, timeout
+                    Request(words[0], chosen, input_file, weights),
+                    common.show_progress,
+                    timeout,
+                    in_place=allow_overwrite,
                 )
             else:
                 given = input_file, weights, reference, update, reseed, batch_axis is not None

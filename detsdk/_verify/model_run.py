@@ -27,7 +27,7 @@ from detsdk._lock.launch import locked_environment
 from detsdk._verify import reference_file
 from detsdk._verify.model_files import kind_of, load_function, load_model
 from detsdk._verify.options import Options
-from detsdk._verify.programs.runs import ProgramError
+from detsdk._verify.programs.runs import ProgramError, RefusedError
 from detsdk._verify.programs.streams import last_words
 from detsdk._verify.workspace import Workspace, open_workspace, undisturbed
 
@@ -122,10 +122,6 @@ def _stored(report: VerifyReport, draft: Path, path: Path) -> VerifyReport:
     return replace(report, checks=tuple(checks))
 
 
-class _RefusedError(UsageError):
-    """The workspace has ended the child, because it could not keep one of its writes aside."""
-
-
 class _Caller:
     """Starts the child, each time from the user's own files."""
 
@@ -138,7 +134,7 @@ class _Caller:
         while True:
             try:
                 return self._try(request, records)
-            except _RefusedError:
+            except RefusedError:
                 if (other := self._workspace.fall_back()) is None:
                     raise
                 self._workspace = other
@@ -162,7 +158,7 @@ class _Caller:
                         message = f"was stopped after {self._timeout:g} s. Raise --timeout."
                         raise ProgramError(f"{request.target} {message}", last_words(output))
                 if refusal := run.refusal():
-                    raise _RefusedError(refusal)
+                    raise RefusedError(refusal)
                 changes = [each for each in run.changes() if not each.is_cache]
             finally:
                 with undisturbed():

@@ -39,8 +39,9 @@ def main():
         MLFlowLogger(tracking_uri="file:./mlruns"),
     ]
     callbacks = [
-        ModelCheckpoint(monitor="val_loss", filename="{epoch}-{val_loss:.3f}", save_last=True)
-    ] + [TQDMProgressBar()]
+        ModelCheckpoint(monitor="val_loss", filename="{epoch}-{val_loss:.3f}", save_last=True),
+        TQDMProgressBar(),
+    ]
     trainer = lightning.Trainer(
         max_epochs=3, logger=loggers, callbacks=callbacks, log_every_n_steps=2
     )

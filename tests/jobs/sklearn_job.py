@@ -35,4 +35,5 @@ table.to_csv("cv.csv")
 table[["mean_fit_time", "mean_test_score"]].to_parquet("cv.parquet")
 logging.info("best %s", search.best_score_)
 joblib.dump(search, "search.joblib", compress=3)
-pickle.dump(search, open("search.pkl", "wb"))
+with open("search.pkl", "wb") as file:
+    pickle.dump(search, file)

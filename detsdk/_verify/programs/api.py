@@ -57,7 +57,7 @@ class _Verification:
         self._notes: list[str] = []
 
     def report(self) -> VerifyReport:
-        request, workspace = self._request, self._runner.workspace
+        request = self._request
         environment = locked_environment() if request.locks else dict(os.environ)
         series = self._series("run", environment, locks=request.locks)
         tracing, explanation, more = Tracing(series, self._notes), None, ""
@@ -71,6 +71,7 @@ class _Verification:
         surroundings = describe_environment(
             series.first.lock, _versions(request.program, series.first)
         )
+        workspace = self._runner.workspace
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if request.trace is not None:
             traced = tracing.whole or tracing.run()

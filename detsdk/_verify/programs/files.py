@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
+import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -28,9 +30,17 @@ class Files:
         self._known: dict[tuple[str, str], tuple[Outcome, Listing]] = {}
 
     def add(
-        self, outcome: Outcome, changes: Sequence[Change], shared_logs: Collection[str]
+        self,
+        outcome: Outcome,
+        changes: Sequence[Change],
+        shared_logs: Collection[str],
+        earlier: Mapping[str, int],
     ) -> None:
-        """`shared_logs` are the files to which several threads or processes have logged."""
+        """`shared_logs` are the files to which several threads or processes have logged.
+
+        `earlier` says how many of a file's first bytes are from earlier runs, and do not count.
+        """
+        starts = {os.path.realpath(path): size for path, size in earlier.items()}
         logs, by_path = (
             set(map(os.path.realpath, shared_logs)),
             {each.path: each for each in changes},
@@ -48,17 +58,28 @@ class Files:
                 continue
             try:
                 mode: Mode = "unordered" if change.path in logs else "ordered"
-                outcome.files[name] = self._listing(change, mode, outcome)
+                outcome.files[name] = self._listing(
+                    change, mode, outcome, starts.get(change.path, 0)
+                )
             except OSError as error:
                 outcome.leave_out(name, f"it cannot be read: {error.strerror}")
 
-    def _listing(self, change: Change, mode: Mode, outcome: Outcome) -> Listing:
+    def _listing(self, change: Change, mode: Mode, outcome: Outcome, start: int) -> Listing:
         target = outcome.folder / outcome.new_file()
         if change.kind != "file" or change.stored is None:
             text = {"deleted": "deleted", "folder": "an empty folder"}.get(change.kind)
             text = text or f"a link to {os.readlink(str(change.stored))}"
             target.write_bytes(os.fsencode(f"{NAME}{text}\n"))
             return Listing("file", mode, target.name, digest=text)
+        if start:
+            with (
+                change.stored.open("rb") as file,
+                (added := outcome.folder / "added").open("wb") as copy,
+            ):
+                file.seek(start)
+                shutil.copyfileobj(file, copy)
+            change = dataclasses.replace(change, stored=added)
+        assert change.stored
         digest = contents.digest_of_file(change.stored)
         key = digest, os.path.splitext(change.path)[1]
         if key in self._known:  # a checkpoint is taken apart only once

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,8 @@ class Process:
 class Journals:
     outcome: Outcome
     processes: dict[int, Process] = field(default_factory=dict)
-    #: The files that Python has opened for writing.
-    written: set[str] = field(default_factory=set)
+    #: The files that Python has opened for writing, each with its size then if that was to append.
+    written: dict[str, int] = field(default_factory=dict)
     #: The files to which threads, workers or ranks have logged.
     shared_logs: set[str] = field(default_factory=set)
     #: The lines of each variable, by rank.
@@ -65,10 +66,10 @@ class Journals:
 
     def _take(self, pid: int, entry: dict[str, Any]) -> None:
         outcome, event, name = self.outcome, entry["event"], entry.get("name", "")
-        collectors = {
+        collectors: dict[str, Callable[[str], object]] = {
             "library": outcome.libraries.append,
             "problem": outcome.problems.append,
-            "wrote": self.written.add,
+            "wrote": lambda path: self.written.setdefault(path, entry["size"]),
             "shared log": self.shared_logs.add,
         }
         if event in collectors:

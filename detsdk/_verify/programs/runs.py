@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._core.processes import describe_exit
@@ -46,6 +47,10 @@ class TooSlowError(ProgramError):
     """It ran out of time."""
 
 
+class RefusedError(UsageError):
+    """It was ended because one of its writes could not be kept aside."""
+
+
 @dataclass(frozen=True)
 class Limits:
     steps: int | None = None
@@ -65,7 +70,17 @@ class Runner:
         self._package = package_of(program)
         self._count, self._longest, self._shift = 0, 0.0, 0
 
-    def run(
+    def run(self, label: str, environment: Mapping[str, str], **options: Any) -> Outcome:
+        """The options are those of `_run`."""
+        while True:
+            try:
+                return self._run(label, environment, **options)
+            except RefusedError:
+                if (other := self.workspace.fall_back()) is None:
+                    raise
+                self.workspace = other
+
+    def _run(
         self,
         label: str,
         environment: Mapping[str, str],
@@ -156,8 +171,9 @@ class Runner:
             outcome.identifiers[PROCESSES] = [run.pid]
             self._wait(run, label, journals, timeout)
             # Before it is interrupted, at which it may write more.
-            self._files.add(outcome, run.changes(journals.written), journals.shared_logs)
-            if self.limits.keep is not None and self._count == 1:
+            earlier = journals.written if self.limits.in_place else {}
+            self._files.add(outcome, run.changes(journals.written), journals.shared_logs, earlier)
+            if self.limits.keep is not None and not (self._folder / _KEPT).exists():
                 run.keep(self._folder / _KEPT)
         finally:
             with undisturbed():
@@ -201,7 +217,7 @@ class Runner:
 
     def _read_on(self, run: Run, journals: Journals) -> None:
         if refusal := run.refusal():
-            raise UsageError(refusal)
+            raise RefusedError(refusal)
         journals.read_on()
 
 

@@ -15,7 +15,7 @@ from detsdk._core import thread_basics
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_loaded, is_stdlib_file, is_user_file
 from detsdk._libraries import LIBRARIES, watchers
-from detsdk._libraries.watchers import clocks, identifiers, python, wandb
+from detsdk._libraries.watchers import clocks, downloads, identifiers, python, wandb
 from detsdk._lock.hooks import ImportWatcher
 from detsdk._verify.watch import api, digests, output, program_code, roles
 from detsdk._verify.watch.endings import Endings
@@ -35,6 +35,7 @@ _WATCHED = {
     *_LIBRARIES,
     *identifiers.MAKERS,
     *clocks.GAUGES,
+    *downloads.DOWNLOADERS,
     "datetime",
     "logging",
     wandb.MODULE,
@@ -54,6 +55,7 @@ class Observer:
         #: Whether the program's own code runs in several threads or processes.
         self.has_workers = False
         self._steps = itertools.count(1)
+        self._identifiers = itertools.count()
         self._noted: set[tuple[object, ...]] = set()
         self._readings = Readings(plan, lambda: f"{self.role} {roles.strand_name()}")
         self._output, self._endings = output.Output(plan.folder, self.strand), Endings(self)
@@ -132,6 +134,9 @@ class Observer:
             self.write("library", name=_LIBRARIES[module])
         with self.guarded(f"What {module} hands out is not known, and counts as a difference"):
             self._watch_what_is_handed(module)
+        if module in downloads.DOWNLOADERS:
+            with self.guarded(f"What {module} downloads is not shared between runs"):
+                downloads.watch(module, self.plan.folder)
         if module in watchers.MODULES:
             with self.guarded(f"The steps of {module} are not compared"):
                 self._endings.add_library(module)
@@ -169,7 +174,7 @@ class Observer:
         return self.tracer.busy() if self.tracer else contextlib.nullcontext()
 
     def _on_identifier(self, kind: str, value: object) -> None:
-        if len(self._noted) < _MOST_IDENTIFIERS:
+        if next(self._identifiers) < _MOST_IDENTIFIERS:
             self._note_once("identifier", kind=kind, value=value)
 
     def _note_threads(self) -> None:
@@ -235,9 +240,9 @@ class Observer:
             self._note_file(args[0], is_written=False)
             self._note_file(args[1], is_written=True)
         elif args[2] & (os.O_WRONLY | os.O_RDWR):
-            self._note_file(args[0], is_written=True)
+            self._note_file(args[0], is_written=True, appends=bool(args[2] & os.O_APPEND))
 
-    def _note_file(self, name: Any, *, is_written: bool) -> None:
+    def _note_file(self, name: Any, *, is_written: bool, appends: bool = False) -> None:
         if isinstance(name, int):
             return
         try:
@@ -246,8 +251,10 @@ class Observer:
             return  # a bad path or no working directory, which the program's own call reports
         if path.startswith(self.plan.folder):
             return
-        if is_written:
-            self._note_once("wrote", name=path)
+        if is_written and ("wrote", path) not in self._noted:
+            self._noted.add(("wrote", path))
+            size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
+            self.write("wrote", name=path, size=size)
         if self.tracer is not None:
             self.tracer.surroundings.note_file(path, is_written=is_written)
 

@@ -114,7 +114,14 @@ def _database(path: Path) -> Lines:
             shutil.copyfile(log, Path(folder, "copy-wal"))
             address = Path(shutil.copyfile(path, Path(folder, "copy"))).as_uri()
         with closing(sqlite3.connect(address, uri=True)) as database:
-            yield from database.iterdump()
+            schema: list[str] = []
+            for statement in database.iterdump():
+                if statement.startswith("CREATE"):
+                    # SQLAlchemy makes a table's indices and constraints in an order that varies.
+                    schema += (part.strip(" \t,") for part in statement.splitlines())
+                else:
+                    yield statement
+            yield from sorted(schema)
 
 
 def _peek(file: IO[bytes], count: int) -> bytes:
