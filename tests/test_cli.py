@@ -221,8 +221,8 @@ SAVING = """
     with gzip.GzipFile("out/weights.gz", "wb", mtime=os.getpid()) as file:
         file.write(weights.tobytes())
     with zipfile.ZipFile("out/weights.zip", "w") as archive:
-        date = 1980 + os.getpid() % 100, 1, 1, 0, 0, 0
-        archive.writestr(zipfile.ZipInfo("w", date), weights.tobytes())
+        member = zipfile.ZipInfo("w", (1980 + os.getpid() % 100, 1, 1, 0, 0, 0))
+        archive.writestr(member, weights.tobytes())
     print(time.time(), file=open("train.log", "w"))
     print(time.time(), file=sys.stderr)
     print(f"loss {{weights.sum():.2f}}")
@@ -231,7 +231,7 @@ SAVING = """
 
 def test_verify_compares_saved_files_by_their_contents():
     report = verified(script(SAVING.format(noise=0)), status=0)
-    assert report["checks"][0]["compared"] == 6
+    assert report["checks"][0]["compared"] == 5
     [excused] = report["excused"]
     assert (excused["what"], sorted(excused["places"])) == ("timestamps", ["stderr", "train.log"])
     report = verified(script(SAVING.format(noise="os.getpid() * 1e-14")), status=1)

@@ -57,7 +57,10 @@ def diagnose(
         timed = frozenset(
             comparison.texts.lines.wording_of(each, 0) for each in sinks.texts if is_timer
         )
-        search.run(links if timed else [*links, *sinks.lone])
+        search.run(links := links if timed else [*links, *sinks.lone])
+        # A variable can differ without mattering, so it leads only where nothing else does.
+        if search.is_only_reported and (variables := list(sinks.variables())):
+            (search := Search(store, Flow(store))).run([*links, *variables])
         explanation = explain(search, lambda file: source_lines(runs[0], file))
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
@@ -106,8 +109,6 @@ class _Sinks:
         for finding in findings:
             if finding.listing.kind == "file":
                 yield from map(Link, self._writers(finding))
-            elif finding.listing.kind == "variable":
-                yield from self._variables(finding)
         streams = {each.names[0][:6] for each in findings if each.listing.kind == "output"}
         for pair in self._store.with_role("said") if streams else ():
             if not sum(self._says_otherwise(pair, each) for each in streams):
@@ -117,8 +118,9 @@ class _Sinks:
             elif len(self.lone) < _MOST_TEXTS:
                 self.lone.append(Link(pair.event.key))
 
-    def _variables(self, finding: Finding) -> Iterator[Link]:
-        places = finding.variables()
+    def variables(self) -> Iterator[Link]:
+        findings = (each for each in self._comparison.findings if each.listing.kind == "variable")
+        places = [place for each in findings for place in each.variables()]
         for pair in self._store.with_role("variable", differing=True):
             name = re.escape(pair.fact("name"))
             if any(re.match(rf"{name}(?!\w)", each) for each in places):

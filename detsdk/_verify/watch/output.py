@@ -95,7 +95,7 @@ def silence() -> None:
 
 
 def _is_programs_text() -> bool:
-    frame: Any = sys._getframe(2)
+    frame: Any = sys._getframe(1).f_back  # none as Python prints a traceback
     while frame and f"{frame.f_globals.get('__name__')}.".startswith(_RELAYS):
         frame = frame.f_back
     return frame is not None and is_program_file(frame.f_code.co_filename)

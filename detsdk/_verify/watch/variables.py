@@ -23,6 +23,7 @@ from xxhash import xxh3_128_hexdigest
 
 from detsdk._core.adapter import Array
 from detsdk._core.errors import describe
+from detsdk._core.modules import is_stdlib_file
 from detsdk._core.objects import attributes, type_name
 from detsdk._core.watching import Memory
 from detsdk._verify.tracing.events import Value
@@ -209,7 +210,7 @@ class _Walk:
             public = [(name, each) for name, each in own.items() if not str(name).startswith("_")]
             self._named(sorted(public), place, is_data=False)
             is_bare = self._depth == 1 and len(self.places) == before and not has_weights
-            if is_bare and is_data and type(value).__module__.partition(".")[0] not in _STANDARD:
+            if is_bare and is_data and not _is_standard(type(value)):
                 self.gap = "it is a library's object that shows no arrays or numbers"
 
     def _is_native(self, value: Any, own: dict[str, Any], place: str) -> bool:
@@ -237,7 +238,9 @@ class _Walk:
             self._named(_labelled(found), place, is_data=True)
 
 
-_STANDARD = {"builtins", "__future__", "typing", "re", "argparse", "itertools", "functools", "os"}
+def _is_standard(kind: type) -> bool:
+    path = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return path is None or is_stdlib_file(path)
 
 
 def _labelled(parts: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
