@@ -234,6 +234,7 @@ def test_copies_that_cannot_be_told_apart_safely_make_the_report_not_ok():
     detsdk.lock(1, strict=True)
     with refuses("Every loader worker"):
         epochs(stream_of(np.random.default_rng(), noisy_share), 1)
+    detsdk.lock(1, strict=False)  # or the process would fail at its exit
 
 
 @fresh

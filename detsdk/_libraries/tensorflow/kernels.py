@@ -6,6 +6,7 @@ import gc
 from typing import Any
 
 from detsdk._core.modules import loaded
+from detsdk._core.objects import instances_of
 from detsdk._libraries.tensorflow.stateless import is_drawing
 
 _RANDOM_DATASETS = ("Shuffle", "Random")
@@ -21,8 +22,7 @@ def hold_random_state() -> bool:
 
 def _any_draws() -> bool:
     tf = loaded("tensorflow")
-    kinds = tf.Graph, tf.data.Dataset
-    return any(_draws(each) for each in gc.get_objects() if issubclass(type(each), kinds))
+    return any(map(_draws, instances_of(tf.Graph, tf.data.Dataset)))
 
 
 def _draws(holder: Any) -> bool:

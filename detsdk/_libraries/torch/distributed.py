@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from detsdk._core import heritage, ranks, scopes
 from detsdk._core.adapter import Ranks
 from detsdk._core.modules import loaded
+from detsdk._core.objects import instances_of
 from detsdk._core.patches import Patch
 from detsdk._core.seeds import Key
 from detsdk._libraries.torch.generators import GLOBAL
@@ -41,8 +41,8 @@ def join() -> Ranks | None:
 def broadcast_buffers() -> Iterator[Any]:
     """Of every live DistributedDataParallel, since the program may pass the model inside one."""
     kind = loaded("torch").nn.parallel.DistributedDataParallel
-    for wrapper in gc.get_objects():
-        if issubclass(type(wrapper), kind) and getattr(wrapper, "broadcast_buffers", False):
+    for wrapper in instances_of(kind):
+        if getattr(wrapper, "broadcast_buffers", False):
             ignored = getattr(wrapper, "parameters_to_ignore", ())
             yield from (b for name, b in wrapper.module.named_buffers() if name not in ignored)
 

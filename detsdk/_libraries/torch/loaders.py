@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import gc
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from detsdk._core import ranks, scopes, streams, unseeded
 from detsdk._core.modules import loaded
+from detsdk._core.objects import instances_of
 from detsdk._core.patches import Change, Patch
 from detsdk._core.seeds import Key
 from detsdk._libraries.python import registered
@@ -80,8 +80,7 @@ def _reporting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def has_unsaved_generator() -> bool:
     kind = loaded("torch.utils.data").DataLoader
     known = {id(entry.generator) for entry in registered.entries.values()}
-    loaders = [each for each in gc.get_objects() if issubclass(type(each), kind)]
-    held = [vars(loader).get("generator") for loader in loaders]
+    held = [vars(loader).get("generator") for loader in instances_of(kind)]
     known |= {id(None), id(loaded("torch").default_generator)}
     return any(id(each) not in known and not unseeded.is_tracked(each) for each in held)
 
