@@ -42,8 +42,8 @@ _ALPHABETS = "abcdef", "ABCDEF", "0123456789"
 _PICKS = "choice", "choices", "sample"
 _BITS = "getrandbits", "randbytes"
 _SCALARS = "random", "uniform", "randint", "randrange"
-_SEED_TAKERS = re.compile("seed|default_rng|RandomState|random_state|PRNGKey")
-_WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SEED_TAKERS = "seed|default_rng|RandomState|random_state|PRNGKey"
+_WORD = "[A-Z]+(?![a-z])|[A-Z]?[a-z]+"
 _CALLERS = 4
 
 
@@ -77,7 +77,7 @@ def is_computation(frame: FrameType, method: str, args: Sequence[object]) -> boo
         return True
     if is_label or "sleep" in frame.f_code.co_names:
         return False
-    if any(map(_SEED_TAKERS.search, names)) or is_about_data:
+    if any(re.search(_SEED_TAKERS, name) for name in names) or is_about_data:
         return True
     if method in _BITS or any(type(each) is int and each >= 2**31 - 1 for each in args):
         return False
@@ -113,7 +113,7 @@ def functions_in(code: CodeType) -> Iterator[CodeType]:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+    return [word.lower() for word in re.findall(_WORD, name)]
 
 
 def _names_label(words: list[str], is_numerical: bool) -> bool:

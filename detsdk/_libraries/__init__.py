@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from dataclasses import dataclass, field
 from importlib import import_module
 
@@ -37,7 +39,13 @@ class Library:
 
     @property
     def is_installed(self) -> bool:
-        return self.is_loaded or location(self.module.partition(".")[0]) is not None
+        return self.is_loaded or _is_on_path(self.module.partition(".")[0], tuple(sys.path))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_on_path(package: str, path: tuple[str, ...]) -> bool:
+    """One that is installed later is still locked as it is imported."""
+    return location(package) is not None
 
 
 _TENSORFLOW_BUILDS = ("cpu", "gpu", "intel", "macos", "rocm", "aarch64", "cpu-aws")

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 _FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
 #: Functions that libraries call as they are imported, and that compute nothing.
-_SETTINGS = re.compile(r"^(set|have|use|check)[A-Z]|^_|Num|Version|Build|Log|CPU|Tick|Count$")
+_SETTINGS = r"^(set|have|use|check)[A-Z]|^_|Num|Version|Build|Log|CPU|Tick|Count$"
 #: The methods that compute, of the classes that a program can make without calling a function.
-_WORK = re.compile("apply|calc|compute|decode|detect|forward|match|knnMatch|predict|read|train")
+_WORK = "apply|calc|compute|decode|detect|forward|match|knnMatch|predict|read|train"
 
 
 def _is_submodule(value: object) -> bool:
@@ -81,10 +81,10 @@ class OpenCV(Adapter):
         found: list[tuple[object, str]] = []
         for module in cv2, *(each for each in vars(cv2).values() if _is_submodule(each)):
             for name, value in vars(module).items():
-                if isinstance(value, BuiltinFunctionType) and not _SETTINGS.search(name):
+                if isinstance(value, BuiltinFunctionType) and not re.search(_SETTINGS, name):
                     found.append((module, name))
                 elif isinstance(value, type) and module is cv2:
-                    found += [(value, each) for each in vars(value) if _WORK.match(each)]
+                    found += [(value, each) for each in vars(value) if re.match(_WORK, each)]
         return list(dict.fromkeys(found))
 
     def controls(self, settings: Settings) -> list[Control]:

@@ -15,7 +15,7 @@ from detsdk._core.modules import folder_of, loaded
 from detsdk._core.patches import Change
 from detsdk._core.settings import Settings
 from detsdk._libraries.native import is_chosen
-from detsdk._libraries.torch import controls, distributed, generators, loaders, tensors
+from detsdk._libraries.torch import controls, distributed, generators, tensors
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -98,6 +98,8 @@ class Torch(Adapter):
         return unseeded.tracked(loaded("torch").Generator)
 
     def unsaved(self) -> dict[str, str]:
+        from detsdk._libraries.torch import loaders
+
         torch, gaps = loaded("torch"), {}
         if any(not iterator._shutdown for iterator in loaders.persistent):
             gaps["torch loader workers"] = (

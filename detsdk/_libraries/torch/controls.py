@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from detsdk._core.controls import (
@@ -22,12 +22,12 @@ from detsdk._core.controls import (
 from detsdk._core.errors import DeterminismWarning
 from detsdk._core.exports import export, saved_variable
 from detsdk._core.modules import folder_of, is_loaded, loaded
-from detsdk._core.patches import Patch, is_patched
+from detsdk._core.patches import Change, Patch, is_patched
 from detsdk._core.settings import CHILDREN, SEEDS, THREADS, Settings
 from detsdk._core.threads import here_and_in_main_thread
 from detsdk._core.variables import ReadOnceVariable
 from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
-from detsdk._libraries.torch import distributed, generators, loaders
+from detsdk._libraries.torch import distributed, generators
 from detsdk._libraries.torch.tf32 import Tf32
 
 if TYPE_CHECKING:
@@ -201,6 +201,12 @@ def _nnpack_enabled() -> object:
     return _torch()._C._get_nnpack_enabled()
 
 
+def _patch_workers() -> Iterable[Change]:
+    from detsdk._libraries.torch import loaders  # large, and needed only with torch
+
+    return loaders.patch_workers()
+
+
 def for_settings(settings: Settings) -> list[Control]:
     # Without oneDNN, torch turns to NNPACK: nobody who switches off the first wants the second.
     nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
@@ -224,7 +230,7 @@ def for_settings(settings: Settings) -> list[Control]:
         Patching(
             "torch.loader",
             "`DataLoader`'s workers, by epoch and by rank",
-            loaders.patch_workers,
+            _patch_workers,
             group=CHILDREN,
         ),
         Patching(
