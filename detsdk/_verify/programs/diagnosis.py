@@ -144,7 +144,7 @@ class _Sinks:
             keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
         if not keys:  # native code has written it, which Python's audit events do not show
             savers = itertools.islice(self._store.with_role("saves"), _MOST_WRITES)
-            return [each.event.key for each in savers if each.differing_reads()]
+            return [each.event.key for each in savers if self._flow.takes_in_a_difference(each)]
         chosen = self._flow.likeliest_writers(keys)
         others = filter(None, map(self._store.pair, set(keys) - set(chosen)))
         self.is_unseen |= any(each.fact("is_unpredictable") for each in others)
