@@ -53,12 +53,12 @@ STACKS = {
             *("fastapi", "uvicorn", "ipykernel", "nbclient"),
             *("numba", "polars", "joblib", "loky", "multiprocess"),
             *("optax", "tensorboard", "tensorboardX", "mlflow-skinny", "pyarrow", "datasets"),
-            *("optuna", "gunicorn", "httpx", "lightning", "accelerate"),
+            *("optuna", "gunicorn", "httpx", "lightning", "accelerate", "wandb"),
         ),
         modules="torch transformers tensorflow keras jax onnx onnxruntime cv2 sklearn scipy numpy "
         "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess "
         "optax tensorboard tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning "
-        "pytorch_lightning accelerate",
+        "pytorch_lightning accelerate wandb opentelemetry urllib3",
     ),
     "estimator": Stack(
         "3.11",

@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from support import ROOT, needs, verified
+from support import ROOT, needs, script, verified
 
 pytestmark = pytest.mark.newest_tensorflow_only
 #: Each with what it needs, and the start of a result that must have been compared.
@@ -23,3 +23,18 @@ def test_a_real_job_repeats_and_leaves_nothing(job):
     report = verified("job.py", status=0, env=env)
     assert JOBS[job][1] in " ".join(report["notes"])
     assert os.listdir() == ["job.py"]
+
+
+@needs("wandb")
+def test_what_is_logged_to_weights_and_biases_is_compared_and_its_files_are_not():
+    source = """
+        import secrets, sys, time, wandb
+        settings = wandb.Settings(x_disable_stats=True, x_disable_machine_info=True)
+        with wandb.init(project="test", settings=settings):
+            print(1 + 1)
+            wandb.log({"loss": secrets.randbelow(int(sys.argv[1])) / 7, "time": time.time()})
+    """
+    env = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    assert "Weights & Biases" in str(verified(script(source), 1, status=0, env=env)["not_compared"])
+    [difference] = verified("script.py", 10**9, status=1, env=env)["checks"][0]["differences"]
+    assert difference["output"].startswith("wandb.log()['loss']")

@@ -40,7 +40,7 @@ def nowhere(kind: str, cause: str, cure: str) -> Explanation:
 VANISHED = nowhere(
     "vanishes",
     "the difference vanishes under tracing: the traced runs agree with each other",
-    "look for a race that tracing slows down, or for something that only the first run does",
+    "look for a race that tracing slows down, or that is rare",
 )
 UNSEEN = nowhere(
     "untraced",

@@ -17,6 +17,8 @@ from detsdk._verify.programs.texts import END, Texts, Verdict, is_printed
 
 KINDS = ("weights", "record", "file", "output", "variable")
 NATIVE = " from native code"
+LEFTOVERS = "single whole numbers and strings"
+_SINGLE = re.compile(r"(\w+\(\): )?\w+: (-?\d+|'.*'|\".*\")")
 _FILE_NAMES = "the names of files"
 _MOST_VARIABLES = 20
 
@@ -103,6 +105,21 @@ class Comparison:
             elif not verdict.has_results and name in self.compared:
                 self.compared.remove(name)
         self.findings = remaining
+
+    def without_leftovers(self) -> Comparison:
+        """Excuse variables such as a loop's last index, if only they differ beside arrays."""
+        if all(
+            each.listing.kind == "variable"
+            and each.verdict.has_results
+            and all(
+                _SINGLE.fullmatch(line)
+                for _, *both in each.verdict.firsts.values()
+                for line in both
+            )
+            for each in self.findings
+        ):
+            self.excuse(LEFTOVERS)
+        return self
 
     def add(self, finding: Finding) -> None:
         name, verdict = finding.names[0], finding.verdict

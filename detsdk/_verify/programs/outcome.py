@@ -48,6 +48,8 @@ class Outcome:
     unfinished: list[str] = field(default_factory=list)
     #: The libraries that have computed and that portable mode does not cover.
     not_portable: tuple[str, ...] = ()
+    #: The libraries, or their functions, whose draws the lock has left random.
+    left_random: tuple[str, ...] = ()
     steps: int = 0
     is_cut_short: bool = False
     #: Whether the program's own code has run in several threads or processes.

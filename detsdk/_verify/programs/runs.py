@@ -128,6 +128,7 @@ class Runner:
             locking.locked_at_startup,
             locking.not_portable,
         )
+        outcome.left_random = locking.left_random
         outcome.problems += locking.problems
         return outcome
 

@@ -66,12 +66,14 @@ def _keep_what_both_hold(old: Saved, new: Saved) -> None:
 def _judge(first: Saved, second: Saved, notes: list[str]) -> tuple[Comparison, Explanation | None]:
     runs, script = (first.outcome, second.outcome), first.script
     are_far_apart = first.environment != second.environment
-    whole = compare_runs(*runs, script, sets_measurements_aside=False)
+    whole = compare_runs(*runs, script, sets_measurements_aside=False).without_leftovers()
     if not whole.findings:
         return whole, None
     diagnosis = diagnose(runs, whole, are_far_apart=are_far_apart)
     notes += diagnosis.problems
-    rest = compare_runs(*runs, script, diagnosis.timed, sets_measurements_aside=True)
+    rest = compare_runs(
+        *runs, script, diagnosis.timed, sets_measurements_aside=True
+    ).without_leftovers()
     if rest.findings:
         others = diagnose(runs, rest, are_far_apart=are_far_apart)
         is_numeric = all(

@@ -78,10 +78,12 @@ class Series:
         found = compare_runs(first, other, self.script, self._timed, sets_measurements_aside=True)
         for reason, places in self._measured.items():
             found.excuse(reason, places)
-        return found
+        return found.without_leftovers()
 
     def compare_replays(self, first: Outcome, other: Outcome) -> Comparison:
-        return compare_runs(first, other, self.script, sets_measurements_aside=False)
+        return compare_runs(
+            first, other, self.script, sets_measurements_aside=False
+        ).without_leftovers()
 
     def _run(self, **options: Any) -> Outcome:
         number = len(self.runs) + 1

@@ -9,7 +9,7 @@ from typing import Any
 from detsdk._render.page import Excerpt, Figure, Page
 from detsdk._verify.blame.explanation import Explanation
 from detsdk._verify.checks.rerun import NAME
-from detsdk._verify.programs.compare import Comparison
+from detsdk._verify.programs.compare import LEFTOVERS, Comparison
 from detsdk._verify.programs.diagnosis import source_lines
 from detsdk._verify.programs.handed import ADDRESSES, TIMESTAMPS
 from detsdk._verify.programs.lines import MEASUREMENTS, ORDER
@@ -45,6 +45,7 @@ _EVIDENCE = {
     TRACED_TIMES: _BY_TRACE,
     TIMESTAMPS: "they are moments of their own run",
     ADDRESSES: "they lie in their own run's memory",
+    LEFTOVERS: "no array, other number or output has changed with them",
     ORDER: "the same lines came from several threads or processes",
 }
 _HANDED = "each run was seen to be handed its own"
@@ -162,6 +163,11 @@ def _notes(evidence: Evidence) -> Iterator[str]:
             for name in compared
         ]
         yield f"Compared: {some(names)}."
+    if evidence.failed and first.left_random:
+        yield (
+            f"The lock took these draws for ids or delays, and left them random: "
+            f"{some(first.left_random)}. If one samples data, name its package in DETSDK_INCLUDE."
+        )
     yield from (problem for run in evidence.runs for problem in run.problems)
 
 
