@@ -43,7 +43,7 @@ def verified(name: str, script: str, *, blocks_namespaces: bool = False) -> Row:
     path = str(Path(__file__).with_name("programs") / script)
     blocker = [str(_ROOT / "tests/without_namespaces.py"), sys.executable] * blocks_namespaces
     work = Process(*blocker, "-m", "detsdk", "verify", path)
-    plain = Repeated(Process("-m", "detsdk", "run", path), 3)
+    plain = Repeated(Process(path), 3)
     where = ", without namespaces" * blocks_namespaces
     return Row(f"`detsdk verify` on {name}{where}", work, {"three plain runs": plain}, 1.15, 3, 1)
 

@@ -13,7 +13,7 @@ def main():
     model = nn.TransformerEncoder(layer, 4)
     optimizer = torch.optim.Adam(model.parameters(), 1e-4)
     data = torch.randn(160, 64, 256)
-    for epoch in range(3):
+    for epoch in range(2):
         for batch in torch.utils.data.DataLoader(data, 16, shuffle=True):
             start = time.perf_counter()
             optimizer.zero_grad()
