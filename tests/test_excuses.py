@@ -36,7 +36,7 @@ RUNS = tuple(
 
 
 def compared(first, second, mode="ordered", *, is_replay=True):
-    texts = Texts(Lines(RUNS, sets_measurements_aside=not is_replay), has_workers=True)
+    texts = Texts(Lines(RUNS, sets_measurements_aside=not is_replay))
     return texts.compare(
         lambda: first.split("\n"), lambda: second.split("\n"), Listing("output", mode, "")
     )

@@ -57,6 +57,23 @@ def watch_time(hand_out: HandOut) -> None:
     for name, steps in {**MOMENTS, **_CPU_TIMES}.items():
         if hasattr(time, name):
             _watch_clock(name, steps, hand_out)
+    # Without a moment as their last argument, these read the clock in C.
+    now, local = time.time, time.localtime
+    for name in "localtime", "gmtime", "ctime":
+        Patch(time, name, _defaulting(0, now))
+    for name, position in ("asctime", 0), ("strftime", 1):
+        Patch(time, name, _defaulting(position, lambda: local(now())))
+
+
+def _defaulting(position: int, default: Callable[[], Any]) -> Callable[[Any], Any]:
+    def wrap(original: Any) -> _Builtin:
+        def call(*args: Any) -> Any:
+            is_missing = args[position:] in ((), (None,)) and len(args) >= position
+            return original(*args[:position], default()) if is_missing else original(*args)
+
+        return _Builtin(original, call)
+
+    return wrap
 
 
 def _watch_clock(name: str, steps: int, hand_out: HandOut) -> None:

@@ -142,7 +142,7 @@ def compare_runs(
 ) -> Comparison:
     """`script` is the program's text, by which a fixed message is told from a result."""
     lines = Lines((first, latest), sets_measurements_aside=sets_measurements_aside)
-    texts = Texts(lines, script, timed, has_workers=first.has_workers or latest.has_workers)
+    texts = Texts(lines, script, timed)
     result = Comparison(texts)
     for name in {**first.results, **latest.results}:
         a, b = first.results.get(name), latest.results.get(name)

@@ -11,23 +11,27 @@ from typing import NamedTuple
 _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?"
 #: A digest with its sample, an address, digits that are joined as in a date, or a number.
 _FIGURE = re.compile(
-    r"(digest x[0-9a-f]+(?: ~ .*)?|0x[0-9a-fA-F]+|\d+(?:[-_:/T@]\d+)+(?:[.,]\d+)?"
+    r"(digest x[0-9a-f]+(?: ~ .*)?|0x[0-9a-fA-F]+|\d+(?:[-_:/T@hm]\d+)+(?:[.,]\d+)?"
     rf"|\d\d\.\d\d\.\d\d(?!\d)|(?:(?<![\w.])-)?{_NUMBER})"
 )
 _TIME_UNIT = r"(?:[nuµμm]?s|m?secs?|(?:milli|micro)?seconds?|mins?|minutes?|h|hours?|hrs?)"
 _WITH_UNIT = re.compile(
-    rf" *(?<![\w.])(?:(?:\d+ ?[hm] ?)*{_NUMBER} ?{_TIME_UNIT}(?:/\w+)?"
+    rf" *(?<![\w.])(?:(?:\d+ ?[hm] ?)*(?P<amount>{_NUMBER}) ?(?P<unit>{_TIME_UNIT})(?:/\w+)?"
     rf"|{_NUMBER} ?[A-Za-z]* ?(?:/ ?|per )(?:s|sec|second|min|minute)"
     rf"|{_NUMBER} ?(?:[kKMG]i?B|(?i:fps))|\d+:\d\d(?::\d\d(?:[.,]\d+)?)?)\b *"
 )
 _UNIT_WORDS = frozenset(
-    {"seconds", "second", "secs", "sec", "ms", "us", "ns", "mem", "memory", "rss", "maxrss", "fps"}
+    {
+        *("seconds", "second", "secs", "sec", "ms", "us", "ns", "mem", "memory", "rss", "maxrss"),
+        *("throughput", "fps", "ips", "qps", "rps", "sps", "tps", "wps"),
+    }
 )
 _TIME_WORDS = _UNIT_WORDS | {
     *("time", "times", "timings", "elapsed", "took", "duration", "durations", "runtime", "dt"),
-    *("latency", "latencies", "eta", "remaining", "throughput", "speed", "walltime", "cpu", "s"),
+    *("latency", "latencies", "eta", "remaining", "speed", "walltime", "cpu", "s"),
 }
 _RATIO_WORDS = frozenset({"ratio", "share", "fraction", "frac", "speedup", "overhead", "percent"})
+_SECONDS_IN = ("s", 1), ("min", 60), ("h", 3600), ("ms", 1e-3), ("milli", 1e-3)
 _MOST_WORDS = 2
 #: Stands for a figure with a unit.
 MEASUREMENT = "\1"
@@ -59,6 +63,7 @@ class Split(NamedTuple):
     def is_labelled_as_measured(self, position: int, title: str = "") -> bool:
         """A whole number needs a unit in its label, since `times` can be a count."""
         words = self._label(position) | set(re.findall("[a-z]+", title.lower()))
+        words |= {"sec"} if re.search(r"\w/s\W*$", self.texts[position][-20:]) else set()
         return not words.isdisjoint(
             _UNIT_WORDS if is_whole(self.figures[position]) else _TIME_WORDS
         )
@@ -69,9 +74,26 @@ class Split(NamedTuple):
         return has_sign or not self._label(position).isdisjoint(_RATIO_WORDS)
 
 
-def without_measurements(line: str) -> str:
-    """A program picks the unit by the size, so the two go together."""
-    return _WITH_UNIT.sub(MEASUREMENT, line)
+def without_measurements(line: str, longest: float) -> str:
+    """A program picks the unit by the size, so the two go together.
+
+    A duration of more than `longest` seconds stays, since the run cannot have measured it.
+    """
+
+    def replaced(found: re.Match[str]) -> str:
+        unit = found["unit"] or ""
+        seconds = next((size for start, size in _SECONDS_IN if unit.startswith(start)), 0)
+        is_too_long = seconds * float((found["amount"] or "0").replace(",", "")) > longest
+        return found[0] if is_too_long else MEASUREMENT
+
+    return _WITH_UNIT.sub(replaced, line)
+
+
+def is_duration(figure: str) -> bool:
+    """Whether it is a difference of two readings, which come in steps of 2**-24 seconds."""
+    value = value_of(figure)
+    steps = [value / unit * 2**24 for unit in (1, 10**3, 10**6)] if value is not None else []
+    return is_whole(figure) or any(abs(each - round(each)) < 1e-4 < each < 1e12 for each in steps)
 
 
 def is_whole(figure: str) -> bool:

@@ -16,7 +16,7 @@ NAME = "\0"
 _KEY = 4  # characters; nothing shorter is a name
 _SHORTEST_PREFIX, _SHORTEST_INSIDE_A_NUMBER = 6, 8
 #: Of more names than this, some short part would match nearly any text.
-_FEW = 20
+_FEW = 50
 _DAY = 86_400
 #: A process's heaps lie this near to the addresses that it has reported.
 _NEAR, _LOWEST_ADDRESS = 1 << 36, 1 << 44
@@ -25,8 +25,8 @@ _REACH = {"time": 366 * _DAY}
 _UNITS = (1, 10**3, 10**6, 10**9)
 _GROUP = re.compile(r"\d+")
 _TIME_OF_DAY = re.compile(
-    r"(?:20\d{6})?(\d\d|\d(?=:))([-_:.]?)([0-5]\d)"
-    r"(?:\2([0-5]\d)(?:[-_]?(?:\d{9}|\d{6}|\d{3})|[.,]\d+)?)?(?!\d)"
+    r"(?:20\d{6})?(\d\d|\d(?=:))([-_:.h]?)([0-5]\d)"
+    r"(?:(?:\2|m)([0-5]\d)(?:[-_]?(?:\d{9}|\d{6}|\d{3})|[.,]\d+)?)?(?!\d)"
 )
 _EPOCH = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
 
@@ -43,6 +43,8 @@ class Handed:
                 if isinstance(value, int):
                     self._numbers[str(value)], self._ranks[str(value)] = kind, rank
                     continue
+                if kind == UUIDS:  # as a pickle holds it
+                    self._numbers[str(int(value, 16))] = kind
                 for name, least in _spellings(kind, value, is_one_of_few=rank < _FEW):
                     self._names.setdefault(name[:_KEY], []).append((name, kind, least))
                     self._ranks.setdefault(name, len(self._ranks))
@@ -64,10 +66,12 @@ class Handed:
                     end = start + length
                     yield start, end, kind, self._ranks[name]
 
-    def without_names(self, line: str, found: list[tuple[str, str]]) -> str:
-        """`found` gets the kind and the text of each."""
+    def without_names(self, line: str, found: list[tuple[str, str]], other: str = "") -> str:
+        """`found` gets the kind and the text of each. What the `other` run's line has too stays."""
         parts, position = [], 0
         for start, end, kind, _ in self.names_in(line):
+            if line[start:end] in other:
+                continue
             parts.append(line[position:start])
             found.append((kind, line[start:end]))
             position = end
@@ -170,14 +174,14 @@ def _spellings(kind: str, name: str, *, is_one_of_few: bool) -> Iterator[tuple[s
     """The ways to write a name, each with how many of its first characters make it known."""
     if len(name) < _KEY:
         return
-    is_cut = kind in (UUIDS, TOKENS)
-    yield name, min(len(name), _SHORTEST_PREFIX) if is_cut else len(name)
+    least = _SHORTEST_PREFIX if is_one_of_few else _SHORTEST_INSIDE_A_NUMBER
+    yield name, min(len(name), least) if kind in (UUIDS, TOKENS) else len(name)
     if kind == UUIDS:
         dashed = "-".join((name[:8], name[8:12], name[12:16], name[16:20], name[20:]))
-        yield from ((each, _SHORTEST_PREFIX) for each in (dashed, dashed.upper(), name.upper()))
-        yield from ((name[-length:], length) for length in (6, 8, 12))
+        yield from ((each, least) for each in (dashed, dashed.upper(), name.upper()))
+        yield from ((name[-length:], length) for length in (8, 12))
     if kind == UUIDS and is_one_of_few:
-        yield from ((each, len(each)) for each in (name[:4], name[:5], name[-4:]))
+        yield from ((each, len(each)) for each in (name[:4], name[:5], name[-4:], name[-6:]))
 
 
 def _length(line: str, start: int, name: str, least: int) -> int:
@@ -186,7 +190,9 @@ def _length(line: str, start: int, name: str, least: int) -> int:
     length = next((n for n, (a, b) in pairs if a != b), min(len(name), len(line) - start))
     length -= length < len(name) and name[length - 1] == "-"
     around = line[start - 1 : start] + line[start + length : start + length + 1]
-    is_inside = length < _SHORTEST_INSIDE_A_NUMBER and re.search(r"\d", around)
+    # Inside a number, a short name or one of digits alone would match by chance.
+    is_short = length < _SHORTEST_INSIDE_A_NUMBER or line[start : start + length].isdigit()
+    is_inside = is_short and re.search(r"\d", around)
     is_decimal = line[start : start + length].isdigit() and re.fullmatch(
         r"\d\.", line[start - 2 : start]
     )

@@ -82,8 +82,6 @@ class Journals:
             outcome.identifiers.setdefault(entry["kind"], []).append(entry["value"])
         elif event == "threads":
             outcome.identifiers[PROCESSES] += entry["numbers"]
-        elif event == "workers":
-            outcome.has_workers = True
         elif event == "source":
             outcome.sources[name] = entry["text"].splitlines()
         elif event == "done":
@@ -97,7 +95,6 @@ class Journals:
         outcome.identifiers[PROCESSES] += [pid, entry["parent"]]
         outcome.addresses += entry["addresses"]
         outcome.is_watched = True
-        outcome.has_workers |= entry["role"] == "worker"
         if entry["role"] == "main":
             outcome.has_fixed_hashing = entry["has_fixed_hashing"]
             outcome.is_this_python = entry["prefix"] == sys.prefix

@@ -16,6 +16,8 @@ MEASUREMENTS = "durations, rates and memory use"
 ORDER = "the order of lines from threads and workers"
 #: How much slower time passes in the run that shows which numbers follow it.
 SLOWDOWN = 2
+#: Workers' times add up to more than the run's.
+_MOST_WORKERS = 16
 _LONG_ID = 4  # digits
 
 
@@ -56,15 +58,26 @@ class Lines:
         """Measurements can be set aside only if a replay is going to check them, or has."""
         self.handed = Handed(runs[0]), Handed(runs[1])
         self.is_lenient = sets_measurements_aside
-        self._shift = None if runs[1].shift is None else runs[1].shift - (runs[0].shift or 0)
+        self._longest = _MOST_WORKERS * max(
+            end - start
+            for start, end in (each.clocks.get("monotonic", each.clocks["time"]) for each in runs)
+        )
+        self._shifts: set[int] = set()
+        if runs[1].shift is not None:
+            shift = runs[1].shift - (runs[0].shift or 0)
+            self._shifts = {shift, shift + runs[1].lead - runs[0].lead} - {0}
+
+    def without_measurements(self, line: str) -> str:
+        return figures.without_measurements(line, self._longest)
 
     def compare(self, ours: str, theirs: str, title: str = "") -> Marks:
         """`title` is the name of the file, which may be all the label that its numbers have."""
         found: tuple[list[tuple[str, str]], ...] = [], []
-        a, b = (h.without_names(*each) for h, each in zip(self.handed, zip((ours, theirs), found)))
+        a = self.handed[0].without_names(ours, found[0], theirs)
+        b = self.handed[1].without_names(theirs, found[1], ours)
         marks = self._figures(Split.of(a), Split.of(b), title)
         if marks.unexplained and self.is_lenient:
-            bare = [figures.without_measurements(each) for each in (a, b)]
+            bare = [self.without_measurements(each) for each in (a, b)]
             if bare != [a, b]:
                 excused = marks.excused
                 marks = self._figures(Split.of(bare[0]), Split.of(bare[1]), title)
@@ -109,7 +122,7 @@ class Lines:
         if a.startswith("digest") or b.startswith("digest"):
             return self._excuse_digests(a, b)
         is_moment = ":" in a or self._are_deadlines(a, b)
-        if self._shift and is_moment and is_shifted(a, b, self._shift):
+        if is_moment and any(is_shifted(a, b, each) for each in self._shifts):
             return {TIMESTAMPS}
         ours, theirs = self.handed[0].kinds_in(a), self.handed[1].kinds_in(b)
         if len(a) < _LONG_ID and self.handed[0].rank_of(a) != self.handed[1].rank_of(b):
@@ -137,7 +150,7 @@ class Lines:
     def steady_part(self, line: str, side: int, title: str = "") -> str:
         """What is left of a line without all that could be excused in it."""
         line = self.handed[side].without_names(line, [])
-        split = Split.of(figures.without_measurements(line) if self.is_lenient else line)
+        split = Split.of(self.without_measurements(line) if self.is_lenient else line)
         kept = [
             figure
             for position, figure in enumerate(split.figures)
@@ -148,7 +161,7 @@ class Lines:
 
     def wording_of(self, line: str, side: int) -> str:
         return Split.of(
-            figures.without_measurements(self.handed[side].without_names(line, []))
+            self.without_measurements(self.handed[side].without_names(line, []))
         ).wording
 
 
@@ -165,7 +178,10 @@ def _is_scaled(a: str, b: str) -> bool:
     if not a.startswith("digest"):
         return figures.is_scaled(a, b, SLOWDOWN)
     changed = [(x, y) for x, y in zip(_sampled(a)[1], _sampled(b)[1]) if x != y]
-    return bool(changed) and all(figures.is_scaled(x, y, SLOWDOWN) for x, y in changed)
+    # Weights that grow with each pass's duration scale too, so an array must hold plain durations.
+    return bool(changed) and all(
+        figures.is_scaled(x, y, SLOWDOWN) and figures.is_duration(x) for x, y in changed
+    )
 
 
 def _is_rounded_to_zero(figure: str) -> bool:

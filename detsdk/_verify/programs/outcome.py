@@ -36,6 +36,8 @@ class Outcome:
     clocks: dict[str, tuple[float, float]] = field(default_factory=dict)
     #: How many seconds ahead of the first run's its clock was, if it replayed that run's readings.
     shift: int | None = None
+    #: How many more seconds ahead its time of day was.
+    lead: int = 0
     #: The names and numbers that it was handed, in that order and by their kind.
     identifiers: dict[str, list[Any]] = field(default_factory=dict)
     #: Some of the addresses that its processes have used.
@@ -52,8 +54,6 @@ class Outcome:
     left_random: tuple[str, ...] = ()
     steps: int = 0
     is_cut_short: bool = False
-    #: Whether the program's own code has run in several threads or processes.
-    has_workers: bool = False
     has_warmed_caches: bool = False
     is_watched: bool = False
     is_this_python: bool = False

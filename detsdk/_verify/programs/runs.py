@@ -31,7 +31,8 @@ _TRACING_SECONDS, _TRACING_FACTOR = 900, 50
 #: Without --timeout, what a run leaves in the background gets this many seconds.
 BACKGROUND_SECONDS = 60
 #: A replayed clock can be this many seconds ahead of the true one.
-_LEAD = 2
+_SLACK = 2
+_AHEAD = 60  # seconds; more could upset a server that checks the time
 _KEPT = "kept"
 
 
@@ -90,17 +91,23 @@ class Runner:
         steps: int | None = None,
         replayed: Outcome | None = None,
         scale: int = 1,
+        is_ahead: bool = False,
     ) -> Outcome:
-        """It is handed the readings of the run `replayed`, with durations `scale` times as long."""
+        """It is handed the readings of the run `replayed`, with durations `scale` times as long.
+
+        If it `is_ahead`, its time of day is in a later minute, which shows a seed made of that.
+        """
         self._count += 1
         # Every run has the same folder at first, so that it sees the same environment.
         (folder := self._folder / "run").mkdir()
-        outcome, replay = Outcome(folder, home=self._home), None
+        outcome, replay = Outcome(folder, home=self._home, lead=_AHEAD * is_ahead), None
         if replayed is not None:
             replay = replays.prepare(replayed, folder, scale=scale, least_shift=self._shift + 1)
             outcome.shift = self._shift = replay.shift
         steps = steps or self.limits.steps
-        plan.Plan(str(folder), self._home, steps, locks, traces, replay, self._package).write()
+        plan.Plan(
+            str(folder), self._home, steps, locks, traces, replay, self._package, outcome.lead
+        ).write()
         variables = {
             **environment,
             "PYTHONPATH": startup_path(environment),
@@ -118,6 +125,7 @@ class Runner:
         outcome.clocks = {name: (start[name], now) for name, now in true_moments().items()}
         if replayed is not None and replay is not None:
             outcome.clocks = _with_replayed(outcome, replayed, replay)
+        outcome.clocks["time"] = start["time"], outcome.clocks["time"][1] + outcome.lead
         if not traces:
             self._longest = max(self._longest, time.time() - start["time"])
         journals.finish()
@@ -233,6 +241,6 @@ def _with_replayed(
     spans = {}
     for name, (start, end) in run.clocks.items():
         first, last = earlier.clocks[name]
-        longest = max(end - start, last - first) + _LEAD
+        longest = max(end - start, last - first) + _SLACK
         spans[name] = start, max(start, first + replay.shift) + replay.scale * longest
     return spans

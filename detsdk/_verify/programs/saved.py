@@ -30,7 +30,6 @@ _FIELDS = (
     "problems",
     "steps",
     "is_cut_short",
-    "has_workers",
     "lock",
 )
 DAMAGE = (
@@ -134,7 +133,6 @@ def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
         "identifiers": {kind: manifest[name] for kind, name in names.items()},
         "addresses": [],
         "not_compared": manifest["ignored"],
-        "has_workers": manifest["is_concurrent"],
     }
 
 

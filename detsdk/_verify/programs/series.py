@@ -55,9 +55,9 @@ class Series:
         if not self.runs:
             self._run()
         while len(self.runs) < runs and self.failed is None and not self.runs[-1].unfinished:
-            if len(self.runs) == runs - 1:
+            if is_last := len(self.runs) == runs - 1:
                 self.runner.wait_for_another_second(self.first)
-            self._judge(self._run())
+            self._judge(self._run(is_ahead=is_last))
         if not self._has_only_warmed_up():
             return self
         note = "One more run came first, which told of what it downloaded or compiled."
@@ -107,7 +107,7 @@ class Series:
         if not self._is_replayed:
             self._is_replayed = True
             self.comparisons.append(
-                self.compare_replays(self.first, self._run(replayed=self.first))
+                self.compare_replays(self.first, self._run(replayed=self.first, is_ahead=True))
             )
             if self.comparisons[-1].findings:
                 self.failed, self.has_failed_in_replay = (

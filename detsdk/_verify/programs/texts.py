@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from detsdk._verify.programs import figures
 from detsdk._verify.programs.figures import Split
 from detsdk._verify.programs.handed import NAME
 from detsdk._verify.programs.lines import ORDER, TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outcome import SECTION, Listing
 from detsdk._verify.programs.progress import PROGRESS, frames, without_progress
+from detsdk._verify.watch.variables import ANY_ORDER
 
 END = "(the end)"
 TIMED = "lines that a timer prints"
@@ -45,11 +45,9 @@ def is_printed(listing: Listing, title: str = "") -> bool:
 
 
 class Texts:
-    def __init__(
-        self, lines: Lines, script: str = "", timed: Collection[str] = (), *, has_workers: bool
-    ) -> None:
+    def __init__(self, lines: Lines, script: str = "", timed: Collection[str] = ()) -> None:
         """`timed` are the wordings of lines that a timer prints now and then."""
-        self.lines, self._script, self._timed, self._has_workers = lines, script, timed, has_workers
+        self.lines, self._script, self._timed = lines, script, timed
 
     def compare_files(
         self, paths: tuple[Path | None, Path | None], listing: Listing, title: str = ""
@@ -113,9 +111,7 @@ class Texts:
         for name in {**a, **b}:
             lines = a.get(name, []), b.get(name, [])
             self._pair(*lines, listing, "", own := Verdict())
-            if (
-                own.firsts and self._has_workers
-            ):  # they fill lists in the order in which they finish
+            if own.firsts and ANY_ORDER in name:
                 own = self._in_any_order(lines[0].__iter__, lines[1].__iter__, listing, "")
             if TEXT in own.firsts:  # one for each variable
                 own.firsts[mark := Mark(name, -1)] = own.firsts.pop(TEXT)
@@ -194,7 +190,7 @@ class Texts:
             return False
         if not re.search(r"\d", line):
             return bool(line.strip(f" {SECTION}"))
-        bare = figures.without_measurements(self.lines.handed[0].without_names(line, []))
+        bare = self.lines.without_measurements(self.lines.handed[0].without_names(line, []))
         return any(map(self._is_figure_of_result, Split.of(bare).figures))
 
     def _is_figure_of_result(self, figure: str) -> bool:
@@ -202,7 +198,7 @@ class Texts:
 
     def _shares_a_figure(self, ours: str, theirs: str, listing: Listing) -> bool:
         a, b = (
-            Split.of(figures.without_measurements(handed.without_names(line, []))).figures
+            Split.of(self.lines.without_measurements(handed.without_names(line, []))).figures
             for handed, line in zip(self.lines.handed, (ours, theirs))
         )
         shared = (x for x, y in zip(a, b) if x == y and self._is_figure_of_result(x))

@@ -32,7 +32,12 @@ class Tracing:
         return {**self.series.environment, **hashing}
 
     def run(
-        self, traces: str = "operations", steps: int | None = None, replayed: Outcome | None = None
+        self,
+        traces: str = "operations",
+        steps: int | None = None,
+        replayed: Outcome | None = None,
+        *,
+        is_ahead: bool = False,
     ) -> Outcome:
         self._count += 1
         self.latest = self.series.runner.run(
@@ -42,6 +47,7 @@ class Tracing:
             traces=traces,
             steps=steps,
             replayed=replayed,
+            is_ahead=is_ahead,
         )
         if steps is None and replayed is None:
             self.whole = self.latest
@@ -72,7 +78,7 @@ class Tracing:
             first = self.run(traces, steps)
             for _ in range(tries):
                 runner.wait_for_another_second(first)
-                second = self.run(traces, steps, first if replays else None)
+                second = self.run(traces, steps, first if replays else None, is_ahead=True)
                 comparison = compare(first, second)
                 if comparison.findings and _weight(comparison) <= _weight(seen):
                     runner.on_progress("comparing the traces")

@@ -132,12 +132,12 @@ class Fingerprints:
         return None
 
     def _all_readers(self) -> Iterable[Callable[[Any], Any]]:
-        yield from (self._memory, self.of_generator)
+        yield from (self.memory_of, self.of_generator)
         if self._adapters[0] != len(sys.modules):
             self._adapters = len(sys.modules), [each.adapter for each in loaded_libraries()]
         yield from (adapter.unpack for adapter in self._adapters[1])
 
-    def _memory(self, value: Any) -> Memory | None:
+    def memory_of(self, value: Any) -> Memory | None:
         for watcher in self.watchers:
             if memory := watcher.memory_of(value, may_recall=self.may_recall):
                 self._owners[type(value)] = watcher
@@ -267,12 +267,12 @@ class _Walk:
 
     def _known(self, value: Any, found: Any) -> None:
         if isinstance(found, Array):
-            found = self._prints._memory(sys.modules["numpy"].asarray(found.data))
+            found = self._prints.memory_of(sys.modules["numpy"].asarray(found.data))
         if isinstance(found, Memory):
             self._add(self._prints.of_memory(found, keeps=self._keeps))
         elif isinstance(found, Value):
             self._add(found)
-        elif list(found) == [""] and (memory := self._prints._memory(found[""])):
+        elif list(found) == [""] and (memory := self._prints.memory_of(found[""])):
             own = memory._replace(address=id(value), is_whole=True, is_shared=False)
             self._add(self._prints.of_memory(own, keeps=self._keeps))
         else:

@@ -32,6 +32,7 @@ class Endings:
         self._command: str | None = None
         #: Each entry point's file and name, or None for the script, and what it leaves by chance.
         self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
+        self._filled_by_chance: frozenset[str] = frozenset()
         self._returns: dict[str, int] = {}
         self._is_over = False
         #: The entry points that a module may define, since the script calls them and does not.
@@ -77,6 +78,7 @@ class Endings:
             self._by_chance[None] = entry_points.left_by_chance(tree.body)
             self._observer.write("script")
             self._wanted |= entry_points.called_once(tree)
+        self._filled_by_chance |= entry_points.filled_by_chance(tree)
         functions = entry_points.find(tree, self._wanted, is_main=is_main)
         for each in functions:
             self._by_chance[code.co_filename, each.name] = entry_points.left_by_chance(each.body)
@@ -140,6 +142,7 @@ class Endings:
     ) -> None:
         observer, sections = self._observer, {}
         kept = {name: each for name, each in dict(values).items() if variables.is_data(name, each)}
+        unordered = self._filled_by_chance if observer.has_workers else ()
         with observer.guarded("Some variables are not compared"), observer.untraced():
             for name, value in sorted(kept.items()):
                 if name in by_chance and observer.has_workers:
@@ -149,14 +152,17 @@ class Endings:
                     scope + name,
                     value,
                     self._prints,
-                    in_any_order=observer.has_workers,
+                    in_any_order=name in unordered,
                     weights_only=weights_only,
                 )
                 if lines:
                     sections[name] = lines
                 if gap is not None:
                     observer.note_gap(scope + name, gap)
-            named = {scope + name: lines for name, lines in sections.items()}
+            named = {
+                scope + name + variables.ANY_ORDER * (name in unordered): lines
+                for name, lines in sections.items()
+            }
             observer.write("variables", sections=named, strand=observer.strand())
         for name in sections if observer.tracer is not None else ():
             assert observer.tracer

@@ -109,6 +109,32 @@ def left_by_chance(body: Sequence[ast.stmt]) -> frozenset[str]:
     return frozenset(name for loop in loops for name in _set_anew(loop))
 
 
+def filled_by_chance(module: ast.Module) -> frozenset[str]:
+    """The lists and dicts that workers, or a loop over their results, fill as they finish."""
+    names: set[str] = set()
+    for node in ast.walk(module):
+        if isinstance(node, ast.Assign) and _AS_THEY_FINISH.search(ast.unparse(node.value)):
+            names.update(filter(None, map(_name_of, node.targets)))
+        elif _takes_what_comes(node):
+            names |= _filled_in(node)
+        elif isinstance(node, _FUNCTIONS):  # what it fills and has not made is shared
+            names |= _filled_in(node) - _set_anew(node)
+    return frozenset(names)
+
+
+def _filled_in(node: ast.AST) -> set[str]:
+    filled = (
+        each.value
+        for each in ast.walk(node)
+        if (
+            isinstance(each, ast.Attribute)
+            and each.attr in ("append", "extend", "setdefault", "update")
+        )
+        or (isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store))
+    )
+    return {part.id for each in filled for part in ast.walk(each) if isinstance(part, ast.Name)}
+
+
 def _takes_what_comes(node: ast.AST) -> bool:
     if isinstance(node, (ast.For, ast.AsyncFor)) and _AS_THEY_FINISH.search(ast.unparse(node.iter)):
         return True

@@ -57,7 +57,7 @@ class Observer:
         self._steps = itertools.count(1)
         self._identifiers = itertools.count()
         self._noted: set[tuple[object, ...]] = set()
-        self._readings = Readings(plan, lambda: f"{self.role} {roles.strand_name()}")
+        self._readings = Readings(plan, roles.strand_name)
         self._output, self._endings = output.Output(plan.folder, self.strand), Endings(self)
 
     def start(self) -> None:
@@ -86,6 +86,7 @@ class Observer:
         self._output.listener = self.tracer.recording.note_output
 
     def _begin_process(self) -> None:
+        self._readings.begin_process(f"{self.role.kind} {self.role.rank}")
         self._output.begin_process(is_child=self.role.kind != "main")
         self.write(
             "start",
@@ -104,7 +105,6 @@ class Observer:
     def _after_fork(self) -> None:
         self._steps, self.has_workers = itertools.count(1), False
         self.role = roles.Role("worker", self.role.rank)
-        self._readings.begin_process()
         self._begin_process()
 
     def write(self, event: str, **facts: object) -> None:
@@ -193,7 +193,6 @@ class Observer:
 
     def _note_workers(self) -> None:
         self.has_workers = True
-        self._note_once("workers")
 
     def _on_log_line(self, path: str) -> None:
         if self.strand() is not None or self.role.rank is not None:

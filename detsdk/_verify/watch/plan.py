@@ -35,6 +35,8 @@ class Plan(NamedTuple):
     replay: Replay | None = None
     #: The installed package that is the program, if it is one.
     package: str | None = None
+    #: How many seconds its time of day is put ahead.
+    lead: int = 0
 
     def write(self) -> None:
         with open(os.path.join(self.folder, _FILE), "w", encoding="ascii") as file:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import functools
 import itertools
 import mmap
 import os
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType
 
 from xxhash import xxh3_64_intdigest
 
@@ -24,6 +24,7 @@ from detsdk._verify.watch.plan import Plan
 RECORDED, REPLAYED = "readings", "replayed"
 #: A key and a value. Unused records are zero.
 RECORD = struct.Struct("=Qq")
+_WATCHERS = "detsdk._libraries.watchers"
 _PER_FILE = 1 << 16
 _NANOSECONDS = 10**9
 #: These read the clock to wait or to sign a request, for which only the true time will do.
@@ -39,6 +40,7 @@ class Readings:
     def __init__(self, plan: Plan, strand: Callable[[], str]) -> None:
         """`strand` names the calling thread or task in a way that repeats."""
         self._folder, self._replay, self._strand = plan.folder, plan.replay, strand
+        self._leads = {"time": plan.lead}
         self._sites: dict[tuple[int, int], tuple[object, str | None]] = {}
         self._cursors: dict[int, Iterator[int]] = {}
         #: For each clock, how far its last replayed reading was from the true one.
@@ -46,10 +48,9 @@ class Readings:
         self._keys = self._values = memoryview(b"").cast("q")
         if plan.replay is not None:
             self._load()
-        self.begin_process()
 
-    def begin_process(self) -> None:
-        self._count = itertools.count()
+    def begin_process(self, role: str) -> None:
+        self._role, self._count = role, itertools.count()
         self._files: dict[int, mmap.mmap] = {}
 
     def _load(self) -> None:
@@ -61,13 +62,13 @@ class Readings:
 
     def hand_out(self, source: str, value: int) -> tuple[int, int, int]:
         """The reading to give, the origin that it is stretched from, and the factor."""
-        site = self._site(source)
+        site = self._site()
         if site is None:
             return value, 0, 1
-        key = xxh3_64_intdigest(f"{self._strand()} {source} {site}".encode(errors="replace")) | 1
+        key, lead = _key(self._role, self._strand(), source, site), self._leads.get(source, 0)
         if (replay := self._replay) is None:
             self._record(key, value)
-            return value, 0, 1
+            return value + lead * _NANOSECONDS, 0, 1
         origin = replay.origins.get(source)
         shift = 0 if origin is None else replay.shift
         if (earlier := next(self._cursor(key), None)) is None:
@@ -75,11 +76,11 @@ class Readings:
         else:
             given = earlier + shift * _NANOSECONDS
             self._drift[source] = given - value
-        return given, (origin or 0) + shift, replay.scale
+        return given + lead * _NANOSECONDS, (origin or 0) + shift + lead, replay.scale
 
-    def _site(self, source: str) -> str | None:
+    def _site(self) -> str | None:
         """The caller's line, or None if the caller is to get the true reading."""
-        frame: FrameType | None = sys._getframe(2)
+        frame = sys._getframe(2).f_back
         while frame is not None and frame.f_globals.get("__package__") == _WATCHERS:
             frame = frame.f_back
         if frame is None:
@@ -119,4 +120,6 @@ class Readings:
             return mmap.mmap(file.fileno(), 0)
 
 
-_WATCHERS = "detsdk._libraries.watchers"
+@functools.lru_cache(maxsize=4096)
+def _key(*parts: str) -> int:
+    return xxh3_64_intdigest(" ".join(parts).encode(errors="replace")) | 1

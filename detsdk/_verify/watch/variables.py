@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import datetime
 import enum
+import functools
+import inspect
 import io
 import os
 import random
@@ -25,6 +27,7 @@ from detsdk._core.adapter import Array
 from detsdk._core.errors import describe
 from detsdk._core.modules import is_stdlib_file
 from detsdk._core.objects import attributes, type_name
+from detsdk._core.reach import enclosed_by, names_in
 from detsdk._core.watching import Memory
 from detsdk._verify.tracing.events import Value
 from detsdk._verify.tracing.fingerprints import (
@@ -34,7 +37,7 @@ from detsdk._verify.tracing.fingerprints import (
     keeps_state_natively,
 )
 from detsdk._verify.watch.digests import SAMPLED, with_sample
-from detsdk._verify.watch.program_code import is_program_class
+from detsdk._verify.watch.program_code import is_program_class, is_program_file
 
 _ATOMS = {type(None), bool, int, float, complex, str, bytes, bytearray}
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, MethodType, property)
@@ -45,6 +48,8 @@ _SEQUENCES = (list, tuple, deque)
 _MOST_LINES, _MOST_KEYS = 300, 1000
 _MOST_OBJECTS, _MOST_LIBRARY_OBJECTS, _DEEPEST = 2_000_000, 50_000, 50
 _LONGEST_TEXT = 10_000
+#: Follows the name of a variable that workers fill in the order in which they finish.
+ANY_ORDER = " in any order"
 _PRIVATE_VARIABLE = re.compile(r"_DETSDK_")
 
 
@@ -55,13 +60,42 @@ class Listed(NamedTuple):
 
 
 def is_data(name: str, value: object) -> bool:
-    return not (name.startswith("__") or issubclass(type(value), _CODE))
+    return not name.startswith("__") and (
+        not issubclass(type(value), _CODE) or bool(_held_by_code(value))
+    )
+
+
+def _held_by_code(code: Any) -> dict[str, Any]:
+    """The values that one of the program's classes, modules or closures holds."""
+    held: Mapping[str, Any] = {}
+    if type(code) is FunctionType and is_program_file(code.__code__.co_filename):
+        held = {f"<closure {n}>": each for n, each in enumerate(enclosed_by(code))}
+    elif issubclass(type(code), type) and is_program_class(code):
+        held = {name: each for name, each in vars(code).items() if not name.startswith("_")}
+    elif type(code) is ModuleType and is_program_file(vars(code).get("__file__") or os.__file__):
+        held = {} if code.__name__ == "__main__" else vars(code)
+    return {
+        n: each
+        for n, each in held.items()
+        if not (n.startswith("__") or issubclass(type(each), _CODE))
+    }
+
+
+@functools.cache
+def _names_used_by(kind: type) -> frozenset[str]:
+    """The attributes that the program's own part of a class declares or mentions."""
+    names: set[str] = set()
+    for base in filter(is_program_class, kind.__mro__):
+        names.update(vars(base).get("__annotations__", ()))
+        methods = (each for each in vars(base).values() if type(each) is FunctionType)
+        names.update(name for each in methods for name in names_in(inspect.unwrap(each).__code__))
+    return frozenset(names)
 
 
 def listed(
     name: str, value: object, prints: Fingerprints, *, in_any_order: bool, weights_only: bool
 ) -> Listed:
-    walk = _Walk(prints, weights_only)
+    walk = _Walk(prints, weights_only, in_any_order)
     walk.visit(value, name, is_data=not weights_only)
     lines = [
         line
@@ -99,11 +133,12 @@ def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[str]:
 class _Walk:
     """Gathers values by their place, in which all of a list's items count as one."""
 
-    def __init__(self, prints: Fingerprints, weights_only: bool) -> None:
-        self._prints, self._weights_only = prints, weights_only
+    def __init__(self, prints: Fingerprints, weights_only: bool, in_any_order: bool) -> None:
+        self._prints, self._weights_only, self._in_any_order = prints, weights_only, in_any_order
         self.places: dict[str, list[Any]] = {}
         self.gap: str | None = None
-        self._seen: dict[int, Any] = {}
+        #: By id: how many objects came before it, and the object, so that the id stays its own.
+        self._seen: dict[int, tuple[int, Any]] = {}
         self._depth = self._library_objects = 0
 
     def _add(self, place: str, value: Any) -> None:
@@ -115,13 +150,18 @@ class _Walk:
         if kind in _ATOMS:
             if is_data or (kind is float and not self._weights_only):
                 self._add(place, value)
-        elif issubclass(kind, _CODE) or id(value) in self._seen:
-            return
+        elif issubclass(kind, _CODE):
+            if is_data and not self._depth:
+                self._named(sorted(_held_by_code(value).items()), place, is_data=True)
+        elif id(value) in self._seen:
+            if is_data:
+                self._add(place, _Text(f"object {self._seen[id(value)][0]} again"))
         elif len(self._seen) > _MOST_OBJECTS or self._depth > _DEEPEST:
             self.gap = "it is too large or too deeply nested to be compared in full"
         else:
-            if kind is not tuple:  # whether equal tuples are one object is up to Python
-                self._seen[id(value)] = value
+            # Whether equal tuples of numbers are one object is up to Python.
+            if not (kind is tuple and set(map(type, value)) <= _ATOMS):
+                self._seen[id(value)] = len(self._seen), value
             self._depth += 1
             try:
                 self._object(value, place, is_data)
@@ -136,18 +176,11 @@ class _Walk:
             is_systems = hasattr(kind, "n_sequence_fields")  # such as what os.stat() returns
             self._items([] if is_systems else list(value), f"{place}[]", is_data)
         elif issubclass(kind, (dict, UserDict)):
-            self._mapping(
-                list(
-                    dict.items(
-                        getattr(value, "data", value) if issubclass(kind, UserDict) else value
-                    )
-                ),
-                place,
-                is_data,
-            )
+            pairs = dict.items(value.data if issubclass(kind, UserDict) else value)
+            self._mapping(list(pairs), place, is_data)
         elif issubclass(kind, (set, frozenset)):
-            members = sorted((each for each in value if _is_plain(each)), key=repr)
-            self._items(members, f"{place}[]", is_data)
+            members = map(self._member, value) if is_data else ()
+            self._items(sorted(members, key=repr), f"{place}[]", is_data)
         elif issubclass(kind, _BY_TEXT) or kind.__module__ in _BY_TEXT_MODULES:
             self.visit(str(value), place, is_data=is_data)
         elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
@@ -158,7 +191,21 @@ class _Walk:
         elif not (issubclass(kind, io.IOBase) or SEALED.match(kind.__module__)):
             self._instance(value, place, is_data)
 
+    def _member(self, value: Any) -> Any:
+        """A set's member or a key, as something that can be sorted by its text."""
+        if type(value) in _ATOMS:
+            return value
+        walk = _Walk(self._prints, False, self._in_any_order)
+        walk._depth = self._depth
+        walk.visit(value, "", is_data=True)
+        self.gap = walk.gap or self.gap
+        return "; ".join(
+            f"{place} {_text(each)}" for place, all_ in walk.places.items() for each in all_
+        )
+
     def _items(self, items: Sequence[Any], place: str, is_data: bool) -> None:
+        if is_data and place.count("[]") > 1:  # or the bounds between inner lists would be lost
+            self._add(f"len({place[:-2]})", len(items))
         if is_data and set(map(type, items)) <= _ATOMS:
             self.places.setdefault(place, []).extend(items)
             return
@@ -166,15 +213,24 @@ class _Walk:
             self.visit(item, place, is_data=is_data)
 
     def _mapping(self, pairs: list[tuple[Any, Any]], place: str, is_data: bool) -> None:
-        if all(_is_plain(key) for key, _ in pairs):
+        pairs = [
+            pair
+            for pair in pairs
+            if not (type(pair[0]) is str and _PRIVATE_VARIABLE.match(pair[0]))
+        ]
+        # A dict can hold a ranking, unless it was filled from a set whose order is not fixed.
+        has_order = not (self._in_any_order or sys.flags.hash_randomization)
+        are_plain = all(_is_plain(key) for key, _ in pairs)
+        if is_data and (has_order or not are_plain or len(pairs) > _MOST_KEYS):
+            keys = [self._member(key) for key, _ in pairs]
+            self._items(keys if has_order else sorted(keys, key=repr), f"{place}.keys()[]", True)
+        if are_plain and not has_order:
             pairs.sort(key=lambda pair: repr(pair[0]))
-            if len(pairs) <= _MOST_KEYS:
-                for key, item in pairs:
-                    if not (type(key) is str and _PRIVATE_VARIABLE.match(key)):
-                        self.visit(item, f"{place}[{key!r}]", is_data=is_data)
-                return
-            self._items([key for key, _ in pairs], f"{place}.keys()[]", is_data)
-        self._items([item for _, item in pairs], f"{place}.values()[]", is_data)
+        if are_plain and len(pairs) <= _MOST_KEYS:
+            for key, item in pairs:
+                self.visit(item, f"{place}[{key!r}]", is_data=is_data)
+        else:
+            self._items([item for _, item in pairs], f"{place}.values()[]", is_data)
 
     def _named(self, parts: Iterable[tuple[str, Any]], place: str, *, is_data: bool) -> None:
         for name, part in parts:
@@ -192,15 +248,18 @@ class _Walk:
             was_weights_only, self._weights_only = self._weights_only, False
             self._named(weights.items(), place, is_data=True)
             self._weights_only = was_weights_only
-        own, kind = attributes(value), type(value)
+        own = attributes(value)
+        kind: Any = type(value)
         is_open = issubclass(kind, SimpleNamespace) or type_name(value) == "argparse.Namespace"
         if is_open or all(each is object or is_program_class(each) for each in kind.__mro__):
             self._named(sorted(own.items()), place, is_data=is_data)
         else:
-            self._library_object(value, own, place, is_data, has_weights=weights is not None)
+            programs = {name: own.pop(name) for name in sorted(own.keys() & _names_used_by(kind))}
+            self._named(programs.items(), place, is_data=is_data)
+            self._library_object(value, own, place, is_data, is_seen=bool(weights or programs))
 
     def _library_object(
-        self, value: Any, own: dict[str, Any], place: str, is_data: bool, *, has_weights: bool
+        self, value: Any, own: dict[str, Any], place: str, is_data: bool, *, is_seen: bool
     ) -> None:
         self._library_objects += 1
         if self._library_objects > _MOST_LIBRARY_OBJECTS:
@@ -209,7 +268,7 @@ class _Walk:
             before = len(self.places)
             public = [(name, each) for name, each in own.items() if not str(name).startswith("_")]
             self._named(sorted(public), place, is_data=False)
-            is_bare = self._depth == 1 and len(self.places) == before and not has_weights
+            is_bare = self._depth == 1 and len(self.places) == before and not is_seen
             if is_bare and is_data and not _is_standard(type(value)):
                 self.gap = "it is a library's object that shows no arrays or numbers"
 
@@ -227,8 +286,8 @@ class _Walk:
 
     def _known(self, value: Any, found: Any, place: str, is_data: bool) -> None:
         if isinstance(found, Array):
-            self.visit(sys.modules["numpy"].asarray(found.data), place, is_data=is_data)
-        elif isinstance(found, Memory):
+            found = self._prints.memory_of(sys.modules["numpy"].asarray(found.data))
+        if isinstance(found, Memory):
             self._add(place, _Text(_array_text(found)))
         elif isinstance(found, Value):
             # A library's own random.Random makes its names and delays.
@@ -251,7 +310,7 @@ def _labelled(parts: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
 
 
 def _is_plain(value: Any) -> bool:
-    return type(value) in _ATOMS or (type(value) is tuple and all(map(_is_plain, value)))
+    return set(map(type, value if type(value) is tuple else [value])) <= _ATOMS
 
 
 def _is_read_only_file(value: Any) -> bool:
