@@ -200,6 +200,10 @@ def test_verify_says_that_an_unlocked_script_needs_the_launcher():
 def test_verify_tries_a_scripts_own_lock_alone():
     early = script("import detsdk.auto, random\nprint(random.random())")
     assert "gave the same bits without `detsdk run`" in flowing(cli("verify", early).stdout)
+    after_imports = script(
+        "import random, numpy, detsdk.auto\nx = {'b': 1, 'a': random.random()}\nprint(x)"
+    )
+    assert "gave the same bits without" in flowing(cli("verify", after_imports).stdout)
     late = script("import random\nx = random.random()\nimport detsdk.auto\nprint(x)")
     assert "only under `detsdk run`: with just its own lock" in flowing(cli("verify", late).stdout)
 

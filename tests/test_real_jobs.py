@@ -201,8 +201,9 @@ def test_two_saved_traces_are_compared_without_the_script():
     assert found["source"].startswith("w[:2] +=")
 
 
-def test_a_trace_in_format_1_still_opens_and_pairs_with_a_new_one():
-    stored = ROOT / "tests/stored/trace-1.zip"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_trace_still_opens_and_pairs_with_a_new_one(version):
+    stored = ROOT / f"tests/stored/trace-{version}.zip"
     assert "repeats" in cli("compare", stored, saved("same.trace")).stdout
     other = saved("other.trace", NUDGE="1")
     assert "in step 4 of the loop" in cli("compare", stored, other, status=1).stdout

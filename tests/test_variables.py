@@ -18,7 +18,7 @@ def listed(value):
     prints = Fingerprints(os.getcwd())
     prints.add_watcher(watcher_for("numpy"))
     assert variables.is_data("x", value)
-    return variables.listed("x", value, prints, in_any_order=False, weights_only=False)
+    return variables.listed("x", value, prints, variables.Policy())
 
 
 class Split(abc.ABC):  # noqa: B024  # what matters is that a base is not the program's
@@ -42,6 +42,7 @@ HOLDERS = {
     "a closure": closure,
     "a class": lambda n: type("State", (), {"weights": np.full(3, n), "__module__": __name__}),
     "a set of objects": lambda n: {Edge(n), Edge(7)},
+    "the order of keys": lambda n: dict.fromkeys(["ab", "ba"][n]),
     "a key": lambda n: {frozenset([n]): 1},
     "the bounds of inner lists": lambda n: [[1, 2, 3][:n], [1, 2, 3][n:]],
     "the choice among shared objects": lambda n: [*SHARED, SHARED[n]],

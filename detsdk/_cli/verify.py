@@ -117,7 +117,9 @@ def verify(
                 _point_out_misplaced_options(program.command[2:])
                 if no_lock and (skip or strict or portable):
                     raise UsageError("--no-lock cannot go with --skip, --strict or --portable.")
-                limits = Limits(steps, timeout, allow_overwrite, keep)
+                limits = Limits(
+                    steps, timeout, allow_overwrite, keep, compares_key_order=not no_lock
+                )
                 request = programs.Request(program, runs, limits, not no_lock, trace)
                 report = programs.verify_program(request, common.show_progress)
         except ProgramError as error:

@@ -59,6 +59,7 @@ class Limits:
     in_place: bool = False
     #: Where to copy the files that the first run writes.
     keep: Path | None = None
+    compares_key_order: bool = True
 
 
 class Runner:
@@ -106,7 +107,15 @@ class Runner:
             outcome.shift = self._shift = replay.shift
         steps = steps or self.limits.steps
         plan.Plan(
-            str(folder), self._home, steps, locks, traces, replay, self._package, outcome.lead
+            str(folder),
+            self._home,
+            steps,
+            locks,
+            traces,
+            replay,
+            self._package,
+            outcome.lead,
+            self.limits.compares_key_order,
         ).write()
         variables = {
             **environment,

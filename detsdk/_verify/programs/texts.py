@@ -114,7 +114,8 @@ class Texts:
             if own.firsts and ANY_ORDER in name:
                 own = self._in_any_order(lines[0].__iter__, lines[1].__iter__, listing, "")
             if TEXT in own.firsts:  # one for each variable
-                own.firsts[mark := Mark(name, -1)] = own.firsts.pop(TEXT)
+                mark = Mark(name, -1)
+                own.firsts[mark] = own.firsts.pop(TEXT)
                 own.marks.add(Marks({mark}, {mark}, {mark}))
             verdict.firsts = {**verdict.firsts, **own.firsts} if own.firsts else verdict.firsts
             verdict.marks.add(own.marks)

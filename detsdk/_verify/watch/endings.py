@@ -148,13 +148,10 @@ class Endings:
                 if name in by_chance and observer.has_workers:
                     observer.note_gap(scope + name, _BY_CHANCE)
                     continue
-                lines, gap = variables.listed(
-                    scope + name,
-                    value,
-                    self._prints,
-                    in_any_order=name in unordered,
-                    weights_only=weights_only,
+                policy = variables.Policy(
+                    name in unordered, observer.plan.compares_key_order, weights_only
                 )
+                lines, gap = variables.listed(scope + name, value, self._prints, policy)
                 if lines:
                     sections[name] = lines
                 if gap is not None:

@@ -37,6 +37,8 @@ class Plan(NamedTuple):
     package: str | None = None
     #: How many seconds its time of day is put ahead.
     lead: int = 0
+    #: Without the lock, a dict that is filled from a set has no order that repeats.
+    compares_key_order: bool = True
 
     def write(self) -> None:
         with open(os.path.join(self.folder, _FILE), "w", encoding="ascii") as file:

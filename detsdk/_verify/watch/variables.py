@@ -92,15 +92,22 @@ def _names_used_by(kind: type) -> frozenset[str]:
     return frozenset(names)
 
 
-def listed(
-    name: str, value: object, prints: Fingerprints, *, in_any_order: bool, weights_only: bool
-) -> Listed:
-    walk = _Walk(prints, weights_only, in_any_order)
-    walk.visit(value, name, is_data=not weights_only)
+class Policy(NamedTuple):
+    """Which differences in a value count."""
+
+    #: Whether workers have filled it in the order in which they finished.
+    in_any_order: bool = False
+    compares_key_order: bool = True
+    weights_only: bool = False
+
+
+def listed(name: str, value: object, prints: Fingerprints, policy: Policy) -> Listed:
+    walk = _Walk(prints, policy)
+    walk.visit(value, name, is_data=not policy.weights_only)
     lines = [
         line
         for place, values in walk.places.items()
-        for line in _lines(place, values, in_any_order=in_any_order)
+        for line in _lines(place, values, in_any_order=policy.in_any_order)
     ]
     return Listed(lines, walk.gap)
 
@@ -133,8 +140,8 @@ def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[str]:
 class _Walk:
     """Gathers values by their place, in which all of a list's items count as one."""
 
-    def __init__(self, prints: Fingerprints, weights_only: bool, in_any_order: bool) -> None:
-        self._prints, self._weights_only, self._in_any_order = prints, weights_only, in_any_order
+    def __init__(self, prints: Fingerprints, policy: Policy) -> None:
+        self._prints, self._policy, self._weights_only = prints, policy, policy.weights_only
         self.places: dict[str, list[Any]] = {}
         self.gap: str | None = None
         #: By id: how many objects came before it, and the object, so that the id stays its own.
@@ -195,7 +202,7 @@ class _Walk:
         """A set's member or a key, as something that can be sorted by its text."""
         if type(value) in _ATOMS:
             return value
-        walk = _Walk(self._prints, False, self._in_any_order)
+        walk = _Walk(self._prints, self._policy)
         walk._depth = self._depth
         walk.visit(value, "", is_data=True)
         self.gap = walk.gap or self.gap
@@ -218,8 +225,8 @@ class _Walk:
             for pair in pairs
             if not (type(pair[0]) is str and _PRIVATE_VARIABLE.match(pair[0]))
         ]
-        # A dict can hold a ranking, unless it was filled from a set whose order is not fixed.
-        has_order = not (self._in_any_order or sys.flags.hash_randomization)
+        # A dict can hold a ranking.
+        has_order = self._policy.compares_key_order and not self._policy.in_any_order
         are_plain = all(_is_plain(key) for key, _ in pairs)
         if is_data and (has_order or not are_plain or len(pairs) > _MOST_KEYS):
             keys = [self._member(key) for key, _ in pairs]
