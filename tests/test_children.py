@@ -307,7 +307,7 @@ def test_a_fork_does_not_hang_on_openmp_and_keeps_torchs_own_seed():
 
         def work():
             signal.alarm(int(sys.argv[1]))
-            total = torch.ones(4_000_000).exp().sum().item()
+            total = torch.ones(4_000_000).mul(1.1).sum().item()
             return [torch.get_num_threads(), total, torch.rand(1).item()]
 
         def forked():

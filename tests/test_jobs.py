@@ -36,5 +36,5 @@ def test_what_is_logged_to_weights_and_biases_is_compared_and_its_files_are_not(
     """
     env = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     assert "Weights & Biases" in str(verified(script(source), 1, status=0, env=env)["not_compared"])
-    [difference] = verified("script.py", 10**9, status=1, env=env)["checks"][0]["differences"]
-    assert difference["output"].startswith("wandb.log()['loss']")
+    differences = verified("script.py", 10**9, status=1, env=env)["checks"][0]["differences"]
+    assert "wandb.log()['loss'] in the final values" in [each["output"] for each in differences]

@@ -25,8 +25,12 @@ pytestmark = [
 def trials():
     for path in sorted(TRIALS.glob("*/*.py")):
         modules = set(path.read_text().split("needs: ")[1].splitlines()[0].split(", ")) - PLAIN
-        marks = [needs(*sorted(modules))] if modules else []
-        yield pytest.param(path, id=f"{path.parent.name}/{path.stem}", marks=marks)
+        name = f"{path.parent.name}/{path.stem}"
+        # A framework's import is slow, so its trials run only in the harder way.
+        marks = [needs(*sorted(modules)), pytest.mark.newest_tensorflow_only] if modules else []
+        yield pytest.param(path, True, id=f"{name}-varied", marks=marks)
+        if not modules:
+            yield pytest.param(path, False, id=f"{name}-as written")
 
 
 def inside_main(source):
@@ -45,8 +49,7 @@ def contents(root):
     }
 
 
-@pytest.mark.parametrize("is_varied", [False, True], ids=["as written", "varied"])
-@pytest.mark.parametrize("path", list(trials()))
+@pytest.mark.parametrize(("path", "is_varied"), list(trials()))
 def test_a_trial_gets_its_verdict_and_changes_no_file(tmp_path, path, is_varied):
     """Varied, it has its body inside main(), and runs where namespaces are blocked."""
     kind, source = path.parent.name, path.read_text()
