@@ -190,9 +190,7 @@ def _compare_files(result: Comparison, first: Outcome, latest: Outcome) -> None:
     if any(only):
         names = min(only[0], default=END), min(only[1], default=END)
         listing = first.files.get(names[0]) or latest.files[names[1]]
-        result.findings.append(
-            _of_names(listing, names, "The set of files", Marks({TEXT}, {TEXT}, {TEXT}))
-        )
+        result.findings.append(_of_names(listing, names, "The set of files", Marks.at(TEXT)))
 
 
 def _of_names(listing: Listing, names: tuple[str, str], title: str, marks: Marks) -> Finding:

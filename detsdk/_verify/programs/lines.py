@@ -44,13 +44,14 @@ class Marks:
     #: The kinds of difference that were set aside.
     excused: set[str] = field(default_factory=set)
 
+    @classmethod
+    def at(cls, mark: Mark) -> Marks:
+        """A difference that no experiment with the clock can explain."""
+        return cls({mark}, {mark}, {mark})
+
     def add(self, other: Marks) -> None:
         for name, part in vars(self).items():
             part |= getattr(other, name)
-
-
-def _text_differs() -> Marks:
-    return Marks({TEXT}, {TEXT}, {TEXT})
 
 
 class Lines:
@@ -85,14 +86,12 @@ class Lines:
         marks.excused |= {kind for kind, _ in set(found[0]) ^ set(found[1])}
         # What is left is spacing, or a name that both runs were handed.
         return (
-            marks
-            if marks.unexplained or marks.excused or _is_only_sample(a, b)
-            else _text_differs()
+            marks if marks.unexplained or marks.excused or _is_only_sample(a, b) else Marks.at(TEXT)
         )
 
     def _figures(self, ours: Split, theirs: Split, title: str) -> Marks:
         if (wording := ours.wording) != theirs.wording or len(ours.figures) != len(theirs.figures):
-            return _text_differs()
+            return Marks.at(TEXT)
         marks = Marks()
         for position, (a, b) in enumerate(zip(ours.figures, theirs.figures)):
             if a == b:

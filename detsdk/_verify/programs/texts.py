@@ -116,7 +116,7 @@ class Texts:
             if TEXT in own.firsts:  # one for each variable
                 mark = Mark(name, -1)
                 own.firsts[mark] = own.firsts.pop(TEXT)
-                own.marks.add(Marks({mark}, {mark}, {mark}))
+                own.marks.add(Marks.at(mark))
             verdict.firsts = {**verdict.firsts, **own.firsts} if own.firsts else verdict.firsts
             verdict.marks.add(own.marks)
             verdict.has_results |= own.has_results
@@ -134,14 +134,14 @@ class Texts:
             if a and b and a[1] == b[1]:
                 verdict.has_results = verdict.has_results or self._is_result(a[1], listing)
                 continue
-            marks = Marks({TEXT}, {TEXT}, {TEXT})
+            marks = Marks.at(TEXT)
             if a and b and not is_exact:
                 marks = self.lines.compare(a[1], b[1], title)
                 verdict.has_results = verdict.has_results or self._shares_a_figure(
                     a[1], b[1], listing
                 )
             if len(verdict.firsts) > _MOST_MARKS:
-                marks.add(Marks({TEXT}, {TEXT}, {TEXT}))
+                marks.add(Marks.at(TEXT))
             verdict.marks.add(marks)
             for mark in sorted(marks.unexplained):
                 verdict.firsts.setdefault(
