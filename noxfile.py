@@ -213,5 +213,5 @@ CHECK_DATA_FILES = (
     "import detsdk, pathlib; folder = pathlib.Path(detsdk.__file__).parent; "
     "assert (folder.parent / 'detsdk.pth').exists(); "
     "assert (folder / 'py.typed').exists() and (folder / '_audit/advisory.schema.json').exists(); "
-    "assert all(list(folder.glob(f'_audit/advisories/*/*.{kind}')) for kind in ('toml', 'py'))"
+    "assert all(list(folder.glob(f'_libraries/*/advisories/*.{k}')) for k in ('toml', 'py'))"
 )

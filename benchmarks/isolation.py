@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from detsdk._verify.workspace import open_workspace
+from detsdk._workspace import open_workspace
 
 FILES = 100_000
 PROGRAMS = {

@@ -6,17 +6,17 @@ TYPE_CHECKING = False  # importing typing would slow down the start that lock() 
 if TYPE_CHECKING:
     from detsdk._audit.api import audit
     from detsdk._audit.report import AuditReport
-    from detsdk._core.errors import DeterminismWarning, DetsdkError
     from detsdk._invariance.api import batch_invariant
     from detsdk._lock.api import status
     from detsdk._lock.entry import lock
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import LockReport
     from detsdk._lock.snapshots import restore, snapshot
-    from detsdk._verify.api import verify
+    from detsdk._observer.api import record
+    from detsdk._verify.calls.api import verify
     from detsdk._verify.ranks import RanksReport, compare_ranks
     from detsdk._verify.report import VerifyReport
-    from detsdk._verify.watch.api import record
+    from detsdk.errors import DeterminismWarning, DetsdkError
 
 __version__ = "0.1.0"
 __all__ = [
@@ -42,8 +42,8 @@ __all__ = [
 # Loaded on first use: lock() must be able to run before NumPy is imported.
 _HOMES = {
     "AuditReport": "_audit.report",
-    "DeterminismWarning": "_core.errors",
-    "DetsdkError": "_core.errors",
+    "DeterminismWarning": "errors",
+    "DetsdkError": "errors",
     "LockReport": "_lock.report",
     "RanksReport": "_verify.ranks",
     "VerifyReport": "_verify.report",
@@ -51,13 +51,13 @@ _HOMES = {
     "batch_invariant": "_invariance.api",
     "compare_ranks": "_verify.ranks",
     "lock": "_lock.entry",
-    "record": "_verify.watch.api",
+    "record": "_observer.api",
     "register": "_lock.generators",
     "restore": "_lock.snapshots",
     "snapshot": "_lock.snapshots",
     "split_ranks": "_lock.generators",
     "status": "_lock.api",
-    "verify": "_verify.api",
+    "verify": "_verify.calls.api",
 }
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name

@@ -59,7 +59,7 @@ def pytest_runtest_call(item: Any) -> Iterator[None]:
     if not getattr(item, "is_locked_by_detsdk", False):
         yield
         return
-    from detsdk._verify.randomness import Randomness
+    from detsdk._verify.calls.state.randomness import Randomness
 
     restore, run = Randomness([]).saved([]), item.runtest
 

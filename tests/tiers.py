@@ -38,7 +38,7 @@ def stale(entries, folder):
 
     def exists(entry):
         file, _, test = entry.partition("::")
-        path = folder / file
-        return path.is_file() and (not test or f"def {test}(" in path.read_text(encoding="utf-8"))
+        sources = [path.read_text(encoding="utf-8") for path in folder.rglob(file)]
+        return any(not test or f"def {test}(" in source for source in sources)
 
     return sorted(entry for entry in entries if not exists(entry))

@@ -10,7 +10,7 @@ import textwrap
 import time
 from pathlib import Path
 
-from detsdk._verify.workspace import open_workspace
+from detsdk._workspace import open_workspace
 
 NOBODY, SYSTEM_PYTHON = 65534, "/usr/bin/python3"
 

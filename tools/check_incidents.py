@@ -1,4 +1,4 @@
-"""Runs tests/test_model_runtimes.py on the old releases of the incidents. Arguments: their names.
+"""Runs the runtimes' tests on the old releases of the incidents. Arguments: their names.
 
 `opencv-*` need PoCL and `caffe` needs Debian 11, which this installs: run it as root on Debian.
 """
@@ -16,7 +16,7 @@ from stacks import ROOT, install, stack
 
 TEST_TOOLS = ("pytest", "hypothesis")
 PYTEST = ("-m", "pytest", "-q", "-rs", "--tb=short", "-p", "no:cacheprovider")
-FILE = "tests/test_model_runtimes.py"
+FILE = "tests/libraries/test_onnx_opencv_caffe_checks.py"
 CAFFE2 = ("torch==1.10.2", "numpy<1.24", "protobuf==3.20.3", "future", "six", "setuptools==59.5.0")
 #: The Python, the packages, and the tests that must then run.
 STACKS = {
@@ -60,7 +60,7 @@ def in_debian_11() -> bool:
         apt("python3-caffe", "libopenblas0-pthread", inside=inside)
     with tempfile.TemporaryDirectory(dir=DEBIAN_11) as folder, stack("3.9", ["pip"]) as python:
         install(python, [f"--target={folder}/site", "numpy==1.19.5", *TEST_TOOLS, str(ROOT)])
-        for name in "tests", "detsdk/_audit/standalone":
+        for name in "tests", "detsdk/_environment/standalone":
             shutil.copytree(
                 ROOT / name,
                 Path(folder, "project", name),

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from stacks import detsdk, install, stack
 
-from detsdk._audit import interpreter, probes
+from detsdk._audit import probes
 from detsdk._audit.catalogue import built_in
-from detsdk._audit.installs import Install
+from detsdk._environment import interpreter
+from detsdk._environment.installs import Install
 
 FAULT = "jaxlib-cpu-matvec-reduce"
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detsdk._audit.machine import cpu_model_and_features
+from detsdk._environment.machine import cpu_model_and_features
 
 TOOLS = Path(__file__).parent
 STORED = TOOLS.parent / "tests/stored/portable-digests.json"

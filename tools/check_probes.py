@@ -18,10 +18,11 @@ from fnmatch import fnmatch
 from stacks import ROOT, MissingPythonError, detsdk, install, stack
 
 from detsdk import audit
-from detsdk._audit import interpreter, probes
+from detsdk._audit import probes
 from detsdk._audit.advisory import Advisory
 from detsdk._audit.catalogue import built_in
-from detsdk._audit.installs import Install
+from detsdk._environment import interpreter
+from detsdk._environment.installs import Install
 
 RACE_TRIES = 12
 Case = tuple[Advisory, str]  # and "bad" or "good"

@@ -14,7 +14,7 @@ from pathlib import Path
 from rows import GROWTH, ROWS, Growth, Row
 from timing import Sample, Side
 
-from detsdk._audit.machine import cpu
+from detsdk._environment.machine import cpu
 
 
 def in_turns(sides: Sequence[Side], rounds: int, starts: int, folder: Path) -> list[list[Sample]]:

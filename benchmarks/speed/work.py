@@ -77,7 +77,7 @@ def keras_step(mode: str, rows: int) -> Work:
 
 def traced(work: Work) -> Work:
     """As `detsdk verify` does after a difference: every statement and operation, to disk."""
-    from detsdk._verify.tracing.tracer import Tracer
+    from detsdk._tracing.tracer import Tracer
 
     folder = tempfile.mkdtemp(dir=".")
     tracer = Tracer(folder, os.getcwd(), sees_operations=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 SEVERITIES = ("error", "warning", "notice")  # worst first
-FOLDER = Path(__file__).parent / "advisories"
+#: Each library's folder keeps its own in `advisories/`.
+FOLDER = Path(__file__).parent.parent / "_libraries"
 
 
 @dataclass(frozen=True)

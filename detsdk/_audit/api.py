@@ -8,14 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Union
 
-from detsdk._audit import against as comparison
-from detsdk._audit import catalogue, environment, interpreter, inventory, matching, probes
+from detsdk._audit import catalogue, environment, matching, probes
 from detsdk._audit.advisory import SEVERITIES
 from detsdk._audit.catalogue import Catalogue
 from detsdk._audit.finding import Finding
-from detsdk._audit.interpreter import Interpreter
 from detsdk._audit.report import AuditReport
-from detsdk._core.errors import UsageError, refuse_unknown
+from detsdk._environment import diff as comparison
+from detsdk._environment import interpreter, inventory
+from detsdk._environment.interpreter import Interpreter
+from detsdk.errors import UsageError, refuse_unknown
 
 File = Union[str, "os.PathLike[str]"]
 _OPTIONS = ("python", "requirements", "probe", "builds", "advisories", "against", "fail_on")

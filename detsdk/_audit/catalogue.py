@@ -10,8 +10,8 @@ from pathlib import Path
 from detsdk._audit import schema
 from detsdk._audit.advisory import FOLDER, Advisory
 from detsdk._audit.config import audit_config
-from detsdk._core.errors import UsageError, suggestion
-from detsdk._core.toml import read_toml
+from detsdk._system.toml import read_toml
+from detsdk.errors import UsageError, suggestion
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,9 @@ class Catalogue:
 
 @functools.cache
 def built_in() -> tuple[Advisory, ...]:
-    return tuple(Advisory.of(path, read_toml(path)) for path in sorted(FOLDER.glob("*/*.toml")))
+    return tuple(
+        Advisory.of(path, read_toml(path)) for path in sorted(FOLDER.glob("*/advisories/*.toml"))
+    )
 
 
 def load(folders: Iterable[Path] = ()) -> Catalogue:

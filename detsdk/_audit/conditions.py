@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from detsdk._audit.advisory import Conditions
-from detsdk._audit.machine import CPU_FEATURES
-from detsdk._audit.packages import normalised
-from detsdk._audit.versions import is_affected
-from detsdk._core.adapter import BuildFacts
+from detsdk._contracts.adapter import BuildFacts
+from detsdk._environment.machine import CPU_FEATURES
+from detsdk._environment.packages import normalised
+from detsdk._environment.versions import is_affected
 
 _SYSTEMS = {"darwin": "macos"}
 _MACHINES = {"amd64": "x86_64", "aarch64": "arm64", "armv*": "arm", "i?86": "x86"}

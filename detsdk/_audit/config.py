@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from detsdk._core.errors import UsageError
-from detsdk._core.project import project_table
+from detsdk._config.project import project_table
+from detsdk.errors import UsageError
 
 
 @dataclass(frozen=True)

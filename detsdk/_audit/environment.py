@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from detsdk._audit import machine, packages
 from detsdk._audit.advisory import Advisory
 from detsdk._audit.conditions import Host
-from detsdk._audit.interpreter import Interpreter
-from detsdk._audit.inventory import Inventory
+from detsdk._environment import machine, packages
+from detsdk._environment.interpreter import Interpreter
+from detsdk._environment.inventory import Inventory
 
 
 def describe(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from detsdk._audit import packages
 from detsdk._audit.advisory import Advisory
 from detsdk._audit.conditions import Host, suits_build, suits_host
 from detsdk._audit.finding import Finding
-from detsdk._audit.installs import Install
-from detsdk._audit.versions import is_affected
+from detsdk._environment import packages
+from detsdk._environment.installs import Install
+from detsdk._environment.versions import is_affected
 
 _DOUBT = "The version cannot be read, so this may not apply. "
 

@@ -11,12 +11,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from detsdk._audit import catalogue, environment, interpreter, inventory, packages, releases
+from detsdk._audit import catalogue, environment, releases
 from detsdk._audit.advisory import Advisory
-from detsdk._audit.damage import is_met, requirements_of
-from detsdk._audit.installs import Install
 from detsdk._audit.matching import findings_for
-from detsdk._audit.versions import is_affected, padded, release_of
+from detsdk._environment import interpreter, inventory, packages
+from detsdk._environment.damage import is_met, requirements_of
+from detsdk._environment.installs import Install
+from detsdk._environment.versions import is_affected, padded, release_of
 from detsdk._render.text import printable
 
 

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from detsdk._audit.advisory import FOLDER, Advisory
-from detsdk._audit.children import Outcome, run_all
 from detsdk._audit.conditions import Host
 from detsdk._audit.finding import Finding
-from detsdk._audit.installs import Install
-from detsdk._audit.interpreter import Interpreter
 from detsdk._audit.matching import about
-from detsdk._audit.versions import is_affected
-from detsdk._core.cores import usable_cores
+from detsdk._environment.installs import Install
+from detsdk._environment.interpreter import Interpreter
+from detsdk._environment.versions import is_affected
+from detsdk._system.cpus import usable_cores
+from detsdk._system.subprocesses import ProcessResult, run_all
 
 _ANSWER = re.compile(r"^(BAD|OK|SKIP)\b[ :]*(.{0,300})", re.MULTILINE)
 _RACE = " (it is a race, so this proves little)"
@@ -65,7 +65,7 @@ def run(
     return [_result(*pair, outcome) for pair, outcome in zip(pairs, outcomes)]
 
 
-def _result(advisory: Advisory, install: Install, outcome: Outcome) -> ProbeResult:
+def _result(advisory: Advisory, install: Install, outcome: ProcessResult) -> ProbeResult:
     said = {word: text.strip() for word, text in _ANSWER.findall(outcome.stdout)}
     subject = advisory.id, install.package
     if "BAD" in said:

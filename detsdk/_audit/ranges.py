@@ -9,7 +9,7 @@ from typing import Literal
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from detsdk._audit.versions import is_affected, padded, release_of
+from detsdk._environment.versions import is_affected, padded, release_of
 
 Overlap = Literal["all", "some", "none"]
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from detsdk._core.errors import UsageError, choices_hint
+from detsdk.errors import UsageError, choices_hint
 
 _PACKAGE = Path(__file__).parent.parent
 

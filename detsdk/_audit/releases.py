@@ -12,8 +12,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from detsdk._audit.children import Job, run_all
-from detsdk._core.errors import UsageError
+from detsdk._system.subprocesses import Job, run_all
+from detsdk.errors import UsageError
 
 _TIME_LIMIT_S = 120
 

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from detsdk._audit import layout
+from detsdk._audit import text
 from detsdk._audit.advisory import SEVERITIES
 from detsdk._audit.finding import Finding
 from detsdk._render.document import Document
 from detsdk._render.report import Report
 
 if TYPE_CHECKING:
-    from detsdk._audit.against import Difference
     from detsdk._audit.probes import ProbeResult
-    from detsdk._audit.requirements.reading import Remark
+    from detsdk._audit.requirements.parsed import LineNote
+    from detsdk._environment.diff import EnvironmentChange
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,10 +29,10 @@ class AuditReport(Report):
     probes: tuple[ProbeResult, ...] | None = None
     #: The files that were audited, their lines that were not understood, and remarks on others.
     files: tuple[str, ...] = ()
-    unread: tuple[Remark, ...] = ()
-    notes: tuple[Remark, ...] = ()
+    unread: tuple[LineNote, ...] = ()
+    notes: tuple[LineNote, ...] = ()
     #: From the saved report, likeliest to change bits first. None if there was none.
-    differences: tuple[Difference, ...] | None = None
+    differences: tuple[EnvironmentChange, ...] | None = None
 
     @property
     def ok(self) -> bool:
@@ -45,4 +45,4 @@ class AuditReport(Report):
         return [each for each in certain if each.severity in severities]
 
     def _document(self, *, in_full: bool = False) -> Document:
-        return layout.document(self, self.findings if in_full else self._failing())
+        return text.document(self, self.findings if in_full else self._failing())

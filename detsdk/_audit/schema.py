@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.errors import choices_hint
+from detsdk.errors import choices_hint
 
 _TYPES: dict[str, tuple[Any, str]] = {
     "object": (dict, "a table"),

@@ -10,8 +10,8 @@ import typer
 
 import detsdk
 from detsdk._cli import audit, compare, pin, recipes, run, verify
-from detsdk._core.errors import DeterminismWarning
 from detsdk._render.text import printable
+from detsdk.errors import DeterminismWarning
 
 # Everything after the program's name belongs to the program.
 _PASS_ON = {"allow_interspersed_args": False}

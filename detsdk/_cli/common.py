@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, NoReturn, Optional, Union
 
 import typer
 
-from detsdk._core.errors import UsageError
 from detsdk._lock.program import Program
 from detsdk._render.report import JSON_FORMAT, Report
 from detsdk._render.text import printable
+from detsdk.errors import UsageError
 
 if TYPE_CHECKING:
     from detsdk._verify.report import VerifyReport

@@ -11,7 +11,7 @@ def compare(
     first: Path = _TRACE, second: Path = _TRACE, output: common.PageFormat = common.PAGE_FORMAT
 ) -> None:
     """Compare two runs that `detsdk verify --trace` has saved, and say where they part."""
-    from detsdk._verify.programs.saved_comparison import compare_saved
+    from detsdk._verify.programs.trace_comparison import compare_saved
 
     common.clean_up_when_terminated()
     with common.usage_errors(output):

@@ -7,9 +7,9 @@ from typing import Optional
 import typer
 
 from detsdk._cli import common
-from detsdk._core.errors import UsageError
-from detsdk._core.files import write_atomically
 from detsdk._render.text import printable
+from detsdk._system.files import write_atomically
+from detsdk.errors import UsageError
 
 _RECIPE = typer.Argument(None, help="A name from `detsdk recipes`.", show_default=False)
 _OUTPUT = typer.Option(

@@ -6,7 +6,7 @@ from typing import Optional
 import typer
 
 from detsdk._cli import common
-from detsdk._core.errors import UsageError
+from detsdk.errors import UsageError
 
 _TARGET = typer.Argument(
     None,
@@ -76,9 +76,9 @@ def verify(
     detsdk's options come before its name. A model file is .onnx, .pt2, .keras, a SavedModel's
     folder or a Caffe .prototxt.
     """
-    from detsdk._verify import options
-    from detsdk._verify.model_files import kind_of
-    from detsdk._verify.model_run import Request, verify_target
+    from detsdk._verify.calls import options
+    from detsdk._verify.calls.model_files import kind_of
+    from detsdk._verify.calls.model_run import Request, verify_target
     from detsdk._verify.programs import api as programs
     from detsdk._verify.programs.runs import Limits, ProgramError
 

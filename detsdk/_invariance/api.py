@@ -7,20 +7,20 @@ from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
-from detsdk._core import trees
-from detsdk._core.errors import UsageError, UsageTypeError, describe, refuse_unknown
-from detsdk._core.harness import Function, Harness
-from detsdk._core.objects import type_name
-from detsdk._core.reach import reachable
-from detsdk._core.warn import warn_once
+from detsdk._config.messages import warn_once
+from detsdk._contracts.harness import Function, Harness
 from detsdk._invariance.plan import Plan
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
 from detsdk._invariance.tiles import Tiles
 from detsdk._libraries.harnesses import loaded_harnesses
-from detsdk._verify.arrays import Leeway
-from detsdk._verify.models import bytes_in
-from detsdk._verify.options import check_axis
-from detsdk._verify.trial import BatchAxis, leeway_for
+from detsdk._python import trees
+from detsdk._python.object_graph import reachable
+from detsdk._python.objects import type_name
+from detsdk._values.arrays import Tolerance
+from detsdk._verify.calls.call_under_test import BatchAxis, tolerance_for
+from detsdk._verify.calls.options import check_axis
+from detsdk._verify.calls.state.models import bytes_in
+from detsdk.errors import UsageError, UsageTypeError, describe, refuse_unknown
 
 #: Part of the stored results. Fewer rows waste the CPU in a batch, and more waste it on one row.
 _DEFAULT_TILE = 8
@@ -151,20 +151,20 @@ class BatchInvariant:
             if key not in self._plans:
                 pad_token = _pad_token(self.__wrapped__, kwargs) if method == "generate" else None
                 tiles = Tiles(function, rows.arrays, pad_token)
-                leeway = self._leeway(harnesses, rows)
-                plan = Plan(tiles, rows, tile, leeway, self._weights(harnesses))
+                tolerance = self._tolerance(harnesses, rows)
+                plan = Plan(tiles, rows, tile, tolerance, self._weights(harnesses))
                 self._plans.setdefault(key, plan)
             output = self._plans[key].run(rows)
         self.tile = self._plans[key].tile
         return output
 
-    def _leeway(self, harnesses: list[Harness], rows: Rows) -> Leeway:
+    def _tolerance(self, harnesses: list[Harness], rows: Rows) -> Tolerance:
         names = {name for harness in harnesses for name in harness.precisions(self._objects)}
-        known = leeway_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
+        known = tolerance_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
         if known.coarsest or "float64" in names:
             return known
         # Doubles and Python floats often come from float32 arithmetic that cannot be seen.
-        return Leeway("float32")
+        return Tolerance("float32")
 
     def _weights(self, harnesses: list[Harness]) -> int:
         try:

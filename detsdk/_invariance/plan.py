@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from detsdk._core import heritage
-from detsdk._core.errors import DetsdkError, UsageError
 from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._invariance.tiles import Output, Tiles
-from detsdk._verify.arrays import Leeway
-from detsdk._verify.difference import Difference
-from detsdk._verify.models import bytes_in
+from detsdk._random import lock_state
+from detsdk._values.arrays import Tolerance
+from detsdk._values.difference import Difference
+from detsdk._verify.calls.state.models import bytes_in
+from detsdk.errors import DetsdkError, UsageError
 
 #: Rounds of three tiles. A small model gets more, since few of its values may show a fault.
 #: The clock must have no say, or two replicas could decide differently.
@@ -35,9 +35,11 @@ def _is_more_than_rounding(difference: Difference) -> bool:
 class Plan:
     """For one function and one signature of its arguments."""
 
-    def __init__(self, tiles: Tiles, rows: Rows, tile: int, leeway: Leeway, weights: int) -> None:
+    def __init__(
+        self, tiles: Tiles, rows: Rows, tile: int, tolerance: Tolerance, weights: int
+    ) -> None:
         """`weights` is their size in bytes, as far as it is known."""
-        self._tiles, self._leeway, self._weights = tiles, leeway, weights
+        self._tiles, self._tolerance, self._weights = tiles, tolerance, weights
         self._calls = itertools.count(1)
         #: How many of the user's rows have been tried together.
         self._rows_tried = 0
@@ -83,7 +85,7 @@ class Plan:
         """Raises at more than rounding, since single rows would then compute something else."""
         if not self._tiles.differences(first, second):
             return True
-        for difference in self._tiles.differences(first, second, self._leeway):
+        for difference in self._tiles.differences(first, second, self._tolerance):
             if _is_more_than_rounding(difference):
                 self._require_repeating(rows)
                 self._refuse(
@@ -158,7 +160,7 @@ class Plan:
             return
         if not self._are_tiles_enough(rows):
             if self._rows_tried:
-                heritage.report_problem(_CHANGE_OF_PLAN)
+                lock_state.report_problem(_CHANGE_OF_PLAN)
             self._fall_back(rows)
         self._rows_tried = count
 
@@ -171,7 +173,7 @@ class Plan:
                 raise
             self._unfit_sizes.add(rows.size)
             return
-        for each in self._tiles.differences(plain, output, self._leeway):
+        for each in self._tiles.differences(plain, output, self._tolerance):
             if each.what != "values" or _is_more_than_rounding(each):
                 raise UsageError(
                     f"Row by row, the model gives another result ({each.second}) than for the "
@@ -195,7 +197,7 @@ class Plan:
                 alone = self._tiles.run(rows, [place] * tile)
                 holds = self._agree(rows, self._tiles.picked(output, [place] * tile), alone)
             if not holds:
-                heritage.report_problem(_CHANGE_OF_PLAN)
+                lock_state.report_problem(_CHANGE_OF_PLAN)
                 self._fall_back(rows)
                 return self._in_tiles(rows)
             outputs.append(self._tiles.picked(output, range(count)) if count < tile else output)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from detsdk._core import trees
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import Harness
-from detsdk._core.objects import type_name
-from detsdk._verify.trial import Arguments, BatchAxis
+from detsdk._contracts.harness import Harness
+from detsdk._python import trees
+from detsdk._python.objects import type_name
+from detsdk._verify.calls.call_under_test import Arguments, BatchAxis
+from detsdk.errors import UsageError
 
 #: How far a made-up row moves from the user's. Less would vanish in bfloat16.
 _NOISE = 1 / 16

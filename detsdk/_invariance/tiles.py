@@ -6,15 +6,15 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from detsdk._core import trees
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import Function
-from detsdk._core.objects import type_name
+from detsdk._contracts.harness import Function
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
-from detsdk._verify.arrays import SAME_WAY, Leeway
-from detsdk._verify.compare import compare
-from detsdk._verify.difference import Difference
-from detsdk._verify.flatten import flatten
+from detsdk._python import trees
+from detsdk._python.objects import type_name
+from detsdk._values.arrays import SAME_WAY, Tolerance
+from detsdk._values.compare import compare
+from detsdk._values.difference import Difference
+from detsdk._values.flatten import flatten
+from detsdk.errors import UsageError
 
 _PLAIN = (type(None), bool, int, float, str, bytes)
 _RETURN_ROWS = "Wrap a function that returns only what has a row for each row of the input."
@@ -112,8 +112,10 @@ class Tiles:
     def batched(self, output: Output) -> list[Any]:
         return list(itertools.compress(output.parts, self._layout))
 
-    def differences(self, a: Output, b: Output, leeway: Leeway = SAME_WAY) -> list[Difference]:
-        return list(compare(flatten(self.batched(a)), flatten(self.batched(b)), leeway))
+    def differences(
+        self, a: Output, b: Output, tolerance: Tolerance = SAME_WAY
+    ) -> list[Difference]:
+        return list(compare(flatten(self.batched(a)), flatten(self.batched(b)), tolerance))
 
     def require_same_rest(self, a: Output, b: Output) -> None:
         for layout, ours, theirs in zip(self._layout, a.parts, b.parts):

@@ -7,9 +7,9 @@ import sys
 from dataclasses import dataclass, field
 from importlib import import_module
 
-from detsdk._core.adapter import Adapter
-from detsdk._core.modules import is_loaded, location
+from detsdk._contracts.adapter import Adapter
 from detsdk._libraries import plugins
+from detsdk._python.modules import is_loaded, location
 
 
 @dataclass(frozen=True)

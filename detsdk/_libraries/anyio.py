@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import blocks
-from detsdk._core.adapter import Adapter
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Change, Patch
+from detsdk._contracts.adapter import Adapter
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change, Patch
+from detsdk._random import blocks
 
 
 def _bringing_block(original: Callable[..., Any]) -> Callable[..., Any]:

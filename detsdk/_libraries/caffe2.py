@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage, scopes
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Patching, Reading
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.settings import SEEDS, Settings
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control, ControlStatus, PatchControl
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import lock_state, scopes
 
 #: The native functions that take definitions as bytes, and which arguments those are.
 _ENTRIES = {
@@ -68,19 +68,19 @@ def _unwanted(settings: Settings | None) -> list[str]:
 
 
 def _drop_engines(operator: Any, _: Any) -> None:
-    if unwanted := _unwanted(heritage.settings):
+    if unwanted := _unwanted(lock_state.settings):
         # Naming the default also overrides SetOpEnginePref and its relatives.
         kept = [name for name in operator.engine.split(",") if name and name not in unwanted]
         operator.engine = ",".join([*kept, "DEFAULT"] if "DEFAULT" not in kept else kept)
 
 
-class _PlainEngines(Patching):
-    def read(self) -> Reading:
-        reading, unwanted = super().read(), _unwanted(heritage.settings)
+class _PlainEngines(PatchControl):
+    def read(self) -> ControlStatus:
+        reading, unwanted = super().read(), _unwanted(lock_state.settings)
         if not unwanted:
-            return Reading("skipped", "", "left as they are")
+            return ControlStatus("skipped", "", "left as they are")
         return (
-            Reading("applied", f"no {' or '.join(unwanted)}")
+            ControlStatus("applied", f"no {' or '.join(unwanted)}")
             if reading.state == "applied"
             else reading
         )
@@ -93,7 +93,7 @@ class Caffe2(Adapter):
         seeds = "a `random_seed` of its own for each operator that has none"
         engines = "with `nnpack=False` or `cudnn=False`, operators run without that engine"
         return [
-            Patching("caffe2.seed", seeds, lambda: _patches(_give_seed), group=SEEDS),
+            PatchControl("caffe2.seed", seeds, lambda: _patches(_give_seed), group=SEEDS),
             _PlainEngines("caffe2.engines", engines, lambda: _patches(_drop_engines), group=None),
         ]
 

@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import scopes
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.settings import CHILDREN, Settings
-from detsdk._core.tasks import Tasks, lazily, series_of_items
+from detsdk._config.settings import CHILDREN, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control, PatchControl
 from detsdk._libraries import loky
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import scopes
+from detsdk._random.pool_tasks import Tasks, lazily, series_of_items
 
 
 def _keying(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,7 +45,9 @@ def _patch_parallel() -> list[Patch]:
 class Joblib(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         return [
-            Patching("joblib.parallel", "each task of `Parallel`", _patch_parallel, group=CHILDREN),
+            PatchControl(
+                "joblib.parallel", "each task of `Parallel`", _patch_parallel, group=CHILDREN
+            ),
             loky.executor_control("joblib.executor", "joblib.externals.loky"),
         ]
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control
-from detsdk._core.settings import Settings
+from detsdk._config.settings import Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control
 from detsdk._libraries.python import pools, processes
 
 _NAME = "multiprocess"

@@ -8,17 +8,25 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage, scopes, streams, thread_basics
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Patching, Reading, Seed, Undo, changed_since
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import Key
-from detsdk._core.settings import SEEDS, THREADS, Settings
-from detsdk._core.streams import Stream
-from detsdk._core.threads import here_and_in_main_thread
+from detsdk._config.settings import SEEDS, THREADS, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import (
+    Control,
+    ControlStatus,
+    PatchControl,
+    SeedControl,
+    Undo,
+    changed_since,
+)
 from detsdk._libraries.native import openmp_fork
 from detsdk._libraries.native.runtimes import pools
+from detsdk._libraries.python.thread_actions import here_and_in_main_thread
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import lock_state, managed, scopes
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
 
 _KINDS = ("np", "py")
 _BACKENDS = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
@@ -79,7 +87,7 @@ def _in_each_pool_thread(action: Callable[[int], None]) -> None:
         raise errors[0]
 
 
-class _Generators(Stream):
+class _Generators(ManagedGenerator):
     per_thread = True
     is_inherited = False  # numba seeds them from the system in a forked child
 
@@ -136,7 +144,7 @@ _STREAM = _Generators()
 
 
 def _seed_pool() -> None:
-    if (process := scopes.root()) is not None and _STREAM.name in streams.active:
+    if (process := scopes.root()) is not None and _STREAM.name in managed.active:
         _STREAM.pool_owner = os.getpid()
         _STREAM.seed_pool(process.key or Key.of(process.name))
         openmp_fork.keep_openmp_threads = True
@@ -153,7 +161,7 @@ def _after_launch(action: Callable[[], None], original: Callable[[], None]) -> C
     return launch_threads
 
 
-class _OnceThePoolRuns(Patching):
+class _OnceThePoolRuns(PatchControl):
     """Starting the pool is left to the program: after that, GNU OpenMP forbids a fork."""
 
     def __init__(self, name: str, summary: str, action: Callable[[], None], *, group: str) -> None:
@@ -178,12 +186,12 @@ _imported_in = os.getpid()
 
 
 class _PoolSeeds(_OnceThePoolRuns):
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         if _parallel()._threading_layer == "tbb":
             cure = (
                 "TBB hands out work by timing; if prange loops draw, set NUMBA_THREADING_LAYER=omp"
             )
-            return Reading("unsupported", "tbb", cure, notice=True)
+            return ControlStatus("unsupported", "tbb", cure, notice=True)
         return super().read()
 
 
@@ -193,9 +201,9 @@ _counted_in: tuple[int, int] | None = None
 
 def _set_count() -> None:
     global _counted_in
-    if heritage.settings is not None:
+    if lock_state.settings is not None:
         _counted_in = os.getpid(), thread_basics.get_ident()
-        count = heritage.settings.threads
+        count = lock_state.settings.threads
         _parallel()._set_num_threads(min(count, _parallel().NUM_THREADS))
         for pool in pools():  # the launch has given OpenMP one thread a CPU
             if pool.user_api == "openmp":
@@ -203,20 +211,20 @@ def _set_count() -> None:
 
 
 class _Threads(_OnceThePoolRuns):
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         reading = super().read()
-        if reading.state != "applied" or heritage.settings is None:
+        if reading.state != "applied" or lock_state.settings is None:
             return reading
         if not _parallel()._is_initialized:
-            return Reading("pending", "", "set when numba starts its pool")
+            return ControlStatus("pending", "", "set when numba starts its pool")
         if _counted_in != (os.getpid(), thread_basics.get_ident()):
-            return Reading(
+            return ControlStatus(
                 "pending", "", "numba keeps a count for each thread, and this is another"
             )
         count = _parallel()._get_num_threads()
-        wanted = min(heritage.settings.threads, _parallel().NUM_THREADS)
+        wanted = min(lock_state.settings.threads, _parallel().NUM_THREADS)
         return (
-            Reading("applied", str(count))
+            ControlStatus("applied", str(count))
             if count == wanted
             else changed_since(count, wanted, self.name)
         )
@@ -233,7 +241,7 @@ class Numba(Adapter):
 
     def controls(self, settings: Settings) -> list[Control]:
         return [
-            Seed(
+            SeedControl(
                 "numba.seed",
                 "`np.random` and `random` in jitted code",
                 settings.seed,

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import scopes
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.settings import SEEDS, Settings
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control, PatchControl
 from detsdk._libraries.numpy import generators
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import scopes
 
 #: On a sampler, and so in its pickle: its last trial's number, and whether it has missed any.
 _HISTORY = "_detsdk_trials"
@@ -53,7 +53,7 @@ def _patch_trials() -> list[Patch]:
 class Optuna(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         summary = "new parameters in a study that is continued or shared"
-        return [Patching("optuna.trials", summary, _patch_trials, group=SEEDS)]
+        return [PatchControl("optuna.trials", summary, _patch_trials, group=SEEDS)]
 
 
 ADAPTER = Optuna()

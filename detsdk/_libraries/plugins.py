@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Seed, Undo, replays
-from detsdk._core.seeds import Key
-from detsdk._core.settings import Settings
-from detsdk._core.streams import Stream
+from detsdk._config.settings import Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control, SeedControl, Undo, replays
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
 
 GROUP = "detsdk.libraries"
 
@@ -53,7 +53,7 @@ def parse(text: str) -> Iterator[tuple[str, str]]:
             yield module.strip(), target.partition("[")[0].strip()
 
 
-class _Generator(Stream):
+class _Generator(ManagedGenerator):
     def __init__(self, name: str, target: str) -> None:
         super().__init__(name)
         self._target = target
@@ -86,7 +86,7 @@ class Plugin(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         generator = self._generator
         return [
-            Seed(
+            SeedControl(
                 f"{generator.name}.seed",
                 f"`{self._target}`",
                 settings.seed,

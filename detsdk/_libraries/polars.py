@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from detsdk._core.adapter import Adapter, Unpacked
-from detsdk._core.controls import Control, Reading, Seed
-from detsdk._core.modules import loaded
-from detsdk._core.settings import Settings
-from detsdk._core.streams import SeedOnly
-from detsdk._core.usage import is_named_by_user
+from detsdk._config.settings import Settings
+from detsdk._contracts.adapter import Adapter, Unpacked
+from detsdk._contracts.controls import Control, ControlStatus, SeedControl
+from detsdk._python.frames import is_named_by_user
+from detsdk._python.modules import loaded
+from detsdk._random.managed import SeedOnly
 
 _STREAM = SeedOnly("polars", "polars", "set_random_seed")
 
 
-class _Seed(Seed):
-    def read(self) -> Reading:
+class _Seed(SeedControl):
+    def read(self) -> ControlStatus:
         why = "not read back: a trial draw would start polars's threads, and a fork would then hang"
         return dataclasses.replace(super().read(), detail=why)
 

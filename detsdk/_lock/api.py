@@ -8,17 +8,19 @@ from collections.abc import Container, Mapping
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
-from detsdk._core import askers, scopes, usage, warn
-from detsdk._core.errors import UsageError, refuse_unknown
-from detsdk._core.seeds import derive_seed
-from detsdk._core.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
+from detsdk._config import messages
+from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
 from detsdk._lock import callers, children, record, restart, servers
 from detsdk._lock.at_exit import check_at_exit
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
-from detsdk._lock.layer import Layer
+from detsdk._lock.frame import LockFrame
 from detsdk._lock.options import Options, resolve
 from detsdk._lock.report import LockReport, read_report
 from detsdk._lock.threads import chosen_count, share_of_cores
+from detsdk._python import frames
+from detsdk._random import draw_sources, scopes
+from detsdk._random.keys import derive_seed
+from detsdk.errors import UsageError, refuse_unknown
 
 if TYPE_CHECKING:
     from detsdk._lock.requests import Request
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 def lock_with(arguments: Mapping[str, object], unknown: Mapping[str, object]) -> LockReport:
     refuse_unknown("lock", unknown, OPTIONS)
     options = resolve({option: arguments.get(option) for option in OPTIONS})
-    askers.note_locking(str(usage.calling_frame().f_globals.get("__name__")))
+    draw_sources.note_locking(str(frames.calling_frame().f_globals.get("__name__")))
     is_parents_line = children.is_reimporting_main()
     if is_parents_line and children.is_fork_server():
         seed = derive_seed(options.values.get("seed", 0), "forkserver", below=2**32)
@@ -69,7 +71,7 @@ def _end_without_traceback(expected: UsageError) -> None:
 
 def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -> LockReport:
     wanted = Settings(skip=options.values.get("skip", frozenset()))
-    caller = usage.calling_frame()
+    caller = frames.calling_frame()
     if not wanted.skips("python.hash-order", HASH_ORDER):
         restart.if_invisible(caller)
     restart.forbid()
@@ -78,7 +80,7 @@ def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -
     if options.overridden_seed is not None and not (withhold_seeds or is_request):
         seed, other = options.values["seed"], options.overridden_seed
         cure = "To let the outer seed decide, call lock() without one."
-        warn.warn_once([f"lock({seed}) overrides --seed or DETSDK_SEED ({other}). {cure}"])
+        messages.warn_once([f"lock({seed}) overrides --seed or DETSDK_SEED ({other}). {cure}"])
     wait_for_other_threads_imports()
     if is_request:
         report = _open_request(options)
@@ -101,7 +103,9 @@ def with_portability(
     from detsdk._lock import portable
 
     if "portable" in given and not settings.portable:
-        warn.warn_once(["portable=False is ignored: an earlier lock has made this run portable."])
+        messages.warn_once(
+            ["portable=False is ignored: an earlier lock has made this run portable."]
+        )
     threads = earlier.threads if earlier and was_portable else portable.THREAD_COUNT
     return portable.settled(settings, settings.threads if "threads" in given else threads)
 
@@ -176,7 +180,7 @@ def _carried_over(earlier: Settings | None, options: Options) -> dict[str, objec
     return {name: value for name, value in values.items() if value != defaults.get(name)}
 
 
-def _new_layer(options: Options, caller: FrameType, *, withhold_seeds: bool) -> Layer:
+def _new_layer(options: Options, caller: FrameType, *, withhold_seeds: bool) -> LockFrame:
     outer = ENGINE.process_layer()
     settings, keeps_streams = _settings_after(outer.settings if outer else None, options)
     skip = set(settings.skip)
@@ -192,8 +196,8 @@ def _new_layer(options: Options, caller: FrameType, *, withhold_seeds: bool) -> 
     root = None
     if not (keeps_streams or SEEDS in skip):
         key = servers.key_of_worker(settings.seed, caller)
-        root = scopes.Root(str(key or settings.seed), key)
-    layer = Layer(
+        root = scopes.ProcessScope(str(key or settings.seed), key)
+    layer = LockFrame(
         settings, ENGINE.top, root=root, borrows=lambda c: keeps_streams and c.group == SEEDS
     )
     layer.withholds_seeds = withhold_seeds and SEEDS not in options.values.get("skip", ())

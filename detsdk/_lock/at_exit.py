@@ -7,12 +7,12 @@ import functools
 import os
 import sys
 
-from detsdk._core import warn
-from detsdk._core.ledger import LEDGER
-from detsdk._core.usage import Place, users_place
+from detsdk._config import messages
 from detsdk._libraries.python import strays
-from detsdk._lock import children, complaints
+from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
+from detsdk._python.frames import Place, users_place
+from detsdk._random.event_log import EVENT_LOG
 
 
 @functools.cache
@@ -26,20 +26,20 @@ def _check(locked_process: int, first_lock: Place) -> None:
         return
     gaps = ENGINE.portability_gaps(layer)
     if gaps:
-        LEDGER.send(not_portable=list(gaps))
+        EVENT_LOG.send(not_portable=list(gaps))
     if children.is_heir() and not (children.is_worker() or children.runs_users_script()):
         return  # a tool, whose settings are not the user's to change
     problems = ENGINE.problems(layer.active_slots())
     if layer.withholds_seeds and not children.is_worker() and children.runs_users_script():
         problems.append(children.NOT_SEEDED)
     if problems:
-        LEDGER.send(problems=problems)
-    problems += [*strays.settle(), *complaints.of_gaps(gaps)]
-    if layer.settings.strict and (all_told := [*problems, *LEDGER.values("problems")]):
+        EVENT_LOG.send(problems=problems)
+    problems += [*strays.settle(), *wording.of_gaps(gaps)]
+    if layer.settings.strict and (all_told := [*problems, *EVENT_LOG.values("problems")]):
         print("detsdk: error:", *dict.fromkeys(all_told), file=sys.stderr)
         _fail_after_shutdown()
     else:
-        warn.warn_once(problems, first_lock)
+        messages.warn_once(problems, first_lock)
 
 
 def _fail_after_shutdown() -> None:

@@ -11,8 +11,8 @@ import inspect
 import sys
 from types import CodeType, FrameType
 
-from detsdk._core import thread_basics
-from detsdk._lock.imports import other_threads_in_users_code
+from detsdk._lock.import_guard import other_threads_in_users_code
+from detsdk._python import thread_basics
 
 _ENTERING = "SETUP_WITH", "BEFORE_WITH", "LOAD_SPECIAL"
 _IDLE = "COPY", "NOP", "EXTENDED_ARG", "PRECALL"

@@ -7,8 +7,8 @@ import sys
 from types import FrameType
 from typing import Any
 
-from detsdk._core.heritage import SEEDED_VARIABLE
-from detsdk._core.modules import is_user_file
+from detsdk._python.modules import is_user_file
+from detsdk._system.environ import SEEDED_VARIABLE
 
 NOT_SEEDED = (
     "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "

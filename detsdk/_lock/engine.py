@@ -10,16 +10,18 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from detsdk._core import heritage, scopes, thread_basics, usage, warn
-from detsdk._core.controls import IrreversibleError, Reading
-from detsdk._core.errors import DetsdkError, UsageError
-from detsdk._core.ledger import LEDGER
-from detsdk._core.settings import AUDIT, SEEDS
+from detsdk._config import messages
+from detsdk._config.settings import AUDIT, SEEDS
+from detsdk._contracts.controls import ControlStatus, IrreversibleError
 from detsdk._libraries import BY_NAME, LIBRARIES, Library, loaded_libraries
-from detsdk._lock import children, complaints
-from detsdk._lock.hooks import ImportWatcher
-from detsdk._lock.imports import StreamKeeper
-from detsdk._lock.layer import Layer, Slot, is_importing, is_ready
+from detsdk._lock import children, wording
+from detsdk._lock.frame import BoundControl, LockFrame, is_importing, is_ready
+from detsdk._lock.import_guard import StreamKeeper
+from detsdk._python import frames, thread_basics
+from detsdk._python.import_hook import ImportHook
+from detsdk._random import lock_state, scopes
+from detsdk._random.event_log import EVENT_LOG
+from detsdk.errors import DetsdkError, UsageError
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 class Engine:
     def __init__(self) -> None:
         self.mutex = thread_basics.RLock()
-        self.top: Layer | None = None
+        self.top: LockFrame | None = None
         #: The open blocks that run beside other threads or tasks.
         self.requests: list[Request] = []
         #: What the last `with` block could not take back.
@@ -38,18 +40,18 @@ class Engine:
         self.dormant: set[Library] = set()
         self._used: set[Library] = set()
         self._findings: dict[Library, list[Finding]] = {}
-        self._loaded_at_entry: dict[Layer, set[Library]] = {}
-        self._watcher = ImportWatcher(self._around_import)
+        self._loaded_at_entry: dict[LockFrame, set[Library]] = {}
+        self._watcher = ImportHook(self._around_import)
         self._streams = StreamKeeper()
         import_module("detsdk._libraries.python")  # its fork handler gives the child a key first
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
-    def push(self, layer: Layer) -> None:
+    def push(self, layer: LockFrame) -> None:
         """Make `layer` the active one. If that raises, the process is as it was."""
         if self.top is None:
-            LEDGER.open()
-            LEDGER.forget()
+            EVENT_LOG.open()
+            EVENT_LOG.forget()
         self.top = layer
         if layer.is_for_requests:
             self._loaded_at_entry[layer] = set(_loaded(layer))
@@ -65,18 +67,18 @@ class Engine:
         if layer.outer is not None:
             layer.outer.absorb_outer()
 
-    def process_layer(self) -> Layer | None:
+    def process_layer(self) -> LockFrame | None:
         """The lock of the code that runs in no request's block."""
         return next((e for e in _layers(self.top) if not (e.is_for_requests or e.is_ended)), None)
 
-    def enter(self, layer: Layer | None) -> None:
+    def enter(self, layer: LockFrame | None) -> None:
         with self.mutex:
             if layer is None or layer is not self.top or layer.is_entered:
                 raise UsageError("Write `with detsdk.lock(...):`; only a new lock can be entered.")
             layer.is_entered = True
             self._loaded_at_entry[layer] = set(_loaded(layer))
 
-    def leave(self, layer: Layer, *, check_drift: bool) -> None:
+    def leave(self, layer: LockFrame, *, check_drift: bool) -> None:
         with self.mutex:
             if layer not in self._loaded_at_entry or self.top is None:
                 return  # an enclosing block, in another thread, has already ended it
@@ -86,26 +88,26 @@ class Engine:
             if self.requests and any(each.is_for_requests for each in above):
                 self._end_under_requests(above)
             else:
-                warn.warn_once(self._unwind(self.top, layer))
+                messages.warn_once(self._unwind(self.top, layer))
                 self.drop_ended_layers()
             self.complain_after_block(drift, strict=strict)
 
     def complain_after_block(self, problems: list[str], *, strict: bool) -> None:
         """What drifted in a block has been put back, so only the ledger can still tell of it."""
         if problems:
-            LEDGER.send_if_verified(problems=problems)
-        warn.complain(problems, strict=strict)
+            EVENT_LOG.send_if_verified(problems=problems)
+        messages.warn_or_raise(problems, strict=strict)
 
     def drop_ended_layers(self, quiet: Container[str] = ()) -> None:
         while (layer := self.top) is not None and layer.is_ended:
-            warn.warn_once(self._unwind(layer, layer, quiet))
+            messages.warn_once(self._unwind(layer, layer, quiet))
         for buried in _layers(self.top) if not self.requests else ():
             if buried.is_for_requests:  # under a later lock of the process's, which keeps the rest
                 list(buried.undo([name for name in buried.slots if name.endswith(".blocks")]))
                 buried.is_for_requests = False
                 del self._loaded_at_entry[buried]
 
-    def _end_under_requests(self, layers: list[Layer]) -> None:
+    def _end_under_requests(self, layers: list[LockFrame]) -> None:
         """The process gets its streams back now, and its flags once the requests have ended."""
         for layer in layers:
             if not layer.is_for_requests:
@@ -113,35 +115,35 @@ class Engine:
                 list(layer.undo([*seeds, "python.streams"]))
                 layer.is_ended = True
 
-    def read(self, slot: Slot) -> Reading:
+    def read(self, slot: BoundControl) -> ControlStatus:
         reading = slot.read()
         is_overlaid = self.requests and slot.control.sets_seed and reading.state == "drifted"
-        return Reading("applied", "", "a block has set its own") if is_overlaid else reading
+        return ControlStatus("applied", "", "a block has set its own") if is_overlaid else reading
 
-    def problems(self, slots: Iterable[Slot]) -> list[str]:
+    def problems(self, slots: Iterable[BoundControl]) -> list[str]:
         awake = [slot for slot in slots if slot.library not in self.dormant]
         readings = [(slot.control.name, self.read(slot)) for slot in awake]
-        return [complaints.of_reading(name, each) for name, each in readings if each.is_problem]
+        return [wording.of_reading(name, each) for name, each in readings if each.is_problem]
 
-    def findings(self, layer: Layer, libraries: Iterable[Library]) -> list[Finding]:
+    def findings(self, layer: LockFrame, libraries: Iterable[Library]) -> list[Finding]:
         found = []
         for library in libraries:
             is_audited = library.packages and not layer.settings.skips(library.name, AUDIT)
             if is_audited and library not in self.dormant:
                 if library not in self._findings:
-                    from detsdk._audit.errors_only import error_findings
+                    from detsdk._audit.at_lock import error_findings
 
                     self._findings[library] = error_findings(library)
                 found += self._findings[library]
         return found
 
-    def portability_gaps(self, layer: Layer) -> dict[str, str]:
+    def portability_gaps(self, layer: LockFrame) -> dict[str, str]:
         """What has computed, here or in a child, that portable mode does not cover, and why."""
         if not layer.settings.portable:
             return {}
         gaps = {
             name: BY_NAME[name].adapter.not_portable if name in BY_NAME else "a child has used it"
-            for name in LEDGER.values("not_portable")
+            for name in EVENT_LOG.values("not_portable")
         }
         for library in loaded_libraries():
             if not is_importing(library.module):
@@ -155,16 +157,16 @@ class Engine:
             layer.withhold_pending_seeds()
             layer = layer.outer
 
-    def _activate(self, layer: Layer | None) -> None:
+    def _activate(self, layer: LockFrame | None) -> None:
         self.top = layer
-        heritage.publish(layer.settings if layer else None)
+        lock_state.publish(layer.settings if layer else None)
         locked = {slot.module for slot in layer.active_slots()} if layer else set()
         if layer is not None and layer.is_for_requests:
             locked |= {slot.module for slot in layer.slots.values() if slot.control.sets_seed}
         audited = {library.module for library in layer.audited_only()} if layer else set()
         self._watcher.watch(locked | audited)
 
-    def _catch_up(self, layer: Layer) -> None:
+    def _catch_up(self, layer: LockFrame) -> None:
         """Apply whatever can be applied now."""
         self._activate(layer)
         libraries = _loaded(layer)
@@ -172,19 +174,19 @@ class Engine:
             self._sleep_until_used(layer, library, is_pulled_in=library in self.dormant)
         self._audit(layer, libraries)
 
-        def is_due(slot: Slot) -> bool:
+        def is_due(slot: BoundControl) -> bool:
             return slot.library.is_installed if slot.control.early else is_ready(slot.module)
 
         # Seeds come last: some cannot be taken back, and `strict` may yet refuse the rest.
         self.complain(layer, layer.apply(lambda s: s.control.group != SEEDS and is_due(s)))
         self.complain(layer, layer.apply(is_due))
 
-    def _unwind(self, top: Layer, entered: Layer, quiet: Container[str] = ()) -> list[str]:
+    def _unwind(self, top: LockFrame, entered: LockFrame, quiet: Container[str] = ()) -> list[str]:
         """Return to the layer below `entered`, and say what deserves a warning."""
         new = set(_loaded(top)) - self._loaded_at_entry.get(entered, set(_loaded(top)))
         left: dict[str, IrreversibleError] = {}
         loud = []
-        layer: Layer | None = top
+        layer: LockFrame | None = top
         while layer is not None and layer is not entered.outer:
             if self._loaded_at_entry.pop(layer, None) is not None and not (
                 layer is entered or layer.is_ended
@@ -198,7 +200,7 @@ class Engine:
                 continue
             notes.append(f"{name} was not restored: {error}.")
             library = BY_NAME[name.partition(".")[0]]
-            if not (error.quiet or library in new or usage.was_pulled_in(library.module)):
+            if not (error.quiet or library in new or frames.was_pulled_in(library.module)):
                 loud.append(notes[-1])
         names = sorted(library.name for library in new if library.packages)
         if names and top.settings.threads_in_use:
@@ -211,26 +213,28 @@ class Engine:
             self._catch_up(entered.outer)
         return loud
 
-    def _audit(self, layer: Layer, libraries: list[Library]) -> None:
-        messages = [complaints.of_finding(each) for each in self.findings(layer, libraries)]
-        warn.complain(messages, strict=layer.settings.strict)
+    def _audit(self, layer: LockFrame, libraries: list[Library]) -> None:
+        faults = [wording.of_finding(each) for each in self.findings(layer, libraries)]
+        messages.warn_or_raise(faults, strict=layer.settings.strict)
 
-    def complain(self, layer: Layer, slots: list[Slot]) -> None:
+    def complain(self, layer: LockFrame, slots: list[BoundControl]) -> None:
         problems = self.problems(slots)
         if problems and layer.settings.portable:
             raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
-        warn.complain(problems, strict=layer.settings.strict)
+        messages.warn_or_raise(problems, strict=layer.settings.strict)
         awake = [slot for slot in slots if slot.library not in self.dormant]
         controls = [slot.control for slot in awake]
-        warn.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
+        messages.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
         if layer.settings.portable:
             in_use = dict.fromkeys(slot.library for slot in awake if is_ready(slot.module))
             uncovered = [each for each in in_use if each.adapter.not_portable and each.is_loaded]
-            unwatched = [each for each in uncovered if each.name in LEDGER.values("not_portable")]
+            unwatched = [
+                each for each in uncovered if each.name in EVENT_LOG.values("not_portable")
+            ]
             gaps = {each.name: each.adapter.not_portable for each in unwatched}
-            warn.complain(complaints.of_gaps(gaps), strict=layer.settings.strict)
+            messages.warn_or_raise(wording.of_gaps(gaps), strict=layer.settings.strict)
 
-    def _sleep_until_used(self, layer: Layer, library: Library, *, is_pulled_in: bool) -> None:
+    def _sleep_until_used(self, layer: LockFrame, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)
         if library in self._used:
             return
@@ -240,8 +244,8 @@ class Engine:
             undo = None
         if undo is not None:
             layer.remember(f"{library.name}.first-use", undo)
-            is_pulled_in = is_pulled_in or usage.was_pulled_in(library.module)
-        is_idle = undo is not None and is_pulled_in and not usage.is_named_by_user(library.module)
+            is_pulled_in = is_pulled_in or frames.was_pulled_in(library.module)
+        is_idle = undo is not None and is_pulled_in and not frames.is_named_by_user(library.module)
         (self.dormant if is_idle else self._used).add(library)
 
     def _wake(self, library: Library) -> None:
@@ -264,14 +268,14 @@ class Engine:
         libraries = [library for library in LIBRARIES if library.module == module]
         with self.mutex:
             if (layer := self.top) is not None:
-                if usage.is_called_by_user() and libraries:
+                if frames.is_called_by_user() and libraries:
                     # Before the import, so that `strict` does not leave a library half loaded.
                     self._audit(layer, libraries)
                     self._used.update(libraries)
                     if layer.withholds_seeds and not (
                         children.is_worker() or children.is_tracker()
                     ):
-                        heritage.report_problem(children.NOT_SEEDED)
+                        lock_state.report_problem(children.NOT_SEEDED)
                 layer.apply(lambda slot: slot.control.early and slot.module == module)
         with self._streams.kept(layer):
             yield
@@ -295,13 +299,13 @@ def wait_for_other_threads_imports() -> None:
             import_module(library.module)
 
 
-def _layers(layer: Layer | None) -> Iterator[Layer]:
+def _layers(layer: LockFrame | None) -> Iterator[LockFrame]:
     while layer is not None:
         yield layer
         layer = layer.outer
 
 
-def _loaded(layer: Layer) -> list[Library]:
+def _loaded(layer: LockFrame) -> list[Library]:
     locked = dict.fromkeys(slot.library for slot in layer.active_slots())
     libraries = [*locked, *layer.audited_only()]
     return [library for library in libraries if is_ready(library.module)]

@@ -6,14 +6,15 @@ import contextlib
 import random
 from typing import NoReturn, TypeVar
 
-from detsdk._core import ranks, scopes, streams
-from detsdk._core.errors import UsageError, UsageTypeError, describe, refuse_unknown
-from detsdk._core.objects import type_name
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.python import registered
 from detsdk._lock.engine import ENGINE
+from detsdk._python.objects import type_name
+from detsdk._random import managed, scopes
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk._system import ranks
+from detsdk.errors import UsageError, UsageTypeError, describe, refuse_unknown
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ def register(generator: T, /, *, name: str | None = None, **unknown: NoReturn) -
     return generator
 
 
-def as_stream(generator: object, name: str) -> Stream:
+def as_stream(generator: object, name: str) -> ManagedGenerator:
     for library in loaded_libraries():
         with contextlib.suppress(AttributeError, LookupError):  # an unknown release: try the rest
             if (stream := library.adapter.as_stream(generator, name)) is not None:
@@ -92,8 +93,8 @@ def split_ranks() -> None:
         if rank := ranks.label() or _rank_in_group():
             # The streams of libraries that are imported later follow the process's key.
             process.key = Key.of(process.name, rank, "split", number=process.count("split"))
-            positions = {stream.name: stream.position() for stream in streams.explicit()}
-            streams.reseed(process.key, streams.others(()), positions)
+            positions = {stream.name: stream.position() for stream in managed.explicit()}
+            managed.reseed(process.key, managed.others(()), positions)
 
 
 def _rank_in_group() -> str:

@@ -5,17 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from detsdk._core import warn
-from detsdk._core.errors import DetsdkError
-from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
-from detsdk._core.settings import OPTION_VARIABLES, Settings
+from detsdk._config import messages
+from detsdk._config.settings import OPTION_VARIABLES, Settings
 from detsdk._libraries.python.commands import startup_path
-from detsdk._lock import children, inherit
+from detsdk._lock import child_lock, children
 from detsdk._lock.api import apply, with_portability
-from detsdk._lock.layer import Layer
+from detsdk._lock.frame import LockFrame
 from detsdk._lock.options import resolve
 from detsdk._lock.threads import count_from_environment, share_of_cores
 from detsdk._lock.values import checked
+from detsdk._system.environ import PARENT_VARIABLE, SEEDED_VARIABLE
+from detsdk.errors import DetsdkError
 
 
 def set_options(flags: Mapping[str, str | None]) -> None:
@@ -34,22 +34,22 @@ def locked_environment() -> dict[str, str]:
     settings = Settings(threads=threads, skip=values.get("skip", frozenset()))
     if values.get("portable"):
         settings = with_portability(Settings(**values), None, values)
-    layer = Layer(settings, None)
+    layer = LockFrame(settings, None)
     applied = layer.apply(lambda slot: slot.control.early and slot.library.is_installed)
     environment = dict(os.environ)
     list(layer.undo())
     controls = [slot.control for slot in applied]
-    warn.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
+    messages.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
 
     environment.pop(PARENT_VARIABLE, None)
     return {**environment, SEEDED_VARIABLE: "", "PYTHONPATH": startup_path(environment)}
 
 
 def lock_at_startup() -> None:
-    inherit.at_startup()
+    child_lock.at_startup()
     has_the_seed = children.claim_launchers_seed()
     try:
         if not children.is_heir():
             apply(resolve({}), withhold_seeds=not has_the_seed, at_startup=True)
     except DetsdkError as error:
-        inherit.exit_at_startup(error)
+        child_lock.exit_at_startup(error)

@@ -6,10 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from detsdk._core.errors import UsageError, suggestion
-from detsdk._core.project import project_table
-from detsdk._core.settings import OPTION_VARIABLES, OPTIONS
+from detsdk._config.project import project_table
+from detsdk._config.settings import OPTION_VARIABLES, OPTIONS
 from detsdk._lock.values import checked
+from detsdk.errors import UsageError, suggestion
 
 
 class Options(NamedTuple):

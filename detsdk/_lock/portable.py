@@ -8,11 +8,11 @@ import os
 import platform
 import sys
 
-from detsdk._audit.installs import versions_of
-from detsdk._audit.versions import is_affected
-from detsdk._core.errors import UsageError
-from detsdk._core.settings import THREADS, Settings
+from detsdk._config.settings import THREADS, Settings
+from detsdk._environment.installs import versions_of
+from detsdk._environment.versions import is_affected
 from detsdk._libraries import BY_NAME
+from detsdk.errors import UsageError
 
 #: Part of the stored results. Few machines have fewer cores, and more threads than cores are slow.
 THREAD_COUNT = 2

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from detsdk._core.errors import UsageError
+from detsdk.errors import UsageError
 
 _MODEL_FILES = (".onnx", ".pt", ".pt2", ".pth", ".keras", ".h5", ".prototxt", ".safetensors")
 

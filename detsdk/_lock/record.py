@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING, NamedTuple
 
-from detsdk._core import ledger
-from detsdk._core.ledger import LEDGER
+from detsdk._random import event_log
+from detsdk._random.event_log import EVENT_LOG
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-VARIABLE = ledger.VARIABLE
+VARIABLE = event_log.VARIABLE
 
 
 class Record(NamedTuple):
@@ -28,8 +28,8 @@ class Record(NamedTuple):
 
 
 def note_lock(seed: int | None, threads: int | None, *, at_startup: bool) -> None:
-    if LEDGER.is_of_verified_process:
-        LEDGER.send(lock={"seed": seed, "threads": threads}, at_startup=at_startup)
+    if EVENT_LOG.is_of_verified_process:
+        EVENT_LOG.send(lock={"seed": seed, "threads": threads}, at_startup=at_startup)
 
 
 def read(path: Path) -> Record:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from detsdk._core import scopes
-from detsdk._core.controls import State
-from detsdk._core.ledger import LEDGER
+from detsdk._contracts.controls import State
 from detsdk._libraries.python import strays
-from detsdk._lock import children, complaints
+from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.layer import Layer, Slot
+from detsdk._lock.frame import BoundControl, LockFrame
+from detsdk._random import scopes
+from detsdk._random.event_log import EVENT_LOG
 from detsdk._render.report import Report, count
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class LockReport(Report):
     problems: tuple[str, ...] = ()
     #: The libraries, or their functions, whose draws were taken for ids or delays and not seeded.
     left_random: tuple[str, ...] = ()
-    _layer: Layer | None = field(default=None, compare=False)
+    _layer: LockFrame | None = field(default=None, compare=False)
     _request: Request | None = field(default=None, compare=False)
 
     @property
@@ -132,7 +132,7 @@ def _pending_rows(controls: list[ControlReport]) -> list[tuple[str, str]]:
     ]
 
 
-def _control_report(slot: Slot) -> ControlReport:
+def _control_report(slot: BoundControl) -> ControlReport:
     reading = ENGINE.read(slot)
     is_ok = not reading.is_problem or slot.library in ENGINE.dormant
     name, library = slot.control.name, slot.library.name
@@ -170,13 +170,13 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
         for library in installed
         if library in ENGINE.dormant
     ]
-    if left_random := LEDGER.values("left_random"):
+    if left_random := EVENT_LOG.values("left_random"):
         notices.append(
             f"Left random, as ids, names and delays must be: {', '.join(left_random)}. "
             "If your results depend on one of them, name its module in include=[...]."
         )
     gaps = ENGINE.portability_gaps(layer)
-    notices += complaints.of_gaps(gaps)
+    notices += wording.of_gaps(gaps)
     return LockReport(
         locked=True,
         seed=settings.seed_in_use,
@@ -186,7 +186,7 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
         notices=tuple(notices),
         portable=settings.portable,
         not_portable=tuple(gaps),
-        problems=tuple(dict.fromkeys([*LEDGER.values("problems"), *unseeded])),
+        problems=tuple(dict.fromkeys([*EVENT_LOG.values("problems"), *unseeded])),
         left_random=tuple(left_random),
         _layer=layer if enterable else None,
         _request=request if enterable else None,

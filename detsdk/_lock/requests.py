@@ -12,14 +12,15 @@ import sys
 import time
 from contextvars import ContextVar
 
-from detsdk._core import blocks, heritage, scopes, streams, thread_basics
-from detsdk._core.controls import Control, Reading, Undo
-from detsdk._core.errors import UsageError
-from detsdk._core.settings import SEEDS, Settings
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.controls import Control, ControlStatus, Undo
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.python import registered
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.layer import Layer, Slot, is_ready
+from detsdk._lock.frame import BoundControl, LockFrame, is_ready
+from detsdk._python import thread_basics
+from detsdk._random import blocks, lock_state, managed, scopes
+from detsdk.errors import UsageError
 
 #: How long a block waits for one other block, which may be waiting for it in turn.
 _PATIENCE_S = 20
@@ -51,8 +52,8 @@ class _OwnSeed(Control):
     def apply(self) -> None:
         return None
 
-    def read(self) -> Reading:
-        return Reading("applied", str(self._seed), "for this block only")
+    def read(self) -> ControlStatus:
+        return ControlStatus("applied", str(self._seed), "for this block only")
 
 
 class _Turns:
@@ -97,9 +98,9 @@ class Request:
         self.is_entered = False
         self.block: blocks.Block | None = None
         if has_own_streams:
-            self.block = blocks.Block(settings.seed, scopes.Root(str(settings.seed)))
+            self.block = blocks.Block(settings.seed, scopes.ProcessScope(str(settings.seed)))
         #: The controls that set its seed.
-        self.seeding = Layer(settings, None, is_of_block=True)
+        self.seeding = LockFrame(settings, None, is_of_block=True)
         self.seeding.slots = {
             name: self._own_slot(slot)
             for name, slot in self.seeding.slots.items()
@@ -108,9 +109,9 @@ class Request:
         self._thread = thread_basics.get_ident()
         self._prepared: dict[object, Undo] = {}
         self._undos: list[Undo] = []
-        self._layer: Layer
+        self._layer: LockFrame
 
-    def _own_slot(self, slot: Slot) -> Slot:
+    def _own_slot(self, slot: BoundControl) -> BoundControl:
         if (
             slot.control.name == f"{slot.library.name}.seed"
             and slot.library.adapter.routes_to_blocks
@@ -160,9 +161,9 @@ class Request:
             if release := _TURNS.take():
                 self._undos.append(release)
             else:
-                heritage.report_problem(_SHARED.format(" or ".join(shared)))
+                lock_state.report_problem(_SHARED.format(" or ".join(shared)))
 
-    def _join_or_push(self) -> Layer:
+    def _join_or_push(self) -> LockFrame:
         settings = dataclasses.replace(self.settings, seed=0)
         top = ENGINE.top
         if top and top.is_for_requests and dataclasses.replace(top.settings, seed=0) == settings:
@@ -171,8 +172,8 @@ class Request:
             not self._is_inside(other) and other._differs_from(settings)
             for other in ENGINE.requests
         ):
-            heritage.report_problem(_OTHER_OPTIONS)
-        layer = Layer(self.settings, top, borrows=lambda control: control.sets_seed)
+            lock_state.report_problem(_OTHER_OPTIONS)
+        layer = LockFrame(self.settings, top, borrows=lambda control: control.sets_seed)
         layer.serve_requests()
         ENGINE.push(layer)
         return layer
@@ -249,7 +250,7 @@ class Request:
         if not ENGINE.requests and (process is None or process.settings.seed_in_use is None):
             for slot in self.seeding.active_slots():
                 stream = slot.library.adapter.stream
-                if slot.is_tried and isinstance(stream, streams.SeedOnly):
+                if slot.is_tried and isinstance(stream, managed.SeedOnly):
                     stream.put(int.from_bytes(os.urandom(4), "big") >> 1)
                     names.append(slot.control.name)
         return names

@@ -62,8 +62,8 @@ def if_invisible(caller: FrameType) -> None:
     forbid()
     if not (_can_restart() and _is_plain_script(caller)):
         return
-    from detsdk._core.exports import environment_with
-    from detsdk._lock.first_line import lock_comes_first
+    from detsdk._lock.restart_safety import lock_comes_first
+    from detsdk._system.environ import environment_with
 
     if not lock_comes_first(sys.modules["__main__"]):
         return

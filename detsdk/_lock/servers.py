@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from detsdk._core import ranks, scopes
-from detsdk._core.ledger import LEDGER
-from detsdk._core.modules import is_user_file
-from detsdk._core.seeds import Key
 from detsdk._lock import children
+from detsdk._python.modules import is_user_file
+from detsdk._random import scopes
+from detsdk._random.event_log import EVENT_LOG
+from detsdk._random.keys import Key
+from detsdk._system import ranks
 
 #: Where servers load an app, call its factory, or run its start-up handlers.
 _LOADING = {
@@ -89,7 +90,7 @@ def _identify(stack: list[FrameType], *, is_loading: bool) -> str | None:
     for module in children.process_modules():
         if numbers := getattr(module.current_process(), "_identity", None):
             return f"process {numbers}"
-    LEDGER.keep(left_random=["this worker's streams, as its parent is not locked"])
+    EVENT_LOG.keep(left_random=["this worker's streams, as its parent is not locked"])
     return os.urandom(16).hex()
 
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from detsdk._core.errors import UsageError
+from detsdk.errors import UsageError
 
 KIND = "detsdk-snapshot"
 FORMAT = 1

@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from detsdk._core import heritage, ranks, scopes, usage
-from detsdk._core.errors import UnsavableError, UsageError, UsageTypeError, describe
-from detsdk._core.objects import type_name
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
 from detsdk._libraries import BY_NAME, Library, loaded_libraries
 from detsdk._libraries.python import registered
 from detsdk._lock import snapshot_format
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.generators import as_stream
+from detsdk._python import frames
+from detsdk._python.objects import type_name
+from detsdk._random import lock_state, scopes
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk._system import ranks
+from detsdk.errors import UnsavableError, UsageError, UsageTypeError, describe
 
 _UNSEEDED = "unseeded "
 _taken_here: set[str] = set()
@@ -26,7 +28,7 @@ class _Generators:
     """Every generator in reach now, by name, and what is out of reach."""
 
     def __init__(self) -> None:
-        self.streams: dict[str, list[Stream]] = {}
+        self.streams: dict[str, list[ManagedGenerator]] = {}
         self.unsaved: dict[str, str] = {}
         for name, entry in registered.entries.items():
             self.streams[name] = [entry.stream]
@@ -62,10 +64,10 @@ class _Generators:
         return saved
 
 
-def _is_bystander(stream: Stream) -> bool:
+def _is_bystander(stream: ManagedGenerator) -> bool:
     """Whether its library is loaded only because another imports it, as Keras does OpenCV."""
     library = BY_NAME.get(stream.name)
-    return bool(library and not stream.is_explicit() and usage.was_pulled_in(library.module))
+    return bool(library and not stream.is_explicit() and frames.was_pulled_in(library.module))
 
 
 def snapshot(
@@ -109,14 +111,14 @@ def snapshot(
     if path is not None:
         snapshot_format.write(taken, os.fsdecode(path))
     for name, reason in unsaved.items():
-        heritage.report_problem(
+        lock_state.report_problem(
             f"snapshot() cannot save {name}, so a resumed run may differ: {reason.rstrip('.')}. "
             f"If that state does not matter, pass ignore=[{name!r}]."
         )
     return taken
 
 
-def _save_counters(process: scopes.Root) -> dict[str, Any]:
+def _save_counters(process: scopes.ProcessScope) -> dict[str, Any]:
     caller = scopes.current(process)
     return {
         "origin": process.name,
@@ -128,7 +130,7 @@ def _save_counters(process: scopes.Root) -> dict[str, Any]:
     }
 
 
-def _restore_counters(process: scopes.Root, saved: Mapping[str, Any]) -> None:
+def _restore_counters(process: scopes.ProcessScope, saved: Mapping[str, Any]) -> None:
     caller = scopes.current(process)
     process.name, process.is_split = saved["origin"], saved["split"]
     process.key = saved["key"] and Key(*saved["key"])
@@ -164,11 +166,11 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
     for message in _left_out(saved, generators):
-        heritage.report_problem(message)
+        lock_state.report_problem(message)
 
 
 def _refuse_foreign(
-    saved: Mapping[str, Any], generators: _Generators, process: scopes.Root | None
+    saved: Mapping[str, Any], generators: _Generators, process: scopes.ProcessScope | None
 ) -> None:
     if saved["lock"] and process is None:
         raise UsageError("The snapshot was taken under the lock. Call detsdk.lock(seed) first.")
@@ -191,7 +193,7 @@ def _refuse_foreign(
 
 
 def _restore_all(
-    saved: Mapping[str, Any], generators: _Generators, process: scopes.Root | None
+    saved: Mapping[str, Any], generators: _Generators, process: scopes.ProcessScope | None
 ) -> None:
     with ExitStack() as rollback:
         if process is not None and saved["lock"]:

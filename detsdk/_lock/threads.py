@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from detsdk._core import ranks
-from detsdk._core.cores import usable_cores
-from detsdk._core.exports import users_value
-from detsdk._core.settings import Settings
+from detsdk._config.settings import Settings
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.native import THREAD_VARIABLES, outer_count
+from detsdk._system import ranks
+from detsdk._system.cpus import usable_cores
+from detsdk._system.environ import users_value
 
 
 def count_from_environment() -> int | None:

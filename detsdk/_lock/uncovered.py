@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from detsdk._core import heritage
-from detsdk._core.controls import Control, Patching
-from detsdk._core.ledger import LEDGER
-from detsdk._core.patches import NativeTypePatch, Patch, Reversible
+from detsdk._contracts.controls import Control, PatchControl
 from detsdk._libraries import Library
+from detsdk._python.patches import NativeTypePatch, Patch, Reversible
+from detsdk._random import lock_state
+from detsdk._random.event_log import EVENT_LOG
 
 
 def control(library: Library) -> Control:
     name = f"{library.name}.portable-use"
-    return Patching(name, "", functools.partial(_watch, library), group=None)
+    return PatchControl(name, "", functools.partial(_watch, library), group=None)
 
 
 def _watch(library: Library) -> Iterator[Any]:
@@ -31,7 +31,7 @@ def _watch(library: Library) -> Iterator[Any]:
         def compute(*args: Any, **kwargs: Any) -> Any:
             nonlocal has_computed
             if not (has_computed or _is_locks_own_trial()):
-                heritage.report_not_portable(library.name, library.adapter.not_portable)
+                lock_state.report_not_portable(library.name, library.adapter.not_portable)
                 has_computed = True  # not under strict, so that the next use fails too
             return original(*args, **kwargs)
 
@@ -39,7 +39,7 @@ def _watch(library: Library) -> Iterator[Any]:
 
     entrances = library.adapter.entrances()
     if entrances is None:  # nothing imports these libraries unless it uses them
-        LEDGER.write(not_portable=[library.name])
+        EVENT_LOG.write(not_portable=[library.name])
         yield Reversible(lambda: None)
     for owner, name in entrances or ():
         is_native = isinstance(owner, type) and type(vars(owner).get(name)) is type(str.join)
@@ -49,6 +49,6 @@ def _watch(library: Library) -> Iterator[Any]:
 def _is_locks_own_trial() -> bool:
     """Some seeds are read back by drawing."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__name__") != "detsdk._lock.layer":
+    while frame is not None and frame.f_globals.get("__name__") != "detsdk._lock.frame":
         frame = frame.f_back
     return frame is not None

@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from detsdk._core.errors import UsageError, choices_hint
-from detsdk._core.settings import GROUPS, Settings
+from detsdk._config.settings import GROUPS, Settings
 from detsdk._libraries import LIBRARIES
+from detsdk.errors import UsageError, choices_hint
 
 MAX_SEED = 2**32 - 1
 MAX_THREADS = 4096  # far past any machine, and OpenMP aborts when it cannot start a thread

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detsdk._audit.installs import versions_of
-from detsdk._core.adapter import Array
-from detsdk._core.errors import UsageTypeError, describe
-from detsdk._core.objects import type_name
-from detsdk._core.warn import warn_once
+from detsdk._config.messages import warn_once
+from detsdk._contracts.adapter import Array
+from detsdk._environment.installs import versions_of
 from detsdk._libraries import Library, loaded_libraries
 from detsdk._lock.api import status
+from detsdk._python.objects import type_name
 from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
-from detsdk._verify.flatten import flatten
+from detsdk._values.flatten import flatten
+from detsdk.errors import UsageTypeError, describe
 
 Facts = dict[str, dict[str, str]]
 _KINDS = ("builds", "settings", "weights", "buffers")

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
 
+from detsdk._blame.divergence import Divergence
 from detsdk._render.document import Document, Section
 from detsdk._render.page import Page, to_page
 from detsdk._render.report import Report, count
-from detsdk._verify.difference import Difference
-from detsdk._verify.divergence import Divergence
+from detsdk._values.difference import Difference
 
 if TYPE_CHECKING:
-    from detsdk._audit import against
+    from detsdk._environment import diff
 
 KEPT_DIFFERENCES = 100
 _SHOWN_DIFFERENCES = 3
@@ -57,7 +57,7 @@ class Check:
     pattern: str | None = None
     cases: tuple[Case, ...] = ()
     #: For `reference`: what has changed since, the likeliest cause first.
-    changes: tuple[against.Difference, ...] = ()
+    changes: tuple[diff.EnvironmentChange, ...] = ()
     ok: bool = False
 
 
@@ -186,7 +186,7 @@ def verdict_for(subject: str, check: Check, runs: str = "run") -> str:
 
 @functools.cache
 def _cpu() -> str | None:
-    from detsdk._audit import machine
+    from detsdk._environment import machine
 
     return machine.cpu_model_and_features()[0]
 

@@ -9,16 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from detsdk._audit.requirements.lock_files import read_lock
+from detsdk._audit.requirements.parsed import ParsedFile
 from detsdk._audit.requirements.pip_files import PipFiles
 from detsdk._audit.requirements.pyproject import poetry_ranges, read_pyproject
-from detsdk._audit.requirements.reading import Reading
 from detsdk._audit.requirements.toml_files import TomlFile
-from detsdk._core.errors import UsageError
-from detsdk._core.toml import read_text
+from detsdk._system.toml import read_text
+from detsdk.errors import UsageError
 
 
-def read(path: Path, markers: Mapping[str, str], *, is_python_fixed: bool = False) -> Reading:
-    reading = Reading(dict(markers), is_python_fixed=is_python_fixed)
+def read(path: Path, markers: Mapping[str, str], *, is_python_fixed: bool = False) -> ParsedFile:
+    reading = ParsedFile(dict(markers), is_python_fixed=is_python_fixed)
     # pyenv and uv take the project's Python from this file.
     if os.path.isfile(choice := path.parent / ".python-version"):
         named = re.search(r"^(?:\w+[-@]?)??(3\.\d+)\b", read_text(choice, errors="replace"), re.M)
@@ -36,7 +36,7 @@ def read(path: Path, markers: Mapping[str, str], *, is_python_fixed: bool = Fals
     return reading
 
 
-def _read_toml(reading: Reading, file: TomlFile) -> None:
+def _read_toml(reading: ParsedFile, file: TomlFile) -> None:
     for holder in file.data, file.get(dict, "project"):
         reading.use_python(holder.get("requires-python", ""))
     poetry = file.get(dict, "tool", "poetry", "dependencies").get("python")

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import yaml
 
-from detsdk._audit.conda import distribution_name
+from detsdk._audit.requirements.parsed import Line, ParsedFile
 from detsdk._audit.requirements.pip_files import PipFiles, without_comment
-from detsdk._audit.requirements.reading import Line, Reading
-from detsdk._core.adapter import BuildFacts
-from detsdk._core.errors import UsageError
-from detsdk._core.toml import read_text
+from detsdk._contracts.adapter import BuildFacts
+from detsdk._environment.conda import distribution_name
+from detsdk._system.toml import read_text
+from detsdk.errors import UsageError
 
 _SPEC = re.compile(
     r"(?:\S+::)?(?P<name>\w[\w.+-]*)\s*"
@@ -24,7 +24,7 @@ _SPEC = re.compile(
 _CLAUSE = re.compile(r"([<>!~=]=|[<>=]?)(?:\d+!)?(\d+(?:\.\d+)*)([\w.+]*?)(\.?\*)?")
 
 
-def read_environment(reading: Reading, path: Path) -> None:
+def read_environment(reading: ParsedFile, path: Path) -> None:
     entries = _dependencies(path)
     for node in entries:
         if isinstance(node, yaml.ScalarNode):
@@ -59,7 +59,7 @@ def _line(path: Path, node: yaml.Node) -> Line:
     return Line(str(path), node.start_mark.line + 1, without_comment(text).strip())
 
 
-def _pip_lines(reading: Reading, path: Path, node: yaml.Node) -> Iterator[Line]:
+def _pip_lines(reading: ParsedFile, path: Path, node: yaml.Node) -> Iterator[Line]:
     for key, value in node.value if isinstance(node, yaml.MappingNode) else [(node, node)]:
         if key.value != "pip" or not (isinstance(value, yaml.SequenceNode) or value.value == ""):
             reading.refuse(_line(path, key), "the only list that can stand here is pip's")
@@ -71,7 +71,7 @@ def _pip_lines(reading: Reading, path: Path, node: yaml.Node) -> Iterator[Line]:
                 yield _line(path, item)
 
 
-def _add(reading: Reading, line: Line) -> None:
+def _add(reading: ParsedFile, line: Line) -> None:
     text = re.sub(r"(?<=[<>=,|])\s+|\s+(?=[,|])", "", line.text[:1000])
     spec = _SPEC.fullmatch(text)
     keys = dict(re.findall(r"(\w+)=('[^']*'|\"[^\"]*\"|[^,]*)", (spec and spec["keys"]) or ""))

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from detsdk._audit.requirements.reading import Line, Reading
+from detsdk._audit.requirements.parsed import Line, ParsedFile
 from detsdk._audit.requirements.requirement import name_and_version
 from detsdk._audit.requirements.toml_files import TomlFile
-from detsdk._core.errors import UsageError
+from detsdk.errors import UsageError
 
 _UV_TABLES = ("dependencies", "optional-dependencies", "dev-dependencies")
 
 
-def read_lock(reading: Reading, file: TomlFile) -> None:
+def read_lock(reading: ParsedFile, file: TomlFile) -> None:
     key = "packages" if "lock-version" in file.data else "package"
     if str(file.data.get("lock-version", "1")).partition(".")[0] != "1":
         raise UsageError(f"{file.path} has a lock-version that this detsdk does not know.")

@@ -9,20 +9,20 @@ from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
-from detsdk._audit import packages
 from detsdk._audit.advisory import SEVERITIES, Advisory
 from detsdk._audit.conditions import Host, suits_build
 from detsdk._audit.finding import Finding
 from detsdk._audit.matching import about
 from detsdk._audit.ranges import is_satisfiable, overlap, pinned_version
-from detsdk._audit.requirements.reading import Demand, Reading, Remark
+from detsdk._audit.requirements.parsed import LineNote, ParsedFile, ParsedRequirement
+from detsdk._environment import packages
 
 
-def findings_for(reading: Reading, advisories: Sequence[Advisory], host: Host) -> list[Finding]:
+def findings_for(reading: ParsedFile, advisories: Sequence[Advisory], host: Host) -> list[Finding]:
     demands = [*reading.demands, *_pulled_in(reading.demands, advisories)]
     pins = {each.package: pinned_version(each.specifier) for each in reading.demands}
     host = replace(host, python=reading.markers["python_full_version"], packages=pins)
-    by_package: dict[str, list[Demand]] = {}
+    by_package: dict[str, list[ParsedRequirement]] = {}
     for demand in demands:
         by_package.setdefault(demand.package, []).append(demand)
     found: list[Finding] = []
@@ -33,7 +33,9 @@ def findings_for(reading: Reading, advisories: Sequence[Advisory], host: Host) -
     return found
 
 
-def notes_on_other_platforms(reading: Reading, advisories: Sequence[Advisory]) -> Iterator[Remark]:
+def notes_on_other_platforms(
+    reading: ParsedFile, advisories: Sequence[Advisory]
+) -> Iterator[LineNote]:
     """A marker leaves a line out here, but a colleague or a server may still install it."""
     for demand in reading.elsewhere:
         severities = [
@@ -44,10 +46,12 @@ def notes_on_other_platforms(reading: Reading, advisories: Sequence[Advisory]) -
         ]
         if severities and (worst := min(severities, key=SEVERITIES.index)) != "notice":
             reason = f"its marker leaves it out here; where it applies, it can have a known {worst}"
-            yield Remark.on(demand.line, reason)
+            yield LineNote.on(demand.line, reason)
 
 
-def _pulled_in(demands: Sequence[Demand], advisories: Sequence[Advisory]) -> Iterator[Demand]:
+def _pulled_in(
+    demands: Sequence[ParsedRequirement], advisories: Sequence[Advisory]
+) -> Iterator[ParsedRequirement]:
     """jax brings the jaxlib of its own version."""
     listed = {demand.package for demand in demands}
     pairs = {(each.packages, each.released_with) for each in advisories if each.released_with}
@@ -58,7 +62,7 @@ def _pulled_in(demands: Sequence[Demand], advisories: Sequence[Advisory]) -> Ite
                     yield replace(demand, package=own[0])
 
 
-def _combined(demands: Sequence[Demand]) -> Iterator[Demand]:
+def _combined(demands: Sequence[ParsedRequirement]) -> Iterator[ParsedRequirement]:
     """One demand for each group, narrowed by all the lines that are installed together."""
     unique = list(
         {(each.group, each.specifier, each.is_certain): each for each in demands[::-1]}.values()
@@ -80,7 +84,7 @@ def _combined(demands: Sequence[Demand]) -> Iterator[Demand]:
 
 
 def _findings(
-    demand: Demand, advisories: Sequence[Advisory], *, is_cpu_only: bool
+    demand: ParsedRequirement, advisories: Sequence[Advisory], *, is_cpu_only: bool
 ) -> Iterator[Finding]:
     pin = pinned_version(demand.specifier)
     build = {**packages.build_from_version(pin), **demand.build}
@@ -104,7 +108,7 @@ def _in_order(specifier: SpecifierSet) -> str:
     return ",".join(sorted(map(str, specifier), key=lambda text: (text[0] != ">", text)))
 
 
-def versions_asked_for(readings: Sequence[Reading]) -> dict[str, str]:
+def versions_asked_for(readings: Sequence[ParsedFile]) -> dict[str, str]:
     """By package: its pins, or else its ranges."""
     asked: dict[str, list[SpecifierSet]] = {}
     for reading in readings:

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from detsdk._audit.requirements.reading import Line, Reading, lines_of
+from detsdk._audit.requirements.parsed import Line, ParsedFile, lines_of
 from detsdk._audit.requirements.requirement import add_requirement
-from detsdk._core.errors import UsageError
-from detsdk._core.toml import read_text
+from detsdk._system.toml import read_text
+from detsdk.errors import UsageError
 
 _DEEPEST = 100
 _LONGEST = 100_000  # a thousand hashes
@@ -46,7 +46,7 @@ def _parser() -> _Parser:
 class PipFiles:
     """Reads each file once, however often it is included."""
 
-    def __init__(self, reading: Reading, group: str = "") -> None:
+    def __init__(self, reading: ParsedFile, group: str = "") -> None:
         self._reading, self._group = reading, group
         self._open: dict[str, Path] = {}
         self._done: set[str] = set()

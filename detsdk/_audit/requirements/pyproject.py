@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from detsdk._audit.requirements.parsed import Line, ParsedFile
 from detsdk._audit.requirements.pip_files import PipFiles
-from detsdk._audit.requirements.reading import Line, Reading
 from detsdk._audit.requirements.requirement import name_and_version, version_of_tag
 from detsdk._audit.requirements.toml_files import TomlFile
 
@@ -25,7 +25,7 @@ _POETRY = ("tool", "poetry")
 _CLAUSE = re.compile(r"\s*(\^|~=?|[<>]=?|[=!]?==?|!=)?\s*(v?\d[^\s,|]*|\*)\s*,?")
 
 
-def read_pyproject(reading: Reading, file: TomlFile) -> None:
+def read_pyproject(reading: ParsedFile, file: TomlFile) -> None:
     grouped = [(*keys, name) for keys in _GROUPED for name in file.get(dict, *keys)]
     for name in file.get(dict, *_HATCH):
         grouped += [(*_HATCH, name, key) for key in ("dependencies", "extra-dependencies")]
@@ -48,7 +48,7 @@ def read_pyproject(reading: Reading, file: TomlFile) -> None:
             reading.refuse(file.find_keys(*keys), "pixi's tables are not read; audit with --python")
 
 
-def _apply_uv_settings(reading: Reading, file: TomlFile) -> None:
+def _apply_uv_settings(reading: ParsedFile, file: TomlFile) -> None:
     """A source, and then an override, takes the place of what the lists say of a package."""
     keys = "tool", "uv", "sources"
     for name, sources in file.get(dict, *keys).items():
@@ -66,7 +66,7 @@ def _apply_uv_settings(reading: Reading, file: TomlFile) -> None:
 
 
 def _read_list(
-    reading: Reading, file: TomlFile, entries: list[Any], start: int, group: str
+    reading: ParsedFile, file: TomlFile, entries: list[Any], start: int, group: str
 ) -> None:
     files = PipFiles(reading, group)
     for entry in entries:
@@ -80,7 +80,7 @@ def _read_list(
             reading.refuse(line, "it is not a string")
 
 
-def _read_dynamic(reading: Reading, file: TomlFile) -> None:
+def _read_dynamic(reading: ParsedFile, file: TomlFile) -> None:
     dynamic = file.get(list, "project", "dynamic")
     keys = ("tool", "setuptools", "dynamic")
     extras = {(name,): name for name in file.get(dict, *keys, "optional-dependencies")}
@@ -96,7 +96,7 @@ def _read_dynamic(reading: Reading, file: TomlFile) -> None:
                 PipFiles(reading, group).include(str(name), file.find_string(name, 1))
 
 
-def _add_poetry(reading: Reading, name: str, wanted: Any, line: Line, group: str) -> None:
+def _add_poetry(reading: ParsedFile, name: str, wanted: Any, line: Line, group: str) -> None:
     table = wanted if isinstance(wanted, dict) else {"version": wanted}
     if places := [str(table[key]) for key in ("url", "path", "git", "file") if key in table]:
         tag = str(table.get("tag", table.get("rev", "")))

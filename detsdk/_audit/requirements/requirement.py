@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from detsdk._audit.requirements.reading import Line, Reading
+from detsdk._audit.requirements.parsed import Line, ParsedFile
 
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _ARCHIVES = r"\.(?:whl|zip|tgz|tar\.gz|tar\.bz2|tar\.xz)"
@@ -27,7 +27,7 @@ _LONGEST = 10_000
 
 
 def add_requirement(
-    reading: Reading, text: str, line: Line, *, group: str = "", is_editable: bool = False
+    reading: ParsedFile, text: str, line: Line, *, group: str = "", is_editable: bool = False
 ) -> None:
     text = text.strip()
     if len(text) > _LONGEST:

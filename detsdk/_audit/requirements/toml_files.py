@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from detsdk._audit.requirements.reading import Line, lines_of
-from detsdk._core.errors import UsageError
-from detsdk._core.toml import parse_toml, read_text
+from detsdk._audit.requirements.parsed import Line, lines_of
+from detsdk._system.toml import parse_toml, read_text
+from detsdk.errors import UsageError
 
 _KINDS: dict[type, str] = {dict: "a table", list: "a list"}
 

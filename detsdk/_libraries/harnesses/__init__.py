@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from detsdk._core.harness import Harness
+from detsdk._contracts.harness import Harness
 from detsdk._libraries import loaded_libraries
 
 # Keras comes first: its models are also torch's or TensorFlow's, and it knows them better.

@@ -9,11 +9,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import Function, Harness, InputSpec, LoadedModel, NotRunError, Pair, Work
-from detsdk._core.modules import loaded
+from detsdk._contracts.harness import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    Harness,
+    InputSpec,
+    LoadedModel,
+    Work,
+)
 from detsdk._libraries.caffe import ADAPTER, net_from, protobuf, with_plain_engines
 from detsdk._libraries.harnesses.feeds import feed_for
+from detsdk._python.modules import loaded
+from detsdk.errors import UsageError
 
 caffe = loaded("caffe")
 
@@ -76,17 +84,17 @@ class Caffe(Harness):
         return (blob.data for net in nets for layer in net.layers for blob in layer.blobs)
 
     def in_float64(self, work: Work, fn: Function) -> Function:
-        raise NotRunError("pycaffe has no float64.")
+        raise CheckSkippedError("pycaffe has no float64.")
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         def plain(*args: Any, **kwargs: Any) -> Any:
             if ADAPTER.inspect_build().get("cudnn") is False:
-                raise NotRunError("This Caffe has only its plain engine.")
+                raise CheckSkippedError("This Caffe has only its plain engine.")
             if not isinstance(work.fn, _Net):
-                raise NotRunError("A Caffe net can be rebuilt only if it is passed itself.")
+                raise CheckSkippedError("A Caffe net can be rebuilt only if it is passed itself.")
             return _rebuilt(_saved(work.fn.net), is_plain=True)(*args, **kwargs)
 
-        yield Pair(("its engines", "engine: CAFFE"), work.fn, plain)
+        yield BackendPair(("its engines", "engine: CAFFE"), work.fn, plain)
 
 
 HARNESS = Caffe()

@@ -6,9 +6,9 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from detsdk._core.harness import Function, Harness, NotRunError, Pair, Work
-from detsdk._core.modules import loaded
+from detsdk._contracts.harness import BackendPair, CheckSkippedError, Function, Harness, Work
 from detsdk._libraries.harnesses.feeds import feed_for
+from detsdk._python.modules import loaded
 
 workspace = loaded("caffe2.python.workspace")
 _NetDef = loaded("caffe2.proto.caffe2_pb2").NetDef
@@ -48,14 +48,14 @@ class Caffe2(Harness):
         return _Net(net.SerializeToString()) if isinstance(net, _NetDef) else None
 
     def in_float64(self, work: Work, fn: Function) -> Function:
-        raise NotRunError("Few of Caffe2's operators have float64.")
+        raise CheckSkippedError("Few of Caffe2's operators have float64.")
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         # An engine that is missing, or that refuses a layer, falls back without a word.
         if isinstance(work.fn, _Net):
             plain = work.fn.with_engine("DEFAULT")
-            yield Pair(("its engines", "default"), work.fn, plain)
-            yield Pair(("NNPACK", "default"), work.fn.with_engine("NNPACK"), plain)
+            yield BackendPair(("its engines", "default"), work.fn, plain)
+            yield BackendPair(("NNPACK", "default"), work.fn.with_engine("NNPACK"), plain)
 
 
 HARNESS = Caffe2()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from detsdk._core.errors import UsageError
+from detsdk.errors import UsageError
 
 
 def feed_for(

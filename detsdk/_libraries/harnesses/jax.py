@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core.harness import Function, Harness, NotRunError, Pair, Work
-from detsdk._core.modules import is_user_file, loaded
-from detsdk._core.reach import names_in
+from detsdk._contracts.harness import BackendPair, CheckSkippedError, Function, Harness, Work
 from detsdk._libraries.harnesses.numpy import is_narrow_float
+from detsdk._python.modules import is_user_file, loaded
+from detsdk._python.object_graph import names_in
 
 jax = loaded("jax")
 _OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable")
@@ -47,9 +47,9 @@ def _jitted(work: Work) -> Function:
             each for each in work.objects if keras and issubclass(type(each), keras.layers.Layer)
         ]
         if layers and work.fn is not layers[0]:
-            raise NotRunError("A Keras model is jitted only if it is passed itself.")
+            raise CheckSkippedError("A Keras model is jitted only if it is passed itself.")
         if work.changes_its_model():
-            raise NotRunError("It changes its model, which jit would leave holding tracers.")
+            raise CheckSkippedError("It changes its model, which jit would leave holding tracers.")
         flat, shape = jax.tree_util.tree_flatten((args, kwargs))
         traced = {n: x for n, x in enumerate(flat) if isinstance(x, (jax.Array, np.ndarray))}
 
@@ -91,7 +91,7 @@ class Jax(Harness):
 
     def in_float64(self, work: Work, fn: Function) -> Function:
         if any(map(_is_or_makes_key, work.objects)):
-            raise NotRunError("It draws from a key, which gives other numbers in float64.")
+            raise CheckSkippedError("It draws from a key, which gives other numbers in float64.")
 
         def run(*args: Any, **kwargs: Any) -> Any:
             with _with_x64():
@@ -99,15 +99,15 @@ class Jax(Harness):
 
         return run
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with jax.disable_jit():
                 return work.fn(*args, **kwargs)
 
         is_jitted = [type(each).__name__ == "PjitFunction" for each in (work.fn, *work.objects)]
-        yield Pair(("its own jit", "no jit"), work.fn, plain, lambda: any(is_jitted))
+        yield BackendPair(("its own jit", "no jit"), work.fn, plain, lambda: any(is_jitted))
         if not is_jitted[0]:
-            yield Pair(("jax.jit", "no jit"), _jitted(work), plain, lambda: True)
+            yield BackendPair(("jax.jit", "no jit"), _jitted(work), plain, lambda: True)
 
     def settings(self) -> dict[str, Any]:
         return {name: getattr(jax.config, name) for name in _OPTIONS}

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core.harness import (
+from detsdk._contracts.harness import (
+    CheckSkippedError,
     Function,
     Harness,
     InputSpec,
     LoadedModel,
-    NotRunError,
     OnLayer,
     Work,
     reporting_calls,
 )
-from detsdk._core.modules import loaded
+from detsdk._python.modules import loaded
 
 keras = loaded("keras")
 
@@ -124,7 +124,7 @@ class Keras(Harness):
             if isinstance(owner, _FromFile):
                 return owner.call(_float64_copy(owner.model, args, kwargs), args)
             if not _is_layer(owner):
-                raise NotRunError(
+                raise CheckSkippedError(
                     "A Keras model can be copied in float64 only if it is passed itself."
                 )
             copy = _float64_copy(owner, args, kwargs)

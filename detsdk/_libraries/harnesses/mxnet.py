@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core.harness import (
+from detsdk._contracts.harness import (
+    BackendPair,
+    CheckSkippedError,
     Function,
     Harness,
-    NotRunError,
     OnLayer,
-    Pair,
     Work,
     reporting_calls,
 )
-from detsdk._core.modules import loaded
+from detsdk._python.modules import loaded
 
 mx = loaded("mxnet")
 _NO_ONEDNN = {"MXNET_MKLDNN_ENABLED": "0", "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0"}
@@ -59,7 +59,7 @@ def _changed(fn: Function, blocks: Sequence[Any], change: Callable[[ExitStack], 
 def _hybridize(blocks: Sequence[Any], *, active: bool) -> None:
     for block in blocks:
         if isinstance(block, mx.gluon.SymbolBlock):
-            raise NotRunError("A SymbolBlock has only its graph.")
+            raise CheckSkippedError("A SymbolBlock has only its graph.")
         if isinstance(block, mx.gluon.HybridBlock) and block._active != active:
             block.hybridize(active)
 
@@ -115,9 +115,9 @@ class MXNet(Harness):
 
         return _changed(fn, blocks, change)
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         if mx.runtime.Features().is_enabled("MKLDNN"):
-            yield Pair(("oneDNN", "native"), work.fn, work.in_child(_NO_ONEDNN))
+            yield BackendPair(("oneDNN", "native"), work.fn, work.in_child(_NO_ONEDNN))
         blocks = _blocks(work.objects)
         if hybrid := [block for block in blocks if isinstance(block, mx.gluon.HybridBlock)]:
             graphs: list[bool] = []
@@ -129,7 +129,7 @@ class MXNet(Harness):
 
             fast = _changed(noting, blocks, lambda _: _hybridize(hybrid, active=True))
             plain = _changed(work.fn, blocks, lambda _: _hybridize(hybrid, active=False))
-            yield Pair(("hybridized", "imperative"), fast, plain, lambda: any(graphs))
+            yield BackendPair(("hybridized", "imperative"), fast, plain, lambda: any(graphs))
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         # A cached graph is a handle, and a parameter refers weakly to its trainer.

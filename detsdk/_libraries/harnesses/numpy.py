@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from detsdk._core.harness import Harness
+from detsdk._contracts.harness import Harness
 
 _ALIGNMENT = 64
 

@@ -8,10 +8,18 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from detsdk._core import heritage
-from detsdk._core.harness import Function, Harness, InputSpec, LoadedModel, NotRunError, Pair, Work
-from detsdk._core.modules import loaded
+from detsdk._contracts.harness import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    Harness,
+    InputSpec,
+    LoadedModel,
+    Work,
+)
 from detsdk._libraries.harnesses.feeds import feed_for
+from detsdk._python.modules import loaded
+from detsdk._random import lock_state
 
 ort = loaded("onnxruntime")
 _CPU = "CPUExecutionProvider"
@@ -75,7 +83,7 @@ def _rebuilt(fn: Function, sessions: Sequence[Any], rebuild: Callable[[Any], Any
                     setattr(session, name, value)
             result = fn(*args, **kwargs)
         if not runs:
-            raise NotRunError("It did not run the session that it refers to.")
+            raise CheckSkippedError("It did not run the session that it refers to.")
         return result
 
     return run
@@ -93,7 +101,7 @@ def _in_float64(session: Any) -> Any:
     try:
         return _new_session(widened_model(_source(session)), options, [_CPU])
     except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-        raise NotRunError(
+        raise CheckSkippedError(
             f"ONNX Runtime lacks a float64 kernel: {str(error).rpartition(' : ')[2]}."
         ) from None
 
@@ -141,10 +149,12 @@ class OnnxRuntime(Harness):
     def in_float64(self, work: Work, fn: Function) -> Function:
         sessions = _sessions(work.objects)
         if sessions and importlib.util.find_spec("onnx") is None:
-            raise NotRunError("Making a float64 copy of an ONNX model needs the onnx package.")
+            raise CheckSkippedError(
+                "Making a float64 copy of an ONNX model needs the onnx package."
+            )
         return _rebuilt(fn, sessions, _in_float64) if sessions else fn
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         levels = ort.GraphOptimizationLevel
         if sessions := _sessions(work.objects):
             plain = _rebuilt(
@@ -158,7 +168,7 @@ class OnnxRuntime(Harness):
                 fast = _rebuilt(
                     work.fn, sessions, lambda s: _at_level(s, levels.ORT_ENABLE_ALL, _providers(s))
                 )
-            yield Pair(("optimised", "not optimised"), fast, plain, lambda: True)
+            yield BackendPair(("optimised", "not optimised"), fast, plain, lambda: True)
 
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         if not isinstance(value, ort.InferenceSession):
@@ -167,7 +177,7 @@ class OnnxRuntime(Harness):
 
 
 def _session_in_child(source: Any, options: dict[str, Any], providers: Sequence[Any]) -> Any:
-    settings = heritage.settings
+    settings = lock_state.settings
     if settings is not None and settings.threads_given:  # the count that is being tried
         options["intra_op_num_threads"] = settings.threads
     return _new_session(source, options, providers)

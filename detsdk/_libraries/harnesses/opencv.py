@@ -10,9 +10,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import Function, Harness, LoadedModel, NotRunError, Pair, Work
-from detsdk._core.modules import loaded
+from detsdk._contracts.harness import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    Harness,
+    LoadedModel,
+    Work,
+)
+from detsdk._python.modules import loaded
+from detsdk.errors import UsageError
 
 cv2 = loaded("cv2")
 _BACKENDS = {"OCV": "OPENCV", "CUDA": "CUDA"}
@@ -34,7 +41,7 @@ def _place_of(dump: str) -> Place:
     """Layers that a device lacks run on the CPU, so any other place is the net's."""
     places = set(re.findall(r"([A-Z_]+)/([A-Z][A-Z0-9_]*)\\n", dump)) - {_PLAIN}
     if any(backend not in _BACKENDS for backend, _ in places):
-        raise NotRunError("Only nets on OpenCV's own backend or on CUDA are compared.")
+        raise CheckSkippedError("Only nets on OpenCV's own backend or on CUDA are compared.")
     return max(places, default=_PLAIN)
 
 
@@ -63,7 +70,7 @@ class _Configured:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if int(cv2.__version__.partition(".")[0]) >= 5:
-            raise NotRunError(
+            raise CheckSkippedError(
                 "OpenCV 5 has no plain path: turning fusion off destroys the net. "
                 "Pass another runtime's function as reference=."
             )
@@ -117,20 +124,20 @@ class OpenCV(Harness):
 
     def in_float64(self, work: Work, fn: Function) -> Function:
         if _nets(work.objects):
-            raise NotRunError("OpenCV's nets have no float64.")
+            raise CheckSkippedError("OpenCV's nets have no float64.")
         return fn
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         if not _nets(work.objects):
             return
         plain = _Configured(work, _PLAIN, fuses=False)
         fused, opencl = (_Configured(work, each, fuses=True) for each in (_PLAIN, ("OCV", "OCL")))
-        yield Pair(("as it is set up", "plain CPU"), work.fn, plain)
-        yield Pair(
+        yield BackendPair(("as it is set up", "plain CPU"), work.fn, plain)
+        yield BackendPair(
             ("fusion", "plain CPU"), fused, plain, lambda: any(map(_fused_layers, fused.dumps))
         )
         if cv2.ocl.useOpenCL():
-            yield Pair(
+            yield BackendPair(
                 ("OpenCL", "plain CPU"), opencl, plain, lambda: "/OCL" in "".join(opencl.dumps)
             )
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core import trees
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import Function, Harness, InputSpec, LoadedModel, Pair, Work
-from detsdk._core.modules import loaded
+from detsdk._contracts.harness import BackendPair, Function, Harness, InputSpec, LoadedModel, Work
 from detsdk._libraries.tensorflow import threads
+from detsdk._python import trees
+from detsdk._python.modules import loaded
+from detsdk.errors import UsageError
 
 tf = loaded("tensorflow")
 _ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
@@ -97,7 +97,7 @@ class TensorFlow(Harness):
         if has_tf32 and tf.config.get_visible_devices("GPU"):
             yield "tf32"
 
-    def backends(self, work: Work) -> Iterator[Pair]:
+    def backends(self, work: Work) -> Iterator[BackendPair]:
         eager = _running(work.fn, eagerly=True)
         # A graph that was traced or loaded before has no eager form.
         kinds = {base.__name__ for each in work.objects for base in type(each).__mro__}
@@ -109,12 +109,14 @@ class TensorFlow(Harness):
                     hasattr(work.fn, "get_concrete_function")
                     or getattr(work.fn, "__name__", "") == "predict"
                 )
-                yield Pair(("its own tf.function", plain), work.fn, eager, lambda: is_one)
-            yield Pair(("graph", plain), _as_graph(work.fn, jit_compile=False), eager, lambda: True)
-        yield Pair(("XLA", plain), _as_graph(work.fn, jit_compile=True), eager, lambda: True)
+                yield BackendPair(("its own tf.function", plain), work.fn, eager, lambda: is_one)
+            yield BackendPair(
+                ("graph", plain), _as_graph(work.fn, jit_compile=False), eager, lambda: True
+            )
+        yield BackendPair(("XLA", plain), _as_graph(work.fn, jit_compile=True), eager, lambda: True)
         is_on = _uses_onednn()
         other = work.in_child({_ONEDNN: str(int(not is_on))})
-        yield Pair(("oneDNN", "Eigen"), *((work.fn, other) if is_on else (other, work.fn)))
+        yield BackendPair(("oneDNN", "Eigen"), *((work.fn, other) if is_on else (other, work.fn)))
 
     def settings(self) -> dict[str, Any]:
         config = loaded("tensorflow.python.framework.config")

@@ -9,23 +9,23 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from detsdk._core import trees
-from detsdk._core.errors import UsageError
-from detsdk._core.harness import (
+from detsdk._contracts.harness import (
+    BackendPair,
+    CheckSkippedError,
     Function,
     Harness,
     InputSpec,
     LoadedModel,
-    NotRunError,
     OnLayer,
-    Pair,
     Work,
 )
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
 from detsdk._libraries.harnesses import torch_backends
 from detsdk._libraries.harnesses.torch_backends import modules_among, tensors_among
 from detsdk._libraries.torch import training_layers
+from detsdk._python import trees
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk.errors import UsageError
 
 torch = loaded("torch")
 _FLAGS = ("mkldnn.enabled", "cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic")
@@ -70,7 +70,7 @@ def _all_in_float64() -> Any:
         def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             name = getattr(func, "__name__", "")
             if _DRAWING.fullmatch(name):
-                raise NotRunError("It draws random numbers, which are others in float64.")
+                raise CheckSkippedError("It draws random numbers, which are others in float64.")
             if name in _NARROWING:
                 return args[0].double()
             if name not in ("view", "__get__", "__set__"):  # these are about the bits as they are
@@ -228,7 +228,7 @@ class Torch(Harness):
     def in_float64(self, work: Work, fn: Function) -> Function:
         def run(*args: Any, **kwargs: Any) -> Any:
             if not hasattr(torch.overrides, "TorchFunctionMode"):
-                raise NotRunError("This torch is too old to be run in float64.")
+                raise CheckSkippedError("This torch is too old to be run in float64.")
             with ExitStack() as stack:
                 stack.callback(torch.set_default_dtype, torch.get_default_dtype())
                 torch.set_default_dtype(torch.float64)
@@ -239,7 +239,7 @@ class Torch(Harness):
 
         return run
 
-    def backends(self, work: Work) -> Iterable[Pair]:
+    def backends(self, work: Work) -> Iterable[BackendPair]:
         return torch_backends.pairs(work)
 
     @contextmanager

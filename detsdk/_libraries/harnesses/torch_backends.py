@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import trees
-from detsdk._core.harness import Function, NotRunError, Pair, Work
-from detsdk._core.modules import is_loaded, loaded
+from detsdk._contracts.harness import BackendPair, CheckSkippedError, Function, Work
+from detsdk._python import trees
+from detsdk._python.modules import is_loaded, loaded
 
 torch = loaded("torch")
 # The fast path of attention gives zeros at padded places, where every other path gives values.
@@ -123,7 +123,7 @@ class _Forcing:
         try:
             base = import_module("torch.utils._python_dispatch").TorchDispatchMode
         except (ImportError, AttributeError):
-            raise NotRunError("This torch cannot be made to use that kernel.") from None
+            raise CheckSkippedError("This torch cannot be made to use that kernel.") from None
         forcing = self
 
         class Mode(base):  # type: ignore[misc,valid-type]
@@ -196,7 +196,7 @@ class _Compiling:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(torch, "compile"):
-            raise NotRunError("This torch has no compiler.")
+            raise CheckSkippedError("This torch has no compiler.")
         fn = self._fn
 
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -236,15 +236,17 @@ def _profiled(fn: Function, seen: set[str]) -> Function:
     return run
 
 
-def pairs(work: Work) -> Iterator[Pair]:
+def pairs(work: Work) -> Iterator[BackendPair]:
     fn = work.fn
     native = with_flags(fn, _NATIVE)
     if any(each.is_cuda for each in tensors_among(work.objects)):
         seen: set[str] = set()
         cudnn = _profiled(with_flags(fn, {**NO_SHORTCUTS, "cudnn.enabled": True}), seen)
         on_cpu = _on_cpu(work, native)
-        yield Pair(("cuDNN", "CPU"), cudnn, on_cpu, lambda: any("cudnn" in name for name in seen))
-        yield Pair(("CUDA", "CPU"), native, on_cpu, lambda: True)
+        yield BackendPair(
+            ("cuDNN", "CPU"), cudnn, on_cpu, lambda: any("cudnn" in name for name in seen)
+        )
+        yield BackendPair(("CUDA", "CPU"), native, on_cpu, lambda: True)
     else:
         # Under a mode too, so that other bits can come only from the kernel.
         native = with_flags(fn, _NATIVE, _Forcing(lambda *_: None).mode)
@@ -261,13 +263,15 @@ def pairs(work: Work) -> Iterator[Pair]:
             if is_present:
                 forcing = _Forcing(convolve)
                 fast = with_flags(fn, {**_NATIVE, switch: True}, forcing.mode)
-                yield Pair(
+                yield BackendPair(
                     (name, "native"), fast, native, functools.partial(getattr, forcing, "has_run")
                 )
     eager = with_flags(fn, NO_SHORTCUTS)
     if any(map(_is_compiled, work.objects)):  # with the user's own options
-        yield Pair(("torch.compile", "eager"), with_flags(fn, NO_SHORTCUTS, compiles=True), eager)
+        yield BackendPair(
+            ("torch.compile", "eager"), with_flags(fn, NO_SHORTCUTS, compiles=True), eager
+        )
     else:
         compiling = _Compiling(fn)
         fast = with_flags(compiling, NO_SHORTCUTS, compiles=True)
-        yield Pair(("torch.compile", "eager"), fast, eager, lambda: compiling.has_run)
+        yield BackendPair(("torch.compile", "eager"), fast, eager, lambda: compiling.has_run)

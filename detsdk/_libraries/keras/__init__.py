@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from detsdk._core.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
-from detsdk._core.controls import Control, Patching, Seed, Undo, in_order
-from detsdk._core.modules import loaded
-from detsdk._core.settings import SEEDS, Settings
-from detsdk._core.streams import Stream
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.adapter import Adapter, BuildFacts, Layers, Saved, Unpacked
+from detsdk._contracts.controls import Control, PatchControl, SeedControl, Undo, in_order
 from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.generators import GLOBAL_GENERATOR, SeedGenerator, Seeds
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
+from detsdk._python.modules import loaded
+from detsdk._random.managed import ManagedGenerator
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -38,11 +38,13 @@ class Keras(Adapter):
         name, seed = f"{self._module}.seed", settings.seed
         save, stream = self.save_random, self._seeds
         controls: list[Control] = [
-            Seed(name, summary, seed, put=self._put, holds=self._holds, save=save, stream=stream)
+            SeedControl(
+                name, summary, seed, put=self._put, holds=self._holds, save=save, stream=stream
+            )
         ]
         if self._module == "keras":
             summary = "after `restore()`, has `fit` go on as the unbroken one would"
-            controls.append(Patching(fit.NAME, summary, fit.patch, group=SEEDS))
+            controls.append(PatchControl(fit.NAME, summary, fit.patch, group=SEEDS))
         return controls
 
     def _put(self, seed: int) -> None:
@@ -100,7 +102,7 @@ class Keras(Adapter):
             return None
         return in_order([_save_variable(variable).restore for variable in variables])
 
-    def as_stream(self, value: object, name: str) -> Stream | None:
+    def as_stream(self, value: object, name: str) -> ManagedGenerator | None:
         is_ours = not self._seeds.is_keras_2() and isinstance(
             value, loaded(self._module).random.SeedGenerator
         )

@@ -13,10 +13,10 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
-from detsdk._core import scopes, streams
-from detsdk._core.controls import AbsentError
-from detsdk._core.modules import is_loaded
-from detsdk._core.patches import Patch
+from detsdk._contracts.controls import AbsentError
+from detsdk._python.modules import is_loaded
+from detsdk._python.patches import Patch
+from detsdk._random import managed, scopes
 
 NAME = "keras.fit"
 _DRAWN_FROM = ("python", "numpy", "torch")
@@ -60,7 +60,7 @@ def _noting_streams(original: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(original)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         if (process := scopes.root()) and NAME in process.waiting and _running_fit():
-            drawn_from = [*filter(None, map(streams.active.get, _DRAWN_FROM)), *process.restored]
+            drawn_from = [*filter(None, map(managed.active.get, _DRAWN_FROM)), *process.restored]
             vars(self)[_REWINDS] = process.waiting.pop(NAME), [each.saved() for each in drawn_from]
         original(self, *args, **kwargs)
 

@@ -8,14 +8,14 @@ import re
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import thread_basics
-from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.objects import instances_of
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
-from detsdk._core.warn import warn_once
+from detsdk._config.messages import warn_once
 from detsdk._libraries.keras import fit
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
+from detsdk._python import thread_basics
+from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.objects import instances_of
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
 
 GLOBAL_GENERATOR = "global_seed_generator"
 
@@ -30,7 +30,7 @@ class _UnlessReseeded:
         return None if PYTHON.is_explicit() else self._generator
 
 
-class SeedGenerator(Stream):
+class SeedGenerator(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -47,7 +47,7 @@ class SeedGenerator(Stream):
         variable.assign(loaded("numpy").array(state, variable.dtype))
 
 
-class Seeds(Stream):
+class Seeds(ManagedGenerator):
     """Keras 2's one generator; or Keras 3's global one, with that of every live layer."""
 
     def internal(self, name: str) -> Any:

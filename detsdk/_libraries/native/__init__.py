@@ -8,14 +8,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import AbsentError, Control, IrreversibleError, Reading, Undo
-from detsdk._core.cores import allowed_cpus, physical_cores
-from detsdk._core.settings import THREADS, Settings
-from detsdk._core.threads import here_and_in_main_thread, in_new_threads
-from detsdk._core.variables import Variables
+from detsdk._config.settings import THREADS, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import AbsentError, Control, ControlStatus, IrreversibleError, Undo
+from detsdk._contracts.env_controls import EnvControl
 from detsdk._libraries.native import openmp_fork
 from detsdk._libraries.native.runtimes import pools, symbols
+from detsdk._libraries.python.thread_actions import here_and_in_main_thread, in_new_threads
+from detsdk._system.cpus import allowed_cpus, physical_cores
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -62,16 +62,16 @@ class Pools(Control):
 
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         found = pools()
         if not found:
             raise AbsentError("no BLAS or OpenMP library with a thread control is loaded")
         counts = {f"{pool.internal_api} {pool.get_num_threads()}" for pool in found}
         value = ", ".join(sorted(counts))
         if all(self._holds(pool) for pool in found):
-            return Reading("applied", value)
+            return ControlStatus("applied", value)
         cure = f"set to {self._threads} and changed since; pass the count to lock() as threads="
-        return Reading("drifted", value, cure)
+        return ControlStatus("drifted", value, cure)
 
     def _holds(self, pool: Any) -> bool:
         count = pool.get_num_threads()
@@ -117,15 +117,15 @@ class MklMode(Control):
 
         return None if self.read().is_problem else undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         branch = self._getter()(_MKL_CBWR_BRANCH)
         mode = _MKL_MODES.get(branch, f"branch {branch}")
         if mode == "off":
             cure = "results can depend on memory alignment; call lock() before the first operation"
-            return Reading("too-late", mode, cure)
+            return ControlStatus("too-late", mode, cure)
         if self._is_portable and mode != "COMPATIBLE":
-            return Reading("too-late", mode, "call lock() before MKL's first operation")
-        return Reading("applied", mode)
+            return ControlStatus("too-late", mode, "call lock() before MKL's first operation")
+        return ControlStatus("applied", mode)
 
 
 def _shared_mkl_getter() -> Any:
@@ -143,7 +143,7 @@ def _other_kernels() -> str | None:
 
 
 def _portable_controls(threads: int) -> list[Control]:
-    from detsdk._core.portable import InstructionSet
+    from detsdk._contracts.instruction_sets import InstructionSet
 
     return [
         InstructionSet(
@@ -169,14 +169,14 @@ class Native(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         count = str(settings.threads)
         controls: list[Control] = [
-            Variables(
+            EnvControl(
                 "native.thread-variables",
                 ", ".join(f"`{name}`" for name in THREAD_VARIABLES),
                 dict.fromkeys(THREAD_VARIABLES, count),
                 accepts=lambda value: outer_count(value) == count,
                 group=THREADS,
             ),
-            Variables(
+            EnvControl(
                 "native.dynamic-threads",
                 "`OMP_DYNAMIC=FALSE`, `MKL_DYNAMIC=FALSE`",
                 {"OMP_DYNAMIC": "FALSE", "MKL_DYNAMIC": "FALSE"},
@@ -189,7 +189,7 @@ class Native(Adapter):
                 settings.threads,
             ),
             openmp_fork.control(),
-            Variables(
+            EnvControl(
                 MKL_VARIABLE_CONTROL,
                 "`MKL_CBWR=AUTO`, or the branch that you chose; `COMPATIBLE` if portable",
                 {"MKL_CBWR": "COMPATIBLE" if settings.portable else "AUTO"},

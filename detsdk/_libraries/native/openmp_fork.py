@@ -7,11 +7,11 @@ import os
 import sys
 from typing import Any
 
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.patches import Switch
-from detsdk._core.settings import CHILDREN
+from detsdk._config.settings import CHILDREN
+from detsdk._contracts.controls import Control, PatchControl
 from detsdk._libraries.native.runtimes import pools, symbols
+from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.patches import Switch
 
 #: Set once a library keeps generators in OpenMP's threads, which must then outlive a fork.
 keep_openmp_threads = False
@@ -49,4 +49,4 @@ if hasattr(os, "register_at_fork"):
 
 def control() -> Control:
     summary = "ends GNU OpenMP's idle threads before a fork, or the child would hang"
-    return Patching("native.fork", summary, _FORK_GUARD.turn_on, group=CHILDREN)
+    return PatchControl("native.fork", summary, _FORK_GUARD.turn_on, group=CHILDREN)

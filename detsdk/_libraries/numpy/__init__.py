@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from detsdk._core.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
-from detsdk._core.controls import Control, Patching, Seed, Undo
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Change
-from detsdk._core.settings import SEEDS, Settings
-from detsdk._core.streams import Stream
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.adapter import Adapter, Array, BuildFacts, Saved, Unpacked
+from detsdk._contracts.controls import Control, PatchControl, SeedControl, Undo
 from detsdk._libraries.numpy import generators
 from detsdk._libraries.numpy.generators import random as _random
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change
+from detsdk._random.managed import ManagedGenerator
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -58,7 +58,7 @@ class NumPy(Adapter):
 
     def controls(self, settings: Settings) -> list[Control]:
         controls: list[Control] = [
-            Seed(
+            SeedControl(
                 "numpy.seed",
                 "`np.random.seed`",
                 settings.seed,
@@ -67,7 +67,7 @@ class NumPy(Adapter):
                 save=self.save_random,
                 stream=self.stream,
             ),
-            Patching(
+            PatchControl(
                 "numpy.generators",
                 "`default_rng()`, `RandomState()`, `SeedSequence()`, the bit generators, and "
                 "`np.random.seed()`",
@@ -113,7 +113,7 @@ class NumPy(Adapter):
             return functools.partial(setattr, bits, "state", bits.state)
         return None
 
-    def as_stream(self, value: object, name: str) -> Stream | None:
+    def as_stream(self, value: object, name: str) -> ManagedGenerator | None:
         if isinstance(value, _random().SeedSequence):
             return generators.Sequence(name, value)
         return generators.Instance(name, value) if generators.is_generator(value) else None

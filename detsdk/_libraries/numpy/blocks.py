@@ -10,9 +10,10 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import blocks, thread_basics
-from detsdk._core.patches import Change, NativeTypePatch, Reversible
 from detsdk._libraries.numpy.generators import GLOBAL, random
+from detsdk._python import thread_basics
+from detsdk._python.patches import Change, NativeTypePatch, Reversible
+from detsdk._random import blocks
 
 
 class _SwitchingLock:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import scopes, unseeded
-from detsdk._core.objects import instances_of
-from detsdk._core.patches import NativeTypePatch, Patch
-from detsdk._core.plain import encode
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
+from detsdk._python.objects import instances_of
+from detsdk._python.patches import NativeTypePatch, Patch
+from detsdk._random import scopes, unseeded
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk._random.state_codec import encode
 
 _FREE_BITS = 96
 _NOTHING = object()
@@ -85,7 +85,7 @@ def _entropy(generator: Any) -> int:
     return entropy if isinstance(entropy, int) else 0
 
 
-class Instance(Stream):
+class Instance(ManagedGenerator):
     """A Generator, a RandomState or a bit generator."""
 
     def __init__(self, name: str, generator: Any) -> None:
@@ -187,7 +187,7 @@ def _noting_state(original: Any) -> property:
     return property(lambda self: original.__get__(self), set_state, doc=original.__doc__)
 
 
-class Sequence(Stream):
+class Sequence(ManagedGenerator):
     """A SeedSequence, whose only state is how many children it has spawned."""
 
     def __init__(self, name: str, sequence: Any) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from detsdk._core import binaries
-from detsdk._core.controls import Undo
-from detsdk._core.modules import location
-from detsdk._core.portable import InstructionSet
+from detsdk._contracts.controls import Undo
+from detsdk._contracts.instruction_sets import InstructionSet
+from detsdk._python.modules import location
+from detsdk._system import shared_libraries
 
 _BEYOND_AVX2 = re.compile(r"AVX512\w*|AVX10\w*|X86_V[4-9]|AVX_?VNNI\w*")
 #: The build's list of optional kernels, which it keeps for an error message.
@@ -33,7 +33,9 @@ class Simd(InstructionSet):
         # The names differ by release, and NumPy warns of one that it lacks.
         folder = Path(location("numpy") or "").parent
         modules = sorted(folder.glob("*core/_multiarray_umath.*"))
-        lists = (binaries.search(each, _KERNELS) for each in modules if each.suffix != ".py")
+        lists = (
+            shared_libraries.search(each, _KERNELS) for each in modules if each.suffix != ".py"
+        )
         names = filter(_BEYOND_AVX2.fullmatch, next(filter(None, lists), "").split())
         self.values = {self.variable: " ".join(names) or " "}
         return super().apply()

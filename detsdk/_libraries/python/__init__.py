@@ -7,11 +7,9 @@ import random
 from collections.abc import Iterable
 from typing import Any
 
-from detsdk._core import unseeded
-from detsdk._core.adapter import Adapter
-from detsdk._core.controls import Control, Patching, Undo
-from detsdk._core.patches import Change
-from detsdk._core.settings import HASH_ORDER, SEEDS, Settings
+from detsdk._config.settings import HASH_ORDER, SEEDS, Settings
+from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.controls import Control, PatchControl, Undo
 from detsdk._libraries.python import (
     commands,
     directories,
@@ -23,6 +21,8 @@ from detsdk._libraries.python import (
     views,
 )
 from detsdk._libraries.python.hash_order import HASH_SEED, HashOrder
+from detsdk._python.patches import Change
+from detsdk._random import unseeded
 
 
 class Python(Adapter):
@@ -34,7 +34,7 @@ class Python(Adapter):
     def controls(self, settings: Settings) -> list[Control]:
         return [
             *generators.controls(settings.seed),
-            Patching(
+            PatchControl(
                 "python.library-draws",
                 "keeps libraries' ids, names and delays out of the global generators",
                 views.VIEWS.turn_on,

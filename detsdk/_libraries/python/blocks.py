@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
-from detsdk._core import blocks
-from detsdk._core.modules import is_user_file
-from detsdk._core.patches import Change, Patch, Reversible, StandIn
+from detsdk._python.modules import is_user_file
+from detsdk._python.patches import Change, Patch, Reversible, StandIn
+from detsdk._random import blocks
 
 _BASE: Any = random.Random.__mro__[1]
 _SHARED: Any = vars(random)["_inst"]

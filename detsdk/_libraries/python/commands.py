@@ -9,16 +9,19 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from detsdk._core import heritage, ranks, scopes, tickets
-from detsdk._core.controls import AbsentError, Control, Patching
-from detsdk._core.exports import exported_variables
-from detsdk._core.heritage import PARENT_VARIABLE, SEEDED_VARIABLE
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch, PatchWithAliases
-from detsdk._core.settings import CHILDREN
+from detsdk._config.settings import CHILDREN
+from detsdk._contracts.controls import AbsentError, Control, PatchControl
 from detsdk._libraries.python import strays
-
-STARTUP_FOLDER = os.path.normpath(os.path.join(heritage.__file__, "../../_lock/_startup"))
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch, PatchWithAliases
+from detsdk._random import lock_state, scopes, start_order
+from detsdk._system import ranks
+from detsdk._system.environ import (
+    PARENT_VARIABLE,
+    SEEDED_VARIABLE,
+    STARTUP_FOLDER,
+    exported_variables,
+)
 
 
 def startup_path(environment: Mapping[str, str]) -> str:
@@ -53,9 +56,9 @@ def _variables(
 ) -> dict[str, str]:
     key = scopes.next_key("command", scopes.site("subprocess", "os", "asyncio"))
     # Anything else may start several Pythons, which must not share the key.
-    ticket = None if is_python or key is None else tickets.issue()
-    more = {"ticket": ticket, "host": tickets.host(), "launch": _count_launch(environment)}
-    variables = {PARENT_VARIABLE: heritage.legacy(key, **more, answer=doubt and doubt.word)}
+    ticket = None if is_python or key is None else start_order.issue()
+    more = {"ticket": ticket, "host": start_order.host(), "launch": _count_launch(environment)}
+    variables = {PARENT_VARIABLE: lock_state.child_config(key, **more, answer=doubt and doubt.word)}
     if is_python and not _has_startup_hook():
         variables["PYTHONPATH"] = startup_path(environment)
     return variables
@@ -196,14 +199,14 @@ def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int
 
 def controls() -> list[Control]:
     return [
-        Patching(
+        PatchControl(
             "python.subprocess",
             "each Python that `subprocess` starts, also through a shell",
             _patch_popen,
             group=CHILDREN,
             waits_for="subprocess",
         ),
-        Patching(
+        PatchControl(
             "python.system",
             "each Python that `os.system`, `os.exec*`, `os.spawn*` or `os.posix_spawn` starts",
             _patch_system,

@@ -10,9 +10,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from detsdk._core.controls import Control, Patching
-from detsdk._core.patches import PatchWithAliases
-from detsdk._core.settings import FILE_ORDER
+from detsdk._config.settings import FILE_ORDER
+from detsdk._contracts.controls import Control, PatchControl
+from detsdk._python.patches import PatchWithAliases
 
 
 class _Builtin:
@@ -83,13 +83,13 @@ class _Listing(PatchWithAliases):
 
 def controls() -> list[Control]:
     return [
-        Patching(
+        PatchControl(
             "python.listdir",
             "`os.listdir`, sorted",
             lambda: [_Listing(os, "listdir", _Listdir)],
             group=FILE_ORDER,
         ),
-        Patching(
+        PatchControl(
             "python.scandir",
             "`os.scandir`, sorted",
             lambda: [_Listing(os, "scandir", _Scandir)],

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from detsdk._core import heritage, purposes
-from detsdk._core.askers import Asker, asker_of
-from detsdk._core.patches import StandIn
+from detsdk._python.patches import StandIn
+from detsdk._random import draw_purposes, lock_state
+from detsdk._random.draw_sources import Asker, asker_of
 
 #: The methods of `random.Random` that draw.
 METHODS = tuple(
@@ -33,22 +33,22 @@ class Judge:
     def is_seeded(
         self, frame: FrameType, method: str, args: tuple[Any, ...], is_explicit: Callable[[], bool]
     ) -> bool:
-        if heritage.settings is not self._settings:
-            self._settings, self._verdicts, self._named = heritage.settings, {}, set()
+        if lock_state.settings is not self._settings:
+            self._settings, self._verdicts, self._named = lock_state.settings, {}, set()
         caller = frame.f_back and frame.f_back.f_code
         place = id(frame.f_code), frame.f_lasti, id(caller)
         if (known := self._verdicts.get(place)) is None:
             asker = asker_of(frame.f_globals)
             verdict: bool | None = asker is Asker.COMPUTES
             if asker is Asker.UNKNOWN:
-                verdict = purposes.is_computation(frame, method, args)
+                verdict = draw_purposes.is_computation(frame, method, args)
             known = self._verdicts[place] = verdict, (frame.f_code, caller)
         if known[0] or (known[0] is None and is_explicit()):
             return True
         if place not in self._named:
             self._named.add(place)
             is_known = asker_of(frame.f_globals) is Asker.KEEPS_BOOKS
-            purposes.note_left_random(frame, is_known=is_known)
+            draw_purposes.note_left_random(frame, is_known=is_known)
         return False
 
 

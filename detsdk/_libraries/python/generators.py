@@ -8,14 +8,14 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import purposes, scopes, unseeded
-from detsdk._core.askers import Asker, asker_of
-from detsdk._core.controls import Control, Patching, Seed
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import Key
-from detsdk._core.settings import SEEDS
-from detsdk._core.streams import Stream
+from detsdk._config.settings import SEEDS
+from detsdk._contracts.controls import Control, PatchControl, SeedControl
 from detsdk._libraries.python import draws
+from detsdk._python.patches import Patch
+from detsdk._random import draw_purposes, scopes, unseeded
+from detsdk._random.draw_sources import Asker, asker_of
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
 
 _BASE: Any = random.Random.__mro__[1]
 _SHARED: random.Random = vars(random)["_inst"]
@@ -23,7 +23,7 @@ _SHARED: random.Random = vars(random)["_inst"]
 _given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
-class Instance(Stream):
+class Instance(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -86,7 +86,7 @@ def _derived_seed(generator: Any) -> _Derived | None:
     asker = asker_of(frame.f_globals) if frame else Asker.COMPUTES
     if frame and asker is Asker.KEEPS_BOOKS:
         if frame.f_globals["__name__"] != "tempfile":  # the docs promise it, like `secrets`
-            purposes.note_left_random(frame, is_known=True)
+            draw_purposes.note_left_random(frame, is_known=True)
         return None
     if (key := unseeded.key_for("random", "random")) is None:
         return None
@@ -123,7 +123,7 @@ def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], 
 
 def controls(seed: int) -> list[Control]:
     return [
-        Seed(
+        SeedControl(
             "python.seed",
             "`random.seed`",
             seed,
@@ -132,7 +132,7 @@ def controls(seed: int) -> list[Control]:
             save=GLOBAL.saved,
             stream=GLOBAL,
         ),
-        Patching(
+        PatchControl(
             "python.generators",
             "`random.Random()`, its subclasses, and `random.seed()`",
             lambda: [

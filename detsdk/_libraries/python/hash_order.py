@@ -6,9 +6,8 @@ import functools
 import os
 import sys
 
-from detsdk._core.controls import Control, Reading, Undo
-from detsdk._core.exports import export, saved_variable, users_value
-from detsdk._core.heritage import SEEDED_VARIABLE
+from detsdk._contracts.controls import Control, ControlStatus, Undo
+from detsdk._system.environ import SEEDED_VARIABLE, export, saved_variable, users_value
 
 HASH_SEED = "PYTHONHASHSEED"
 
@@ -26,16 +25,16 @@ class HashOrder(Control):
             export(HASH_SEED, "0")
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         if not sys.flags.hash_randomization:
-            return Reading("applied", f"{HASH_SEED}=0")
+            return ControlStatus("applied", f"{HASH_SEED}=0")
         value = users_value(HASH_SEED) or ""
         if value.isdecimal() and _started_with_hash_seed(value):
-            return Reading("applied", f"{HASH_SEED}={value}")
+            return ControlStatus("applied", f"{HASH_SEED}={value}")
         first_line = "make lock() the script's first line, " if sys.version_info >= (3, 10) else ""
         cure = f"{first_line}start Python with {HASH_SEED}=0, or use `detsdk run`"
         detail = f"sets of strings change their order from run to run; {cure}"
-        return Reading("too-late", "random", detail, notice=True)
+        return ControlStatus("too-late", "random", detail, notice=True)
 
 
 @functools.cache

@@ -7,13 +7,13 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import scopes
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import Key
-from detsdk._core.settings import CHILDREN
-from detsdk._core.tasks import Mapped, Task, WorkerStart, lazily
+from detsdk._config.settings import CHILDREN
+from detsdk._contracts.controls import Control, PatchControl
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import scopes
+from detsdk._random.keys import Key
+from detsdk._random.pool_tasks import Mapped, Task, WorkerStart, lazily
 
 Method = Callable[..., Any]
 _PLUMBING = (
@@ -96,7 +96,7 @@ def pool_control(library: str, package: str) -> Control:
     module = f"{package}.pool"
     summary = f"each task of `{package}`'s `Pool` and `ThreadPool`"
     install = functools.partial(_patch_pool, module)
-    return Patching(f"{library}.pool", summary, install, group=CHILDREN, waits_for=module)
+    return PatchControl(f"{library}.pool", summary, install, group=CHILDREN, waits_for=module)
 
 
 def _is_mapped(function: object) -> bool:
@@ -145,7 +145,7 @@ def _patch_executor(module: str, name: str) -> Iterator[Patch]:
 
 def executor_control(control: str, module: str, name: str, summary: str) -> Control:
     install = functools.partial(_patch_executor, module, name)
-    return Patching(control, summary, install, group=CHILDREN, waits_for=module)
+    return PatchControl(control, summary, install, group=CHILDREN, waits_for=module)
 
 
 def executor_controls() -> list[Control]:

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import blocks, heritage, scopes, streams, tasks, thread_basics
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch, Switch
-from detsdk._core.seeds import Key
-from detsdk._core.settings import CHILDREN
+from detsdk._config.settings import CHILDREN
+from detsdk._contracts.controls import Control, PatchControl
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch, Switch
+from detsdk._random import blocks, lock_state, managed, pool_tasks, scopes
+from detsdk._random.keys import Key
 
 # Not the pools: they must count their workers apart from the program's own children.
 _PLUMBING = [
@@ -39,20 +40,20 @@ def _before_fork() -> None:
     _forking.key = None
     if _FORKS.in_place() and (asker := scopes.site(*_PLUMBING)).module != "subprocess":
         _forking.key = scopes.next_key("process", asker)
-        for stream in streams.others(()):
+        for stream in managed.others(()):
             stream.before_fork()
 
 
 def _in_forked_child() -> None:
-    tasks.forget_worker()
+    pool_tasks.forget_worker()
     if (key := _forking.key) is None:
         return
-    scopes.begin(scopes.Root(str(key), key))
-    for stream in streams.others(()):
+    scopes.begin(scopes.ProcessScope(str(key), key))
+    for stream in managed.others(()):
         stream.after_fork()
         if blocks.current():  # the marks are the process's, and the generators are the block's
             stream.set_explicit(False)
-    streams.reseed(key, streams.others(each for each in streams.explicit() if each.is_inherited))
+    managed.reseed(key, managed.others(each for each in managed.explicit() if each.is_inherited))
 
 
 if hasattr(os, "register_at_fork"):
@@ -61,17 +62,17 @@ if hasattr(os, "register_at_fork"):
 
 def fork_control() -> Control:
     summary = "children of `os.fork`, also through `multiprocessing`"
-    return Patching("python.fork", summary, _FORKS.turn_on, group=CHILDREN)
+    return PatchControl("python.fork", summary, _FORKS.turn_on, group=CHILDREN)
 
 
 class _LocksWhenUnpickled:
     """The child unpickles it first of all, before it has the parent's `sys.path`."""
 
     def __init__(self, key: Key | None) -> None:
-        self._names = {"path": list(sys.path), "legacy": heritage.legacy(key)}
+        self._names = {"path": list(sys.path), "legacy": lock_state.child_config(key)}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        heir = heritage.HEIR
+        heir = lock_state.HEIR
         return exec, (
             f"import sys; sys.path = path; import {heir}; {heir}.adopt(legacy)",
             self._names,
@@ -90,7 +91,7 @@ def _bequeathing(original: Callable[[str], dict[str, Any]]) -> Callable[[str], d
 
 def spawn_control(library: str, package: str) -> Control:
     module = f"{package}.spawn"
-    return Patching(
+    return PatchControl(
         f"{library}.spawn",
         f"`{package}`'s spawn and forkserver children",
         lambda: [Patch(loaded(module), "get_preparation_data", _bequeathing)],

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from detsdk._core import scopes, streams
-from detsdk._core.controls import Control, Reading, Undo, in_order
-from detsdk._core.errors import DetsdkError, UnsavableError
-from detsdk._core.seeds import Key
-from detsdk._core.settings import SEEDS
-from detsdk._core.streams import Stream
+from detsdk._config.settings import SEEDS
+from detsdk._contracts.controls import Control, ControlStatus, Undo, in_order
+from detsdk._random import managed, scopes
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk.errors import DetsdkError, UnsavableError
 
 _ACCESSORS = ("getstate", "setstate"), ("get_state", "set_state"), ("state_dict", "load_state_dict")
 
 
-class Custom(Stream):
+class Custom(ManagedGenerator):
     """Any object with `seed(int)`, and perhaps a pair of methods for its state."""
 
     def __init__(self, name: str, generator: Any) -> None:
@@ -41,7 +41,7 @@ class Custom(Stream):
 
 class Entry(NamedTuple):
     generator: object
-    stream: Stream
+    stream: ManagedGenerator
     #: For one that keeps the program's own seed: puts it back to where it was registered.
     rewind: Undo | None
 
@@ -59,7 +59,7 @@ def start(entry: Entry) -> None:
     else:
         entry.stream.reseed(process.key or Key.of(process.name, "registered"))
         entry.stream.set_explicit(False)
-    streams.active[entry.stream.name] = entry.stream
+    managed.active[entry.stream.name] = entry.stream
 
 
 class Registered(Control):
@@ -81,14 +81,14 @@ class Registered(Control):
     def withdraw(self) -> Undo:
         return _turn(False)
 
-    def read(self) -> Reading:
-        return Reading("applied", f"{len(entries)} registered")
+    def read(self) -> ControlStatus:
+        return ControlStatus("applied", f"{len(entries)} registered")
 
 
 def _turn(is_on: bool) -> Undo:
     was_on, Registered.is_on = Registered.is_on, is_on
     for name, entry in entries.items():
-        streams.active.pop(name, None)
+        managed.active.pop(name, None)
         if is_on:
-            streams.active[name] = entry.stream
+            managed.active[name] = entry.stream
     return lambda: _turn(was_on)

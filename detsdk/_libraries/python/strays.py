@@ -12,9 +12,9 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from detsdk._core import heritage, scopes
-from detsdk._core.ledger import LEDGER
-from detsdk._core.modules import is_user_file
+from detsdk._python.modules import is_user_file
+from detsdk._random import lock_state, scopes
+from detsdk._random.event_log import EVENT_LOG
 
 _SHELLS = "sh", "bash", "dash", "zsh"
 _PREFIXES = "env", "exec", "nice", "nohup", "stdbuf", "taskset", "time", "timeout"
@@ -49,7 +49,7 @@ def doubt_about(command: Sequence[str], *, is_reached: bool) -> Doubt | None:
             continue
         scripts = [each for each in words[1:] if each.endswith(".py") and os.path.isfile(each)]
         if _is_called_by_user() or any(is_user_file(os.path.abspath(each)) for each in scripts):
-            if not LEDGER.can_be_written():
+            if not EVENT_LOG.can_be_written():
                 return None
             return Doubt(os.urandom(8).hex(), " ".join(" ".join(words).split())[:200])
     return None
@@ -64,20 +64,20 @@ def settle() -> list[str]:
     ended = {
         doubt: code for doubt, status in list(_awaited.items()) if (code := status()) is not None
     }
-    answers = LEDGER.values("answers") if ended else []
+    answers = EVENT_LOG.values("answers") if ended else []
     for doubt in ended:
         _awaited.pop(doubt, None)
     # One that failed, or was killed, may not have got as far as starting Python.
     silent = [doubt for doubt, code in ended.items() if code == 0 and doubt.word not in answers]
     problems = [_NOT_LOCKED.format(doubt.command) for doubt in silent]
     for problem in problems:
-        LEDGER.write(problems=[problem])
+        EVENT_LOG.write(problems=[problem])
     return problems
 
 
 def complain() -> None:
     for problem in settle():
-        heritage.complain(problem)
+        lock_state.warn_or_raise(problem)
 
 
 def _is_called_by_user() -> bool:

@@ -6,11 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import blocks, scopes, streams, usage
-from detsdk._core.controls import Control, Patching
-from detsdk._core.modules import is_user_file, loaded
-from detsdk._core.patches import Patch
-from detsdk._core.settings import CHILDREN
+from detsdk._config.settings import CHILDREN
+from detsdk._contracts.controls import Control, PatchControl
+from detsdk._python import frames
+from detsdk._python.modules import is_user_file, loaded
+from detsdk._python.patches import Patch
+from detsdk._random import blocks, managed, scopes
 
 _KEY, _BLOCK = "_detsdk_key", "_detsdk_block"
 
@@ -21,7 +22,7 @@ def _keying(original: Callable[[Any], None]) -> Callable[[Any], None]:
         if key := scopes.next_key("thread", scopes.site("threading")):
             vars(self)[_KEY] = key
         # A library's thread, such as a pool's, goes on to work for others.
-        if (block := blocks.current()) and usage.is_called_by_user():
+        if (block := blocks.current()) and frames.is_called_by_user():
             vars(self)[_BLOCK] = block
         original(self)
 
@@ -39,7 +40,7 @@ def _entering(original: Callable[[Any], None]) -> Callable[[Any], None]:
                     prepare()
             if key := vars(self).pop(_KEY, None):
                 scopes.enter_thread(key)
-                streams.reseed(key, [each for each in streams.others(()) if each.per_thread])
+                managed.reseed(key, [each for each in managed.others(()) if each.per_thread])
         finally:  # start() waits for this
             original(self)
 
@@ -63,7 +64,7 @@ def _keying_coroutines(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def controls() -> list[Control]:
     return [
-        Patching(
+        PatchControl(
             "python.threads",
             "`threading.Thread`",
             lambda: [
@@ -73,7 +74,7 @@ def controls() -> list[Control]:
             group=CHILDREN,
             waits_for="threading",
         ),
-        Patching(
+        PatchControl(
             "python.asyncio",
             "the tasks of your own coroutines",
             lambda: [Patch(loaded("asyncio").BaseEventLoop, "create_task", _keying_coroutines)],

@@ -16,11 +16,11 @@ from importlib import import_module
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from detsdk._core import purposes
-from detsdk._core.askers import Asker, asker_of, may_keep_books
-from detsdk._core.modules import is_loaded
-from detsdk._core.patches import StandIn
 from detsdk._libraries.python import draws, generators
+from detsdk._python.modules import is_loaded
+from detsdk._python.patches import StandIn
+from detsdk._random import draw_purposes
+from detsdk._random.draw_sources import Asker, asker_of, may_keep_books
 
 _IMPORT_NAME, _EXTENDED_ARG = opcode.opmap["IMPORT_NAME"], opcode.EXTENDED_ARG
 _WATCHED = frozenset(("random", "numpy", "numpy.random"))
@@ -59,8 +59,8 @@ class _NumPyDraw(StandIn):
         while frame.f_code.co_name in ("<genexpr>", "<listcomp>") and frame.f_back:
             frame = frame.f_back
         is_library = asker_of(frame.f_globals) is not Asker.COMPUTES
-        if VIEWS.is_on and is_library and purposes.makes_labels(frame.f_code):
-            purposes.note_left_random(frame, is_known=False)
+        if VIEWS.is_on and is_library and draw_purposes.makes_labels(frame.f_code):
+            draw_purposes.note_left_random(frame, is_known=False)
             module = sys.modules["numpy.random"]
             bits = module.PCG64(draws.from_system("getrandbits")(128))
             function = getattr(module.RandomState(bits), function.__name__)
@@ -150,7 +150,7 @@ class Views:
             return self._original_import
         code = frame.f_code
         is_wanted = name == "random" or any(
-            map(_draws_labels, [code, *purposes.functions_in(code)])
+            map(_draws_labels, [code, *draw_purposes.functions_in(code)])
         )
         return self._import_view if is_wanted else self._original_import
 
@@ -209,8 +209,8 @@ def _is_numpys(stand_in: object) -> bool:
 
 
 def _draws_labels(code: CodeType) -> bool:
-    names = (name for each in (code, *purposes.functions_in(code)) for name in each.co_names)
-    return purposes.makes_labels(code) and any(name in _NUMPY_METHODS for name in names)
+    names = (name for each in (code, *draw_purposes.functions_in(code)) for name in each.co_names)
+    return draw_purposes.makes_labels(code) and any(name in _NUMPY_METHODS for name in names)
 
 
 def _functions_of(namespace: dict[str, Any]) -> Iterator[FunctionType]:

@@ -7,13 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from detsdk._core import unseeded
-from detsdk._core.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
-from detsdk._core.controls import Control, Flag, Patching, Undo, in_order
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Change
-from detsdk._core.settings import Settings
-from detsdk._core.usage import is_named_by_user
+from detsdk._config.settings import Settings
+from detsdk._contracts.adapter import Adapter, BuildFacts, Ranks, Saved, Unpacked
+from detsdk._contracts.controls import Control, PatchControl, Undo, ValueControl, in_order
 from detsdk._libraries.tensorflow import (
     distribute,
     eager,
@@ -22,6 +18,10 @@ from detsdk._libraries.tensorflow import (
     seeds,
     threads,
 )
+from detsdk._python.frames import is_named_by_user
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change
+from detsdk._random import unseeded
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -38,7 +38,7 @@ def _set_op_determinism(enabled: bool) -> None:
         loaded("tensorflow.python.framework.config").disable_op_determinism()
 
 
-class OpDeterminism(Flag):
+class OpDeterminism(ValueControl):
     """It makes unseeded random ops raise, so where seeds are skipped it brings random ones."""
 
     def __init__(self, settings: Settings) -> None:
@@ -62,7 +62,7 @@ def _patch_datasets() -> Iterable[Change]:
 
 
 def _portable_controls() -> list[Control]:
-    from detsdk._core.portable import InstructionSet
+    from detsdk._contracts.instruction_sets import InstructionSet
 
     values = (
         ("onednn", "TF_ENABLE_ONEDNN_OPTS", "1", "one default on every CPU"),
@@ -100,7 +100,7 @@ class TensorFlow(Adapter):
             *seeds.controls(settings.seed),
             OpDeterminism(settings),
             # Not in the group of the seeds: without them, op determinism brings seeds of its own.
-            Patching(
+            PatchControl(
                 "tensorflow.data",
                 "new noise in each epoch of `Dataset.map` and its relatives",
                 _patch_datasets,
@@ -108,7 +108,7 @@ class TensorFlow(Adapter):
             ),
             threads.Pool("intra", settings),
             threads.Pool("inter", settings),
-            Flag(
+            ValueControl(
                 "tensorflow.tf32",
                 "`enable_tensor_float_32_execution`",
                 wanted=settings.tf32,

@@ -16,11 +16,12 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import heritage, ranks, scopes
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
 from detsdk._libraries.tensorflow import eager, retracing, seeds, stateless
 from detsdk._libraries.tensorflow.retracing import call_with_seed, now, setting
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import lock_state, scopes
+from detsdk._system import ranks
 
 Function = Callable[..., Any]
 #: The methods that call one function with each element, and the name of that argument.
@@ -120,7 +121,7 @@ def _renewing(original: Function) -> Function:
         if scopes.site("tensorflow.python").module.endswith("engine.data_adapter"):
             return plain  # Keras 2 shuffles all the epochs of a fit in one iterator
         if (rebuild := _way_to_rebuild(method)) is None:
-            heritage.complain(_STAYS_STATEFUL)
+            lock_state.warn_or_raise(_STAYS_STATEFUL)
             return plain
         if now.element_seed is None:
             now.asked = now.replaced = 0
@@ -132,7 +133,7 @@ def _renewing(original: Function) -> Function:
         ):
             rebuilt = rebuild(self, method, *args, **kwargs)
         if now.asked - asked > now.replaced - replaced:
-            heritage.complain(_STAYS_STATEFUL)
+            lock_state.warn_or_raise(_STAYS_STATEFUL)
         return rebuilt if now.replaced > replaced else plain
 
     return transform

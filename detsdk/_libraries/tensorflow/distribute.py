@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from detsdk._core.adapter import Ranks
-from detsdk._core.modules import loaded
+from detsdk._contracts.adapter import Ranks
+from detsdk._python.modules import loaded
 
 
 def _strategy(model: Any) -> Any:

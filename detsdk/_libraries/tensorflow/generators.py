@@ -7,12 +7,12 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import scopes, unseeded
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import Key, derive_seed
-from detsdk._core.streams import Stream
 from detsdk._libraries.tensorflow import eager
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import scopes, unseeded
+from detsdk._random.keys import Key, derive_seed
+from detsdk._random.managed import ManagedGenerator
 
 GLOBAL_GENERATOR = "tensorflow.global-generator"
 
@@ -41,7 +41,7 @@ def generator_seed(start: int | str) -> int:
     return derive_seed(start, GLOBAL_GENERATOR, below=2**63)
 
 
-class Instance(Stream):
+class Instance(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -66,7 +66,7 @@ def _state_from(key: Key, label: str) -> int:
     return key.wide(f"{label} key") << 128 | key.wide(label)
 
 
-class _Global(Stream):
+class _Global(ManagedGenerator):
     #: Whether this is a fork of a TensorFlow that has run, where any call into it can hang.
     is_forked = False
     #: The global generator, as long as it is the lock's, and the seed that it started from.

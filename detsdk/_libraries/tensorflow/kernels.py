@@ -5,9 +5,9 @@ from __future__ import annotations
 import gc
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.objects import instances_of
 from detsdk._libraries.tensorflow.stateless import is_drawing
+from detsdk._python.modules import loaded
+from detsdk._python.objects import instances_of
 
 _RANDOM_DATASETS = ("Shuffle", "Random")
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from detsdk._core import thread_basics
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
 from detsdk._libraries.tensorflow import stateless
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 # These trace a body once and run it many times.
 _WHILE = "tensorflow.python.ops.while_v2"

@@ -10,22 +10,22 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import scopes, streams
-from detsdk._core.controls import (
+from detsdk._config.settings import SEEDS, Settings
+from detsdk._contracts.controls import (
     WRAPPER_REPLACED,
     Control,
+    ControlStatus,
     IrreversibleError,
-    Patching,
-    Reading,
-    Seed,
+    PatchControl,
+    SeedControl,
     Undo,
 )
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import derive_seed
-from detsdk._core.settings import SEEDS, Settings
 from detsdk._libraries.tensorflow import eager, generators
 from detsdk._libraries.tensorflow.generators import GLOBAL, GLOBAL_GENERATOR, origin, stateful_ops
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import managed, scopes
+from detsdk._random.keys import derive_seed
 
 _MAX_INT32 = 2**31 - 1  # TensorFlow reduces seeds modulo this
 _GRAPH_SEEDS = "tensorflow.graph-seeds"
@@ -58,7 +58,7 @@ def replay_streams() -> Undo:
     seed = 0 if context._seed is None else context._seed
 
     def replay() -> None:
-        restore_mark = streams.saved_explicit(GLOBAL)
+        restore_mark = managed.saved_explicit(GLOBAL)
         context._set_global_seed(seed)  # also restarts the counters inside random kernels
         restore_mark()
         restore()
@@ -128,9 +128,9 @@ class _Patching(Control):
         for patch in reversed(self._patches):
             patch.undo()
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         if self._patches and all(patch.in_place() for patch in self._patches):
-            return Reading("applied", f"derived from {self._seed}")
+            return ControlStatus("applied", f"derived from {self._seed}")
         return WRAPPER_REPLACED
 
 
@@ -208,7 +208,7 @@ class GlobalGenerator(_Patching):
 
 def controls(seed: int) -> list[Control]:
     return [
-        Seed(
+        SeedControl(
             "tensorflow.seed",
             "`tf.random.set_seed`",
             seed,
@@ -219,7 +219,7 @@ def controls(seed: int) -> list[Control]:
         ),
         GraphSeeds(_GRAPH_SEEDS, "a seed for each graph without one", seed),
         GlobalGenerator(GLOBAL_GENERATOR, "`tf.random.get_global_generator()`", seed),
-        Patching(
+        PatchControl(
             _GENERATORS,
             "`tf.random.Generator.from_non_deterministic_state()`",
             generators.patch_entropy,

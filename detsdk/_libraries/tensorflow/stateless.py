@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.modules import loaded
+from detsdk._python.modules import loaded
 
 _FUNCTION_ATTRIBUTES = ("_map_func", "_predicate", "_scan_func", "_key_func", "_reduce_func")
 _DRAWING = (

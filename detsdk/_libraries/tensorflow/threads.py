@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 from typing import ClassVar
 
-from detsdk._core.controls import Control, IrreversibleError, Reading, Undo, changed_since
-from detsdk._core.cores import allowed_cpus
-from detsdk._core.exports import export, saved_variable, users_value
-from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.settings import THREADS, Settings
+from detsdk._config.settings import THREADS, Settings
+from detsdk._contracts.controls import (
+    Control,
+    ControlStatus,
+    IrreversibleError,
+    Undo,
+    changed_since,
+)
 from detsdk._libraries.tensorflow import eager
+from detsdk._python.modules import is_loaded, loaded
+from detsdk._system.cpus import allowed_cpus
+from detsdk._system.environ import export, saved_variable, users_value
 
 
 def configured(kind: str) -> int | None:
@@ -73,13 +79,13 @@ class Pool(Control):
 
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         count = self._effective()
         if count == self._threads:
-            return Reading("applied", str(count))
+            return ControlStatus("applied", str(count))
         if self._kind in self._started_with:
             cure = f"call lock() before TensorFlow's first operation to get {self._threads}"
-            return Reading("too-late", str(count), cure, notice=not self._given)
+            return ControlStatus("too-late", str(count), cure, notice=not self._given)
         if not self._insist:
-            return Reading("applied", str(count), "the program's own choice")
+            return ControlStatus("applied", str(count), "the program's own choice")
         return changed_since(count, self._threads, self.name)

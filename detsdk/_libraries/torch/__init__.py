@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from detsdk._core import unseeded
-from detsdk._core.adapter import Adapter, BuildFacts, Layers, Ranks, Saved, Unpacked
-from detsdk._core.controls import Control, Undo
-from detsdk._core.modules import folder_of, loaded
-from detsdk._core.patches import Change
-from detsdk._core.settings import Settings
+from detsdk._config.settings import Settings
+from detsdk._contracts.adapter import Adapter, BuildFacts, Layers, Ranks, Saved, Unpacked
+from detsdk._contracts.controls import Control, Undo
 from detsdk._libraries.native import is_chosen
 from detsdk._libraries.torch import controls, distributed, generators, tensors
+from detsdk._python.modules import folder_of, loaded
+from detsdk._python.patches import Change
+from detsdk._random import unseeded
 
 if TYPE_CHECKING:
     from pathlib import Path

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._core import blocks, thread_basics
-from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.patches import Change, NativeTypePatch, Reversible
+from detsdk._python import thread_basics
+from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.patches import Change, NativeTypePatch, Reversible
+from detsdk._random import blocks
 
 _METHODS = "manual_seed", "seed", "initial_seed", "get_state", "set_state"
 _swapping = thread_basics.RLock()

@@ -8,27 +8,27 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from detsdk._core.controls import (
+from detsdk._config.settings import CHILDREN, SEEDS, THREADS, Settings
+from detsdk._contracts.controls import (
     AbsentError,
     Control,
-    Flag,
+    ControlStatus,
     IrreversibleError,
-    Patching,
-    Reading,
-    Seed,
+    PatchControl,
+    SeedControl,
     Undo,
+    ValueControl,
     changed_since,
 )
-from detsdk._core.errors import DeterminismWarning
-from detsdk._core.exports import export, saved_variable
-from detsdk._core.modules import folder_of, is_loaded, loaded
-from detsdk._core.patches import Change, Patch, is_patched
-from detsdk._core.settings import CHILDREN, SEEDS, THREADS, Settings
-from detsdk._core.threads import here_and_in_main_thread
-from detsdk._core.variables import ReadOnceVariable
+from detsdk._contracts.env_controls import ReadOnceEnvControl
 from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
+from detsdk._libraries.python.thread_actions import here_and_in_main_thread
 from detsdk._libraries.torch import distributed, generators
 from detsdk._libraries.torch.tf32 import Tf32
+from detsdk._python.modules import folder_of, is_loaded, loaded
+from detsdk._python.patches import Change, Patch, is_patched
+from detsdk._system.environ import export, saved_variable
+from detsdk.errors import DeterminismWarning
 
 if TYPE_CHECKING:
     pass
@@ -58,7 +58,7 @@ def _holds_seed(seed: int) -> bool:
     return all(generator.initial_seed() == seed for generator in started)
 
 
-class Algorithms(Flag):
+class Algorithms(ValueControl):
     """`use_deterministic_algorithms` sets the same flag, but imports the whole compiler."""
 
     def __init__(self, ops: str) -> None:
@@ -71,9 +71,9 @@ class Algorithms(Flag):
             default="off",
         )
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         reading = super().read()
-        return Reading("applied", "raise") if reading.value == "raise" else reading
+        return ControlStatus("applied", "raise") if reading.value == "raise" else reading
 
 
 class Inductor(Control):
@@ -99,9 +99,9 @@ class Inductor(Control):
 
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         if self._config().deterministic:
-            return Reading("applied", "True")
+            return ControlStatus("applied", "True")
         return changed_since(False, True, self.name)
 
 
@@ -134,14 +134,14 @@ class InterOpThreads(Control):
 
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         count = _torch().get_num_interop_threads()
         if count == self._threads:
-            return Reading("applied", str(count))
+            return ControlStatus("applied", str(count))
         if not self._refusal:
-            return Reading("applied", str(count), "the program's own choice")
+            return ControlStatus("applied", str(count), "the program's own choice")
         cure = f"{self._refusal}; to get {self._threads}, ask for it in the first lock() call"
-        return Reading("too-late", str(count), cure, notice=not self._insist)
+        return ControlStatus("too-late", str(count), cure, notice=not self._insist)
 
 
 def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], None]:
@@ -176,7 +176,9 @@ def _mkl_getter() -> Any:
     raise AbsentError("this torch does not let MKL's mode be read")
 
 
-def _attribute(name: str, path: str, wanted: bool | None, default: bool | None = None) -> Flag:
+def _attribute(
+    name: str, path: str, wanted: bool | None, default: bool | None = None
+) -> ValueControl:
     *parents, attribute = path.split(".")
 
     def owner() -> Any:
@@ -185,7 +187,7 @@ def _attribute(name: str, path: str, wanted: bool | None, default: bool | None =
         except AttributeError:
             raise AbsentError(f"this torch has no torch.{path}") from None
 
-    return Flag(
+    return ValueControl(
         f"torch.{name}",
         f"`torch.{path}`" + ("" if default is None else f" = {wanted}"),
         wanted=wanted,
@@ -212,7 +214,7 @@ def for_settings(settings: Settings) -> list[Control]:
     nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
     fill = "utils.deterministic.fill_uninitialized_memory"
     controls: list[Control] = [
-        Seed(
+        SeedControl(
             "torch.seed",
             "`torch.manual_seed`, which seeds every device",
             settings.seed,
@@ -221,19 +223,19 @@ def for_settings(settings: Settings) -> list[Control]:
             save=save_generators,
             stream=generators.GLOBAL,
         ),
-        Patching(
+        PatchControl(
             "torch.generators",
             "`torch.seed()` and `Generator.seed()`",
             generators.patch_entropy,
             group=SEEDS,
         ),
-        Patching(
+        PatchControl(
             "torch.loader",
             "`DataLoader`'s workers, by epoch and by rank",
             _patch_workers,
             group=CHILDREN,
         ),
-        Patching(
+        PatchControl(
             "torch.random-split",
             "warns at a `random_split` that differs between ranks",
             distributed.patch_random_split,
@@ -244,7 +246,7 @@ def for_settings(settings: Settings) -> list[Control]:
         _attribute("cudnn", "backends.cudnn.enabled", settings.cudnn),
         _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
         _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
-        ReadOnceVariable(
+        ReadOnceEnvControl(
             "torch.cublas-workspace",
             "`CUBLAS_WORKSPACE_CONFIG=:4096:8`, or your `:16:8`",
             "CUBLAS_WORKSPACE_CONFIG",
@@ -254,7 +256,7 @@ def for_settings(settings: Settings) -> list[Control]:
             deadline="the first use of CUDA",
         ),
         Tf32(settings.tf32),
-        Flag(
+        ValueControl(
             "torch.threads",
             "`torch.set_num_threads`",
             wanted=settings.threads,
@@ -264,7 +266,7 @@ def for_settings(settings: Settings) -> list[Control]:
         ),
         InterOpThreads(settings),
         _attribute("onednn", "backends.mkldnn.enabled", settings.onednn),
-        Flag(
+        ValueControl(
             "torch.nnpack",
             "`torch.backends.nnpack.set_flags`",
             wanted=nnpack,

@@ -15,16 +15,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from detsdk._core import heritage, ranks, scopes, unseeded
-from detsdk._core.modules import loaded
-from detsdk._core.objects import is_users_class
-from detsdk._core.patches import NativeTypePatch, Patch
-from detsdk._core.reach import names_in, reachable
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
 from detsdk._libraries.numpy import generators as numpy_generators
 from detsdk._libraries.python import generators as python_generators
 from detsdk._libraries.torch import generators as torch_generators
+from detsdk._python.modules import loaded
+from detsdk._python.object_graph import names_in, reachable
+from detsdk._python.objects import is_users_class
+from detsdk._python.patches import NativeTypePatch, Patch
+from detsdk._random import lock_state, scopes, unseeded
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk._system import ranks
 
 _WATCHED_BATCHES, _WATCHED_GENERATORS, _REMEMBERED_GENERATORS = 16, 16, 10_000
 _SHARDING_WORDS = ("worker", "rank", "shard")
@@ -45,7 +46,7 @@ _PROBLEMS = (
 )
 
 
-def _streams_among(values: Iterable[Any]) -> Iterator[tuple[Any, Stream]]:
+def _streams_among(values: Iterable[Any]) -> Iterator[tuple[Any, ManagedGenerator]]:
     """Without the global generators, which torch seeds itself."""
     torch, numpy_global = loaded("torch"), numpy_generators.GLOBAL.generator
     shared = vars(random)["_inst"], numpy_global, _core_of(numpy_global), torch.default_generator
@@ -84,7 +85,7 @@ _sightings: dict[int, _Sighting] = {}
 _generators_at: Counter[str] = Counter()
 
 
-def _count_pass(generator: object, position: str, process: scopes.Root) -> int:
+def _count_pass(generator: object, position: str, process: scopes.ProcessScope) -> int:
     """How often workers have been started with this generator where it stands now."""
     seen = _sightings.pop(id(_core_of(generator)), None)
     if seen is None or seen.position != position:
@@ -153,7 +154,9 @@ class CopiedGenerators:
             and (self._workers > 1 or ranks.has_peers())
             and (has_init or _mentions_sharding(reached))
         )
-        self._found: list[tuple[Any, Stream]] | None = list(_streams_among([*reached, *made]))
+        self._found: list[tuple[Any, ManagedGenerator]] | None = list(
+            _streams_among([*reached, *made])
+        )
         self._plans = self._decide(self._found, {id(each) for each in made})
         self._has_problem: Any = ()
         if self._found:  # only a worker can tell, and only the parent should warn
@@ -161,7 +164,9 @@ class CopiedGenerators:
 
             self._has_problem = RawArray("b", len(_PROBLEMS))
 
-    def _decide(self, found: Iterable[tuple[Any, Stream]], made: set[int]) -> dict[str, _Plan]:
+    def _decide(
+        self, found: Iterable[tuple[Any, ManagedGenerator]], made: set[int]
+    ) -> dict[str, _Plan]:
         process, plans = scopes.root(), {}
         assert process is not None
         groups: dict[str, list[Any]] = {}
@@ -206,7 +211,7 @@ class CopiedGenerators:
         if copies and self._has_problem:
             self._watch(copies[:_WATCHED_GENERATORS])
 
-    def _find_again(self) -> list[tuple[Any, Stream]]:
+    def _find_again(self) -> list[tuple[Any, ManagedGenerator]]:
         """A spawned worker has unpickled some, and made those at a module's top level anew."""
         made = _made_without_a_seed()
         found = list(_streams_among([*reachable(self._roots), *made]))
@@ -217,7 +222,7 @@ class CopiedGenerators:
                 self._plans.setdefault(position, _Plan(Key.of(str(self._key), position).series))
         return found
 
-    def _watch(self, copies: Sequence[tuple[Any, Stream, _Plan]]) -> None:
+    def _watch(self, copies: Sequence[tuple[Any, ManagedGenerator, _Plan]]) -> None:
         """Look at the first batches for what reseeding cannot mend, or should not have touched."""
         positions = [stream.position() for _, stream, _ in copies]
         drawn_in: list[list[int]] = [[] for _ in copies]
@@ -262,7 +267,7 @@ class CopiedGenerators:
         """In the parent, after each batch."""
         for message, is_found in zip(_PROBLEMS, self._has_problem):
             if is_found:
-                heritage.report_problem(message.format(self._name))
+                lock_state.report_problem(message.format(self._name))
 
 
 def _was_seeded(generator: object) -> bool:

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import heritage, ranks, scopes
-from detsdk._core.adapter import Ranks
-from detsdk._core.modules import loaded
-from detsdk._core.objects import instances_of
-from detsdk._core.patches import Patch
-from detsdk._core.seeds import Key
+from detsdk._contracts.adapter import Ranks
 from detsdk._libraries.torch.generators import GLOBAL
+from detsdk._python.modules import loaded
+from detsdk._python.objects import instances_of
+from detsdk._python.patches import Patch
+from detsdk._random import lock_state, scopes
+from detsdk._random.keys import Key
+from detsdk._system import ranks
 
 _LEAKS = (
     "random_split draws from torch's global generator, which you have seeded by rank, so one "
@@ -51,7 +52,7 @@ def _has_group() -> bool:
     return (group := _group()) is not None and group.get_world_size() > 1
 
 
-def _lock_has_parted_the_ranks(process: scopes.Root) -> bool:
+def _lock_has_parted_the_ranks(process: scopes.ProcessScope) -> bool:
     if GLOBAL.is_explicit():
         return False
     is_spawned = process.key is not None and not process.is_rank
@@ -77,12 +78,12 @@ def _agreeing(original: Callable[..., Any]) -> Callable[..., Any]:
         asker = scopes.site("torch")
         request = f"split {asker.module} {asker.function} {size}"
         split = f"{request} {process.count(request)}"
-        if heritage.settings and _lock_has_parted_the_ranks(process):
+        if lock_state.settings and _lock_has_parted_the_ranks(process):
             original(size, *args, **kwargs)  # the global stream moves on as without the lock
-            shared = Key.of(heritage.settings.seed, split).short("torch")
+            shared = Key.of(lock_state.settings.seed, split).short("torch")
             kwargs["generator"] = torch.Generator(torch.empty(0).device).manual_seed(shared)
         elif _has_group() and _others_stood_elsewhere(split):
-            heritage.report_problem(_LEAKS)
+            lock_state.report_problem(_LEAKS)
         return original(size, *args, **kwargs)
 
     return randperm

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import unseeded
-from detsdk._core.errors import DetsdkError
-from detsdk._core.modules import loaded
-from detsdk._core.patches import NativeTypePatch
-from detsdk._core.seeds import Key
-from detsdk._core.streams import Stream
+from detsdk._python.modules import loaded
+from detsdk._python.patches import NativeTypePatch
+from detsdk._random import unseeded
+from detsdk._random.keys import Key
+from detsdk._random.managed import ManagedGenerator
+from detsdk.errors import DetsdkError
 
 
 def _torch() -> Any:
@@ -31,7 +31,7 @@ def _as_tensor(state: bytes) -> Any:
     return _torch().tensor(list(state), dtype=_torch().uint8, device="cpu")
 
 
-class Instance(Stream):
+class Instance(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -56,7 +56,7 @@ class Instance(Stream):
         self._ours = None if is_explicit else self._generator.initial_seed()
 
 
-class _Global(Stream):
+class _Global(ManagedGenerator):
     #: A seed, and not a flag: `fork_rng` brings an earlier seed back with the state.
     programs_seed: int | None = None
     _locks_seed: int | None = None

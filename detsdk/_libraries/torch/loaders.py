@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core import ranks, scopes, streams, unseeded
-from detsdk._core.modules import loaded
-from detsdk._core.objects import instances_of
-from detsdk._core.patches import Change, Patch
-from detsdk._core.seeds import Key
 from detsdk._libraries.python import registered
 from detsdk._libraries.torch.copied_generators import CopiedGenerators, patch_seeding
+from detsdk._python.modules import loaded
+from detsdk._python.objects import instances_of
+from detsdk._python.patches import Change, Patch
+from detsdk._random import managed, scopes, unseeded
+from detsdk._random.keys import Key
+from detsdk._system import ranks
 
 _SEEDED_BY_TORCH = ("python", "numpy", "torch")
 _HOOK = "_worker_init_fn"
@@ -34,11 +35,11 @@ class _WorkerInit:
 
     def _initialize(self, worker: int) -> None:
         key = Key(self._key.series, worker)
-        scopes.begin(scopes.Root(str(key), key))
-        own = [streams.active[name] for name in _SEEDED_BY_TORCH if name in streams.active]
-        streams.reseed(key, streams.others([*own, *streams.explicit()]))
+        scopes.begin(scopes.ProcessScope(str(key), key))
+        own = [managed.active[name] for name in _SEEDED_BY_TORCH if name in managed.active]
+        managed.reseed(key, managed.others([*own, *managed.explicit()]))
         if self._rank:  # not by the lock's key: a seed that the loader was given still decides
-            streams.reseed(Key.of("loader", loaded("torch").initial_seed(), self._rank), own)
+            managed.reseed(Key.of("loader", loaded("torch").initial_seed(), self._rank), own)
         if self._users is not None:
             self._users(worker)
 
@@ -53,7 +54,7 @@ class _Interceptor:
     def __set__(self, iterator: Any, users: Any) -> None:
         if _HOOK not in vars(iterator):  # a DataPipe's is set twice
             # By the loader's seed, so that a run resumed with torch's own state gets the same.
-            if key := scopes.next_key(f"loader {iterator._base_seed}", scopes.Site("", "")):
+            if key := scopes.next_key(f"loader {iterator._base_seed}", scopes.Caller("", "")):
                 users = iterator._detsdk_init = _WorkerInit(iterator, users, Key.of(str(key)))
             if iterator._persistent_workers:
                 persistent.add(iterator)

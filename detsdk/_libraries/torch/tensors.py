@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from detsdk._core.adapter import Array, Saved, Unpacked
-from detsdk._core.modules import loaded
+from detsdk._contracts.adapter import Array, Saved, Unpacked
+from detsdk._python.modules import loaded
 
 _IN_NUMPY = ("float16", "float32", "float64", "complex64", "complex128")
 _SAME_WIDTH_INTEGER = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}

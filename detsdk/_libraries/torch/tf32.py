@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.controls import Control, Reading, Undo, changed_since
-from detsdk._core.modules import loaded
+from detsdk._contracts.controls import Control, ControlStatus, Undo, changed_since
+from detsdk._python.modules import loaded
 
 
 def _new_switches() -> dict[str, Any]:
@@ -63,12 +63,12 @@ class Tf32(Control):
 
         return undo
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         enabled = _enabled()
         used_in = [name for name, is_on in enabled.items() if is_on]
         value = f"on in {', '.join(used_in)}" if used_in else "off"
         if self._wanted is None:
-            return Reading("skipped", value, "left as it is")
+            return ControlStatus("skipped", value, "left as it is")
         if set(enabled.values()) != {self._wanted}:
             return changed_since(value, self._wanted, self.name)
-        return Reading("applied", value)
+        return ControlStatus("applied", value)

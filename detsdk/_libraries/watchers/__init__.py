@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from importlib import import_module
 
-from detsdk._core.watching import Watcher
+from detsdk._contracts.watching import Watcher
 
 #: Each module has a watcher in the file of its name.
 MODULES = ("numpy", "torch", "tensorflow", "keras", "tf_keras", "jax", "mxnet", "numba")

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import NativeTypePatch, Patch
+from detsdk._python.modules import loaded
+from detsdk._python.patches import NativeTypePatch, Patch
 
 #: Takes a source's name and its true reading. Returns the reading to hand out, the origin in
 #: seconds that it is stretched from, and the factor.

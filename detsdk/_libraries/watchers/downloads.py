@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 #: By module, a function that takes an address and the name of a file. Keras uses urllib's.
 DOWNLOADERS = {

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 #: Takes the kind of identifier, and its text or number.
 OnIdentifier = Callable[[str, object], None]

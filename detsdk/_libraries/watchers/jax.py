@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.watching import Watcher
+from detsdk._contracts.watching import Watcher
+from detsdk._python.modules import loaded
 
 
 class Jax(Watcher):

@@ -7,10 +7,10 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from detsdk._core import thread_basics
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.watching import OnStep, Watcher
+from detsdk._contracts.watching import OnStep, Watcher
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 Method = Callable[..., Any]
 

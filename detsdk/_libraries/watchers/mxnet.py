@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from detsdk._core import thread_basics
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
-from detsdk._core.watching import OnStep, Recorder, Watcher
+from detsdk._contracts.watching import OnStep, Recorder, Watcher
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 mx = loaded("mxnet")
 Method = Callable[..., Any]
@@ -51,14 +51,14 @@ class MXNet(Watcher):
                 name = sys._getframe(1).f_code.co_name
                 is_random = "random" in name or "sample" in name or name == "Dropout"
                 facts = {"is_partial": True} if is_random else {}
-                token = recorder.step_aside()
+                token = recorder.pause()
                 try:
                     inputs = [*arrays, *map(str, values)]
                     operation = recorder.begin_operation(f"mx.nd.{name}", inputs, facts)
                     result = original(handle, arrays, keys, values, *rest)
                     recorder.end_operation(operation, result if type(result) is list else [result])
                 finally:
-                    recorder.step_back(token)
+                    recorder.resume(token)
                 return result
 
             return invoke

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from detsdk._core.watching import Watcher
+from detsdk._contracts.watching import Watcher
 
 
 class Numba(Watcher):

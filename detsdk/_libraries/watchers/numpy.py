@@ -8,8 +8,8 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from detsdk._core.modules import loaded
-from detsdk._core.watching import Memory, Watcher
+from detsdk._contracts.watching import Memory, Watcher
+from detsdk._python.modules import loaded
 
 np = loaded("numpy")
 

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 
 def before_each(owner: Any, name: str, callback: Callable[[Any], None]) -> None:

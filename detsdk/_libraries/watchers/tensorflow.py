@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Change, Patch
-from detsdk._core.watching import Memory, Recorder, Watcher
+from detsdk._contracts.watching import Memory, Recorder, Watcher
 from detsdk._libraries.tensorflow.eager import context
 from detsdk._libraries.watchers import watcher_for
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change, Patch
 
 tf = loaded("tensorflow")
 _SEEDS = ("seed", "seed2")
@@ -45,14 +45,14 @@ class TensorFlow(Watcher):
             facts: dict[str, Any] = {"compiled": "tf.function"} if is_compiled else {}
             if not all(map(_has_values, inputs)):
                 facts["is_partial"] = True
-            token = recorder.step_aside()
+            token = recorder.pause()
             try:
                 operation = recorder.begin_operation(
                     facts.get("compiled", name), [*filter(_has_values, inputs), *seeds], facts
                 )
                 recorder.end_operation(operation, list(filter(_has_values, outputs or ())))
             finally:
-                recorder.step_back(token)
+                recorder.resume(token)
 
         # The module's own function would start the runtime, and freeze the program's settings.
         context().add_op_callback(after)

@@ -9,10 +9,10 @@ from importlib import import_module
 from types import CodeType
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.objects import instance_dict
-from detsdk._core.watching import Memory, OnStep, Recorder, Watcher
+from detsdk._contracts.watching import Memory, OnStep, Recorder, Watcher
 from detsdk._libraries.watchers import torch_memory
+from detsdk._python.modules import loaded
+from detsdk._python.objects import instance_dict
 
 torch = loaded("torch")
 

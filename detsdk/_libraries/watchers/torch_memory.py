@@ -9,8 +9,8 @@ from typing import Any
 
 from xxhash import xxh3_128_hexdigest
 
-from detsdk._core.modules import loaded
-from detsdk._core.watching import Memory
+from detsdk._contracts.watching import Memory
+from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 _PLAIN = torch.Tensor, torch.nn.Parameter

@@ -8,10 +8,10 @@ import sys
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from detsdk._core.modules import loaded
-from detsdk._core.objects import is_users_class
-from detsdk._core.watching import Recorder
+from detsdk._contracts.watching import Recorder
 from detsdk._libraries.watchers import torch_memory
+from detsdk._python.modules import loaded
+from detsdk._python.objects import is_users_class
 
 torch = loaded("torch")
 _UNINITIALISED = re.compile(r"(new_)?empty\w*|resize_(as_)?")
@@ -103,23 +103,23 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
         kwargs, recorder = kwargs or {}, self._recorder
         if recorder.is_busy():
             return func(*args, **kwargs)
-        token = recorder.step_aside()
+        token = recorder.pause()
         try:
             kind, facts = _kind_of(func), self._facts()
             operation = self._begin(kind, args, kwargs, facts) if kind.is_traced else None
             if kind.is_native and not types:
                 result = func(*args, **kwargs)
             else:  # it may run the user's code
-                recorder.step_back(token)
+                recorder.resume(token)
                 try:
                     result = func(*args, **kwargs)
                 finally:
-                    token = recorder.step_aside()
+                    token = recorder.pause()
             if operation is not None:
                 self._end(operation, kind, args, kwargs, result)
             return result
         finally:
-            recorder.step_back(token)
+            recorder.resume(token)
 
     def _begin(self, kind: _Kind, args: Any, kwargs: Any, facts: dict[str, Any]) -> Any:
         inputs = _values(args[kind.first_input :], [])

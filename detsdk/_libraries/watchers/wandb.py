@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core.modules import loaded
-from detsdk._core.patches import Patch
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
 
 MODULE = "wandb.sdk.wandb_run"
 

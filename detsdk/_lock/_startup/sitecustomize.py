@@ -8,7 +8,7 @@ import importlib
 import os
 import sys
 
-_WATCH = "detsdk._verify.watch.start"
+_WATCH = "detsdk._observer.start"
 
 
 def _run_the_hidden_sitecustomize() -> None:
@@ -25,7 +25,7 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 def _tell_verify(problem: str) -> None:
-    """In the format of detsdk._core.ledger."""
+    """In the format of detsdk._random.event_log."""
     path = os.environ.get("_DETSDK_RECORD") or os.environ.get("_DETSDK_LEDGER")
     if path:
         event = {"problems": [problem], "ancestors": []}

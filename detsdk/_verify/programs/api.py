@@ -10,18 +10,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from detsdk._audit.installs import versions_of
+from detsdk._blame.explanation import Explanation
+from detsdk._environment.installs import versions_of
 from detsdk._libraries import LIBRARIES
 from detsdk._lock.launch import locked_environment
 from detsdk._lock.program import Program
-from detsdk._verify.blame.explanation import Explanation
-from detsdk._verify.programs import experiments, saved, verdicts
-from detsdk._verify.programs.outcome import Outcome
+from detsdk._verify.programs import bisect_controls, trace_file, verdicts
+from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.runs import Limits, ProgramError, Runner
 from detsdk._verify.programs.series import Series
-from detsdk._verify.programs.tracing import Tracing
+from detsdk._verify.programs.traced_runs import Tracing
 from detsdk._verify.report import VerifyReport, describe_environment
-from detsdk._verify.workspace import check_keep_folder, undisturbed
+from detsdk._workspace import check_keep_folder, undisturbed
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Request:
 
 def verify_program(request: Request, on_progress: Callable[[str], None]) -> VerifyReport:
     if request.trace is not None:
-        saved.check_replaceable(request.trace)
+        trace_file.check_replaceable(request.trace)
     if request.limits.keep is not None:
         check_keep_folder(request.limits.keep)
     folder = Path(tempfile.mkdtemp(prefix="detsdk-")).resolve()
@@ -75,13 +75,15 @@ class _Verification:
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if request.trace is not None:
             traced = tracing.whole or tracing.run()
-            saved.write(request.trace, traced, request.program.name, self._script, surroundings)
+            trace_file.write(
+                request.trace, traced, request.program.name, self._script, surroundings
+            )
             notes.append(f"A traced run is saved in {request.trace}.")
         evidence = verdicts.Evidence(series.runs, series.comparisons, series.failed, explanation)
         report = verdicts.report_of(request.program.name, evidence, surroundings, notes, more)
         return dataclasses.replace(report, protection=workspace.protection)
 
-    def _remarks(self, first: Outcome) -> Iterator[str]:
+    def _remarks(self, first: RunResult) -> Iterator[str]:
         request = self._request
         if request.limits.keep is not None:
             yield f"The files that the first run wrote are in {request.limits.keep}."
@@ -125,8 +127,8 @@ class _Verification:
                 "runs part."
             )
             return Tracing(locked, notes).explanation(locked.failed[0])
-        units = experiments.units_for([*series.first.libraries, *locked.first.libraries])
-        needed = experiments.needed(units, self._repeats_without)
+        units = bisect_controls.units_for([*series.first.libraries, *locked.first.libraries])
+        needed = bisect_controls.needed(units, self._repeats_without)
         if not needed:
             notes.append(
                 "It then repeated with none of the lock's controls, so it differs only now and "
@@ -143,11 +145,11 @@ class _Verification:
             unlocked, divergence=dataclasses.replace(unlocked.divergence, controls=names, cure=cure)
         )
 
-    def _repeats_without(self, dropped: Sequence[experiments.Unit]) -> bool:
+    def _repeats_without(self, dropped: Sequence[bisect_controls.Unit]) -> bool:
         label = f"without {len(dropped)} of the lock's controls, run"
         try:
             return not self._series(
-                label, experiments.environment_without(dropped), locks=True
+                label, bisect_controls.environment_without(dropped), locks=True
             ).failed
         except ProgramError:  # as TensorFlow does with determinism and no seed
             return False
@@ -171,7 +173,7 @@ def _text_of(program: Program) -> str:
     return "".join(Path(each).read_text("utf-8", "replace") for each in scripts)
 
 
-def _versions(program: Program, run: Outcome) -> dict[str, str]:
+def _versions(program: Program, run: RunResult) -> dict[str, str]:
     """This Python's, which a command may not be using."""
     return {
         library.name: next(iter(versions_of(library).values()), None) or "unknown"

@@ -7,13 +7,13 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from detsdk._verify.compare import excerpts
-from detsdk._verify.difference import Difference
-from detsdk._verify.programs.lines import MEASUREMENTS, TEXT, Lines, Mark, Marks
-from detsdk._verify.programs.outcome import Listing, Outcome
-from detsdk._verify.programs.pairing import pair_files
-from detsdk._verify.programs.progress import PROGRESS
-from detsdk._verify.programs.texts import END, Texts, Verdict, is_printed
+from detsdk._values.compare import excerpts
+from detsdk._values.difference import Difference
+from detsdk._verify.programs.outputs.lines import MEASUREMENTS, TEXT, Lines, Mark, Marks
+from detsdk._verify.programs.outputs.pairing import pair_files
+from detsdk._verify.programs.outputs.progress import PROGRESS
+from detsdk._verify.programs.outputs.texts import END, Texts, Verdict, is_printed
+from detsdk._verify.programs.run_result import Listing, RunResult
 
 KINDS = ("weights", "record", "file", "output", "variable")
 NATIVE = " from native code"
@@ -133,8 +133,8 @@ class Comparison:
 
 
 def compare_runs(
-    first: Outcome,
-    latest: Outcome,
+    first: RunResult,
+    latest: RunResult,
     script: str = "",
     timed: Collection[str] = (),
     *,
@@ -158,7 +158,7 @@ def compare_runs(
     return result
 
 
-def paired_files(first: Outcome, latest: Outcome, lines: Lines) -> dict[str, str]:
+def paired_files(first: RunResult, latest: RunResult, lines: Lines) -> dict[str, str]:
     def order(side: int, name: str) -> list[int]:
         return [rank for *_, rank in lines.handed[side].names_in(name)]
 
@@ -167,7 +167,7 @@ def paired_files(first: Outcome, latest: Outcome, lines: Lines) -> dict[str, str
     )
 
 
-def _compare_files(result: Comparison, first: Outcome, latest: Outcome) -> None:
+def _compare_files(result: Comparison, first: RunResult, latest: RunResult) -> None:
     texts = result.texts
     pairs = paired_files(first, latest, texts.lines)
     for path, other in sorted(pairs.items()):
@@ -199,7 +199,7 @@ def _of_names(listing: Listing, names: tuple[str, str], title: str, marks: Marks
     )
 
 
-def more_often(first: Outcome, second: Outcome, texts: Texts) -> set[str]:
+def more_often(first: RunResult, second: RunResult, texts: Texts) -> set[str]:
     """The wordings of which the second run has printed or logged more lines than the first."""
     pairs = [(name, name, first.results, second.results) for name in second.results]
     pairs += [

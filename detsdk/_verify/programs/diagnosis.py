@@ -11,15 +11,15 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from detsdk._verify.blame.explanation import Explanation, explain
-from detsdk._verify.blame.flow import Flow, Link
-from detsdk._verify.blame.pairs import Pair
-from detsdk._verify.blame.search import Search
-from detsdk._verify.blame.store import Store
+from detsdk._blame.explanation import Explanation, explain
+from detsdk._blame.flow import Flow, Link
+from detsdk._blame.pairs import Pair
+from detsdk._blame.search import Search
+from detsdk._blame.store import Store
+from detsdk._tracing.digests import of_file
 from detsdk._verify.programs.compare import Comparison, Finding
-from detsdk._verify.programs.lines import Mark
-from detsdk._verify.programs.outcome import Listing, Outcome
-from detsdk._verify.tracing.fingerprints import of_file
+from detsdk._verify.programs.outputs.lines import Mark
+from detsdk._verify.programs.run_result import Listing, RunResult
 
 _MOST_RESULTS, _MOST_WRITES, _MOST_TEXTS = 20, 5000, 1000
 _STREAM = Listing("output", "ordered", "")
@@ -37,14 +37,14 @@ class Diagnosis:
     problems: tuple[str, ...]
 
 
-def source_lines(outcome: Outcome, file: str) -> Sequence[str]:
+def source_lines(outcome: RunResult, file: str) -> Sequence[str]:
     if file in outcome.sources or not outcome.home:
         return outcome.sources.get(file, ())
     return [line.rstrip("\r\n") for line in linecache.getlines(os.path.join(outcome.home, file))]
 
 
 def diagnose(
-    runs: tuple[Outcome, Outcome], comparison: Comparison, *, are_far_apart: bool = False
+    runs: tuple[RunResult, RunResult], comparison: Comparison, *, are_far_apart: bool = False
 ) -> Diagnosis:
     """`are_far_apart` if they were made on other machines, builds or settings."""
     path = runs[1].folder / "traces.sqlite"

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from detsdk._verify.programs.outcome import Outcome
-from detsdk._verify.watch.plan import Replay
-from detsdk._verify.watch.readings import RECORDED, REPLAYED
+from detsdk._observer.readings import RECORDED, REPLAYED
+from detsdk._run_context.run_config import Replay
+from detsdk._verify.programs.run_result import RunResult
 
 _RECORD = np.dtype([("key", "u8"), ("value", "i8")])
 
 
-def prepare(earlier: Outcome, folder: Path, *, scale: int, least_shift: int) -> Replay:
+def prepare(earlier: RunResult, folder: Path, *, scale: int, least_shift: int) -> Replay:
     """Its clock is shifted to about the present, which files and other machines go by."""
     parts = [np.fromfile(each, _RECORD) for each in sorted(earlier.folder.glob(f"{RECORDED}-*"))]
     records = np.concatenate([np.empty(0, _RECORD), *(each[each["key"] != 0] for each in parts)])

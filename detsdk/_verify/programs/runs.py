@@ -10,20 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detsdk._core.errors import DetsdkError, UsageError
-from detsdk._core.processes import describe_exit
 from detsdk._libraries.python.commands import startup_path
 from detsdk._libraries.watchers.clocks import true_moments
 from detsdk._libraries.watchers.identifiers import PROCESSES
 from detsdk._lock import record
 from detsdk._lock.program import Program
-from detsdk._verify.programs import replays, streams
-from detsdk._verify.programs.files import Files
+from detsdk._run_context import run_config
+from detsdk._system.subprocesses import describe_exit
+from detsdk._verify.programs import replays
+from detsdk._verify.programs.event_reader import Journals
 from detsdk._verify.programs.installed import package_of
-from detsdk._verify.programs.journals import Journals
-from detsdk._verify.programs.outcome import Outcome
-from detsdk._verify.watch import plan
-from detsdk._verify.workspace import Run, check_keep_folder, open_workspace, undisturbed
+from detsdk._verify.programs.outputs import printed
+from detsdk._verify.programs.outputs.files import Files
+from detsdk._verify.programs.run_result import RunResult
+from detsdk._workspace import Run, check_keep_folder, open_workspace, undisturbed
+from detsdk.errors import DetsdkError, UsageError
 
 _POLL, _QUICK = 0.05, 2  # seconds
 #: Without --timeout, a traced run gets this many seconds, and as many times a plain run's.
@@ -72,7 +73,7 @@ class Runner:
         self._package = package_of(program)
         self._count, self._longest, self._shift = 0, 0.0, 0
 
-    def run(self, label: str, environment: Mapping[str, str], **options: Any) -> Outcome:
+    def run(self, label: str, environment: Mapping[str, str], **options: Any) -> RunResult:
         """The options are those of `_run`."""
         while True:
             try:
@@ -90,10 +91,10 @@ class Runner:
         locks: bool = True,
         traces: str | None = None,
         steps: int | None = None,
-        replayed: Outcome | None = None,
+        replayed: RunResult | None = None,
         scale: int = 1,
         is_ahead: bool = False,
-    ) -> Outcome:
+    ) -> RunResult:
         """It is handed the readings of the run `replayed`, with durations `scale` times as long.
 
         If it `is_ahead`, its time of day is in a later minute, which shows a seed made of that.
@@ -101,12 +102,12 @@ class Runner:
         self._count += 1
         # Every run has the same folder at first, so that it sees the same environment.
         (folder := self._folder / "run").mkdir()
-        outcome, replay = Outcome(folder, home=self._home, lead=_AHEAD * is_ahead), None
+        outcome, replay = RunResult(folder, home=self._home, lead=_AHEAD * is_ahead), None
         if replayed is not None:
             replay = replays.prepare(replayed, folder, scale=scale, least_shift=self._shift + 1)
             outcome.shift = self._shift = replay.shift
         steps = steps or self.limits.steps
-        plan.Plan(
+        run_config.RunConfig(
             str(folder),
             self._home,
             steps,
@@ -120,7 +121,7 @@ class Runner:
         variables = {
             **environment,
             "PYTHONPATH": startup_path(environment),
-            plan.VARIABLE: str(folder),
+            run_config.VARIABLE: str(folder),
             record.VARIABLE: str(folder / "record"),
         }
         timeout = self.limits.timeout or (
@@ -138,7 +139,7 @@ class Runner:
         if not traces:
             self._longest = max(self._longest, time.time() - start["time"])
         journals.finish()
-        streams.gather(outcome, journals.processes)
+        printed.gather(outcome, journals.processes)
         locking = record.read(outcome.folder / "record")
         outcome.lock, outcome.locks_itself = locking.last_lock, locking.locks_itself
         outcome.is_locked_at_startup, outcome.not_portable = (
@@ -162,7 +163,7 @@ class Runner:
         except OSError as error:
             raise UsageError(f"The run's files could not be kept in {target}: {error}") from error
 
-    def wait_for_another_second(self, earlier: Outcome) -> None:
+    def wait_for_another_second(self, earlier: RunResult) -> None:
         """Or two quick runs could agree on a seed of `int(time.time())`."""
         start, end = earlier.clocks["time"]
         if end - start < _QUICK:
@@ -240,11 +241,11 @@ class Runner:
 
 
 def _errors(journals: Journals) -> str:
-    return streams.errors(journals.outcome.folder, journals.processes)
+    return printed.errors(journals.outcome.folder, journals.processes)
 
 
 def _with_replayed(
-    run: Outcome, earlier: Outcome, replay: plan.Replay
+    run: RunResult, earlier: RunResult, replay: run_config.Replay
 ) -> dict[str, tuple[float, float]]:
     """Python has read the replayed clock, and native code the true one."""
     spans = {}

@@ -16,8 +16,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from detsdk._verify.programs.compare import Comparison, compare_runs, more_often
-from detsdk._verify.programs.lines import SLOWDOWN, Mark
-from detsdk._verify.programs.outcome import Outcome
+from detsdk._verify.programs.outputs.lines import SLOWDOWN, Mark
+from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.runs import ProgramError, Runner
 
 SCALING = "numbers that follow the clock"
@@ -38,7 +38,7 @@ class Series:
     #: Whether that was a replay.
     has_failed_in_replay: bool = False
     notes: list[str] = field(default_factory=list)
-    runs: list[Outcome] = field(default_factory=list)
+    runs: list[RunResult] = field(default_factory=list)
     _wanted: int = 0
     _is_replayed: bool = False
     _slowed: Comparison | None = None
@@ -47,7 +47,7 @@ class Series:
     _measured: dict[str, set[tuple[str, Mark]]] = field(default_factory=dict)
 
     @property
-    def first(self) -> Outcome:
+    def first(self) -> RunResult:
         return self.runs[0]
 
     def make(self, runs: int) -> Series:
@@ -73,25 +73,25 @@ class Series:
         found = self.compare_replays(self.first, run)
         return not found.findings
 
-    def compare(self, first: Outcome, other: Outcome) -> Comparison:
+    def compare(self, first: RunResult, other: RunResult) -> Comparison:
         """With the true clock, and without what the experiments so far have explained."""
         found = compare_runs(first, other, self.script, self._timed, sets_measurements_aside=True)
         for reason, places in self._measured.items():
             found.excuse(reason, places)
         return found.without_leftovers()
 
-    def compare_replays(self, first: Outcome, other: Outcome) -> Comparison:
+    def compare_replays(self, first: RunResult, other: RunResult) -> Comparison:
         return compare_runs(
             first, other, self.script, sets_measurements_aside=False
         ).without_leftovers()
 
-    def _run(self, **options: Any) -> Outcome:
+    def _run(self, **options: Any) -> RunResult:
         number = len(self.runs) + 1
         label = f"{self.label} {number} of {max(number, self._wanted)}"
         self.runs.append(self.runner.run(label, self.environment, locks=self.locks, **options))
         return self.runs[-1]
 
-    def _judge(self, run: Outcome) -> None:
+    def _judge(self, run: RunResult) -> None:
         number, found = len(self.runs), self.compare(self.first, run)
         if found.needs_replay and not any(each.is_exact for each in found.findings):
             try:
@@ -103,7 +103,7 @@ class Series:
         if found.findings and self.failed is None:
             self.failed = found, number
 
-    def _with_experiments(self, run: Outcome, found: Comparison) -> Comparison:
+    def _with_experiments(self, run: RunResult, found: Comparison) -> Comparison:
         if not self._is_replayed:
             self._is_replayed = True
             self.comparisons.append(
@@ -133,7 +133,7 @@ class Series:
             for mark in each.verdict.marks.unexplained - each.verdict.marks.unscaled
         }
 
-    def _are_ratios(self, found: Comparison, run: Outcome) -> bool:
+    def _are_ratios(self, found: Comparison, run: RunResult) -> bool:
         """A ratio stays as it is when time is slowed. So does a rare race, which a replay tells."""
         assert self._slowed
         places = {(each.names[0], mark) for each in found.findings for mark in each.verdict.firsts}

@@ -6,17 +6,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from detsdk._blame.explanation import Explanation
 from detsdk._render.page import Excerpt, Figure, Page
-from detsdk._verify.blame.explanation import Explanation
-from detsdk._verify.checks.rerun import NAME
+from detsdk._verify.calls.checks.rerun import NAME
 from detsdk._verify.programs.compare import LEFTOVERS, Comparison
 from detsdk._verify.programs.diagnosis import source_lines
-from detsdk._verify.programs.handed import ADDRESSES, TIMESTAMPS
-from detsdk._verify.programs.lines import MEASUREMENTS, ORDER
-from detsdk._verify.programs.outcome import Outcome
-from detsdk._verify.programs.progress import PROGRESS
+from detsdk._verify.programs.outputs.known_values import ADDRESSES, TIMESTAMPS
+from detsdk._verify.programs.outputs.lines import MEASUREMENTS, ORDER
+from detsdk._verify.programs.outputs.progress import PROGRESS
+from detsdk._verify.programs.outputs.texts import TIMED
+from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.series import RATIOS, SCALING
-from detsdk._verify.programs.texts import TIMED
 from detsdk._verify.report import (
     Check,
     Omission,
@@ -53,7 +53,7 @@ _HANDED = "each run was seen to be handed its own"
 
 @dataclass(frozen=True)
 class Evidence:
-    runs: Sequence[Outcome]
+    runs: Sequence[RunResult]
     #: Each is of the first run and a later one.
     comparisons: Sequence[Comparison]
     #: The one that has findings, and the number of its run.
@@ -133,7 +133,7 @@ def _parting(explanation: Explanation) -> str | None:
     return f"at {found.file}:{found.line}{rank}" if found.file else None
 
 
-def _page(run: Outcome, explanation: Explanation) -> Page:
+def _page(run: RunResult, explanation: Explanation) -> Page:
     found, excerpts = explanation.divergence, list[Excerpt]()
     places = [(found.file, found.line), *((each.file, each.line) for each in found.path)]
     for file in dict.fromkeys(file for file, _ in places if file):

@@ -10,10 +10,10 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, ClassVar
 
-from detsdk._core.controls import AbsentError, Control, Reading, Undo
-from detsdk._core.modules import is_loaded, loaded
-from detsdk._core.portable import InstructionSet
+from detsdk._contracts.controls import AbsentError, Control, ControlStatus, Undo
+from detsdk._contracts.instruction_sets import InstructionSet
 from detsdk._libraries.torch.portable import layouts
+from detsdk._python.modules import is_loaded, loaded
 
 #: Called with the kernel that it replaces, and then with the operator's arguments.
 Kernel = Callable[..., Any]
@@ -36,14 +36,16 @@ class _Kernels(Control):
         self._registered[self.name] = _register(import_module(self._module).KERNELS)
         return lambda: self._registered.pop(self.name)._destroy()
 
-    def read(self) -> Reading:
+    def read(self) -> ControlStatus:
         for operator in import_module(self._module).KERNELS:
             table = loaded("torch")._C._dispatch_dump(f"aten::{operator}")
             is_ours = re.search(rf"^CPU: .*{re.escape(__file__)}", table, re.MULTILINE)
             # torch removes all such kernels as Python exits.
             if not is_ours and (__file__ in table or threading.main_thread().is_alive()):
-                return Reading("drifted", operator, "other code has replaced the lock's kernel")
-        return Reading("applied")
+                return ControlStatus(
+                    "drifted", operator, "other code has replaced the lock's kernel"
+                )
+        return ControlStatus("applied")
 
 
 class _Products(_Kernels):

@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from detsdk._core.modules import loaded
 from detsdk._libraries.torch.portable.matrices import are_float32, product
+from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 Original = Callable[[], Any]

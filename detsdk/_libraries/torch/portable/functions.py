@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core.modules import loaded
 from detsdk._libraries.torch.tensors import numpy_view
+from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 Original = Callable[[], Any]

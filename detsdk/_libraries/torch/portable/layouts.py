@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._core import heritage
+from detsdk._random import lock_state
 
 NAME = "to_mkldnn or optimize_for_inference"
 WHY = "oneDNN's own convolutions follow the CPU's caches"
@@ -16,8 +16,8 @@ def _to_mkldnn(original: Callable[[], Any], *args: Any, **kwargs: Any) -> Any:
     global was_used
     converted = original()
     was_used = True
-    if heritage.settings is not None and heritage.settings.portable:
-        heritage.report_not_portable(NAME, WHY)
+    if lock_state.settings is not None and lock_state.settings.portable:
+        lock_state.report_not_portable(NAME, WHY)
     return converted
 
 

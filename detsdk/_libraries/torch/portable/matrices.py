@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from detsdk._core.modules import loaded
+from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 _LINEAR = torch.ops.mkldnn._linear_pointwise.default

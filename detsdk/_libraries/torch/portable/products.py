@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._core.modules import loaded
 from detsdk._libraries.torch.portable import convolutions
 from detsdk._libraries.torch.portable.matrices import are_float32, is_large, product
 from detsdk._libraries.torch.tensors import numpy_view
+from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 Original = Callable[[], Any]

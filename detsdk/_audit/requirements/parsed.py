@@ -1,0 +1,122 @@
+"""What one file, with the files that it includes, asks for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+
+from detsdk._contracts.adapter import BuildFacts
+from detsdk._environment.packages import normalised
+
+_LONGEST_QUOTE = 120
+_SECRET = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:[^\s@]*)@|(?<=\?)[^\s#]+")
+_QUOTED = r"""(?:"[^"]*"|'[^']*')"""
+# Any extra or group may be chosen, so a comparison with one may hold.
+_ABOUT_EXTRAS = re.compile(
+    rf"{_QUOTED}\s*(?:not\s+)?in\s+(?:extras|dependency_groups)\b|\bextra\s*[=!]=\s*{_QUOTED}"
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    file: str
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class ParsedRequirement:
+    package: str
+    specifier: SpecifierSet
+    line: Line
+    #: Demands of one group are installed together, and with those of the group "".
+    group: str = ""
+    build: BuildFacts = field(default_factory=dict)
+    #: False for one of several alternatives.
+    is_certain: bool = True
+
+
+@dataclass(frozen=True)
+class LineNote:
+    file: str
+    line: int
+    text: str
+    reason: str
+
+    @classmethod
+    def on(cls, line: Line, reason: str) -> LineNote:
+        """Reports get pasted, so an address loses its password and its query."""
+        text = _SECRET.sub(lambda match: "***@" if match[0][-1] == "@" else "***", line.text[:2000])
+        ending = "..." if len(text) > _LONGEST_QUOTE else ""
+        return cls(line.file, line.number, text[:_LONGEST_QUOTE] + ending, reason)
+
+
+@dataclass
+class ParsedFile:
+    markers: dict[str, str]
+    demands: list[ParsedRequirement] = field(default_factory=list)
+    #: Demands whose markers do not hold here.
+    elsewhere: list[ParsedRequirement] = field(default_factory=list)
+    unread: list[LineNote] = field(default_factory=list)
+    notes: list[LineNote] = field(default_factory=list)
+    #: The file asks for builds without CUDA.
+    is_cpu_only: bool = False
+    #: The user has named the Python, so the file does not choose it.
+    is_python_fixed: bool = False
+
+    def use_python(self, specifier: object) -> None:
+        """Stay with this Python if the project allows it, else take the oldest that it does."""
+        try:
+            allowed = SpecifierSet(str(specifier))
+        except ValueError:  # an installer refuses it, and this Python is as good a guess as any
+            return
+        own = self.markers["python_full_version"]
+        if self.is_python_fixed or allowed.contains(own, prereleases=True):
+            return
+        series = [f"3.{minor}.{patch}" for minor in range(6, 40) for patch in (0, 99)]
+        bounds = [each.version for each in allowed if re.fullmatch(r"\d(\.\d+){2}", each.version)]
+        if version := next(iter(allowed.filter([*bounds, *series])), None):
+            short = version.rpartition(".")[0]
+            self.markers.update(python_version=short, python_full_version=version)
+
+    def add(
+        self,
+        name: str,
+        specifier: str,
+        line: Line,
+        markers: Iterable[object] = (),
+        *,
+        group: str = "",
+        build: BuildFacts | None = None,
+        is_certain: bool = True,
+    ) -> None:
+        """One of the markers, if there are any, must hold."""
+        try:
+            wanted = SpecifierSet(specifier)
+            if re.search(r"\d{30}", specifier):
+                raise ValueError("that number is too long for a version")
+            verdicts = [self._holds(str(marker)) for marker in markers]
+        except (ValueError, KeyError, RecursionError) as error:
+            self.refuse(line, str(error).partition("\n")[0])
+            return
+        demand = ParsedRequirement(normalised(name), wanted, line, group, build or {}, is_certain)
+        (self.demands if any(verdicts) or not verdicts else self.elsewhere).append(demand)
+
+    def refuse(self, line: Line, reason: str) -> None:
+        self.unread.append(LineNote.on(line, reason))
+
+    def note(self, line: Line, reason: str) -> None:
+        self.notes.append(LineNote.on(line, reason))
+
+    def _holds(self, marker: str) -> bool:
+        plain = _ABOUT_EXTRAS.sub('os_name != ""', marker)
+        return Marker(plain).evaluate({**self.markers, "extra": ""})
+
+
+def lines_of(text: str) -> list[str]:
+    """Numbered as an editor would, which `str.splitlines` does not do."""
+    return re.split(r"\r\n|\r|\n", text)

@@ -1,0 +1,312 @@
+"""Where a value that differs has come from: one step back through two traces."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from detsdk._blame.pairs import Pair, is_bulk, whole_of
+from detsdk._blame.store import Store, Write
+from detsdk._tracing import events
+from detsdk._tracing.statement_run import UNSEEN_STATE
+
+#: A source that is the cause only if nothing else is.
+_LAST_RESORT = ("files", "queue", "hash")
+_MOST_RETURNS, _MOST_TOUCHES, _MOST_RIVALS = 200, 500, 30
+
+
+class Link(NamedTuple):
+    """An event to look at next."""
+
+    key: int
+    #: The value that it has written. None for all that it does.
+    name: str | None = None
+    #: Of what it called, only that counts which ended before this event of its own began.
+    until: int | None = None
+    #: Whether it passes on more than a number: an array, a generator, or which way a branch goes.
+    is_weighty: bool = False
+    is_timing: bool = False
+
+
+class Origin(NamedTuple):
+    """Nothing earlier explains it."""
+
+    pair: Pair
+    #: Inputs that differ although nothing was seen to change them.
+    unexplained: tuple[str, ...] = ()
+
+
+class Flow:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def back_from(self, link: Link) -> list[Link | Origin]:
+        pair = self._store.pair(link.key)
+        if pair is None:
+            return []
+        if not pair.is_matched:  # it happened because a branch before it went that way
+            before = pair.event.previous or pair.event.within
+            return [Link(before, is_weighty=True)] if before else []
+        if link.name is not None and (same := self._passed_on(pair, link.name)):
+            return list(same)
+        return self._explain(pair, self._store.pair(link.until) if link.until else None)
+
+    def _passed_on(self, pair: Pair, name: str) -> list[Link]:
+        """An event that only hands a value on is no part of its history."""
+        own = [each for each in pair.differing_writes() if each != name and whole_of(each) == name]
+        if own:
+            links = (
+                Link(pair.event.key, each, None, is_bulk(pair.written(each)), True) for each in own
+            )
+            return _weightiest(links)
+        for side, event in pair.sides():
+            value, other = event.writes.get(name), pair[1 - side]
+            theirs = other.writes.get(name) if other else None
+            if value is None or value.digest in ("True", "False", "None", None):
+                continue
+            for write in self._store.with_digest(side, value.digest, event.end - 1):
+                is_same = is_bulk(value) or (theirs is not None and write.other == theirs.digest)
+                if write.differs and is_same and self._is_always_before(write.key, pair):
+                    return [Link(write.key, write.name, None, is_bulk(value), True)]
+        return []
+
+    def _is_always_before(self, key: int, pair: Pair) -> bool:
+        """Ranks compute the same values in either order, and would each explain the other."""
+        sides = zip(self._store.pair(key) or (), pair)
+        return all(theirs.end < ours.end for theirs, ours in sides if theirs and ours)
+
+    def _explain(self, pair: Pair, child: Pair | None) -> list[Link | Origin]:
+        subjects = [pair, *([first] if (first := self._store.first_pass(pair)) is not pair else [])]
+        links, unexplained = self._inside(pair, child, "return", _MOST_RETURNS), []
+        for subject in subjects:
+            for name in _finest(subject.differing_reads()):
+                own = self._producers(subject, name) or self._producers(subject, whole_of(name))
+                links += own
+                unexplained += [] if own or subject is not pair else [name]
+        # In a race, each run's order explains the other's, so no value is ever unexplained.
+        raced = tuple(name for name in _finest(pair.differing_reads()) if self.rivals(pair, [name]))
+        races = [Origin(pair, raced)] if raced else []
+        # An array that differs is explanation enough, whatever clock is passed beside it.
+        if weighty := [each for each in links if each.is_weighty]:
+            return [*weighty, *races]
+        found: list[Link | Origin] = [*links, *([Origin(pair)] if self._has_source(pair) else [])]
+        if races:
+            return [*found, *races]
+        if caller := self._to_caller(pair, unexplained):
+            return [*found, caller]
+        if not found and not pair.event.operation:
+            found += self._indirectly(pair, child, subjects)
+        return found or [Origin(pair, tuple(unexplained))]
+
+    def _has_source(self, pair: Pair) -> bool:
+        return any(kind not in _LAST_RESORT for kind, _, _ in self._store.sources_of(pair))
+
+    def _to_caller(self, pair: Pair, unexplained: list[str]) -> Link | None:
+        """For an argument that the caller has worked out on the spot."""
+        event, flags = pair.event, [pair.read(each).flags for each in unexplained]
+        if event.operation:
+            is_handed_in = bool(unexplained or pair.fact("is_partial"))
+        else:
+            is_handed_in = any(events.PARAMETER in each for each in flags)
+        caller = self._store.pair(event.within) if is_handed_in and event.within else None
+        if caller is None or not event.within:
+            return None
+        is_attribute = all("." in each for each in unexplained) and not event.operation
+        if (
+            is_attribute
+            and not self._has_source(caller)
+            and all(isinstance(each, Origin) for each in self._explain(caller, pair))
+        ):
+            return None  # state that the argument has brought along
+        is_timing = all(events.TIMING in each for each in flags)
+        return Link(event.within, None, event.key, bool(event.operation), is_timing)
+
+    def _indirectly(self, pair: Pair, child: Pair | None, subjects: list[Pair]) -> list[Link]:
+        """Through what the trace sees only in part."""
+        found = self._inside(pair, child, "operation", 1) or self._inside(pair, child, "array", 1)
+        if not found:
+            seen: set[int] = set()
+            found = [link for each in subjects for link in self._through_objects(each, seen)]
+            found += self._from_elsewhere(pair)
+        return found
+
+    def _inside(self, pair: Pair, child: Pair | None, role: str, limit: int) -> list[Link]:
+        assert pair.first
+        before = child.first.start if child and child.first else pair.first.end
+        writes = self._store.inside(pair.first.key, role, 0, before, limit)
+        return [_link(each, is_timing=role == "return") for each in writes]
+
+    def _producers(self, pair: Pair, name: str) -> list[Link]:
+        if events.FILE in pair.read(name).flags:
+            return self._writers(pair, name)
+        links: dict[int, Link] = {}
+        for side, event in pair.sides():
+            if (value := event.reads.get(name)) is None:
+                continue
+            is_timing = events.TIMING in value.flags or event.operation is not None
+            same = [
+                each
+                for each in self._store.with_digest(side, value.digest, event.start)
+                if each.differs
+            ]
+            other = pair[1 - side]
+            theirs = other.reads.get(name) if other else None
+            exact = [each for each in same if theirs and each.other == theirs.digest]
+            # Small numbers meet by chance.
+            likely = [
+                each
+                for each in same
+                if is_bulk(value)
+                or len(value.digest or "") > 5
+                or each.other is None
+                or _root(each.name) == _root(name)
+            ]
+            writes = (exact or likely)[:1] or [
+                each
+                for each in self._history(side, event.thread, value.identity, event.start)
+                if each.differs
+            ]
+            for write in writes:
+                links[write.key] = _link(write, is_timing=is_timing)._replace(
+                    is_weighty=is_bulk(value)
+                )
+        return list(links.values())
+
+    def _writers(self, pair: Pair, name: str) -> list[Link]:
+        """Of a file that it reads."""
+        side, event = next(each for each in pair.sides() if name in each[1].reads)
+        writes = self._history(side, event.thread, event.reads[name].identity, event.start)
+        return [
+            Link(key, is_weighty=True)
+            for key in self.likeliest_writers([each.key for each in writes])
+        ]
+
+    def likeliest_writers(self, keys: list[int]) -> list[int]:
+        """`keys` are of the events that wrote to one file, the latest first."""
+        pairs = [pair for pair in map(self._store.pair, dict.fromkeys(keys)) if pair]
+        unknown = [each for each in pairs if each.fact("is_unpredictable")]
+        chosen = list(filter(self.takes_in_a_difference, pairs)) or unknown[:1] or pairs[:1]
+        return [each.event.key for each in chosen]
+
+    def _history(self, side: int, thread: str, identity: int, before: int) -> Iterator[Write]:
+        """The writes to an object since it was last written as a whole."""
+        writes = self._store.to_object(side, identity, before) if identity else ()
+        for write in itertools.islice(writes, _MOST_TOUCHES):
+            if _may_share_memory(write, thread):
+                yield write
+                if events.PARTIAL not in write.flags:
+                    return
+
+    def _through_objects(self, pair: Pair, seen: set[int]) -> Iterator[Link]:
+        """What has been done to its opaque inputs, with something that differs."""
+        event = pair.event
+        opaque = [each for each in event.reads.values() if events.OPAQUE in each.flags]
+        identities = {each.identity for each in opaque} | (
+            {UNSEEN_STATE} if pair.fact("is_unpredictable") else set()
+        )
+        for identity in identities:
+            for write in self._history(0, event.thread, identity, event.start):
+                if write.key in seen or len(seen) > _MOST_TOUCHES:
+                    continue
+                seen.add(write.key)
+                if (touch := self._store.pair(write.key)) is None:
+                    continue
+                if self.takes_in_a_difference(touch):
+                    yield Link(write.key, is_weighty=True)
+                else:
+                    yield from self._through_objects(touch, seen)
+
+    def takes_in_a_difference(self, pair: Pair) -> bool:
+        if not pair.is_matched or self._has_source(pair):
+            return True
+        reads = self._store.first_pass(pair).differing_reads()
+        return bool(reads or self._inside(pair, None, "return", 1))
+
+    def _from_elsewhere(self, pair: Pair) -> Iterator[Link]:
+        """Results that reach it from workers, commands or other ranks, through a library."""
+        assert pair.first
+        event, store = pair.first, self._store
+        for write in store.inside(None, "return", 0, event.end, _MOST_RETURNS):
+            if write.thread != event.thread and _rank(write.thread) == _rank(event.thread):
+                yield _link(write, is_timing=False)
+        if pair.fact("command"):
+            said = (each for each in store.with_role("said") if each.first and each.second)
+            for each in said:
+                is_meanwhile = event.start < each.event.start < event.end
+                if (
+                    is_meanwhile
+                    and len({str(side.facts.get("said")) for _, side in each.sides()}) > 1
+                ):
+                    yield Link(each.event.key, is_weighty=True)
+        if pair.fact("joins"):
+            for each in store.with_role("joins"):
+                is_meanwhile = each.event.start < event.end and event.start < each.event.end
+                if each.event.thread != event.thread and is_meanwhile and each.differing_reads():
+                    yield Link(each.event.key, is_weighty=True)
+
+    def rivals(self, pair: Pair, names: Iterable[str]) -> list[Write]:
+        """Other threads' and processes' changes to these inputs, in no fixed order with it."""
+        if self._store.has_one_thread:
+            return []
+        for (side, event), name in itertools.product(pair.sides(), list(names)):
+            start = self._store.starts[side, event.thread]
+            for value in filter(None, (event.reads.get(whole_of(name)), event.reads.get(name))):
+                writes = (
+                    self._store.to_object(side, value.identity, event.end)
+                    if value.identity
+                    else self._store.with_digest(side, value.digest, event.end)
+                )
+                others = [
+                    each
+                    for each in itertools.islice(writes, _MOST_RIVALS)
+                    if each.thread != event.thread
+                    and each.end > start
+                    and events.CHANGED in each.flags
+                    and (value.identity or _root(each.name) == _root(name))
+                    and (
+                        _process(each.thread) == _process(event.thread)
+                        or events.SHARED in value.flags
+                    )
+                ]
+                if others:
+                    return others
+        return []
+
+
+def _link(write: Write, *, is_timing: bool) -> Link:
+    is_weighty = events.ARRAY in write.flags or events.GENERATOR in write.flags
+    return Link(write.key, write.name, None, is_weighty, is_timing)
+
+
+def _weightiest(links: Iterable[Link]) -> list[Link]:
+    links = list(links)
+    return [each for each in links if each.is_weighty] or links
+
+
+def _finest(names: list[str]) -> list[str]:
+    """A container's items say more than it does."""
+    holders = {whole_of(each) for each in names if whole_of(each) != each}
+    return [each for each in names if each not in holders]
+
+
+def _root(name: str) -> str:
+    return whole_of(name).rpartition(".")[2]
+
+
+def _process(thread: str) -> str:
+    return thread.split("|")[1]
+
+
+def _rank(thread: str) -> str:
+    return thread.partition("|")[0]
+
+
+def _may_share_memory(write: Write, thread: str) -> bool:
+    """A forked child has its parent's objects at the same addresses, but not its siblings'."""
+    if events.FILE in write.flags or events.SHARED in write.flags:
+        return True
+    is_ancestor = "c" in _process(thread) and "c" not in _process(write.thread)
+    return _process(write.thread) == _process(thread) or (
+        is_ancestor and _rank(write.thread) == _rank(thread)
+    )

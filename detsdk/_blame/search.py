@@ -1,0 +1,84 @@
+"""Walking back from the results that differ to the first event that they owe it to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from detsdk._blame.flow import Flow, Link, Origin
+from detsdk._blame.pairs import Pair
+from detsdk._blame.store import Store
+
+#: The trail is also the queue: rows are taken in order.
+_TABLE = """
+DROP TABLE IF EXISTS trail;
+CREATE TABLE trail (key, name, until, is_weighty, later, UNIQUE (key, name, until, is_weighty));
+"""
+#: Programs read these to report them, far more often than to compute with them.
+_OFTEN_INNOCENT = ("clock", "process-id")
+
+
+@dataclass
+class Search:
+    store: Store
+    flow: Flow
+    origin: Origin | None = None
+    #: Whether all that differs is the clock, put through no more than a stopwatch's arithmetic.
+    is_only_timing: bool = True
+    has_branches: bool = False
+    #: Whether nothing differs that the user's code has computed.
+    is_only_reported: bool = True
+    _best: tuple[object, ...] | None = None
+    _row: int = 0
+
+    def run(self, sinks: Iterable[Link]) -> None:
+        db = self.store.db
+        db.executescript(_TABLE)
+        insert = "INSERT OR IGNORE INTO trail VALUES (?, ?, ?, ?, ?)"
+        db.executemany(insert, [(each.key, "", 0, each.is_weighty, 0) for each in sinks])
+        number = 0
+        while row := db.execute(
+            "SELECT rowid, * FROM trail WHERE rowid > ? LIMIT 1", (number,)
+        ).fetchone():
+            number, key, name, until, is_weighty, later = row
+            for step in self.flow.back_from(link := Link(key, name or None, until or None)):
+                if isinstance(step, Origin):
+                    self._consider(step, number, is_weighty=bool(is_weighty), is_sink=not later)
+                    continue
+                self._follow(link, step)
+                weighs = is_weighty or step.is_weighty
+                db.execute(insert, (step.key, step.name or "", step.until or 0, weighs, number))
+
+    def _follow(self, link: Link, step: Link) -> None:
+        pair = self.store.pair(link.key)
+        is_computed = pair is not None and pair.fact("is_unpredictable") and step.key != link.key
+        is_branch = pair is not None and not pair.is_matched
+        self.has_branches |= is_branch
+        if not is_branch and (step.is_weighty or not step.is_timing or is_computed):
+            self.is_only_timing = False
+        if step.is_weighty:
+            self.is_only_reported = False
+
+    def _consider(self, origin: Origin, row: int, *, is_weighty: bool, is_sink: bool) -> None:
+        pair = origin.pair
+        sources = self.store.sources_of(pair)
+        is_clock = bool(sources) and all(each[0] in _OFTEN_INNOCENT for each in sources)
+        if not (is_clock and all(each[2] for each in sources)) or pair.fact("is_unpredictable"):
+            self.is_only_timing = False
+        is_librarys_text = is_sink and not sources and not pair.fact("speaks")
+        if not (is_clock or is_librarys_text):
+            self.is_only_reported = False
+        is_unseen = bool(origin.unexplained) and not self.flow.rivals(pair, origin.unexplained)
+        is_aside = (is_clock and not is_weighty) or bool(is_librarys_text and pair.fact("said"))
+        rank = is_aside, is_unseen or bool(pair.fact("joins")), pair.event.start
+        if self._best is None or rank < self._best:
+            self.origin, self._best, self._row = origin, rank, row
+
+    def trail(self) -> Iterator[tuple[Pair, str | None]]:
+        """From the origin to the result."""
+        row = self._row
+        while row:
+            query = "SELECT key, name, later FROM trail WHERE rowid = ?"
+            key, name, row = self.store.db.execute(query, (row,)).fetchone()
+            if pair := self.store.pair(key):
+                yield pair, name or None

@@ -1,0 +1,193 @@
+"""Two traces in a database on disk, so that memory does not grow with their length."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import re
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from detsdk._blame.pairs import Pair, is_bulk, parse
+from detsdk._tracing import events
+from detsdk._tracing.events import Event
+
+_TABLES = """
+PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
+CREATE TABLE events (key, side, text);
+CREATE TABLE writes (
+    key, name, side, digest, other, identity, end, differs, flags, thread, within, role
+);
+CREATE TABLE summaries (key, end, differs, role);
+CREATE TABLE threads (side, thread, start);
+"""
+_INDICES = """
+CREATE INDEX by_digest ON writes (side, digest, end);
+CREATE INDEX by_identity ON writes (side, identity, end) WHERE identity != 0;
+CREATE INDEX by_caller ON writes (within, role, end) WHERE differs AND role != '';
+CREATE INDEX by_role ON summaries (role, end) WHERE role != '';
+"""
+_COLUMNS = "key, name, flags, differs, thread, end, digest, other"
+_BATCH = 2000
+_SAVING = re.compile(r"save|write|dump|export|\.to_(?!numpy|list|dict)|execute")
+
+
+class Write(NamedTuple):
+    key: int
+    name: str
+    flags: str
+    differs: bool
+    thread: str
+    end: int
+    digest: str | None
+    #: The digest in the other run.
+    other: str | None
+
+
+class Store:
+    def __init__(self, path: Path, traces: Sequence[Iterable[Path]]) -> None:
+        self.db = sqlite3.connect(path)
+        self.db.executescript(_TABLES)
+        #: What the tracer could not do.
+        self.problems: list[str] = []
+        self.has_lone_loop_passes = False
+        self.pair = functools.lru_cache(256)(self._pair)
+        for side, paths in enumerate(traces):
+            for each in paths:
+                self.db.executemany("INSERT INTO events VALUES (?, ?, ?)", self._rows(each, side))
+        self.db.execute("CREATE INDEX by_key ON events (key, side)")
+        self._compare()
+        self.db.executescript(_INDICES)
+        query = "SELECT side, thread, min(start) FROM threads GROUP BY side, thread"
+        #: When each run's threads began.
+        self.starts = {(side, thread): start for side, thread, start in self.db.execute(query)}
+        self.has_one_thread = len(self.starts) <= len(traces)
+
+    def _rows(self, path: Path, side: int) -> Iterator[tuple[int, int, str]]:
+        with path.open(encoding="ascii") as file:
+            for line in file:
+                if line.startswith('"'):
+                    self.problems.append(json.loads(line))
+                elif line.endswith("\n"):  # a kill can cut the last one short
+                    yield int(line[1 : line.index(",")]), side, line
+
+    def _compare(self) -> None:
+        rows = self.db.execute("SELECT key, side, text FROM events ORDER BY key, side")
+        pairs = (
+            _pair_of(row[1:] for row in group)
+            for _, group in itertools.groupby(rows, lambda row: row[0])
+        )
+        while batch := list(itertools.islice(pairs, _BATCH)):
+            writes, summaries = list[tuple[Any, ...]](), []
+            starts: dict[tuple[int, str], int] = {}
+            for pair in batch:
+                differing = pair.differing_writes()
+                if not pair.is_matched and (pair.fact("continues") or pair.fact("is_folded")):
+                    self.has_lone_loop_passes = True
+                writes += _writes(pair, differing)
+                differs = bool(
+                    differing
+                    or not pair.is_matched
+                    or (pair.fact("result") and pair.differing_reads())
+                )
+                summaries.append((pair.event.key, pair.event.end, differs, _role(pair)))
+                for side, event in pair.sides():
+                    key = side, event.thread
+                    starts[key] = min(starts.get(key, event.start), event.start)
+            self.db.executemany(f"INSERT INTO writes VALUES ({', '.join('?' * 12)})", writes)
+            self.db.executemany("INSERT INTO summaries VALUES (?, ?, ?, ?)", summaries)
+            self.db.executemany(
+                "INSERT INTO threads VALUES (?, ?, ?)", [(*k, v) for k, v in starts.items()]
+            )
+
+    def _pair(self, key: int | None) -> Pair | None:
+        """None if neither run has it, as when a process was killed in the middle of it."""
+        rows = self.db.execute("SELECT side, text FROM events WHERE key = ?", (key,)).fetchall()
+        return _pair_of(rows) if rows else None
+
+    def first_pass(self, pair: Pair) -> Pair:
+        """A loop works out its iterable only once. Any other event is its own first pass."""
+        return (self.pair(key) if (key := pair.fact("continues")) else None) or pair
+
+    def sources_of(self, pair: Pair) -> list[tuple[str, str, bool]]:
+        """Each with its kind, its name, and whether it is used as a time is."""
+        return list(map(tuple, self.first_pass(pair).fact("sources") or ()))
+
+    def _writes(self, condition: str, *values: Any, limit: int = -1) -> Iterator[Write]:
+        query = f"SELECT {_COLUMNS} FROM writes WHERE {condition} ORDER BY end DESC LIMIT ?"
+        return map(Write._make, self.db.execute(query, (*values, limit)))
+
+    def with_digest(self, side: int, digest: str | None, before: int) -> Iterator[Write]:
+        """The latest first, as in all that follow."""
+        return self._writes("side = ? AND digest = ? AND end <= ?", side, digest, before, limit=50)
+
+    def to_object(self, side: int, identity: int, before: int) -> Iterator[Write]:
+        condition = "side = ? AND identity = ? AND identity != 0 AND end <= ?"
+        return self._writes(condition, side, identity, before)
+
+    def inside(
+        self, key: int | None, role: str, side: int, before: int, limit: int
+    ) -> Iterator[Write]:
+        """What differs among the "return"s, the "operation"s or the "array"s of what it called."""
+        condition = "within IS ? AND role = ? AND differs AND role != '' AND +side = ? AND end <= ?"
+        return self._writes(condition, key, role, side, before, limit=limit)
+
+    def with_role(self, role: str, *, differing: bool = False) -> Iterator[Pair]:
+        """The earliest first."""
+        query = (
+            "SELECT key FROM summaries WHERE role = ? AND role != '' AND differs >= ? ORDER BY end"
+        )
+        for (key,) in self.db.execute(query, (role, differing)):
+            if pair := self.pair(key):
+                yield pair
+
+    def in_order(self) -> Iterator[tuple[int, bool]]:
+        """The first run's events: each one's key, and whether it differs."""
+        return self.db.execute(
+            "SELECT key, differs FROM summaries WHERE EXISTS "
+            "(SELECT 1 FROM events WHERE events.key = summaries.key AND side = 0) ORDER BY end"
+        )
+
+
+def _pair_of(rows: Iterable[tuple[int, str]]) -> Pair:
+    sides: dict[int, Event] = {}
+    for side, text in rows:
+        if side not in sides:
+            sides[side] = parse(text)
+    return Pair(sides.get(0), sides.get(1))
+
+
+def _role(pair: Pair) -> str:
+    if pair.fact("joins"):
+        return "joins"
+    if pair.fact("said") and not pair.fact("result"):
+        return "said"
+    if _SAVING.search(str(pair.fact("call"))):
+        return "saves"
+    return str(pair.fact("result") or "")
+
+
+def _writes(pair: Pair, differing: list[str]) -> Iterator[tuple[Any, ...]]:
+    for side, event in pair.sides():
+        other = pair[1 - side]
+        for name, value in event.writes.items():
+            differs = name in differing
+            is_visible = events.CHANGED in value.flags
+            # An operation's fresh result that agrees explains nothing.
+            if not (differs or is_visible or (value.identity and event.operation is None)):
+                continue
+            theirs = other.writes.get(name) if other else None
+            role = ""
+            if other and name.startswith(events.RETURN):
+                role = "return"
+            elif other and is_bulk(value):
+                role = "array" if event.operation is None else "operation"
+            elif other and event.operation:
+                role = "operation"
+            yield (
+                *(event.key, name, side, value.digest, theirs and theirs.digest, value.identity),
+                *(event.end, differs, value.flags, event.thread, event.within, role),
+            )

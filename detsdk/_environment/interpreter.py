@@ -1,0 +1,82 @@
+"""The Python under audit: this one, or another, which needs neither detsdk nor a recent version."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detsdk._environment.installs import HERE, Site
+from detsdk._environment.standalone import survey
+from detsdk._libraries import LIBRARIES
+from detsdk._system.subprocesses import Job, ProcessResult, run_all
+from detsdk.errors import UsageError
+
+STANDALONE = Path(survey.__file__).parent
+AUDITED = [library for library in LIBRARIES if library.packages]
+
+# Any Python can run this. The working directory leaves the path before anything is imported.
+_START = """
+import sys
+if sys.version_info < (3, 6):
+    sys.exit("this is Python %d.%d, and the audit needs 3.6 or later" % sys.version_info[:2])
+sys.path[:] = [entry for entry in sys.path if entry]
+import json, runpy
+sys.path[:] = json.loads(sys.argv[1]) or sys.path
+del sys.argv[:2]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+    #: The values of environment markers, such as `python_full_version`.
+    markers: Mapping[str, str]
+    site: Site
+
+    def job(self, script: Path, *arguments: str, **options: Any) -> Job:
+        """Without the user's keras.py, say, which an import of TensorFlow would run."""
+        shadows = [self.site.folder_of(each) for each in AUDITED if self.site.is_shadowed(each)]
+        unsafe = {shadow.parent.resolve() for shadow in shadows if shadow}
+        path = [
+            os.path.abspath(each) for each in self.site.path if Path(each).resolve() not in unsafe
+        ]
+        start = [self.executable, "-c", _START, json.dumps([*path, str(STANDALONE)])]
+        return Job([*start, str(script), *arguments], **options)
+
+
+def answer_of(outcome: ProcessResult) -> Any:
+    """What a standalone script reported, among whatever else was printed. None if nothing."""
+    _, mark, rest = outcome.stdout.rpartition(survey.MARK)
+    return json.JSONDecoder().raw_decode(rest)[0] if mark else None
+
+
+def find(python: str | os.PathLike[str] | None) -> Interpreter:
+    if python is None:
+        return Interpreter(sys.executable, survey.markers(), HERE)
+    name = os.fspath(python)
+    if os.path.isdir(name):
+        raise UsageError(f"{name} is a folder. Name the Python in it, such as bin/python.")
+    found = shutil.which(name)
+    if found is None:
+        raise UsageError(f"There is no program {name!r} to audit.")
+    modules = [module for each in AUDITED for module in (each.module, *each.companions)]
+    # Not resolved: a virtual environment's Python is a link.
+    command = [os.path.abspath(found), "-c", _START, "null", survey.__file__, *modules]
+    try:
+        [outcome] = run_all([Job(command, seconds=60, is_confined=False)])
+    except OSError as error:
+        raise UsageError(f"{name} cannot be run: {error.strerror}.") from None
+    facts = answer_of(outcome)
+    if facts is None:
+        raise UsageError(f"{name} cannot be audited: it {outcome.failure or 'is not a Python'}.")
+    if not os.path.exists(facts["standard_library"]):
+        raise UsageError(f"{name} sees other files than detsdk does. Run detsdk beside it.")
+    site = Site(facts["path"], facts["prefix"], facts["modules"].get)
+    return Interpreter(facts["executable"] or command[0], facts["markers"], site)

@@ -1,0 +1,29 @@
+"""record()."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from detsdk.errors import UsageTypeError
+
+#: Set in a process that `detsdk verify` watches.
+listener: Callable[[str, object], None] | None = None
+
+
+def record(name: str, value: object) -> None:
+    """Hand a value to `detsdk verify`, which compares it bit for bit between the runs.
+
+    Without `detsdk verify` it returns at once. A name can be used any number of times.
+
+    Args:
+        name: What the report calls it.
+        value: Anything that `verify()` can compare: arrays, numbers, strings, and containers.
+
+    Raises:
+        DetsdkError: If the name is not a string, and under `detsdk verify` if the value cannot
+            be compared.
+    """
+    if not isinstance(name, str):
+        raise UsageTypeError(f"record() takes a name first, not a {type(name).__name__}.")
+    if listener is not None:
+        listener(name, value)

@@ -1,0 +1,46 @@
+"""Digests of results: unlike a trace's, they leave nothing out."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from xxhash import xxh3_128_hexdigest
+
+from detsdk._contracts.adapter import Array
+from detsdk._libraries.watchers import watcher_for
+
+#: How many of its first values follow a digest.
+SAMPLED = 8
+
+
+def with_sample(digest: str, sample: Iterable[str]) -> str:
+    """A digest, and some values by which an experiment can tell that they are measured times."""
+    values = " ".join(sample)
+    return f"digest x{digest} ~ {values}" if values else f"digest x{digest}"
+
+
+def of_weights(weights: Sequence[object]) -> str:
+    return xxh3_128_hexdigest(repr([_of_array(each) for each in weights]).encode())
+
+
+def _of_array(value: object) -> object:
+    memory = watcher_for("torch").memory_of(value) if "torch" in sys.modules else None
+    return memory[:3] if memory else list(of_value(value))
+
+
+def of_value(value: object) -> Iterator[tuple[str, str]]:
+    """Each part's place, and a text that stands for it. Nothing if it holds no result."""
+    from detsdk._values.compare import text_of
+    from detsdk._values.flatten import count_results, flatten
+    from detsdk._values.manifest import raw_bytes
+
+    leaves = flatten(value)
+    for place, leaf in leaves.items() if count_results(leaves) else ():
+        if isinstance(leaf, Array):
+            shown = f"{leaf.data.item()!r} " if leaf.data.size == 1 and not leaf.decode else ""
+            digest = xxh3_128_hexdigest(raw_bytes(leaf))
+            text = f"{shown}{leaf.dtype} {list(leaf.data.shape)} {digest}"
+        elif len(text := f"{text_of(leaf)} {leaf.kind.rpartition('.')[2]}") > 80:
+            text = f"{text[:40]}... {xxh3_128_hexdigest(text.encode('utf-8', 'surrogatepass'))}"
+        yield place.removeprefix("output"), text

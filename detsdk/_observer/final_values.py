@@ -1,0 +1,166 @@
+"""Reporting the variables that a script and its entry points end with."""
+
+from __future__ import annotations
+
+import ast
+import atexit
+import linecache
+import os
+import random
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any
+
+from detsdk._libraries.watchers import watcher_for
+from detsdk._observer import entry_points, variables
+from detsdk._random import managed
+from detsdk._run_context.program_code import COMMAND, is_program_file
+from detsdk._tracing.digests import Fingerprints
+
+if TYPE_CHECKING:
+    from detsdk._observer.observer import Observer
+
+#: An entry point that is called again and again is a step, and its later calls are left out.
+_MOST_RETURNS = 20
+_BY_CHANCE = "it is set in a loop that takes results in the order in which they finish"
+
+
+class Endings:
+    def __init__(self, observer: Observer) -> None:
+        self._observer, self._prints = observer, Fingerprints(observer.plan.home)
+        self._command: str | None = None
+        #: Each entry point's file and name, or None for the script, and what it leaves by chance.
+        self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
+        self._filled_by_chance: frozenset[str] = frozenset()
+        self._returns: dict[str, int] = {}
+        self._is_over = False
+        #: The entry points that a module may define, since the script calls them and does not.
+        self._wanted = {"main"}
+
+    def add_library(self, module: str) -> None:
+        self._prints.add_watcher(watcher_for(module))
+        # Exit handlers run latest first, and the library's own may free its arrays.
+        self.watch_exit()
+
+    def watch_exit(self) -> None:
+        atexit.unregister(self._at_exit)
+        atexit.register(self._at_exit)
+        entry_points.set_hook(lambda: self._on_return(sys._getframe(1)))
+
+    def before_command(self, text: str) -> None:
+        """Python is about to run the text that follows -c."""
+        if self._observer.role.kind in ("main", "rank"):
+            self._command = text
+
+    def before_module(self, code: CodeType) -> None:
+        """Python is about to run this code at a module's top level."""
+        path, command, self._command = code.co_filename, self._command, None
+        if command is not None:
+            self._prepare(code, command, is_main=True, is_command=True)
+        elif not path.startswith("<") and is_program_file(path):
+            main = getattr(sys.modules.get("__main__"), "__file__", None)
+            is_main = any(
+                each and os.path.abspath(each) == os.path.abspath(path)
+                for each in (main, *sys.argv[:1])
+            )
+            if is_main or not self._wanted.isdisjoint(entry_points.names_in(code)):
+                self._prepare(code, "".join(linecache.getlines(path)), is_main=is_main)
+
+    def _prepare(
+        self, code: CodeType, text: str, *, is_main: bool, is_command: bool = False
+    ) -> None:
+        tracer, tree = self._observer.tracer, ast.parse(text)
+        if is_command and tracer is not None:
+            tracer.add_command(code, text)
+            self._observer.write("source", name=COMMAND, text=text)
+        if is_main:
+            self._by_chance[None] = entry_points.left_by_chance(tree.body)
+            self._observer.write("script")
+            self._wanted |= entry_points.called_once(tree)
+        self._filled_by_chance |= entry_points.filled_by_chance(tree)
+        functions = entry_points.find(tree, self._wanted, is_main=is_main)
+        for each in functions:
+            self._by_chance[code.co_filename, each.name] = entry_points.left_by_chance(each.body)
+        if tracer is not None:
+            codes = entry_points.codes_of(code, functions)
+            tracer.on_return.update(dict.fromkeys(codes, self._on_return))
+        elif functions:
+            entry_points.add_hook(code, tree, functions)
+
+    def _on_return(self, frame: FrameType) -> None:
+        name, error = frame.f_code.co_name, sys.exc_info()[1]
+        if self._is_over or not isinstance(error, (type(None), SystemExit, Exception)):
+            return
+        count = self._returns[name] = self._returns.get(name, 0) + 1
+        if count > _MOST_RETURNS:
+            self._observer.note_gap(f"{name}()", f"only its first {_MOST_RETURNS} calls count")
+            return
+        by_chance = self._by_chance.get((frame.f_code.co_filename, name), frozenset())
+        self._report(f"{name}(): ", frame.f_locals, by_chance)
+
+    def _at_exit(self) -> None:
+        if self._is_over or None not in self._by_chance or self._observer.role.kind == "worker":
+            return
+        self._is_over = True
+        values = {**vars(sys.modules["__main__"]), **dict(self._seeded_generators())}
+        self._report("", values, self._by_chance[None])
+        self._observer.write("ended")
+
+    def on_logged(self, name: str, value: object) -> None:
+        """What a tracker is given counts as one more value of a variable."""
+        if not self._is_over:
+            self._report("", {name: value}, frozenset())
+
+    def cut_short(self) -> None:
+        """Only models count in mid-run, since loaders and threads have worked ahead."""
+        self._is_over = True
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None:
+            code = frame.f_code
+            if is_program_file(code.co_filename):
+                scope = "" if code.co_name == "<module>" else f"{code.co_name}(): "
+                self._report(scope, frame.f_locals, frozenset(), weights_only=True)
+            frame = frame.f_back
+
+    def _seeded_generators(self) -> Iterator[tuple[str, Any]]:
+        """An unseeded one differs whether or not anything has drawn from it."""
+        found = {"python": ("random", vars(random)["_inst"])}
+        for watcher in self._prints.watchers:
+            for label, generator in watcher.global_generators().items():
+                found[type(generator).__module__.partition(".")[0]] = label, generator
+        for name in found.keys() & managed.active.keys():
+            yield f"the global generator of {found[name][0]}", found[name][1]
+
+    def _report(
+        self,
+        scope: str,
+        values: Mapping[str, Any],
+        by_chance: frozenset[str],
+        *,
+        weights_only: bool = False,
+    ) -> None:
+        observer, sections = self._observer, {}
+        kept = {name: each for name, each in dict(values).items() if variables.is_data(name, each)}
+        unordered = self._filled_by_chance if observer.has_workers else ()
+        with observer.guarded("Some variables are not compared"), observer.untraced():
+            for name, value in sorted(kept.items()):
+                if name in by_chance and observer.has_workers:
+                    observer.note_gap(scope + name, _BY_CHANCE)
+                    continue
+                policy = variables.Policy(
+                    name in unordered, observer.plan.compares_key_order, weights_only
+                )
+                lines, gap = variables.listed(scope + name, value, self._prints, policy)
+                if lines:
+                    sections[name] = lines
+                if gap is not None:
+                    observer.note_gap(scope + name, gap)
+            named = {
+                scope + name + variables.ANY_ORDER * (name in unordered): lines
+                for name, lines in sections.items()
+            }
+            observer.write("variables", sections=named, strand=observer.strand())
+        for name in sections if observer.tracer is not None else ():
+            assert observer.tracer
+            observer.tracer.recording.note_result("variable", [kept[name]], name=scope + name)

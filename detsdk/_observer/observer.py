@@ -1,0 +1,272 @@
+"""Watching one process: its steps, records, variables and output, and what it is handed."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from detsdk._libraries import LIBRARIES, watchers
+from detsdk._libraries.watchers import clocks, downloads, identifiers, python, wandb
+from detsdk._observer import api, digests, output
+from detsdk._observer.final_values import Endings
+from detsdk._observer.readings import Readings
+from detsdk._python import thread_basics
+from detsdk._python.import_hook import ImportHook
+from detsdk._python.modules import is_loaded, is_stdlib_file, is_user_file
+from detsdk._run_context import process_role, program_code
+from detsdk._run_context.journal import Journal
+from detsdk._run_context.run_config import RunConfig
+from detsdk.errors import describe
+
+if TYPE_CHECKING:
+    from detsdk._tracing.tracer import Tracer
+
+_LONGEST_WAIT = 300  # seconds
+_MOST_IDENTIFIERS = 100_000
+_LIBRARIES = {each.module: each.name for each in LIBRARIES if each.name != "native"}
+_HEAVY = ("sklearn", "scipy", "transformers", "torch._dynamo", "sympy", "matplotlib", "datasets")
+_WATCHED = {
+    *watchers.MODULES,
+    *_LIBRARIES,
+    *identifiers.MAKERS,
+    *clocks.GAUGES,
+    *downloads.DOWNLOADERS,
+    "datetime",
+    "logging",
+    wandb.MODULE,
+}
+_EVENTS = frozenset(("open", "os.rename", "exec", "cpython.run_command"))
+
+
+class _Local(thread_basics.local):
+    is_in_hook = False
+
+
+class Observer:
+    def __init__(self, plan: RunConfig) -> None:
+        self.plan, self._journal, self._local = plan, Journal(plan.folder, "journal"), _Local()
+        self.role = process_role.at_start(plan.folder)
+        self.tracer: Tracer | None = None
+        #: Whether the program's own code runs in several threads or processes.
+        self.has_workers = False
+        self._steps = itertools.count(1)
+        self._identifiers = itertools.count()
+        self._noted: set[tuple[object, ...]] = set()
+        self._readings = Readings(plan, process_role.strand_name)
+        self._output, self._endings = output.Output(plan.folder, self.strand), Endings(self)
+
+    def start(self) -> None:
+        if self.plan.package:
+            program_code.add_package(self.plan.package)
+        self._begin_process()
+        api.listener = self._on_record
+        sys.addaudithook(self._on_audit)
+        self._output.start()
+        self._endings.watch_exit()
+        atexit.register(self._note_threads)
+        clocks.watch_time(self._readings.hand_out)
+        for module in list(filter(is_loaded, _WATCHED)):
+            self._after_import(module)
+        ImportHook(self._around_import).watch({*_WATCHED, *(_HEAVY if self.plan.traces else ())})
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
+
+    def start_tracing(self) -> None:
+        from detsdk._tracing.tracer import Tracer
+
+        plan = self.plan
+        self.tracer = Tracer(plan.folder, plan.home, sees_operations=plan.traces == "operations")
+        self.tracer.rank, self.tracer.is_child = self.role.rank, self.role.is_child
+        self.tracer.start()
+        self._output.listener = self.tracer.recording.note_output
+
+    def _begin_process(self) -> None:
+        self._readings.begin_process(f"{self.role.kind} {self.role.rank}")
+        self._output.begin_process(is_child=self.role.kind != "main")
+        self.write(
+            "start",
+            role=self.role.kind,
+            rank=self.role.rank,
+            time=time.time(),
+            parent=os.getppid(),
+            prefix=sys.prefix,
+            has_fixed_hashing=not sys.flags.hash_randomization,
+            # Of Python's small objects, of the C heap, and of the interpreter itself.
+            addresses=[id(self), id(bytes(1000)), id(type)],
+        )
+        if (port := os.environ.get("MASTER_PORT", "")).isdigit():
+            self._on_identifier(identifiers.PORTS, int(port))
+
+    def _after_fork(self) -> None:
+        self._steps, self.has_workers = itertools.count(1), False
+        self.role = process_role.Role("worker", self.role.rank)
+        self._begin_process()
+
+    def write(self, event: str, **facts: object) -> None:
+        before, self._local.is_in_hook = self._local.is_in_hook, True
+        try:
+            self._journal.write({"event": event, **facts})
+        finally:
+            self._local.is_in_hook = before
+
+    def _note_once(self, event: str, **facts: object) -> None:
+        if (key := (event, *facts.values())) not in self._noted:
+            self._noted.add(key)
+            self.write(event, **facts)
+
+    def note_gap(self, what: str, reason: str) -> None:
+        self._note_once("gap", name=what, reason=reason)
+
+    @contextlib.contextmanager
+    def _around_import(self, module: str) -> Iterator[None]:
+        is_librarys = not is_user_file(getattr(sys.modules.get(module), "__file__", None) or "")
+        with self.tracer.paused() if self.tracer and is_librarys else contextlib.nullcontext():
+            yield
+        self._after_import(module)
+
+    def _after_import(self, module: str) -> None:
+        if module in _LIBRARIES:
+            self.write("library", name=_LIBRARIES[module])
+        with self.guarded(f"What {module} hands out is not known, and counts as a difference"):
+            self._watch_what_is_handed(module)
+        if module in downloads.DOWNLOADERS:
+            with self.guarded(f"What {module} downloads is not shared between runs"):
+                downloads.watch(module, self.plan.folder)
+        if module in watchers.MODULES:
+            with self.guarded(f"The steps of {module} are not compared"):
+                self._endings.add_library(module)
+                watcher = watchers.watcher_for(module)
+                watcher.keep_compiler_out(clocks.ENTRIES)
+                watcher.watch_steps(self._on_step)
+            if self.tracer is not None:
+                self.tracer.add_library(module)
+
+    def _watch_what_is_handed(self, module: str) -> None:
+        if module in identifiers.MAKERS:
+            identifiers.watch(module, self._on_identifier)
+        if module in clocks.GAUGES:
+            clocks.watch_gauges(module, self._readings.hand_out)
+        if module == "datetime":
+            clocks.watch_datetime(self._readings.hand_out)
+        elif module == "threading":
+            python.watch_threads(self._on_thread)
+        elif module == "multiprocessing.process":
+            python.watch_processes(self._note_workers)
+        elif module == wandb.MODULE:
+            wandb.watch_logged(self._endings.on_logged)
+            self.write("library", name="wandb")
+        elif module == "logging":
+            python.watch_log_files(self._on_log_line)
+
+    @contextlib.contextmanager
+    def guarded(self, consequence: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001  # a release that the watcher does not know
+            self._note_once("problem", name=f"{consequence} (unsupported: {describe(error)}).")
+
+    def untraced(self) -> contextlib.AbstractContextManager[object]:
+        return self.tracer.busy() if self.tracer else contextlib.nullcontext()
+
+    def _on_identifier(self, kind: str, value: object) -> None:
+        if next(self._identifiers) < _MOST_IDENTIFIERS:
+            self._note_once("identifier", kind=kind, value=value)
+
+    def _note_threads(self) -> None:
+        """Native libraries put their threads' numbers into their log lines."""
+        with contextlib.suppress(OSError):  # only Linux lists them
+            self.write("threads", numbers=list(map(int, os.listdir("/proc/self/task"))))
+
+    def _on_thread(self) -> None:
+        """A library's own helper, such as a progress bar's, runs none of the program."""
+        frame: Any = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__", "").startswith(("detsdk.", "threading")):
+            frame = frame.f_back
+        path = frame.f_code.co_filename if frame else ""
+        if is_stdlib_file(path) or program_code.is_program_file(path):
+            self._note_workers()
+
+    def _note_workers(self) -> None:
+        self.has_workers = True
+
+    def _on_log_line(self, path: str) -> None:
+        if self.strand() is not None or self.role.rank is not None:
+            self._note_once("shared log", name=path)
+
+    def strand(self) -> str | None:
+        """The running thread or task. None where the order of results is the program's own."""
+        is_ordered = thread_basics.is_main_thread() and not self.role.is_child
+        return None if is_ordered else process_role.scope_name() or ""
+
+    def _on_step(self, weights: Sequence[Any]) -> None:
+        number = next(self._steps)
+        with self.untraced(), self.guarded("Some weights are not compared"):
+            self.write("step", digest=digests.of_weights(weights), strand=self.strand())
+        if self.tracer is not None:
+            self.tracer.recording.note_result("step", weights, number=number)
+        if self.plan.steps is not None and number >= self.plan.steps:
+            self._stop()
+
+    def _on_record(self, name: str, value: object) -> None:
+        with self.untraced():
+            if parts := list(digests.of_value(value)):
+                self.write("record", name=name, parts=parts, strand=self.strand())
+        if self.tracer is not None:
+            self.tracer.recording.note_result("record", [value], name=name)
+
+    def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if event not in _EVENTS or self._local.is_in_hook:
+            return
+        self._local.is_in_hook = True
+        try:
+            if event == "cpython.run_command":
+                self._endings.before_command(args[0])
+            elif event != "exec":
+                self._on_file(event, args)
+            elif getattr(args[0], "co_name", "") == "<module>":
+                with self.untraced(), self.guarded("The variables of main() are not compared"):
+                    self._endings.before_module(args[0])
+        finally:
+            self._local.is_in_hook = False
+
+    def _on_file(self, event: str, args: tuple[Any, ...]) -> None:
+        if event == "os.rename":
+            self._note_file(args[0], is_written=False)
+            self._note_file(args[1], is_written=True)
+        elif args[2] & (os.O_WRONLY | os.O_RDWR):
+            self._note_file(args[0], is_written=True, appends=bool(args[2] & os.O_APPEND))
+
+    def _note_file(self, name: Any, *, is_written: bool, appends: bool = False) -> None:
+        if isinstance(name, int):
+            return
+        try:
+            path = os.path.abspath(os.fsdecode(name))
+        except (ValueError, OSError):
+            return  # a bad path or no working directory, which the program's own call reports
+        if path.startswith(self.plan.folder):
+            return
+        if is_written and ("wrote", path) not in self._noted:
+            self._noted.add(("wrote", path))
+            size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
+            self.write("wrote", name=path, size=size)
+        if self.tracer is not None:
+            self.tracer.surroundings.note_file(path, is_written=is_written)
+
+    def _stop(self) -> NoReturn:
+        """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
+        self._endings.cut_short()
+        if self.tracer is not None:
+            self.tracer.cut_off()
+        output.silence()
+        self._note_threads()
+        self.write("done")
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while time.monotonic() < deadline and os.path.isdir(self.plan.folder):
+            time.sleep(0.05)
+        os._exit(1)

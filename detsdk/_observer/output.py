@@ -1,0 +1,101 @@
+"""The standard streams of a watched process, kept apart by who writes to them.
+
+Lines from threads, workers and native code would otherwise mix in an order that varies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._python.thread_basics import get_ident
+from detsdk._run_context.journal import Journal
+from detsdk._run_context.program_code import is_program_file
+
+STREAMS = {"stdout": 1, "stderr": 2}
+#: The journal of what Python code writes to stderr, and of what threads and workers print.
+TEXTS = "texts"
+_RELAYS = (
+    *("logging.", "pprint.", "loguru.", "rich.", "absl.logging.", "click.", "structlog."),
+    "detsdk.",
+)
+
+
+class Output:
+    def __init__(self, folder: str, strand: Callable[[], str | None]) -> None:
+        """`strand` names the calling thread or task, or is None for the program's main line."""
+        self._folder, self._strand, self._journal = folder, strand, Journal(folder, TEXTS)
+        #: The files that verify reads. A stream that leads elsewhere is the program's business.
+        self._captured: dict[str, os.stat_result] = {}
+        #: Takes the stream's name, the text, and whether the program's own code wrote it.
+        self.listener: Callable[[str, str, bool], None] | None = None
+
+    def start(self) -> None:
+        for name in STREAMS:
+            if (stream := getattr(sys, name)) is not None:
+                stream.write = self._diverting(name, stream.write)
+
+    def begin_process(self, *, is_child: bool) -> None:
+        """A child gets files of its own."""
+        self._captured = {}
+        names = (f"{name}{owner}" for name in STREAMS for owner in (f"-{os.getppid()}", ""))
+        paths = [os.path.join(self._folder, name) for name in names]
+        for name, descriptor in STREAMS.items():
+            # A descriptor may be closed, and a file may go, as the run ends.
+            with contextlib.suppress(OSError):
+                own = os.fstat(descriptor)
+                if any(os.path.exists(p) and os.path.samestat(own, os.stat(p)) for p in paths):
+                    if is_child:
+                        self._redirect(descriptor, f"{name}-{os.getpid()}")
+                    self._captured[name] = os.fstat(descriptor)
+
+    def _redirect(self, descriptor: int, name: str) -> None:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+        new = os.open(os.path.join(self._folder, name), flags, 0o600)
+        os.dup2(new, descriptor)
+        os.close(new)
+
+    def _diverting(self, name: str, original: Callable[[str], int]) -> Callable[[str], int]:
+        def write(text: str) -> int:
+            strand = self._strand()
+            is_apart = name == "stderr" or strand is not None
+            if is_apart and isinstance(text, str) and self._divert(name, strand, text):
+                count = len(text)
+            else:
+                count = original(text)
+            if self.listener is not None:
+                self.listener(name, text, _is_programs_text())
+            return count
+
+        return write
+
+    def _divert(self, name: str, strand: str | None, text: str) -> bool:
+        try:
+            captured = self._captured.get(name)
+            if captured is None or not os.path.samestat(captured, os.fstat(STREAMS[name])):
+                return False
+            # Without the lock, a thread has no name that repeats.
+            self._journal.write([name, f"#{get_ident()}" if strand == "" else strand, text])
+        except OSError:  # the stream is closed or the run is over, and Python's write will tell
+            return False
+        return True
+
+
+def silence() -> None:
+    """What a program says as it is interrupted is no result."""
+    for stream in sys.stdout, sys.stderr, sys.__stdout__:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # it is closed
+            stream.flush()  # type: ignore[union-attr]
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in STREAMS.values():
+        os.dup2(nowhere, descriptor)
+
+
+def _is_programs_text() -> bool:
+    frame: Any = sys._getframe(1).f_back  # none as Python prints a traceback
+    while frame and f"{frame.f_globals.get('__name__')}.".startswith(_RELAYS):
+        frame = frame.f_back
+    return frame is not None and is_program_file(frame.f_code.co_filename)

@@ -1,0 +1,1 @@
+"""The interpreter: modules, frames, objects, patches, import hooks and threads."""

@@ -1,0 +1,236 @@
+"""Handing out keys so that timing cannot change who gets which.
+
+Each process, thread, task and import has a scope. A scope counts the requests from each function
+apart, so a new draw in one function shifts no other's stream.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
+
+from detsdk._python import thread_basics
+from detsdk._random import blocks
+from detsdk._random.keys import Key
+from detsdk._system import ranks
+
+T = TypeVar("T")
+_INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")  # from Python 3.12
+
+
+class Scope:
+    def __init__(self, name: str, key: Key | None = None, *, by_rank: bool = False) -> None:
+        self.name, self._by_rank = name, by_rank
+        #: What its global generators are seeded from. None means the plain seed.
+        self.key = key
+        #: The block that it was made in.
+        self.block = blocks.current()
+        # next() needs no lock, which a fork or a signal handler could find held.
+        self._counters: dict[str, itertools.count[int]] = {}
+
+    def count(self, request: str) -> int:
+        counter = self._counters.get(request)
+        return next(counter or self._counters.setdefault(request, itertools.count()))
+
+    def next_key(self, request: str) -> Key:
+        rank = ranks.label() if self._by_rank else ""
+        if self._by_rank and _root is not None and _root.launch:
+            rank += f" launch {_root.launch}"
+        return Key.of(self.name, rank, request, number=self.count(request))
+
+    def take_back(self, request: str, number: int) -> None:
+        if repr(self._counters.get(request)) == repr(itertools.count(number + 1)):
+            self._counters[request] = itertools.count(number)
+
+    def get_counts(self) -> dict[str, int]:
+        counters = list(self._counters.items())
+        return {request: int(repr(each)[len("count(") : -1]) for request, each in counters}
+
+    def set_counts(self, counts: Mapping[str, int]) -> None:
+        self._counters = {request: itertools.count(start) for request, start in counts.items()}
+
+
+class ProcessScope(Scope):
+    """The scope of a process, or of the task that a worker process is running."""
+
+    def __init__(self, name: str, key: Key | None = None) -> None:
+        super().__init__(name, key, by_rank=True)
+        self.pid = os.getpid()
+        self.is_split = False
+        #: Whether it shares its key with the other ranks that its parent has started.
+        self.is_rank = False
+        #: How many times its parent has started this rank before.
+        self.launch = 0
+        #: For the threads that the lock did not see start.
+        self.strangers: dict[str, Scope] = {}
+        self.imports: dict[str, Scope] = {}
+        #: The generator objects that the last restore() has loaded.
+        self.restored: list[Any] = []
+        #: Restored states that wait for their library to be imported.
+        self.waiting: dict[str, Mapping[str, Any]] = {}
+
+    def stranger(self, thread: str) -> Scope:
+        return self.strangers.setdefault(
+            thread, Scope(f"{self.name} thread {thread}", by_rank=True)
+        )
+
+    def during_import(self, module: str) -> Scope:
+        return self.imports.setdefault(module, Scope(f"{self.name} import {module}", by_rank=True))
+
+
+class _Local(thread_basics.local):
+    scope: Scope | None = None
+    last: tuple[Scope, str, Key] | None = None
+
+
+_root: ProcessScope | None = None
+_local = _Local()
+coroutines: weakref.WeakKeyDictionary[Any, Scope] = weakref.WeakKeyDictionary()
+
+
+def root() -> ProcessScope | None:
+    """None where seeds are not locked, which includes a forked child that was given no key."""
+    pid, block = os.getpid(), blocks.current()
+    if block is not None and block.root.pid == pid:
+        return block.root
+    return _root if _root is not None and _root.pid == pid else None
+
+
+def begin(new: ProcessScope | None) -> Callable[[], None]:
+    """Make `new` the scope of the process and of the caller, and return what takes that back."""
+    global _root
+    task = _running_coroutine()
+    before = _root, _local.scope, coroutines.pop(task, None) if task else None
+    thread = thread_basics.get_ident()
+    _root, _local.scope = new, None if thread_basics.is_main_thread() else new
+
+    def undo() -> None:
+        global _root
+        _root = before[0]
+        if thread == thread_basics.get_ident():
+            _local.scope = before[1]
+        if before[2] is not None:
+            coroutines[task] = before[2]
+
+    return undo
+
+
+def enter_thread(key: Key) -> None:
+    _local.scope = Scope(str(key), key)
+
+
+def run_in(
+    scope: Scope | None, function: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> T:
+    before, _local.scope = _local.scope, scope
+    try:
+        return function(*args, **kwargs)
+    finally:
+        _local.scope = before
+
+
+def thread_key() -> Key | None:
+    """The key of the calling thread or its task, unless that is the process's own."""
+    scope = _local.scope
+    return None if scope is None or isinstance(scope, ProcessScope) else scope.key
+
+
+def current(process: ProcessScope) -> Scope:
+    frame: FrameType | None = sys._getframe(1)
+    is_in_coroutine = False
+    while frame is not None and frame.f_code is not run_in.__code__:
+        if frame.f_code.co_name == "<module>" and _is_being_imported(frame):
+            return process.during_import(frame.f_globals.get("__name__", ""))
+        is_in_coroutine |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
+        frame = frame.f_back
+    if (block := blocks.current()) is not None and process is block.root:
+        inner = coroutines.get(_running_coroutine() or process) if is_in_coroutine else None
+        return next(
+            (each for each in (inner, _local.scope) if each and each.block is block), process
+        )
+    if is_in_coroutine and (task := _running_coroutine()) in coroutines:
+        return coroutines[task]
+    if _local.scope is not None and not isinstance(_local.scope, ProcessScope):
+        return _local.scope
+    if _local.scope is not None or thread_basics.is_main_thread():
+        return process
+    # A native library's threads take turns at random, so they all count as one.
+    return process.stranger(thread_basics.thread_name())
+
+
+def _is_being_imported(frame: FrameType) -> bool:
+    return bool(frame.f_back and frame.f_back.f_code.co_filename.startswith("<frozen importlib"))
+
+
+def _running_coroutine() -> Any:
+    asyncio = sys.modules.get("asyncio") if coroutines else None
+    return asyncio.current_task() if asyncio and asyncio._get_running_loop() else None
+
+
+class Caller(NamedTuple):
+    """Who asks. Paths and line numbers are left out, so that editing a file changes no stream."""
+
+    module: str
+    function: str
+
+    def is_in(self, packages: Sequence[str]) -> bool:
+        return _is_in(self.module, tuple(packages))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_in(module: str, packages: tuple[str, ...]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+#: Where the wrappers between a caller and its key live. Their names must never get into a key.
+WRAPPER_PACKAGES = tuple(
+    f"detsdk.{name}" for name in ("_libraries", "_contracts", "_random", "_python", "_system")
+)
+
+
+def site(*through: str) -> Caller:
+    """The nearest caller outside detsdk's patches and the modules named, with their submodules."""
+    return site_of(asking_frame(*through))
+
+
+def asking_frame(*through: str) -> FrameType | None:
+    skipped = *WRAPPER_PACKAGES, *through
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (
+        _is_in(str(frame.f_globals.get("__name__", "")), skipped)
+        or frame.f_code.co_name in _INLINED
+    ):
+        frame = frame.f_back
+    return frame
+
+
+def site_of(frame: FrameType | None) -> Caller:
+    if frame is None:
+        return Caller("", "")
+    module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
+    is_cell = function.startswith("<cell line")  # some releases of IPython
+    return Caller(module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function)
+
+
+def next_key(kind: str, asker: Caller) -> Key | None:
+    if (process := root()) is None:
+        return None
+    scope, request = current(process), f"{kind} {asker.module} {asker.function}"
+    key = scope.next_key(request)
+    _local.last = scope, request, key
+    return key
+
+
+def give_back(is_unused: Callable[[Key], bool]) -> None:
+    """For a constructor that takes a key and then throws it away, which should shift nothing."""
+    if _local.last is not None and is_unused(_local.last[2]):
+        scope, request, key = _local.last
+        scope.take_back(request, key.number)
+        _local.last = None

@@ -1,0 +1,57 @@
+"""What `detsdk verify` asks of one run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+#: Holds the run's folder, the same in every run. detsdk.pth and `sitecustomize` name it too.
+VARIABLE = "_DETSDK_WATCH"
+_FILE = "plan.json"
+
+
+class Replay(NamedTuple):
+    """How a run is handed an earlier run's clock readings."""
+
+    #: Whole seconds that are added to each, so that durations stay the same to the last bit.
+    shift: int
+    #: What every duration is multiplied by.
+    scale: int
+    #: Each clock's whole seconds as the earlier run started.
+    origins: Mapping[str, int]
+
+
+class RunConfig(NamedTuple):
+    #: For this run's journals, output and traces.
+    folder: str
+    #: The working directory, against which paths are given.
+    home: str
+    steps: int | None = None
+    locks: bool = True
+    #: "lines", or "operations" for both.
+    traces: str | None = None
+    replay: Replay | None = None
+    #: The installed package that is the program, if it is one.
+    package: str | None = None
+    #: How many seconds its time of day is put ahead.
+    lead: int = 0
+    #: Without the lock, a dict that is filled from a set has no order that repeats.
+    compares_key_order: bool = True
+
+    def write(self) -> None:
+        with open(os.path.join(self.folder, _FILE), "w", encoding="ascii") as file:
+            json.dump(self, file)
+
+    @classmethod
+    def from_environment(cls) -> RunConfig:
+        with open(os.path.join(os.environ[VARIABLE], _FILE), encoding="ascii") as file:
+            plan = cls(*json.load(file))
+        return plan._replace(replay=plan.replay and Replay(*plan.replay))
+
+
+def shown_path(path: str, home: str) -> str:
+    """Relative inside the working directory, so that two machines agree."""
+    path = os.path.abspath(path)
+    return path.removeprefix(os.path.join(home, ""))

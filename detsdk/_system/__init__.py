@@ -1,0 +1,1 @@
+"""The operating system: files, CPUs, environment variables, ranks and child processes."""

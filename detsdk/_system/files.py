@@ -1,0 +1,37 @@
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from detsdk.errors import UsageError
+
+
+def write_atomically(path: Path, data: bytes, *, makes_folders: bool = False) -> None:
+    with atomic_write(path, makes_folders=makes_folders) as file:
+        file.write(data)
+
+
+@contextmanager
+def atomic_write(path: Path, *, makes_folders: bool = False) -> Iterator[IO[bytes]]:
+    """A kill or a full disk leaves the old file whole. A link stays a link."""
+    target = Path(os.path.realpath(path))
+    draft = target.parent / f".detsdk-{os.urandom(8).hex()}.tmp"
+    try:
+        if makes_folders:
+            target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None

@@ -1,0 +1,245 @@
+"""Following the user's code, and writing each event to disk as it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import itertools
+import linecache
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from time import monotonic_ns
+from types import CodeType, FrameType
+from typing import Any
+
+from detsdk._contracts.watching import Watcher
+from detsdk._libraries.watchers import watcher_for
+from detsdk._run_context import process_role
+from detsdk._run_context.journal import Journal
+from detsdk._run_context.program_code import COMMAND, is_program_file
+from detsdk._run_context.run_config import shown_path
+from detsdk._tracing import statements
+from detsdk._tracing.calls import Call
+from detsdk._tracing.digests import Fingerprints
+from detsdk._tracing.events import Event
+from detsdk._tracing.implicit_inputs import Surroundings
+from detsdk._tracing.recording import Recording
+from detsdk._tracing.roots import Roots, number_of
+from detsdk._tracing.statement_run import StatementRun
+from detsdk.errors import describe
+
+_INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_SCRIPTS = os.path.join(sysconfig.get_path("scripts"), "")
+_TYPED_IN = ("<ipython", "<python-input", "<stdin", COMMAND)
+_MOST_WAITING = 200
+_THREAD_START = inspect.unwrap(threading.Thread.start).__code__
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.running: StatementRun | None = None
+        self.calls: list[Call] = []
+        self.unwritten: list[object] = []
+        self.is_busy = False
+        self.name: str | None = None
+        #: The libraries whose operations are being reported.
+        self.watched: set[Watcher] = set()
+
+
+class Tracer:
+    def __init__(self, folder: str, home: str, *, sees_operations: bool) -> None:
+        self.folder = folder
+        self.rank: str | None = None
+        self.is_child = False
+        self.prints = Fingerprints(home)
+        self.prints.may_recall = sees_operations
+        self.thread = _Thread()
+        self.surroundings, self.recording = Surroundings(self), Recording(self)
+        self.roots = Roots(self.prints)
+        self._journal, self._sees_operations = Journal(folder, "trace"), sees_operations
+        self._sources: dict[str, tuple[str, statements.Source] | None] = {}
+        self._serials = itertools.count(1)
+        self._undo = ExitStack()
+        self._problems: set[str] = set()
+        self._is_on = False
+        #: What to call with a function's frame as it returns.
+        self.on_return: dict[CodeType, Callable[[FrameType], None]] = {}
+
+    def start(self) -> None:
+        self._is_on, self.thread.name = True, self._thread_name(0)
+        self._undo.callback(self._journal.close)
+        self._undo.callback(self._write_waiting)
+        self._undo.enter_context(self.surroundings.watched())
+        self._undo.callback(threading.settrace, vars(threading)["_trace_hook"])
+        self._undo.callback(sys.settrace, sys.gettrace())
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+        threading.settrace(self._on_call)
+        sys.settrace(self._on_call)
+
+    def stop(self) -> None:
+        self._undo.close()
+        self._is_on = False
+
+    def add_library(self, module: str) -> None:
+        with self.guarded(f"{module} is traced only line by line"):
+            watcher = watcher_for(module)
+            self.prints.add_watcher(watcher)
+            entries = Tracer._on_call, Call.on_event
+            watcher.keep_compiler_out(each.__code__ for each in entries)
+            for change in watcher.reach_native_threads(self.recording):
+                self._undo.callback(change.undo)
+            if self.thread.name == self._thread_name(0):
+                self.watch_operations(self._undo)
+
+    def add_command(self, code: CodeType, text: str) -> None:
+        """Trace the code of `python -c`, which is about to run."""
+        linecache.cache[COMMAND] = len(text), None, text.splitlines(keepends=True), COMMAND
+        sys.modules["_imp"]._fix_co_filename(code, COMMAND)
+
+    def watch_operations(self, stack: ExitStack) -> None:
+        for watcher in self.prints.watchers if self._sees_operations else ():
+            if watcher not in self.thread.watched:
+                self.thread.watched.add(watcher)
+                stack.callback(self.thread.watched.discard, watcher)
+                with self.guarded(f"{type(watcher).__name__} is traced only line by line"):
+                    stack.enter_context(watcher.operations(self.recording))
+
+    def _after_fork(self) -> None:
+        if not self._is_on:
+            return
+        self.is_child, thread = True, self.thread
+        thread.name, thread.running, thread.unwritten = self._thread_name(0), None, []
+        salt = number_of(process_role.scope_name() or "")
+        for call in thread.calls:  # after a bare os.fork() these go on
+            call.key, call.turns = hash((call.key, salt)), {}
+            call.running = call.caller = call.previous = None
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        before, self.thread.is_busy = self.thread.is_busy, True
+        try:
+            yield
+        finally:
+            self.thread.is_busy = before
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """A library's import runs none of the user's code, and would take twice as long."""
+        before = sys.gettrace()
+        sys.settrace(None)
+        try:
+            with self.busy():
+                yield
+        finally:
+            sys.settrace(before)
+
+    @contextlib.contextmanager
+    def guarded(self, consequence: str) -> Iterator[None]:
+        """A fault of the tracer's must not become the program's."""
+        try:
+            with self.busy():
+                yield
+        except Exception as error:  # noqa: BLE001
+            self.note_problem(consequence, error)
+
+    def note_problem(self, consequence: str, error: Exception) -> None:
+        if consequence not in self._problems:
+            self._problems.add(consequence)
+            self._store(f"{consequence} (unsupported: {describe(error)}).")
+
+    def _store(self, entry: object, *, may_wait: bool = False) -> None:
+        """Operations wait for their statement: each one empties the caches, and slows Python."""
+        self.thread.unwritten.append(entry)
+        if not may_wait or len(self.thread.unwritten) >= _MOST_WAITING:
+            self._write_waiting()
+
+    def _write_waiting(self) -> None:
+        waiting, self.thread.unwritten = self.thread.unwritten, []
+        try:
+            if waiting:
+                self._journal.write_fast(waiting)
+        except FileNotFoundError:  # in a child that has outlived the tracing
+            self._is_on = False
+
+    def is_busy(self) -> bool:
+        return self.thread.is_busy or not self._is_on
+
+    def follow_this_thread(self) -> None:
+        other = getattr(sys.gettrace(), "__self__", None)
+        if self._is_on and (sys.gettrace() is None or isinstance(other, Tracer)):
+            sys.settrace(self._on_call)
+
+    def _thread_name(self, serial: int) -> str:
+        return f"{self.rank or ''}|{'c' * self.is_child}{os.getpid()}|{serial}"
+
+    def write(
+        self, running: StatementRun, operation: str | None = None, *, may_wait: bool = False
+    ) -> None:
+        thread = self.thread
+        thread.name = thread.name or self._thread_name(next(self._serials))
+        within = running.within.key if running.within else None
+        self._store(
+            Event(
+                running.key,
+                within,
+                running.previous,
+                thread.name,
+                running.start,
+                monotonic_ns(),
+                running.place,
+                operation,
+                running.reads,
+                running.writes,
+                running.facts,
+            ),
+            may_wait=may_wait,
+        )
+
+    def _source_of(self, frame: FrameType) -> tuple[str, statements.Source] | None:
+        path = frame.f_code.co_filename
+        if path == "<dynamic-code>":  # cloudpickle has sent it here, with its module's name
+            path = str(frame.f_globals.get("__file__", ""))
+        if path not in self._sources:
+            is_generated = path.startswith("<") and not path.startswith(_TYPED_IN)
+            is_own = is_program_file(path) and not (is_generated or path.startswith(_SCRIPTS))
+            source = statements.read(path) if is_own else None
+            shown = path if path.startswith("<") else shown_path(path, self.prints.home)
+            self._sources[path] = (shown, source) if source else None
+        return self._sources[path]
+
+    def _on_call(self, frame: FrameType, *_: object) -> Any:
+        code = frame.f_code
+        if code is _THREAD_START and self.thread.running is not None:
+            self.thread.running.facts["threads"] = True
+        if not self._is_on:  # in a thread that has outlived the tracing
+            sys.settrace(None)
+        if self._sources.get(code.co_filename, True) is None or self.is_busy():
+            return None
+        with self.guarded("Some functions were not traced"):
+            if code.co_name not in _INLINE and (found := self._source_of(frame)):
+                call = getattr(frame.f_trace, "__self__", None)  # a generator that goes on
+                if not isinstance(call, Call) or call.tracer is not self:
+                    call = Call(self, *found, self._key_for(frame, found[0]))
+                call.enter(frame)
+                return call.on_event
+        return None
+
+    def _key_for(self, frame: FrameType, path: str) -> int:
+        code = frame.f_code
+        kind = number_of(f"{os.path.basename(path)} {code.co_name} {code.co_firstlineno}")
+        return self.caller(frame).next_key(kind)
+
+    def caller(self, frame: FrameType | None = None) -> StatementRun:
+        return self.thread.running or self.roots.for_call(self.rank, frame, is_child=self.is_child)
+
+    def cut_off(self) -> None:
+        """The process is about to be ended, in the middle of these statements."""
+        running, self._is_on = self.thread.running, False
+        while running is not None:
+            self.write(running)
+            running = running.within

@@ -1,0 +1,1 @@
+"""Flattening, digesting and comparing the values that a program computes."""

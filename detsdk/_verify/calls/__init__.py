@@ -1,0 +1,1 @@
+"""`verify(fn)`: calling a function again in several ways, and comparing the results."""

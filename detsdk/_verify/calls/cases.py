@@ -1,0 +1,76 @@
+"""A check is made of cases, each of which compares two results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from detsdk._contracts.harness import CheckSkippedError
+from detsdk._values.arrays import Tolerance
+from detsdk._values.compare import compare
+from detsdk._values.difference import Difference
+from detsdk._values.flatten import Leaves, count_results
+from detsdk._verify.report import KEPT_DIFFERENCES, Case, Check, status_of
+
+_WORST_FIRST = ("different", "rounding", "identical", "skipped")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: Case
+    #: What the differences' `first` and `second` come from.
+    sides: tuple[str, str] = ("", "")
+    differences: Sequence[Difference] = ()
+    compared: int = 0
+
+
+def compared(
+    name: str,
+    sides: tuple[str, str],
+    first: Leaves,
+    second: Leaves,
+    tolerance: Tolerance,
+    pattern: str | None = None,
+) -> Outcome:
+    """`first` is the one that is trusted."""
+    found = sorted(compare(first, second, tolerance), key=lambda each: each.status != "different")
+    error = max((each.error for each in found if each.error is not None), default=None)
+    case = Case(name, status_of(found), error, pattern)
+    return Outcome(case, sides, found, count_results(first))
+
+
+def skipped(name: str, reason: str) -> Outcome:
+    return Outcome(Case(name, "skipped", reason=reason))
+
+
+def tried(name: str, run: Callable[[], Outcome]) -> Outcome:
+    try:
+        return run()
+    except CheckSkippedError as error:
+        return skipped(name, str(error))
+
+
+def check_of(name: str, outcomes: Iterable[Outcome], advice: str) -> Check:
+    """As bad as its worst case. `advice` is for one that differs."""
+    outcomes = list(outcomes)
+
+    def rank(outcome: Outcome) -> tuple[int, bool, float]:
+        case = outcome.case
+        return _WORST_FIRST.index(case.status), case.pattern is None, -(case.error or 0)
+
+    worst = min(outcomes, key=rank)
+    cases = tuple(each.case for each in outcomes)
+    reason = advice if worst.differences else None
+    if worst.case.status == "skipped":
+        reason = " ".join(dict.fromkeys(case.reason for case in cases if case.reason))
+    return Check(
+        name,
+        worst.case.status,
+        runs=sum(case.status != "skipped" for case in cases),
+        compared=worst.compared,
+        reason=reason,
+        differences=tuple(worst.differences[:KEPT_DIFFERENCES]),
+        sides=worst.sides if worst.differences else None,
+        pattern=worst.case.pattern,
+        cases=cases,
+    )

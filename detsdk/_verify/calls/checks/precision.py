@@ -1,0 +1,61 @@
+"""The `precision` check: the same work in float64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from detsdk._contracts.adapter import Array
+from detsdk._contracts.harness import CheckSkippedError
+from detsdk._python import trees
+from detsdk._values.comparable import as_comparable
+from detsdk._values.flatten import Leaves
+from detsdk._verify.calls import cases
+from detsdk._verify.calls.call_under_test import CallUnderTest
+from detsdk._verify.calls.layers import first_wrong_layer
+from detsdk._verify.report import Check
+
+NAME = "precision"
+_ADVICE = (
+    "Its own precision loses this much. More than rounding points to a long sum, a softmax over a "
+    "long axis, or a difference of near-equal numbers: compute that step in float64."
+)
+
+
+def check_precision(trial: CallUnderTest) -> Check:
+    trial.require_repeatable()
+
+    def widened(value: Any) -> Any:
+        harness = trial.harness_of(value)
+        return harness.widened(value) if harness else value
+
+    narrow = trial.fn
+    for harness in trial.used.values():
+        narrow = harness.without_shortcuts(trial, narrow)
+    fn = narrow
+    for harness in trial.used.values():
+        fn = harness.in_float64(trial, fn)
+    own = trial.baseline if narrow is trial.fn else trial.attempt(narrow)
+
+    def in_float64() -> Leaves:
+        return trial.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
+
+    try:
+        exact = in_float64()
+    except CheckSkippedError as error:
+        raise CheckSkippedError(f"In float64: {error}" if error.__cause__ else str(error)) from None
+    pairs = [(leaf, exact.get(place)) for place, leaf in own.items()]
+    has_widened = any(
+        isinstance(a, Array) and isinstance(b, Array) and a.dtype != b.dtype for a, b in pairs
+    )
+    sides = "float64", "as it is"
+    outcome = cases.compared("against float64", sides, *as_comparable(exact, own), trial.tolerance)
+    if not has_widened and not outcome.differences:
+        raise CheckSkippedError(
+            "Nothing shows that it ran wider: it is in float64 already, or stays narrow."
+        )
+    runs = in_float64, lambda: trial.attempt(narrow)
+    cure = "compute this layer in float64, or rescale its input"
+    trial.explainers[NAME] = lambda: first_wrong_layer(
+        trial, runs, ("float64", "its own precision"), trial.objects, cure
+    )
+    return cases.check_of(NAME, [outcome], _ADVICE)

@@ -1,0 +1,35 @@
+"""The `process` check: a fresh interpreter."""
+
+from __future__ import annotations
+
+import pickle
+
+from detsdk._values.arrays import Tolerance
+from detsdk._verify.calls import cases
+from detsdk._verify.calls.call_under_test import CallUnderTest
+from detsdk._verify.calls.child import packed
+from detsdk._verify.report import Check
+
+NAME = "process"
+_CASE = "a fresh interpreter"
+_ADVICE = (
+    "It depends on something that is not in the function or its arguments: hash order (make "
+    "lock() the first line), a module's state, the process id, or a setting that only this "
+    "process has."
+)
+
+
+def check_process(trial: CallUnderTest) -> Check:
+    trial.require_repeatable(allows_draws=True)
+    elsewhere, exact = trial.in_child({}), Tolerance(trial.tolerance.coarsest, is_same_way=True)
+    fresh = trial.attempt(elsewhere)
+    if trial.draws:  # both from one seed, since this process's random state cannot be sent
+        outcome = cases.compared(_CASE, (_CASE, "another"), fresh, trial.attempt(elsewhere), exact)
+        return cases.check_of(NAME, [outcome], _ADVICE)
+    sides = "this process", _CASE
+    outcome = cases.compared(_CASE, sides, trial.baseline, fresh, exact)
+    if outcome.case.status == "rounding":
+        # Sending a view makes it contiguous, which can choose another kernel.
+        sent = trial.attempt(change=lambda arguments: pickle.loads(packed(arguments)))
+        outcome = cases.compared(_CASE, sides, sent, fresh, exact)
+    return cases.check_of(NAME, [outcome], _ADVICE)

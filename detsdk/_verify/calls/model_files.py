@@ -1,0 +1,88 @@
+"""What the command line can name besides a script: a model file, or module:function."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from detsdk._contracts.harness import LoadedModel
+from detsdk._libraries import BY_NAME
+from detsdk.errors import UsageError, choices_hint, describe
+
+#: The libraries that can load each kind, the preferred one first.
+_LOADERS = {
+    ".onnx": ("onnxruntime", "opencv"),
+    ".pt2": ("torch",),
+    ".keras": ("keras",),
+    ".prototxt": ("caffe", "opencv"),
+    "SavedModel": ("tensorflow",),
+}
+_PICKLED = (".pt", ".pth", ".h5", ".safetensors", ".ckpt", ".pkl")
+_FUNCTION = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
+
+
+def kind_of(target: str) -> str | None:
+    """A key of the loaders, "function", or None for a script."""
+    suffix = Path(target).suffix.lower()
+    if os.path.isfile(os.path.join(target, "saved_model.pb")):
+        return "SavedModel"
+    if suffix in _PICKLED:
+        raise UsageError(
+            f"{target} is not a kind of model that detsdk loads. Export it as .onnx, .pt2 or "
+            ".keras, or load it in your own code and name that as module:function."
+        )
+    if suffix in _LOADERS:
+        return suffix
+    return "function" if _FUNCTION.fullmatch(target) and not os.path.exists(target) else None
+
+
+def load_model(target: str, weights: str | None) -> LoadedModel:
+    from detsdk._libraries.harnesses import harness_for
+
+    kind, path = kind_of(target) or "", Path(target)
+    stored = Path(weights or path.with_suffix(".caffemodel")) if kind == ".prototxt" else None
+    if not path.exists():
+        raise UsageError(f"The model {target!r} does not exist in {os.getcwd()}.")
+    if stored and not stored.is_file():
+        raise UsageError(f"The weights {str(stored)!r} do not exist. Name them with --weights.")
+    library = next((BY_NAME[name] for name in _LOADERS[kind] if BY_NAME[name].is_installed), None)
+    if library is None:
+        raise UsageError(
+            f"Loading {target} needs {' or '.join(_LOADERS[kind])}, which is not installed."
+        )
+    importlib.import_module(library.module)
+    try:
+        return harness_for(library.name).load(path.absolute(), stored and stored.absolute())
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(f"{library.name} cannot load {target}: {describe(error)}") from error
+
+
+def load_function(target: str) -> Any:
+    """The module's own exceptions pass through."""
+    place, _, name = target.rpartition(":")
+    if place.endswith(".py") and not os.path.isfile(place):
+        raise UsageError(f"The file {place!r} does not exist in {os.getcwd()}.")
+    folder, module = (
+        (os.path.dirname(place), Path(place).stem) if place.endswith(".py") else ("", place)
+    )
+    sys.path.insert(0, os.path.abspath(folder))
+    try:
+        imported = importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(
+            f"There is no module {module!r}, here or among the installed ones."
+        ) from None
+    try:
+        return functools.reduce(getattr, name.split("."), imported)
+    except AttributeError:
+        known = [key for key, value in vars(imported).items() if callable(value)]
+        raise UsageError(f"{place} has no {name!r}. {choices_hint(name, known)}") from None

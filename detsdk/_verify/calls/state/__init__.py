@@ -1,0 +1,1 @@
+"""Saving arguments, models and generators, to put them back between calls."""

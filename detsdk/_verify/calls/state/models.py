@@ -1,0 +1,111 @@
+"""The state of the models behind a callable, to be put back when it has changed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._verify.calls.memory import free_memory
+from detsdk._verify.calls.state.saving import Saver
+from detsdk._verify.calls.state.shallow import save_items
+from detsdk.errors import UsageError, describe
+
+_ALWAYS_SAVED = 2**30  # bytes
+_UNSAVED = "The model is too large for a copy in the free memory"
+
+
+class Models:
+    def __init__(self, objects: Sequence[object]) -> None:
+        self._objects = objects
+        self._saver, self._problems = Saver(), dict[str, None]()
+        self._saved = [each for part in self._parts(objects) for each in self._saver.save(part)]
+        self._has_changed = False
+        #: The last call was a varied one. A compiler, say, leaves its own marks on the weights.
+        self.is_varied = False
+
+    def _parts(self, objects: Sequence[object]) -> Iterator[object]:
+        parts: dict[int, Any] = {}
+        for name, harness in loaded_harnesses().items():
+            try:
+                parts.update((id(part), part) for part in harness.state_of(objects))
+            except Exception as error:  # noqa: BLE001  # a release that the harness does not know
+                self._problems[
+                    f"The state of {name}'s models is not put back: {describe(error)}."
+                ] = None
+        in_all = on_gpus = 0
+        room = functools.cache(lambda: free_memory() // 2)  # the calls need memory too
+        # The small ones first: running statistics and counters are what usually changes.
+        for part in sorted(parts.values(), key=bytes_in):
+            in_all += bytes_in(part)
+            on_gpus += bytes_in(part) * _is_on_gpu(part)
+            if on_gpus > _ALWAYS_SAVED or (in_all > _ALWAYS_SAVED and in_all > room()):
+                self._leave_the_rest(objects)
+                return
+            yield part
+
+    def _leave_the_rest(self, objects: Sequence[object]) -> None:
+        bases = {base.__name__ for each in objects for base in type(each).__mro__}
+        if "Optimizer" in bases:
+            raise UsageError(
+                f"{_UNSAVED}, and the function can reach an optimizer, whose steps could not be "
+                "undone. Pass a function that cannot, or use `detsdk verify` on a script."
+            )
+        self._problems[f"{_UNSAVED}, so only its smallest arrays were saved and put back."] = None
+
+    @contextmanager
+    def keeping_attributes(self) -> Iterator[None]:
+        """Or a float64 table or a traced value would stay in a layer's cache."""
+        layers = [
+            each for h in loaded_harnesses().values() for each in h.layers_among(self._objects)
+        ]
+        tables = [vars(layer) for layer in layers]
+        tables += [
+            each
+            for table in tables
+            for each in table.values()
+            if issubclass(type(each), (dict, list))
+        ]
+        saved = list(map(save_items, tables))
+        try:
+            yield
+        finally:
+            for each in saved:
+                each.restore()
+
+    def restore(self) -> bool:
+        """Whether anything had changed."""
+        changed = False
+        for value, saved in reversed(self._saved):
+            try:
+                changed |= saved.restore()
+            except Exception as error:  # noqa: BLE001  # notes() carries it
+                self._saver.share(value, error)
+        self._has_changed |= changed and not self.is_varied
+        return changed
+
+    def notes(self) -> Iterator[str]:
+        if self._has_changed:
+            yield "The function changes its model's weights or statistics. They were put back."
+        yield from self._problems
+        for name, reason in self._saver.shared.items():
+            yield f"A {name} of the model's cannot be put back ({reason})."
+
+
+def _is_on_gpu(part: Any) -> bool:
+    """torch keeps its copy on the same device."""
+    if isinstance(part, dict):
+        return any(map(_is_on_gpu, part.values()))
+    return bool(getattr(part, "is_cuda", False))
+
+
+def bytes_in(part: Any) -> int:
+    """Roughly, in bytes. A table counts as the tensors in it."""
+    if isinstance(part, dict):
+        return sum(map(bytes_in, part.values()))
+    count = 4
+    for size in getattr(part, "shape", None) or ():
+        count *= int(size)
+    return count

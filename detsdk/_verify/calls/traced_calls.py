@@ -1,0 +1,98 @@
+"""Tracing calls of a function in this process, to find where they part."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import linecache
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from detsdk._blame.divergence import Divergence
+from detsdk._blame.explanation import VANISHED, explain
+from detsdk._blame.flow import Flow, Link
+from detsdk._blame.search import Search
+from detsdk._blame.store import Store
+from detsdk._libraries import watchers
+from detsdk._python.modules import is_loaded
+from detsdk._python.patches import Patch
+from detsdk._tracing.statement_run import StatementRun
+from detsdk._tracing.tracer import Tracer
+from detsdk._values.compare import compare
+from detsdk._values.flatten import Leaves, detached, flatten
+from detsdk._verify.calls.call_under_test import CallUnderTest
+
+_TRIES = 2
+_CURES = {
+    "generator": "switch to inference, give it a seed of its own, or pass reseed=True",
+    "state": "reset what it keeps between calls, or pass that in as an argument",
+}
+
+
+def find_divergence(trial: CallUnderTest) -> Divergence:
+    with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
+        folders = [Path(name, str(number)) for number in range(1 + _TRIES)]
+        first = _traced_call(trial, folders[0])
+        other = next(
+            (each for each in folders[1:] if any(compare(first, _traced_call(trial, each)))), None
+        )
+        if other is None:
+            return VANISHED.divergence
+        store = Store(
+            Path(name, "traces.sqlite"), [each.glob("trace-*") for each in (folders[0], other)]
+        )
+        with contextlib.closing(store.db):
+            search = Search(store, Flow(store))
+            search.run(Link(each.event.key, is_weighty=True) for each in store.with_role("output"))
+            found = (explain(search, linecache.getlines) or VANISHED).divergence
+    trial.notes += dict.fromkeys(store.problems)
+    return dataclasses.replace(found, cure=_CURES.get(found.kind, found.cure))
+
+
+def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
+    folder.mkdir()
+    tracer = Tracer(str(folder), os.getcwd(), sees_operations=True)
+    tracer.roots.uses_locks_names = False
+    tracer.recording.layers = {
+        key: name
+        for each in trial.used.values()
+        for key, name in each.layer_names(trial.objects).items()
+    }
+    args, kwargs = trial.inputs.fresh()
+    trial.rewind()
+    call = StatementRun(1, None, None)
+    call.may_draw = True
+    with contextlib.ExitStack() as stack:
+        tracer.start()
+        stack.callback(tracer.stop)
+        for module in filter(is_loaded, watchers.MODULES):
+            tracer.add_library(module)
+        _reach_older_threads(tracer, stack)
+        with tracer.busy():
+            tracer.surroundings.note_draws(StatementRun(0, None, None))
+            tracer.prints.describe("the model", trial.fn, call.reads)
+            names = (each.compiled_name(trial.fn) for each in tracer.prints.watchers)
+            call.facts["compiled"] = next(filter(None, names), None)
+        tracer.thread.running = call
+        output = trial.fn(*args, **kwargs)
+        with tracer.busy():
+            tracer.surroundings.note_draws(call)
+        tracer.recording.note_result("output", [output])
+        tracer.write(call)
+    return detached(flatten(output))
+
+
+def _reach_older_threads(tracer: Tracer, stack: contextlib.ExitStack) -> None:
+    def following(original: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            tracer.follow_this_thread()
+            return original(*args)
+
+        return run
+
+    if item := getattr(sys.modules.get("concurrent.futures.thread"), "_WorkItem", None):
+        stack.callback(Patch(item, "run", following).undo)

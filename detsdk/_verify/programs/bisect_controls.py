@@ -1,0 +1,95 @@
+"""For `--no-lock`: which of the lock's controls a program needs, found by leaving them out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from detsdk._config.settings import (
+    CHILDREN,
+    FILE_ORDER,
+    HASH_ORDER,
+    OPTION_VARIABLES,
+    THREADS,
+    Settings,
+)
+from detsdk._libraries import LIBRARIES
+from detsdk._lock.launch import locked_environment
+
+_SKIP = OPTION_VARIABLES["skip"]
+_GROUPS = {
+    HASH_ORDER: "start Python with PYTHONHASHSEED=0, or sort the set",
+    FILE_ORDER: "sort each directory listing",
+    THREADS: "fix the thread counts, as with OMP_NUM_THREADS",
+    CHILDREN: "seed each worker, thread or task by its index",
+}
+_CURES = {
+    "python.seed": "call random.seed(0)",
+    "numpy.seed": "call np.random.seed(0)",
+    "torch.seed": "call torch.manual_seed(0)",
+    "tensorflow.seed": "call tf.random.set_seed(0)",
+    "keras.seed": "call keras.utils.set_random_seed(0)",
+    "mxnet.seed": "call mx.random.seed(0)",
+    "python.generators": "give each random.Random() a seed",
+    "numpy.generators": "give each default_rng() and RandomState() a seed",
+    "torch.algorithms": "call torch.use_deterministic_algorithms(True)",
+    "tensorflow.op-determinism": "call tf.config.experimental.enable_op_determinism()",
+}
+
+
+class Unit(NamedTuple):
+    """A control, or a group whose controls make sense only together."""
+
+    name: str
+    cure: str
+
+
+def units_for(libraries: Iterable[str]) -> list[Unit]:
+    used = {*libraries, "python", "native"}
+    controls = (
+        each
+        for library in LIBRARIES
+        if library.name in used
+        for each in library.adapter.controls(Settings())
+    )
+    singles = [
+        Unit(
+            each.name,
+            _CURES.get(
+                each.name, f"set what the lock's {each.name} does: {each.summary.replace('`', '')}"
+            ),
+        )
+        for each in controls
+        if each.group not in _GROUPS
+    ]
+    # What can stand in for another control is dropped first, and the plain seeds last.
+    singles.sort(key=lambda each: (each.name in _CURES, each.name.endswith(".seed")))
+    return [*(Unit(*each) for each in reversed(_GROUPS.items())), *singles]
+
+
+def environment_without(units: Iterable[Unit]) -> dict[str, str]:
+    before = os.environ.get(_SKIP)
+    os.environ[_SKIP] = ",".join(["audit", *(each.name for each in units)])
+    try:
+        return locked_environment()
+    finally:
+        del os.environ[_SKIP]
+        os.environ.update({} if before is None else {_SKIP: before})
+
+
+def needed(units: Sequence[Unit], repeats_without: Callable[[Sequence[Unit]], bool]) -> list[Unit]:
+    """It repeats with these, and not with any one of them left out. Most go many at a time."""
+    dropped: list[Unit] = []
+
+    def drop(candidates: Sequence[Unit], *, must_fail: bool) -> bool:
+        if not must_fail and repeats_without([*dropped, *candidates]):
+            dropped.extend(candidates)
+            return True
+        if len(candidates) > 1:
+            half = len(candidates) // 2
+            drop(candidates[half:], must_fail=drop(candidates[:half], must_fail=False))
+        return False
+
+    drop(units, must_fail=False)
+    return [each for each in units if each not in dropped]

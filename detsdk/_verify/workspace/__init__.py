@@ -1,8 +1,0 @@
-"""Where a program runs under `verify`: it sees the user's files, and its writes are kept aside."""
-
-from detsdk._verify.workspace.choice import open_workspace
-from detsdk._verify.workspace.interface import Change, Run, Workspace
-from detsdk._verify.workspace.keeping import check_keep_folder
-from detsdk._verify.workspace.processes import undisturbed
-
-__all__ = ["Change", "Run", "Workspace", "check_keep_folder", "open_workspace", "undisturbed"]

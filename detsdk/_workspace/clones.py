@@ -1,0 +1,88 @@
+"""On macOS, running in an APFS clone of the working folder, with other writes denied. Untested."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+import os
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+from detsdk._workspace.caches import Caches
+from detsdk._workspace.in_place import Stamps, differences, stamps
+from detsdk._workspace.interface import Change, Run, Workspace
+from detsdk._workspace.processes import Marked, Processes, UnavailableError
+from detsdk._workspace.warden.family import remove_tree
+
+_PROFILE = """(version 1) (allow default) (deny file-write*)
+(allow file-write* (subpath (param "LAYER")) (subpath (param "RECORDS")) (subpath "/dev"))"""
+
+
+class ClonedWorkspace(Workspace):
+    protection = "clone"
+    description = "Each run had a clone of the working folder, and could write nowhere else."
+
+    def __init__(self, folder: Path) -> None:
+        self._layer = os.path.join(os.path.realpath(folder), "layer")
+        self._caches = Caches(self._layer)
+
+    def try_out(self) -> None:
+        """Raise `UnavailableError` or `OSError` unless cloning works and other writes fail."""
+        try:
+            self._clone()
+            script = ["/bin/sh", "-c", 'touch "$0/in" && ! touch "$0.out"', self._layer]
+            trial = subprocess.run(self._confined(script, self._layer), capture_output=True)
+            if trial.returncode:
+                raise UnavailableError("sandbox-exec does not confine a program")
+        finally:
+            remove_tree(self._layer)
+
+    def start(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        records: Path,
+        stdout: IO[bytes],
+        stderr: IO[bytes],
+    ) -> Run:
+        self._caches.begin(environment, records)
+        try:
+            clone = self._clone()
+            before = stamps(self._layer, "")
+            variables = {**environment, "TMPDIR": f"{self._layer}/tmp", "PWD": clone}
+            processes = Marked(self._confined(command, records), variables, stdout, stderr, clone)
+        except BaseException:
+            remove_tree(self._layer)
+            raise
+        return _ClonedRun(processes, self._layer, before, self._caches)
+
+    def _confined(self, command: Sequence[str], records: Path | str) -> list[str]:
+        places = ["-D", f"LAYER={self._layer}", "-D", f"RECORDS={os.path.realpath(records)}"]
+        return ["/usr/bin/sandbox-exec", "-p", _PROFILE, *places, *command]
+
+    def _clone(self) -> str:
+        os.makedirs(f"{self._layer}/tmp")
+        clone, library = f"{self._layer}/clone", ctypes.CDLL(None, use_errno=True)
+        if library.clonefile(os.getcwdb(), os.fsencode(clone), 0):
+            raise OSError(ctypes.get_errno(), "the working folder cannot be cloned")
+        return clone
+
+
+class _ClonedRun(Run):
+    def __init__(self, processes: Processes, layer: str, before: Stamps, caches: Caches) -> None:
+        super().__init__(processes)
+        self._layer, self._before, self._caches = layer, before, caches
+
+    def changes(self, opened: Iterable[str] = ()) -> list[Change]:
+        found = [
+            dataclasses.replace(each, path=each.path.replace(f"{self._layer}/clone", self._home, 1))
+            for each in differences(self._before, stamps(self._layer, ""))
+        ]
+        return self._caches.marked(found)
+
+    def discard(self) -> None:
+        super().discard()
+        remove_tree(self._layer)

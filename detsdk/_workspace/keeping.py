@@ -1,0 +1,54 @@
+"""Copying a run's files to the folder that `--keep` names."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from detsdk.errors import DetsdkError, UsageError
+
+#: The subfolder for files from outside the working folder.
+ELSEWHERE = "outside-working-folder"
+
+
+def check_keep_folder(path: str | os.PathLike[str]) -> None:
+    """Fail before any run unless `path` is an empty folder or can become one. Nothing is made."""
+    folder = Path(path).absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        raise UsageError(f"--keep needs a folder, and {nearest} is not one.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise UsageError(f"--keep cannot write to {nearest}.")
+    if nearest == folder and os.listdir(folder):
+        raise UsageError(f"--keep needs a new or empty folder, and {folder} holds files.")
+
+
+def copy(stored: Mapping[str, Path | None], home: str, directory: Path) -> None:
+    """Copy each path's stored file or link, or make a folder where there is none."""
+    elsewhere = ELSEWHERE
+    while os.path.join(home, elsewhere) in stored:
+        elsewhere += "_"
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        for name, source in sorted(stored.items()):
+            path = Path(name)
+            if path.is_relative_to(home):
+                _copy_one(source, directory / path.relative_to(home))
+            else:
+                _copy_one(source, directory / elsewhere / path.relative_to(path.anchor))
+    except OSError as error:
+        raise DetsdkError(f"The run's files could not be kept in {directory}: {error}") from error
+
+
+def _copy_one(source: Path | None, target: Path) -> None:
+    (target if source is None else target.parent).mkdir(parents=True, exist_ok=True)
+    if source is None:
+        return
+    if source.is_symlink():
+        target.symlink_to(os.readlink(source))
+    else:
+        target.touch(exist_ok=False)
+        shutil.copyfile(source, target)
+        shutil.copymode(source, target)

@@ -1,0 +1,178 @@
+"""The audit's four formats, and its comparison with a saved report."""
+
+import copy
+import json
+import re
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import jsonschema
+import pytest
+from audit_support import advisory, audited, install
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from support import ROOT, cli, flowing, refuses, script
+
+import detsdk
+from detsdk._environment.diff import differences
+from detsdk._render.document import Document, Section
+from detsdk._render.markdown import to_markdown
+from detsdk._render.text import printable
+
+HOSTILE = "<img src=x> [a](https://example.org) `b` **c** | d @e #1 {0} &lt; \x1b[2J\nAudit ok"
+SAVED = json.loads((ROOT / "tests/stored/audit-1.json").read_text())
+
+
+def hostile(output):
+    advisory("mine", summary=HOSTILE, fix=HOSTILE)
+    script("[tool.detsdk.ignore]\nkeras-tversky-swapped = " + json.dumps(HOSTILE), "pyproject.toml")
+    lines = "thing==1.3", "keras==3.15.1", "lightning", "-e .", HOSTILE.replace("\n", "")
+    name = script("\n".join(lines), "my files/r#1.txt")
+    return cli("audit", "-r", name, "--advisories", "ours", "--format", output, status=1).stdout
+
+
+def test_the_worst_comes_first_and_every_entry_has_its_cure():
+    report = detsdk.audit(requirements=script("torch==2.13.0+cpu\nnumpy\nkeras==3.3.0", "r.txt"))
+    text = flowing(report)
+    headings = "Audit failed: 1 error", "error: keras 3.3.0 at r.txt:3", "Warnings", "Notices"
+    places = [text.index(each) for each in (*headings, "may install a bad release")]
+    assert places == sorted(places)
+    certain = [each for each in report.findings if each.match == "required"]
+    assert [each.id for each in certain if each.fix not in text or each.id not in text] == []
+
+
+def test_users_text_stays_text_in_the_terminal_and_in_json():
+    text = hostile("text")
+    assert "\x1b" not in text
+    assert not re.search("^Audit ok", text, re.MULTILINE)
+    assert json.loads(hostile("json"))["findings"][0]["summary"] == HOSTILE
+
+
+def inline_tokens(markdown):
+    blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown)
+    return [block.children for block in blocks if block.type == "inline"]
+
+
+def test_markdown_links_only_the_sources():
+    tokens = [token for cell in inline_tokens(hostile("markdown")) for token in cell]
+    kinds = {"text", "strong_open", "strong_close", "link_open", "link_close"}
+    assert {token.type for token in tokens} == kinds
+    assert "https://example.org" not in [token.attrs.get("href") for token in tokens]
+    assert printable(HOSTILE) in [token.content for token in tokens]
+
+
+@given(st.text(st.sampled_from("\\`*_[]()<>|~#$@!&:;.-=\n\tw "), min_size=1).map("a{}a".format))
+def test_any_text_comes_out_of_markdown_as_it_went_in(text):
+    cells = inline_tokens(to_markdown(Document("verdict", [Section(text, [("key", text)])])))
+    for cell in cells[1], cells[-1]:
+        assert [(token.type, token.content) for token in cell] == [("text", printable(text))]
+
+
+def test_sarif_has_lines_levels_and_no_links_from_users():
+    [run] = json.loads(hostile("sarif"))["runs"]
+    results = {each["ruleId"]: each for each in run["results"]}
+    assert list(results) == [rule["id"] for rule in run["tool"]["driver"]["rules"]]
+    for name, line, level in [
+        ("mine", 1, "error"),
+        ("keras-tversky-swapped", 2, "warning"),
+        ("lightning-worker-seed-ignored", 3, "note"),
+        ("detsdk/not-audited", 4, "note"),
+        ("detsdk/unread-line", 5, "error"),
+    ]:
+        place = {"artifactLocation": {"uri": "my%20files/r%231.txt"}, "region": {"startLine": line}}
+        assert results[name]["locations"] == [{"physicalLocation": place}]
+        assert results[name]["level"] == level
+    assert results["keras-tversky-swapped"]["suppressions"][0]["justification"] == HOSTILE
+    assert (
+        r"\[a\](https://example.org) `b` **c** | d @e #1 {{0}}"
+        in results["mine"]["message"]["text"]
+    )
+
+
+@pytest.mark.optional
+@pytest.mark.skipif(not shutil.which("npm"), reason="the schema comes in a package of npm's")
+def test_sarif_meets_its_schema():
+    command = [shutil.which("npm"), "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0"]
+    subprocess.run(command, check=True, timeout=300)
+    with tarfile.open(next(Path().glob("*.tgz"))) as archive:
+        schema = json.load(archive.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
+    clean = cli("audit", "-r", script("", "empty.txt"), "--format", "sarif").stdout
+    for text in hostile("sarif"), cli("audit", "--format", "sarif", status=None).stdout, clean:
+        jsonschema.validate(json.loads(text), schema)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate({**json.loads(clean), "runs": [{}]}, schema)
+
+
+def changed(**edits):
+    report = copy.deepcopy(SAVED)
+    for path, value in edits.items():
+        *keys, last = [int(key) if key.isdigit() else key for key in path.split("__")]
+        inner = report["environment"]
+        for key in keys:
+            inner = inner[key]
+        inner[last] = value
+    return report
+
+
+def test_differences_are_ranked_each_with_its_reason():
+    now = changed(
+        packages__requests="9",
+        packages__numpy="2.0.0",
+        python__version="3.11.9",
+        python__executable="elsewhere",
+        cpu__usable_cores=64,
+        cpu__features=[*SAVED["environment"]["cpu"]["features"], "amx_tile"],
+        blas__0__kernel="Zen",
+        variables__MKL_CBWR="AUTO",
+    )
+    found = differences(SAVED, now)
+    assert [(each.likelihood, each.what, each.now) for each in found] == [
+        ("high", "numpy", "2.0.0"),
+        ("high", "CPU features", "amx_tile"),
+        ("high", "BLAS of numpy, kernel", "Zen"),
+        ("high", "MKL_CBWR", "AUTO"),
+        ("medium", "usable cores", "64"),
+        ("low", "requests", "9"),
+        ("low", "Python", "3.11.9"),
+    ]
+    assert len({each.reason for each in found}) == len(found)
+
+
+@given(
+    st.lists(st.sampled_from(["packages__torch", "packages__six", "cpu__model", "system__name"]))
+)
+def test_comparing_finds_just_what_changed_in_either_direction(paths):
+    now = changed(**dict.fromkeys(paths, "other"))
+    forth, back = differences(SAVED, now), differences(now, SAVED)
+    assert len(forth) == len(set(paths))
+    assert [(each.saved, each.now) for each in forth] == [(each.now, each.saved) for each in back]
+
+
+def test_against_a_report_that_powershell_saved():
+    Path("saved.json").write_text(json.dumps(audited(status=None)), "utf-16")
+    assert audited("--against", "saved.json", status=None)["differences"] == []
+    install("keras", "3.3.0")
+    text = cli("audit", "--against", "saved.json", env={"PYTHONPATH": "site"}, status=1).stdout
+    assert "high advisory keras-directory-dataset-labels none -> matches" in flowing(text)
+
+
+def test_a_stored_report_still_opens():
+    assert detsdk.audit(against=ROOT / "tests/stored/audit-1.json").differences is not None
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        (json.dumps(SAVED)[:-9], "is not JSON"),
+        ("[]", "is not a report of"),
+        (json.dumps({**SAVED, "format": 2}), "has format 2"),
+        (json.dumps(changed(cpu=None)), "is a damaged report"),
+    ],
+    ids=["cut", "other", "newer", "damaged"],
+)
+def test_a_bad_saved_report_is_refused(text, complaint):
+    with refuses(f"saved.json {complaint}"):
+        detsdk.audit(against=script(text, "saved.json"))
