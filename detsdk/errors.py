@@ -6,7 +6,19 @@ from collections.abc import Iterable, Mapping
 
 
 class DetsdkError(Exception):
-    """The root of every error that detsdk raises."""
+    """The root of every error that detsdk raises.
+
+    Attributes:
+        message: What went wrong, and what to do about it.
+        code: The error's slug, which is its heading in the list of messages.
+    """
+
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(message)
+        self.message, self.code = message, code
+
+    def __str__(self) -> str:
+        return f"{self.message} [{self.code}]" if self.code else self.message
 
 
 class DeterminismWarning(UserWarning):
@@ -40,7 +52,8 @@ def choices_hint(name: str, known: Iterable[str]) -> str:
 
 def refuse_unknown(function: str, unknown: Mapping[str, object], known: Iterable[str]) -> None:
     for name in unknown:
-        raise UsageTypeError(f"{function}() has no option {name!r}. {choices_hint(name, known)}")
+        message = f"{function}() has no option {name!r}. {choices_hint(name, known)}"
+        raise UsageTypeError(message, code="unknown-option")
 
 
 def describe(error: BaseException) -> str:
