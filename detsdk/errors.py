@@ -33,6 +33,26 @@ class UsageTypeError(UsageError, TypeError):
     """Bad input that plain Python would answer with a TypeError."""
 
 
+class WriteRefusedError(UsageError):
+    """A verified program was ended, because one of its writes could not be kept aside."""
+
+
+class ProgramError(DetsdkError):
+    """The program under `verify` has failed, so nothing is known of whether it repeats.
+
+    Attributes:
+        stderr: The end of what the program wrote to its standard error.
+    """
+
+    def __init__(self, message: str, stderr: str = "", *, code: str = "") -> None:
+        super().__init__(message, code=code)
+        self.stderr = stderr
+
+
+class ProgramTimeoutError(ProgramError):
+    """The program under `verify` has run out of time."""
+
+
 class UnsavableError(DetsdkError):
     """A generator does not give out its state. The message says why."""
 

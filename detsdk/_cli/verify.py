@@ -6,7 +6,7 @@ from typing import Optional
 import typer
 
 from detsdk._cli import common
-from detsdk.errors import UsageError
+from detsdk.errors import ProgramError, UsageError
 
 _TARGET = typer.Argument(
     None,
@@ -80,7 +80,7 @@ def verify(
     from detsdk._verify.calls.model_files import kind_of
     from detsdk._verify.calls.model_run import Request, verify_target
     from detsdk._verify.programs import api as programs
-    from detsdk._verify.programs.runs import Limits, ProgramError
+    from detsdk._verify.programs.runs import Limits
 
     common.clean_up_when_terminated()
     with common.usage_errors(output):

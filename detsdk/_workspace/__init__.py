@@ -3,6 +3,5 @@
 from detsdk._workspace.choice import open_workspace
 from detsdk._workspace.interface import Change, Run, Workspace
 from detsdk._workspace.keeping import check_keep_folder
-from detsdk._workspace.processes import undisturbed
 
-__all__ = ["Change", "Run", "Workspace", "check_keep_folder", "open_workspace", "undisturbed"]
+__all__ = ["Change", "Run", "Workspace", "check_keep_folder", "open_workspace"]

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from detsdk._system.subprocesses import Child, ProcessTree
 from detsdk._workspace.caches import Caches
 from detsdk._workspace.in_place import Stamps, differences, stamps
 from detsdk._workspace.interface import Change, Run, Workspace
-from detsdk._workspace.processes import Marked, Processes, UnavailableError
+from detsdk._workspace.processes import UnavailableError
 from detsdk._workspace.warden.family import remove_tree
 
 _PROFILE = """(version 1) (allow default) (deny file-write*)
@@ -53,7 +54,7 @@ class ClonedWorkspace(Workspace):
             clone = self._clone()
             before = stamps(self._layer, "")
             variables = {**environment, "TMPDIR": f"{self._layer}/tmp", "PWD": clone}
-            processes = Marked(self._confined(command, records), variables, stdout, stderr, clone)
+            processes = Child(self._confined(command, records), variables, stdout, stderr, clone)
         except BaseException:
             remove_tree(self._layer)
             raise
@@ -72,7 +73,7 @@ class ClonedWorkspace(Workspace):
 
 
 class _ClonedRun(Run):
-    def __init__(self, processes: Processes, layer: str, before: Stamps, caches: Caches) -> None:
+    def __init__(self, processes: ProcessTree, layer: str, before: Stamps, caches: Caches) -> None:
         super().__init__(processes)
         self._layer, self._before, self._caches = layer, before, caches
 

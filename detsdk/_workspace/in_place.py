@@ -10,9 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
+from detsdk._system.subprocesses import Child, ProcessTree
 from detsdk._workspace.caches import Caches
 from detsdk._workspace.interface import Change, Run, Workspace
-from detsdk._workspace.processes import Marked, Processes, Warded
+from detsdk._workspace.processes import Warded
 
 #: The type of each path, and for a file or link its inode, size and times.
 Stamps = dict[str, tuple[int, ...]]
@@ -40,7 +41,7 @@ class InPlaceWorkspace(Workspace):
         processes = (
             Warded(plan, stdout, stderr)
             if sys.platform == "linux"
-            else Marked(command, environment, stdout, stderr)
+            else Child(command, environment, stdout, stderr)
         )
         self._caches.begin(environment, records)
         return _InPlaceRun(processes, before, self._folder, self._caches)
@@ -48,7 +49,7 @@ class InPlaceWorkspace(Workspace):
 
 class _InPlaceRun(Run):
     def __init__(
-        self, processes: Processes, before: Stamps, own_folder: str, caches: Caches
+        self, processes: ProcessTree, before: Stamps, own_folder: str, caches: Caches
     ) -> None:
         super().__init__(processes)
         self._before, self._own_folder, self._caches = before, own_folder, caches

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
+from detsdk._system.subprocesses import ProcessTree
 from detsdk._workspace import keeping
-from detsdk._workspace.processes import Processes
 
 Kind = Literal["file", "link", "folder", "deleted"]
 
@@ -34,7 +34,7 @@ class Run(ABC):
     #: Whether the run paid for a download or compilation that later runs get. Set by `end()`.
     warmed_caches = False
 
-    def __init__(self, processes: Processes) -> None:
+    def __init__(self, processes: ProcessTree) -> None:
         self._processes, self._home = processes, os.getcwd()
         self.pid = processes.pid
 

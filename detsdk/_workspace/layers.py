@@ -10,9 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from detsdk._system.subprocesses import ProcessTree
 from detsdk._workspace.caches import Caches
 from detsdk._workspace.interface import Change, Run, Workspace
-from detsdk._workspace.processes import Processes, UnavailableError, Warded
+from detsdk._workspace.processes import UnavailableError, Warded
 from detsdk._workspace.warden.family import remove_tree
 
 SHARED_MEMORY = "/dev/shm"
@@ -154,7 +155,7 @@ def is_whiteout(entry: os.DirEntry[str]) -> bool:
 
 
 class _LayeredRun(Run):
-    def __init__(self, processes: Processes, workspace: LayeredWorkspace, layer: Layer) -> None:
+    def __init__(self, processes: ProcessTree, workspace: LayeredWorkspace, layer: Layer) -> None:
         super().__init__(processes)
         self._workspace, self._layer = workspace, layer
         self._lasting: list[Change] | None = None

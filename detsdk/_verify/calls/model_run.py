@@ -22,14 +22,12 @@ from typing import TYPE_CHECKING, Any
 from detsdk._lock.launch import locked_environment
 from detsdk._random import lock_state
 from detsdk._system.files import write_atomically
-from detsdk._system.subprocesses import describe_exit
+from detsdk._system.subprocesses import describe_exit, stderr_tail, undisturbed
 from detsdk._verify.calls import reference_file
 from detsdk._verify.calls.model_files import kind_of, load_function, load_model
 from detsdk._verify.calls.options import Options
-from detsdk._verify.programs.outputs.printed import stderr_tail
-from detsdk._verify.programs.runs import ProgramError, RefusedError
-from detsdk._workspace import Workspace, open_workspace, undisturbed
-from detsdk.errors import DetsdkError, UsageError
+from detsdk._workspace import Workspace, open_workspace
+from detsdk.errors import DetsdkError, ProgramError, UsageError, WriteRefusedError
 
 if TYPE_CHECKING:
     from detsdk._values.flatten import Leaves
@@ -134,7 +132,7 @@ class _Caller:
         while True:
             try:
                 return self._try(request, records)
-            except RefusedError:
+            except WriteRefusedError:
                 if (other := self._workspace.fall_back()) is None:
                     raise
                 self._workspace = other
@@ -158,7 +156,7 @@ class _Caller:
                         message = f"was stopped after {self._timeout:g} s. Raise --timeout."
                         raise ProgramError(f"{request.target} {message}", stderr_tail(output))
                 if refusal := run.refusal():
-                    raise RefusedError(refusal)
+                    raise WriteRefusedError(refusal)
                 changes = [each for each in run.changes() if not each.is_cache]
             finally:
                 with undisturbed():

@@ -15,13 +15,15 @@ from detsdk._environment.installs import versions_of
 from detsdk._libraries import LIBRARIES
 from detsdk._lock.launch import locked_environment
 from detsdk._lock.program import Program
+from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import Limits, ProgramError, Runner
+from detsdk._verify.programs.runs import Limits, Runner
 from detsdk._verify.programs.series import Series
 from detsdk._verify.programs.traced_runs import Tracing
 from detsdk._verify.report import VerifyReport, describe_environment
-from detsdk._workspace import check_keep_folder, undisturbed
+from detsdk._workspace import check_keep_folder
+from detsdk.errors import ProgramError
 
 
 @dataclass(frozen=True)

@@ -16,15 +16,15 @@ from detsdk._libraries.watchers.identifiers import PROCESSES
 from detsdk._lock import record
 from detsdk._lock.program import Program
 from detsdk._run_context import run_config
-from detsdk._system.subprocesses import describe_exit
+from detsdk._system.subprocesses import describe_exit, undisturbed
 from detsdk._verify.programs import replays
 from detsdk._verify.programs.event_reader import Journals
 from detsdk._verify.programs.installed import package_of
 from detsdk._verify.programs.outputs import printed
 from detsdk._verify.programs.outputs.files import Files
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._workspace import Run, check_keep_folder, open_workspace, undisturbed
-from detsdk.errors import DetsdkError, UsageError
+from detsdk._workspace import Run, check_keep_folder, open_workspace
+from detsdk.errors import ProgramError, ProgramTimeoutError, UsageError, WriteRefusedError
 
 _POLL, _QUICK = 0.05, 2  # seconds
 #: Without --timeout, a traced run gets this many seconds, and as many times a plain run's.
@@ -35,22 +35,6 @@ BACKGROUND_SECONDS = 60
 _SLACK = 2
 _AHEAD = 60  # seconds; more could upset a server that checks the time
 _KEPT = "kept"
-
-
-class ProgramError(DetsdkError):
-    """The user's program failed."""
-
-    def __init__(self, message: str, stderr: str) -> None:
-        super().__init__(message)
-        self.stderr = stderr
-
-
-class TooSlowError(ProgramError):
-    """It ran out of time."""
-
-
-class RefusedError(UsageError):
-    """It was ended because one of its writes could not be kept aside."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +62,7 @@ class Runner:
         while True:
             try:
                 return self._run(label, environment, **options)
-            except RefusedError:
+            except WriteRefusedError:
                 if (other := self.workspace.fall_back()) is None:
                     raise
                 self.workspace = other
@@ -213,7 +197,7 @@ class Runner:
                 message = (
                     f"{self.program.name} was stopped after {timeout:.4g} s in {label}. {cure}"
                 )
-                raise TooSlowError(message, _errors(journals))
+                raise ProgramTimeoutError(message, _errors(journals))
             self.on_progress(f"{label}{f', step {steps:,}' if steps else ''}, {seconds:.0f} s")
         if status:
             message = f"{self.program.name} {describe_exit(status)} in {label}."
@@ -236,7 +220,7 @@ class Runner:
 
     def _read_on(self, run: Run, journals: Journals) -> None:
         if refusal := run.refusal():
-            raise RefusedError(refusal)
+            raise WriteRefusedError(refusal)
         journals.read_on()
 
 

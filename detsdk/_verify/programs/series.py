@@ -18,7 +18,8 @@ from typing import Any
 from detsdk._verify.programs.compare import Comparison, compare_runs, more_often
 from detsdk._verify.programs.outputs.lines import SLOWDOWN, Mark
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import ProgramError, Runner
+from detsdk._verify.programs.runs import Runner
+from detsdk.errors import ProgramError
 
 SCALING = "numbers that follow the clock"
 RATIOS = "ratios of durations"

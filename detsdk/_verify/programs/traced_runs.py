@@ -9,8 +9,8 @@ from detsdk._blame.explanation import UNSEEN, VANISHED, Explanation, nowhere
 from detsdk._verify.programs.compare import KINDS, Comparison
 from detsdk._verify.programs.diagnosis import diagnose
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import ProgramError, TooSlowError
 from detsdk._verify.programs.series import Series
+from detsdk.errors import ProgramError, ProgramTimeoutError
 
 _EXTRA_STEPS, _TRIES = 2, 3
 
@@ -60,7 +60,7 @@ class Tracing:
             except ProgramError as error:
                 last_line = error.stderr.strip().rpartition("\n")[2][:200]
                 self.notes.append(f"With its {traces} traced, {error} {last_line}".strip())
-                if isinstance(error, TooSlowError):
+                if isinstance(error, ProgramTimeoutError):
                     break
         return nowhere("untraced", "the traced runs did not finish", "see the notes")
 

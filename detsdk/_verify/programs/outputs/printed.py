@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
 
 from detsdk._observer.output import STREAMS, TEXTS
+from detsdk._system.subprocesses import stderr_tail
 from detsdk._verify.programs.compare import NATIVE
 from detsdk._verify.programs.event_reader import Process, of_rank
 from detsdk._verify.programs.run_result import SECTION, Listing, RunResult
 
 _SHOWN_ERROR_BYTES = 20_000
 _WORKERS = " from threads and workers"
-
-
-def stderr_tail(output: IO[bytes]) -> str:
-    output.seek(max(0, output.seek(0, os.SEEK_END) - _SHOWN_ERROR_BYTES))
-    return output.read().decode(errors="replace")
 
 
 def _texts(folder: Path, pid: int) -> Iterator[tuple[str, str | None, str]]:
