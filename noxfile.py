@@ -1,51 +1,84 @@
-"""`nox` lints and runs the quick tests. `nox -t full` runs the rest of CI."""
+"""`nox` lints and runs the quick tests, `nox -t full` the rest of CI, and `nox -l` lists all."""
 
-import json
 import re
 import shutil
 import sys
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import nox
 
 ROOT = Path(__file__).parent
-sys.path[:0] = [str(ROOT / "tests"), str(ROOT / "tools")]
-from skips import never_run  # noqa: E402
-from stacks import find_python  # noqa: E402
+sys.path.insert(0, str(ROOT / "tools"))
+from not_run import not_run  # noqa: E402
+from stacks import FIND_LINKS, find_python  # noqa: E402
 
 nox.needs_version = ">=2025.10.14"
-nox.options.default_venv_backend = "venv"
+nox.options.default_venv_backend = "uv|venv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = False
 nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 FULL = {"default": False, "tags": ["full"]}
+PYTHONS = {version: find_python(version) for version in nox.project.python_versions(PROJECT)}
+#: The quick and slow tiers run on the newest supported Python that is installed.
+NEWEST = next((version for version in reversed(PYTHONS) if PYTHONS[version]), "3.14")
+CAN_MEASURE = sys.platform == "linux" and int(NEWEST.partition(".")[2]) >= 13
 
 
 @dataclass(frozen=True)
 class Stack:
+    """An environment, and the tests that run in it."""
+
     python: str
     #: Which tests it runs, as an expression for pytest's -m.
     markers: str = "needs"
-    #: Whether it runs on the Python that runs nox, where its own is missing.
-    is_essential: bool = False
     recipes: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     without_dependencies: tuple[str, ...] = ()
     #: The modules that it provides. Tests that need them are excused if its Python is missing.
     modules: str = ""
+    #: The modules of an earlier stack. A test that needs no others has the marker `elsewhere`.
+    elsewhere: str = ""
+    workers: int = 2
+    measures_coverage: bool = False
 
 
 OLDEST = tuple(each.replace(">=", "==") for each in PROJECT["project"]["dependencies"])
+# TensorFlow imports JAX, pandas and scikit-learn if it finds them, and then takes twice as long.
+TENSORFLOW_ALONE = "tensorflow keras tensorboard"
+FRAMEWORKS = (
+    f"{TENSORFLOW_ALONE} torch transformers huggingface_hub jax onnx onnxruntime cv2 sklearn scipy "
+    "numpy pandas fastapi uvicorn anyio ipykernel nbclient numba polars joblib loky multiprocess "
+    "optax tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning pytorch_lightning "
+    "accelerate wandb opentelemetry urllib3"
+)
+TENSORFLOW_PINS = re.findall(
+    r"(?m)^(?:tensorflow-cpu|keras|numpy)==\S+", (ROOT / "recipes/tensorflow.txt").read_text()
+)
 STACKS = {
-    "quick": Stack("3.13", "not needs and not slow", is_essential=True),
-    "slow": Stack("3.13", "not needs and slow", is_essential=True),
-    "oldest": Stack("3.9", "not needs and (not slow or by_version)", packages=OLDEST),
+    # These tests often wait for a clock or a daemon, so a third worker keeps two cores busy.
+    "quick": Stack(NEWEST, "not needs and not slow", workers=3, measures_coverage=CAN_MEASURE),
+    "slow": Stack(NEWEST, "not needs and slow", workers=3, measures_coverage=CAN_MEASURE),
+    "oldest": Stack("3.9", "not needs and (not slow or by_version)", packages=OLDEST, workers=3),
+    **{
+        f"smoke-{version}": Stack(version, "not needs and smoke")
+        for version in PYTHONS
+        if version not in ("3.9", NEWEST)
+    },
+    "tensorflow": Stack(
+        "3.11",
+        "elsewhere",
+        packages=(*TENSORFLOW_PINS, "tensorboard"),
+        modules=TENSORFLOW_ALONE,
+        elsewhere=TENSORFLOW_ALONE,
+    ),
     "frameworks": Stack(
         "3.11",
+        "needs and not elsewhere",
         recipes=("pytorch", "tensorflow", "onnxruntime-opencv"),
         # This jaxlib is a known-bad build, which the audit's tests need.
         packages=(
@@ -55,27 +88,39 @@ STACKS = {
             *("optax", "tensorboard", "tensorboardX", "mlflow-skinny", "pyarrow", "datasets"),
             *("optuna", "gunicorn", "httpx", "lightning", "accelerate", "wandb"),
         ),
-        modules="torch transformers tensorflow keras jax onnx onnxruntime cv2 sklearn scipy numpy "
-        "pandas fastapi uvicorn ipykernel nbclient numba polars joblib loky multiprocess "
-        "optax tensorboard tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning "
-        "pytorch_lightning accelerate wandb opentelemetry urllib3",
+        modules=FRAMEWORKS,
+        elsewhere=TENSORFLOW_ALONE,
     ),
     "estimator": Stack(
         "3.11",
+        "needs and (old_tensorflow or not elsewhere)",
         recipes=("tensorflow-estimator",),
-        packages=("scikit-learn",),
         without_dependencies=("tf-keras==2.15.1",),  # it asks for the GPU build of TensorFlow
-        modules="tensorflow tensorflow_estimator keras tf_keras sklearn joblib",
-        markers="needs and not newest_tensorflow_only",
+        modules="tensorflow tensorflow_estimator keras tf_keras",
+        elsewhere=FRAMEWORKS,
     ),
     "mxnet": Stack("3.11", recipes=("mxnet",), modules="mxnet"),
 }
-outcomes: dict[str, dict] = {}
+#: The stacks whose tests this call of nox has run.
+tested: set[str] = set()
+
+
+def install(session: nox.Session, *arguments: str) -> None:
+    """Installs detsdk as it is now, and more."""
+    # uv would take an earlier build from its cache. Python compiles the modules that are imported.
+    options = ["--reinstall-package=detsdk"] if session.venv_backend == "uv" else ["--no-compile"]
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
+    session.install(*options, *FIND_LINKS, ".", *arguments)
+
+
+def group(name: str) -> tuple[str, ...]:
+    return nox.project.dependency_groups(PROJECT, name)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    session.install(*nox.project.dependency_groups(PROJECT, "lint"), "-e", ".")
+    """Check the style, the types and the layers."""
+    session.install(*group("lint"), "-e", ".")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -85,23 +130,25 @@ def lint(session: nox.Session) -> None:
 def add_tests(name: str, stack: Stack) -> None:
     def tests(session: nox.Session) -> None:
         recipes = [f"-rrecipes/{recipe}.txt" for recipe in stack.recipes]
-        tools = nox.project.dependency_groups(PROJECT, "test")
-        # Compiling all of TensorFlow and torch takes minutes. What is imported is compiled then.
-        session.env["PYTHONDONTWRITEBYTECODE"] = ""
-        session.install("--no-compile", ".", *tools, *recipes, *stack.packages)
+        install(session, *group("test"), *recipes, *stack.packages)
         if stack.without_dependencies:
             session.install("--no-deps", *stack.without_dependencies)
-        path = Path(session.virtualenv.location, "outcomes.json")
-        path.write_text("{}")
-        options = "-q", "-n2", "--dist=worksteal", "--durations=15", f"--outcomes={path}"
-        try:
-            session.run("pytest", *options, "-m", stack.markers, *session.posargs)
-        finally:
-            outcomes[name] = json.loads(path.read_text())
+        folder = Path(session.virtualenv.location)
+        command = [
+            *("pytest", "-q", "--durations=10", f"-n{stack.workers}", "--maxschedchunk=1"),
+            *(f"--elsewhere={stack.elsewhere}", "-m", f"({stack.markers}) and not extended"),
+        ]
+        if session.posargs:  # only some tests run, and perhaps none of this stack's
+            session.run(*command, *session.posargs, success_codes=[0, 5])
+            return
+        shutil.rmtree(folder / "outcomes", ignore_errors=True)
+        tested.add(name)
+        if stack.measures_coverage:
+            command = ["python", "tools/line_coverage.py", folder / "coverage", *command]
+        session.run(*command, f"--outcomes={folder / 'outcomes'}")
 
-    libraries = ", ".join(stack.recipes) or "no framework"
-    tests.__doc__ = f"Run the tests that are `{stack.markers}` on {stack.python} with {libraries}."
-    python = find_python(stack.python) or (None if stack.is_essential else stack.python)
+    tests.__doc__ = f"Run the tests that are `{stack.markers}`, on Python {stack.python}."
+    python = PYTHONS[stack.python] or stack.python
     nox.session(name=name, python=python, **({} if name == "quick" else FULL))(tests)
 
 
@@ -109,23 +156,34 @@ for name, stack in STACKS.items():
     add_tests(name, stack)
 
 
-@nox.session(python=False, **FULL)
-def skips(session: nox.Session) -> None:
-    """Fail if a test was skipped in every environment."""
-    if not outcomes:
-        session.skip("no tests have run")
-    if (earlier := Path(session.cache_dir.parent, "quick/outcomes.json")).exists():
-        outcomes.setdefault("quick", json.loads(earlier.read_text()))  # plain `nox` ran it
-    absent = {name: stack for name, stack in STACKS.items() if name not in outcomes}
-    for name, stack in absent.items():
-        session.warn(f"Not tested: {name}, which runs on Python {stack.python}.")
-    provided = [set(stack.modules.split()) for stack in absent.values()]
-    if missed := never_run(outcomes.values(), provided):
-        session.error("Skipped in every environment:\n" + "\n".join(missed))
+@nox.session(python=False, default=False)
+def library(session: nox.Session) -> None:
+    """Run one library's tests and the contract test: `nox -s library -- torch`."""
+    if not session.posargs or not Path("detsdk/_libraries", session.posargs[0]).is_dir():
+        session.error("Name a folder of detsdk/_libraries, as in `nox -s library -- torch`.")
+    name, *options = session.posargs
+    keywords = f"{name} or cv2" if name == "opencv" else name
+    session.notify("quick", ["-m", "not needs", "-k", f"{keywords} or test_contract", *options])
+    stack = {"mxnet": "mxnet", "tf_keras": "estimator"}.get(name, "frameworks")
+    session.notify(stack, ["-m", "needs and not extended", "-k", keywords, *options])
+
+
+@nox.session(python=False, default=False)
+def extended(session: nox.Session) -> None:
+    """Run the tests that CI leaves out, since they repeat another or are very heavy."""
+    session.notify("slow", ["-m", "extended and not needs", *session.posargs])
+    session.notify("frameworks", ["-m", "extended and needs", *session.posargs])
+
+
+@nox.session(**FULL)
+def docs(session: nox.Session) -> None:
+    """Build the site, which fails at a broken link. The examples run with the other tests."""
+    install(session, *group("docs"))
+    session.run("mkdocs", "build", "--strict", "--site-dir", session.create_tmp())
 
 
 def run_tool(session: nox.Session, script: str, *arguments: str) -> None:
-    session.install("uv", ".")
+    install(session, "uv")
     session.run("python", f"tools/{script}.py", *arguments)
 
 
@@ -155,43 +213,51 @@ def incidents(session: nox.Session) -> None:
     run_tool(session, "check_incidents", *session.posargs)
 
 
-@nox.session(default=False, python=find_python("3.11") or "3.11")
+@nox.session(default=False, python=PYTHONS["3.11"] or "3.11")
 def pretrained(session: nox.Session) -> None:
     """Run every check on pretrained models, which must pass."""
-    session.install(".", "-rrecipes/pytorch.txt", "-rrecipes/onnxruntime-opencv.txt")
+    install(session, "-rrecipes/pytorch.txt", "-rrecipes/onnxruntime-opencv.txt")
     session.run("python", "tools/check_pretrained.py", *session.posargs)
 
 
-@nox.session(default=False, python=find_python("3.11") or "3.11")
+@nox.session(default=False, python=PYTHONS["3.11"] or "3.11")
 def batches(session: nox.Session) -> None:
     """Check batch_invariant() on pretrained DistilBERT and ResNet-50, in batches of 1 to 33."""
-    session.install(".", "-rrecipes/pytorch.txt")
+    install(session, "-rrecipes/pytorch.txt")
     session.run("python", "tools/check_batches.py")
 
 
-@nox.session(default=False, python=find_python("3.11") or "3.11")
+@nox.session(default=False, python=PYTHONS["3.11"] or "3.11")
 def portable(session: nox.Session) -> None:
     """Compare digests on this CPU and on two emulated ones. Needs qemu-user and two cores."""
-    session.install(".", "-rrecipes/pytorch.txt")
+    install(session, "-rrecipes/pytorch.txt")
     if set(session.posargs) - {"--store"}:
         others = "-rrecipes/tensorflow.txt", "-rrecipes/onnxruntime-opencv.txt"
-        session.install(*others, "jax==0.10.2", "jaxlib==0.10.2", "onnx")
+        install(session, *others, "jax==0.10.2", "jaxlib==0.10.2", "onnx")
     session.run("python", "tools/check_portable.py", *session.posargs)
 
 
-@nox.session(default=False, python=find_python("3.11") or "3.11")
+@nox.session(default=False, python=PYTHONS["3.11"] or "3.11")
 def benchmarks(session: nox.Session) -> None:
-    """Time each row of docs/performance.md beside its baseline."""
-    session.install(".", "-rrecipes/pytorch.txt", "-rrecipes/tensorflow.txt", "joblib")
+    """Time each row of the benchmarks beside its baseline."""
+    install(session, "-rrecipes/pytorch.txt", "-rrecipes/tensorflow.txt", "joblib")
     session.run("python", "benchmarks/speed/run.py", *session.posargs)
 
 
-@nox.session(**FULL)
+#: An old stack, which must be as it was once detsdk is installed. Other frameworks are larger.
+PINNED = "numpy==1.26.4", "onnxruntime==1.17.3"
+
+
+@nox.session(python=PYTHONS["3.11"] or "3.11", venv_backend="venv", reuse_venv=False, **FULL)
 def package(session: nox.Session) -> None:
     """Run the README's first command, then the main job from a wheel and from a git URL."""
     first_command = re.findall(r"```sh\n(.*)\n```", (ROOT / "README.md").read_text())[0]
+    session.env["PYTHONDONTWRITEBYTECODE"] = ""
+    session.install("--no-compile", "build", *PINNED)
     session.run("sh", "-c", first_command, external=True)
-    session.install("build")
+    installed = session.run("python", "-m", "pip", "freeze", silent=True).split()
+    if moved := set(PINNED) - set(installed):
+        session.error(f"Installing detsdk has replaced {', '.join(moved)}.")
     with tempfile.TemporaryDirectory() as folder:
         session.run("python", "-m", "build", "--outdir", folder, silent=True)
         sources = [str(next(Path(folder).glob("*.whl")))]
@@ -207,6 +273,52 @@ def package(session: nox.Session) -> None:
                 session.run("detsdk", "audit", silent=True)
                 session.run("detsdk", "pin", "numpy", "-o", "-", silent=True)
                 session.run("detsdk", "verify", "quickstart.py")
+
+
+@nox.session(python=False, **FULL)
+def skips(session: nox.Session) -> None:
+    """List the tests that did not run, and fail at one that has no excuse."""
+    if not tested:
+        session.skip("no tests have run")
+    folders = {name: ROOT / ".nox" / name.replace(".", "-") / "outcomes" for name in STACKS}
+    # CI runs the quick tier in an earlier call of nox.
+    present = tested | ({"quick"} if folders["quick"].exists() else set())
+    absent = {name: stack for name, stack in STACKS.items() if name not in present}
+    for name, stack in absent.items():
+        session.warn(f"Not run: the session {name}, on Python {stack.python}.")
+    provided = [set(stack.modules.split()) for name, stack in absent.items() if "smoke" not in name]
+    missed = not_run([folders[name] for name in present], provided)
+    for excuse, why in EXCUSES.items():
+        rows = [each for each in missed if each.excuse == excuse]
+        counts = Counter((each.test.partition("[")[0], each.reason) for each in rows)
+        lines = [f"  {count} of {test}: {reason}" for (test, reason), count in counts.items()]
+        if lines:
+            session.warn("\n".join([f"Not run: {len(rows)} tests, {why}.", *lines]))
+    if any(each.excuse is None for each in missed):
+        session.error("Every test must run somewhere.")
+
+
+EXCUSES = {
+    "extended": "which `nox -s extended` runs",
+    "gpu": "which `pytest -m gpu` runs on a machine with a GPU",
+    "optional": "which need more than CI installs; `nox -s incidents` runs those on old releases",
+    "environment": "whose session did not run",
+    None: "WITHOUT AN EXCUSE",
+}
+
+
+@nox.session(python=PYTHONS[NEWEST], **FULL)
+def coverage(session: nox.Session) -> None:
+    """Report the lines that the quick and slow tiers ran, and fail below the floor."""
+    measured = [ROOT / ".nox" / name / "coverage" for name in ("quick", "slow")]
+    if not all(each.exists() for each in measured):
+        session.skip("run the sessions quick and slow first, on Linux with Python 3.13 or later")
+    session.install("coverage")
+    session.env["COVERAGE_FILE"] = str(Path(session.create_tmp(), "coverage"))
+    session.run("coverage", "combine", "--quiet", "--keep", *measured)
+    table = session.run("coverage", "report", "--fail-under=0", silent=True).splitlines()
+    session.log("\n".join(["The least covered files:", *table[:22], table[-1]]))
+    session.run("coverage", "report", "--format=total")
 
 
 CHECK_DATA_FILES = (

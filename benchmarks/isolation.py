@@ -1,7 +1,7 @@
 """Measure what keeping writes aside adds to a run.
 
 Usage: python benchmarks/isolation.py [REPEATS]
-Put `python tests/without_namespaces.py` in front to measure the protection by tracing.
+Put `python tests/support/without_namespaces.py` in front to measure the protection by tracing.
 """
 
 import importlib.util

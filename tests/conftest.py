@@ -1,12 +1,12 @@
-import importlib.util
-import json
+"""What holds for every test: an empty working directory, fixed examples and no telemetry."""
+
 import os
 from importlib import metadata
-from pathlib import Path
 
 import pytest
-import tiers
 from hypothesis import settings
+
+pytest_plugins = ["support.selection"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None
@@ -24,34 +24,8 @@ os.environ.update(
 )
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-_outcomes = {}
-
-
-def pytest_addoption(parser):
-    parser.addoption("--outcomes", type=Path, help="write which tests ran here, for the nox run")
-
-
-@pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
-    for item in items:
-        for marker in tiers.markers_of(item.path.name, item.originalname):
-            item.add_marker(marker)
-        needs = [module for mark in item.iter_markers("needs") for module in mark.args]
-        may_skip = any(item.get_closest_marker(name) for name in ("gpu", "optional"))
-        item.user_properties += [("needs", needs), ("may_skip", may_skip)]
-        if missing := [module for module in needs if importlib.util.find_spec(module) is None]:
-            item.add_marker(pytest.mark.skip(reason=f"needs {', '.join(missing)}"))
-
-
-def pytest_runtest_logreport(report):
-    outcome = _outcomes.setdefault(report.nodeid, {**dict(report.user_properties), "ran": False})
-    outcome["ran"] |= report.when == "call" and not report.skipped
-
-
-def pytest_sessionfinish(session):
-    path = session.config.getoption("outcomes")
-    if path and not hasattr(session.config, "workerinput"):
-        path.write_text(json.dumps(_outcomes))
+# Idle threads sleep at once. Spinning, they would take the core from another test.
+os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
 
 
 @pytest.fixture(autouse=True)

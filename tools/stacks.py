@@ -14,14 +14,17 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+#: uv does not read pip's settings, which may name a folder with a smaller build of torch.
+FIND_LINKS = [f"--find-links={each}" for each in os.environ.get("PIP_FIND_LINKS", "").split()]
 
 
 class MissingPythonError(Exception):
-    pass
+    """The Python that an environment asks for is not installed."""
 
 
 def find_python(version: str) -> str | None:
-    """pyenv puts a shim on the PATH that fails unless its version is active, so look behind it."""
+    """The path of a working Python of this version, if there is one."""
+    # pyenv puts a shim on the PATH that fails unless its version is active, so look behind it.
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     behind_shims = sorted(pyenv.glob(f"versions/{version}.*/bin/python"))
     for candidate in filter(None, [shutil.which(f"python{version}"), *behind_shims]):
@@ -44,9 +47,7 @@ def stack(version: str, requirements: Sequence[str]) -> Iterator[str]:
 
 
 def install(python: str, requirements: Sequence[str]) -> None:
-    # uv does not read pip's settings, which may name a folder with a smaller build of torch.
-    links = [f"--find-links={each}" for each in os.environ.get("PIP_FIND_LINKS", "").split()]
-    _uv("pip", "install", "--python", python, *links, *requirements)
+    _uv("pip", "install", "--python", python, *FIND_LINKS, *requirements)
 
 
 def _uv(*arguments: str) -> None:

@@ -41,7 +41,10 @@ def locked(name: str, function: str, **options: object) -> Row:
 
 def verified(name: str, script: str, *, blocks_namespaces: bool = False) -> Row:
     path = str(Path(__file__).with_name("programs") / script)
-    blocker = [str(_ROOT / "tests/without_namespaces.py"), sys.executable] * blocks_namespaces
+    blocker = [
+        str(_ROOT / "tests/support/without_namespaces.py"),
+        sys.executable,
+    ] * blocks_namespaces
     work = Process(*blocker, "-m", "detsdk", "verify", path)
     plain = Repeated(Process(path), 3)
     where = ", without namespaces" * blocks_namespaces

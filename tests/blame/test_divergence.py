@@ -14,6 +14,8 @@ from support import blames, cli, flowing, needs, posix_only, script, verified
 
 import detsdk
 
+pytestmark = pytest.mark.slow
+
 FAULTS = {
     "a clock, beside one that is only logged": ("clock", """
         import time, numpy as np
@@ -235,7 +237,21 @@ FAULTS = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", FAULTS)
+#: Between them, these have each shape of code that the tracer reads from the bytecode.
+BY_VERSION = {
+    "a clock, beside one that is only logged",
+    "a branch on the clock",
+    "a process id in a setting",
+    "entropy behind a generator expression",
+    "a shared sum",
+    "a coroutine",
+    "a duration that is computed with",
+}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.by_version] * (n in BY_VERSION)) for n in FAULTS]
+)
 def test_the_line_and_the_cause_are_named(name):
     kind, source = FAULTS[name]
     found = blames(source, kind, "--runs", 4)
@@ -243,6 +259,8 @@ def test_the_line_and_the_cause_are_named(name):
     assert found["inside"] == inside.get(name, found["inside"])
 
 
+@pytest.mark.smoke
+@pytest.mark.by_version
 def test_the_report_shows_the_line_the_counts_and_the_way_to_the_result():
     source = """
         import os, numpy as np
@@ -290,6 +308,7 @@ def test_what_main_ends_with_is_compared_and_traced_however_it_is_started(how):
     assert report["checks"][0]["differences"][0]["output"].startswith("main(): weights")
 
 
+@pytest.mark.by_version
 @pytest.mark.parametrize("call", ["Job().train()", "from work import train\ntrain(None)"])
 def test_a_method_or_an_imported_function_can_hold_the_programs_body(call):
     function = "def train(self):\n    loss = os.urandom(6).hex()\n    print(1 + 1)\n"
@@ -299,6 +318,8 @@ def test_a_method_or_an_imported_function_can_hold_the_programs_body(call):
     assert report["checks"][0]["differences"][0]["output"].startswith("train(): loss")
 
 
+@pytest.mark.smoke
+@pytest.mark.by_version
 def test_watching_main_changes_nothing_that_it_does():
     source = """
         import functools, sys
@@ -339,6 +360,7 @@ def test_a_command_that_is_not_python_is_compared_and_not_traced():
     assert report["not_compared"][0]["reason"] == "no Python process was watched"
 
 
+@pytest.mark.by_version
 def test_tracing_leaves_the_programs_objects_alone():
     source = """
         import collections, os
@@ -428,6 +450,8 @@ def line_of(function, offset):
     return function.__code__.co_firstlineno + offset
 
 
+@pytest.mark.smoke
+@pytest.mark.by_version
 def test_verify_names_the_line_in_a_function():
     def noisy(x):
         started = time.time()
@@ -444,6 +468,8 @@ def test_verify_names_the_line_in_a_function():
     assert detsdk.verify(np.sin, np.ones(3)).divergence is None
 
 
+@pytest.mark.smoke
+@pytest.mark.by_version
 def test_verify_names_state_between_calls_and_a_line_in_an_older_thread():
     class Counting:
         calls = 0

@@ -5,6 +5,7 @@ import socket
 import sys
 
 import numpy as np
+import pytest
 from support import ROOT, blames, fresh, needs, posix_only, script, verified
 
 import detsdk
@@ -17,6 +18,7 @@ def unseen(function, **names):
     return eval(function, {"randbits": secrets.randbits, **names})
 
 
+@pytest.mark.slow
 @needs("torch")
 def test_a_loader_workers_line_is_named_although_only_a_rounded_loss_is_printed():
     source = """
@@ -90,6 +92,7 @@ def test_verify_names_the_layer_of_a_librarys_model():
     assert torch._C._len_torch_dispatch_stack() == 0
 
 
+@pytest.mark.slow
 @needs("torch")
 @posix_only
 def test_torchrun_names_the_first_rank_to_part():
@@ -114,6 +117,7 @@ def test_torchrun_names_the_first_rank_to_part():
     assert (found["rank"], found["step"], found["op"]) == ("1", 3, "aten.add_")
 
 
+@pytest.mark.slow
 @needs("torch", "safetensors")
 def test_checkpoints_are_compared_by_contents():
     source = """
@@ -144,6 +148,8 @@ def test_a_fault_planted_in_the_distilbert_example_is_named():
     assert (found["op"], found["differing"]) == ("aten.add_", 2)
 
 
+@pytest.mark.slow
+@pytest.mark.old_tensorflow
 @needs("keras", "tensorflow")
 def test_keras_fit_is_compared_step_by_step():
     source = """
@@ -164,6 +170,7 @@ def test_keras_fit_is_compared_step_by_step():
     assert blames(source, "clock", "--steps", 10)["step"] == 9
 
 
+@pytest.mark.old_tensorflow
 @needs("keras", "tensorflow")
 def test_a_keras_loop_of_ones_own_has_steps():
     source = """
@@ -188,6 +195,7 @@ def test_a_keras_loop_of_ones_own_has_steps():
     assert "the weights after each of 5 steps" in " ".join(report["notes"])
 
 
+@pytest.mark.old_tensorflow
 @needs("keras", "tensorflow")
 @fresh
 def test_tensorflows_operations_callbacks_graphs_and_layers():
@@ -268,6 +276,7 @@ def test_gluon_has_steps_and_operations():
     assert (found["step"], found["op"], found["differing"]) == (4, "mx.nd._mul_scalar", 32)
 
 
+@pytest.mark.slow
 @needs("torch")
 def test_buffers_count_in_a_run_that_is_cut_short_and_a_native_writers_line_is_found():
     source = """

@@ -13,8 +13,7 @@ from detsdk._random import scopes
 
 PROGRAM = ROOT / "tests/programs/draws.py"
 STORED = json.loads((ROOT / "tests/stored/draws-1.json").read_text())
-GROUPS = [
-    "plain",
+LIBRARIES = [
     pytest.param("pytorch", marks=needs("torch")),
     pytest.param("tensorflow", marks=needs("tensorflow")),
     pytest.param("others", marks=needs("cv2", "joblib", "numba")),
@@ -23,7 +22,7 @@ GROUPS = [
 
 @posix_only
 @pytest.mark.parametrize("place", ["main", "rank", "child"])
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.parametrize("group", [pytest.param("plain", marks=pytest.mark.smoke), *LIBRARIES])
 def test_every_stream_gives_its_stored_numbers(group, place):
     result = python(PROGRAM, group, place, env={"RANK": "3"} if place == "rank" else {})
     drawn, stored = json.loads(result.stdout.splitlines()[-1]), STORED[group][place]
@@ -31,7 +30,8 @@ def test_every_stream_gives_its_stored_numbers(group, place):
 
 
 @posix_only
-@pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.slow
+@pytest.mark.parametrize("group", ["plain", *LIBRARIES])
 def test_verify_changes_no_stream(group):
     """With --check, the program fails if it draws other numbers."""
     assert verified("--runs=2", PROGRAM, group, "main", "--check", status=0)["ok"]

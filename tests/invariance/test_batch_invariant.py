@@ -100,6 +100,7 @@ def test_labels_alone_cannot_be_checked_so_they_get_single_rows():
     assert wrapped.tile == 1
 
 
+@pytest.mark.slow
 @given(st.integers(0, 12), st.integers(1, 5), st.sampled_from([0, 1, -1]))
 def test_any_size_tile_and_axis_gives_the_plain_result(size, tile, axis):
     x = np.moveaxis(np.arange(size * 6.0).reshape(size, 2, 3), 0, axis)
@@ -322,6 +323,7 @@ def test_torch_refuses_training_mode_and_ignores_the_order_of_memory():
     assert batch_invariant(by_position, batch_axis=1)(x[0]).shape == (3, 9, 9)
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow", "keras")
 @fresh
 def test_keras_and_tensorflow():

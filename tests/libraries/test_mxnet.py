@@ -4,7 +4,15 @@ import math
 import os
 
 import pytest
-from support import call, control, fresh, needs, states, warns
+from support import (
+    call,
+    control,
+    follows_the_seed,
+    fresh,
+    needs,
+    states,
+    warns,
+)
 
 import detsdk
 
@@ -89,3 +97,20 @@ def test_a_with_block_says_that_the_seed_stays():
     with warns("mxnet.seed was not restored"), detsdk.lock(1, skip=["threads"]):
         pass
     assert "MXNET_SAFE_ACCUMULATION" not in os.environ
+
+
+def test_mxnet_workers_differ_and_repeat_whatever_their_count():
+    source = """
+        import mxnet as mx
+        from mxnet.gluon import data
+
+        class Noise(data.Dataset):
+            def __len__(self):
+                return 8
+            def __getitem__(self, index):
+                return [*draw(), float(mx.nd.random.uniform(dtype="float64").asscalar())]
+
+        loader = data.DataLoader(Noise(), 2, num_workers=int((sys.argv + [2])[1]), batchify_fn=list)
+        show(all=[list(loader), list(loader)])
+    """
+    follows_the_seed(source, again_with=[3])

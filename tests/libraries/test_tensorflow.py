@@ -43,6 +43,7 @@ def sources(seed=None, skip=(), late=False):
     }
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow")
 def test_each_source_of_randomness_varies_without_seeds_and_repeats_with_them():
     def in_common(a, b):
@@ -72,6 +73,7 @@ def test_a_small_count_from_the_environment_does_not_starve_nested_functions():
         assert outer(tf.constant(-1.0)) == 2
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow")
 @fresh
 def test_a_late_lock_and_a_with_block():
@@ -144,6 +146,7 @@ def test_estimators_with_and_without_a_run_config():
     assert under(1, explicit) == unlocked
 
 
+@pytest.mark.old_tensorflow
 @pytest.mark.parametrize(
     ("module", "backend"),
     [

@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support import (
     are_distinct,
     cli,
+    follows_the_seed,
     needs,
     posix_only,
     program,
@@ -17,6 +19,8 @@ from support import (
     repeats_only_under_the_lock,
     script,
 )
+
+pytestmark = pytest.mark.by_version
 
 DRAW = "import random, numpy as np; print([random.random(), np.random.default_rng().random()])"
 IN_CHILDREN = """
@@ -36,6 +40,8 @@ IN_CHILDREN = """
 """
 
 
+@pytest.mark.smoke
+@pytest.mark.slow
 def test_racing_threads_and_coroutines():
     repeats_only_under_the_lock("""
         import asyncio, threading
@@ -66,9 +72,10 @@ def test_racing_threads_and_coroutines():
     """)
 
 
+@pytest.mark.slow
 @posix_only
 def test_every_start_method_and_grandchildren():
-    repeats_only_under_the_lock(f"""{IN_CHILDREN}
+    follows_the_seed(f"""{IN_CHILDREN}
         def family():
             return [draw(), in_children("fork")]
 
@@ -86,6 +93,8 @@ def test_every_start_method_and_grandchildren():
     """)
 
 
+@pytest.mark.smoke
+@pytest.mark.slow
 @posix_only
 def test_children_do_not_shift_their_parent_and_are_locked_like_it():
     found = program(
@@ -131,6 +140,7 @@ def test_a_fork_does_not_wait_for_a_thread_that_was_drawing():
     assert are_distinct(found["drawn"])
 
 
+@pytest.mark.slow
 def test_a_childs_own_lock_is_obeyed():
     found = program(f"""{IN_CHILDREN}
         def relocked():
@@ -142,10 +152,11 @@ def test_a_childs_own_lock_is_obeyed():
     assert found["children"] == [program("show(own=draw())", 5)["own"]] * 2
 
 
+@pytest.mark.slow
 @posix_only
 def test_every_way_to_start_a_python():
     script(DRAW, "child.py")
-    repeats_only_under_the_lock("""
+    follows_the_seed("""
         import asyncio, subprocess
         from concurrent.futures import ThreadPoolExecutor
         child = f"{sys.executable} child.py"
@@ -174,6 +185,7 @@ def test_every_way_to_start_a_python():
     """)
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_shells_pythons_repeat_after_locking_again_and_leave_no_file(tmp_path):
     script(DRAW, "child.py")
@@ -190,6 +202,7 @@ def test_a_shells_pythons_repeat_after_locking_again_and_leave_no_file(tmp_path)
     assert (len(found["meanwhile"]), os.listdir("temporary")) == (1, [])
 
 
+@pytest.mark.slow
 def test_what_a_parent_sets_for_its_child_is_obeyed():
     script(
         "import detsdk.auto, random; print([random.random(), detsdk.status().threads])", "auto.py"
@@ -255,6 +268,7 @@ def test_the_start_up_hook_does_nothing_unless_a_parent_asks():
     assert (damaged.stdout, "_DETSDK_PARENT is damaged" in damaged.stderr) == ("", True)
 
 
+@pytest.mark.slow
 @posix_only
 def test_children_are_locked_where_detsdk_is_only_on_the_path():
     python("-m", "venv", "--without-pip", "bare")
@@ -272,6 +286,7 @@ def test_children_are_locked_where_detsdk_is_only_on_the_path():
     assert are_distinct(first.split())
 
 
+@pytest.mark.slow
 def test_a_launchers_children_repeat_under_detsdk_run():
     source = f"""
         import subprocess, sys
@@ -283,6 +298,7 @@ def test_a_launchers_children_repeat_under_detsdk_run():
     assert are_distinct(list(map(json.loads, first.stdout.splitlines())))
 
 
+@pytest.mark.slow
 def test_a_server_that_skips_seeds_has_unpredictable_children():
     source = f"""{IN_CHILDREN}
         if __name__ == "__main__":

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from support import (
     are_distinct,
     control,
+    follows_the_seed,
     fresh,
     needs,
     program,
@@ -29,7 +30,10 @@ import detsdk
 from detsdk._libraries import plugins
 from detsdk._random.keys import Key
 
+pytestmark = pytest.mark.by_version
 
+
+@pytest.mark.slow
 def test_every_way_to_make_a_generator_without_a_seed():
     repeats_only_under_the_lock("""
         from numpy.random import MT19937, PCG64, SFC64, Generator, Philox, RandomState, SeedSequence
@@ -174,6 +178,7 @@ def test_an_exempt_package_keeps_real_entropy():
         detsdk.lock(exempt=["a/b"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("skip", ["seeds", "numpy", "numpy.generators"])
 @fresh
 def test_a_later_lock_can_skip_them_and_a_block_gives_them_back(skip):
@@ -279,8 +284,9 @@ CONGRUENTIAL = """
 """
 
 
+@pytest.mark.slow
 def test_registered_generators_are_seeded_in_tasks_too():
-    repeats_only_under_the_lock(f"""{CONGRUENTIAL}
+    follows_the_seed(f"""{CONGRUENTIAL}
     import multiprocessing
     first, second = detsdk.register(Congruential()), detsdk.register(Congruential())
     def task(_):
@@ -346,6 +352,7 @@ def install_plugin(target):
     script(f"[detsdk.libraries]\ndice = {target}\n", "dice-1.0.dist-info/entry_points.txt")
 
 
+@pytest.mark.slow
 def test_a_library_brings_its_own_support_through_the_entry_point():
     install_plugin("dice:shared")
     repeats_only_under_the_lock("""
@@ -378,6 +385,7 @@ def test_a_broken_entry_point_is_reported_and_can_be_skipped():
 names = st.from_regex(r"[a-z]{1,5}(\.[a-z]{1,5})?", fullmatch=True)
 
 
+@pytest.mark.slow
 @given(
     st.dictionaries(names, names), st.dictionaries(names, names), st.sampled_from(["\n", "\r\n"])
 )
@@ -394,7 +402,7 @@ def test_entry_points_are_read_as_importlib_reads_them(ours, others, newline):
 
 @needs("torch")
 def test_torch_seeds_without_an_argument():
-    repeats_only_under_the_lock("""
+    follows_the_seed("""
         import pickle, torch
         from torch import seed
 
@@ -427,7 +435,7 @@ def test_a_block_gives_torchs_generator_class_back():
 
 @needs("numba", "polars", "cv2")
 def test_native_generators_in_every_thread_and_task():
-    repeats_only_under_the_lock(
+    follows_the_seed(
         """
         import threading
         from concurrent.futures import ThreadPoolExecutor
@@ -469,7 +477,6 @@ def test_native_generators_in_every_thread_and_task():
         """,
         threads=2,
         env={"NUMBA_NUM_THREADS": "2"},
-        is_heavy=True,
     )
 
 

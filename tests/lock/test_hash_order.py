@@ -5,6 +5,8 @@ import sys
 import pytest
 from support import can_restart, python, script
 
+pytestmark = pytest.mark.by_version
+
 REPORT = """
 import detsdk
 status = detsdk.status()

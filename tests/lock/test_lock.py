@@ -14,6 +14,8 @@ from support import call, control, fresh, needs, python, refuses, script, warns
 
 import detsdk
 
+pytestmark = pytest.mark.by_version
+
 
 def draws(seed):
     if seed is not None:
@@ -23,6 +25,7 @@ def draws(seed):
     return [random.random(), np.random.rand()]
 
 
+@pytest.mark.slow
 def test_streams_vary_without_the_lock_and_repeat_with_it():
     def share_nothing(a, b):
         return set(a).isdisjoint(b)
@@ -32,6 +35,7 @@ def test_streams_vary_without_the_lock_and_repeat_with_it():
     assert share_nothing(call(draws, seed=1), call(draws, seed=2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 42, 2**32 - 1])
 @pytest.mark.parametrize("numpy_first", [False, True])
 @fresh

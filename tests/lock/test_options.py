@@ -113,6 +113,7 @@ def settings_of_lock(**arguments):
     return [report.seed, report.threads]
 
 
+@pytest.mark.slow
 def test_an_argument_beats_a_variable_which_beats_the_table():
     assert call(settings_of_lock) == [0, cpus.usable_cores()]
     script("[tool.detsdk]\nseed = 5\nthreads = 5", "pyproject.toml")

@@ -4,7 +4,14 @@ import random
 
 import numpy as np
 import pytest
-from support import are_distinct, needs, posix_only, program, repeats_only_under_the_lock
+from support import (
+    are_distinct,
+    follows_the_seed,
+    needs,
+    posix_only,
+    program,
+    repeats_only_under_the_lock,
+)
 
 from detsdk._system.cpus import usable_cores
 
@@ -35,6 +42,7 @@ EVERY_METHOD = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_process_pools(method):
     source = f"""
@@ -49,9 +57,11 @@ def test_process_pools(method):
             with ProcessPoolExecutor(workers, context) as pool:
                 show(all=[results, executing(pool), draw()])
     """
-    repeats_only_under_the_lock(source, again_with=[1 if method == "spawn" else 3], is_heavy=True)
+    follows_the_seed(source, again_with=[1 if method == "spawn" else 3])
 
 
+@pytest.mark.by_version
+@pytest.mark.slow
 def test_thread_pools():
     source = f"""
         from concurrent.futures import ThreadPoolExecutor
@@ -87,7 +97,7 @@ def test_joblib_loky_and_multiprocess():
                     loky=executing(loky.get_reusable_executor(workers)),
                 )
     """
-    repeats_only_under_the_lock(source, again_with=[3], is_heavy=True)
+    follows_the_seed(source, again_with=[3])
 
 
 @needs("joblib")
@@ -113,6 +123,7 @@ def test_joblib_with_one_job_draws_from_the_parent_and_older_workers_get_locked(
     assert found["threads"] == [1] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_a_seed_in_the_initializer_keeps_its_meaning(method):
     found = program(f"""
@@ -178,6 +189,7 @@ def test_a_task_that_seeds_itself_does_not_reach_the_next():
     assert found["with_seed"] == [np.random.RandomState(5).rand(), found["without"][1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_workers_get_one_thread_unless_a_count_was_chosen(method):
     source = f"""
@@ -195,6 +207,9 @@ def test_workers_get_one_thread_unless_a_count_was_chosen(method):
     assert program(source, env={"OMP_NUM_THREADS": "2"})["worker"][:2] == [True, 2]
 
 
+@pytest.mark.by_version
+@pytest.mark.smoke
+@pytest.mark.slow
 def test_pools_raise_what_they_did():
     source = """
         import multiprocessing
@@ -236,6 +251,7 @@ def test_pools_raise_what_they_did():
     assert program(source) == program(source, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_workers_that_start_after_the_block_are_not_locked(method):
     source = f"""

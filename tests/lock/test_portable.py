@@ -42,13 +42,13 @@ def differing(first, second):
     return [name for name in first["digests"] if first["digests"][name] != second["digests"][name]]
 
 
-@pytest.mark.optional
+@pytest.mark.slow
 @supported
 @needs("torch")
 def test_this_cpu_gives_the_stored_digests():
     found = work("numpy", "torch", "training", OMP_NUM_THREADS="3")
     stored = [each for each in STORED if each["versions"] == found["versions"]]
-    if not stored:
+    if not stored:  # CI fails if a test is skipped everywhere
         pytest.skip(f"no digests are stored for {found['versions']}")
     assert differing(stored[0], found) == []
 
@@ -61,6 +61,7 @@ def test_digests_are_stored_for_the_versions_that_ci_installs():
     ]
 
 
+@pytest.mark.slow
 @supported
 def test_numpy_follows_the_machine_without_it_and_not_with_it():
     older = {"OPENBLAS_CORETYPE": "Sandybridge", "OMP_NUM_THREADS": "1"}
@@ -157,6 +158,7 @@ def test_workers_ranks_and_commands_keep_it_and_its_thread_count():
     assert program(source, portable=True)["found"] == [[True, 2, True]] * 3
 
 
+@pytest.mark.slow
 @supported
 def test_the_command_line():
     name = script("import numpy, detsdk; print(detsdk.status())")

@@ -46,6 +46,7 @@ def tf_config(index, role="worker", **cluster):
 SPLITTING = "before = draw(); detsdk.split_ranks(); show(before=before, after=draw())"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variables",
     [
@@ -63,6 +64,7 @@ def test_ranks_share_the_global_streams_until_they_split_them(variables):
     assert are_distinct([other["before"][2:], alone["before"][2:], other["after"], alone["after"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variables", [{"RANK": "0"}, {"RANK": "-1"}, {"RANK": "gold"}, {"TF_CONFIG": "{"}]
 )
@@ -82,6 +84,7 @@ def test_local_ranks_divide_the_cores_unless_a_count_was_chosen():
     assert program(source, env={**ranks, "OMP_NUM_THREADS": "3"})["threads"] == 3
 
 
+@pytest.mark.slow
 def test_a_locked_parents_ranks_share_its_seed_and_their_own_children_do_not():
     script(
         """
@@ -215,6 +218,7 @@ def torchrun(mode, run=python, *before):
     return [json.loads(Path(f"{rank}.json").read_text()) for rank in range(2)]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 @needs("torch")
 def test_a_torchrun_job():
@@ -310,6 +314,7 @@ def tf_distribute(mode):
     return [json.loads(Path(f"{rank}.json").read_text()) for rank in range(2)]
 
 
+@pytest.mark.slow
 @needs("tensorflow")
 def test_a_tf_distribute_job():
     first, second = tf_distribute("lock")

@@ -38,6 +38,7 @@ RESUMING = """
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_goes_on_where_the_snapshot_was_taken():
     unbroken = program(RESUMING, 1, "first")
     assert program(RESUMING, 1, "resumed") == unbroken != program(RESUMING, 1, "not resumed")
@@ -52,6 +53,7 @@ def test_a_snapshot_of_the_first_format_still_resumes():
     assert found == expected
 
 
+@pytest.mark.slow
 def test_a_sequence_goes_on_spawning_and_lost_generators_are_reported():
     source = """
         sequence, generator = np.random.SeedSequence(), np.random.default_rng()
@@ -149,6 +151,7 @@ def test_a_cut_or_foreign_snapshot_is_refused_and_changes_nothing():
         detsdk.restore(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @fresh
 def test_a_reformatted_file_still_reads(encoding):

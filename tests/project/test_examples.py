@@ -17,6 +17,7 @@ EXAMPLES = ROOT / "examples"
 LOCK = "detsdk.lock(42)"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [

@@ -13,15 +13,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, environment, needs, script, slow
-from workspace_support import NOBODY, SYSTEM_PYTHON, contents
+from support import ROOT, WITHOUT_NAMESPACES, environment, needs, script, slow
+from support.workspace import NOBODY, SYSTEM_PYTHON, contents
 
 from detsdk._workspace import check_keep_folder, open_workspace
 from detsdk.errors import UsageError
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the protections are Linux's")
 
-BLOCKED = [sys.executable, str(ROOT / "tests/without_namespaces.py")]
+BLOCKED = [sys.executable, str(WITHOUT_NAMESPACES)]
 WRAPPERS = {
     "blocked": BLOCKED,
     "nobody, blocked": BLOCKED,
@@ -47,7 +47,7 @@ class Machine:
             for path in self.root, *self.root.rglob("*"):
                 os.lchown(path, NOBODY, NOBODY)
         request = json.dumps({"source": source, "as_nobody": self.is_nobody, **options})
-        driver = [sys.executable, str(ROOT / "tests/workspace_support.py"), request]
+        driver = [sys.executable, str(ROOT / "tests/support/workspace.py"), request]
         return [*WRAPPERS.get(self.kind, []), *driver]
 
     def state(self):

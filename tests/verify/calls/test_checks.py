@@ -184,6 +184,7 @@ def test_a_closure_goes_to_a_fresh_interpreter_or_is_skipped_with_the_reason():
     assert (crash.status, "exit status 9" in crash.reason) == ("skipped", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("hash_seed", "status"), [("random", "different"), ("0", "identical")])
 def test_hash_order_shows_in_a_fresh_interpreter(hash_seed, status):
     source = """
@@ -252,6 +253,7 @@ def test_a_function_that_does_not_repeat_blames_no_other_check():
     assert [each.status for each in report.checks] == ["different", *["skipped"] * 6]
 
 
+@pytest.mark.slow
 @fresh
 def test_a_function_that_is_meant_to_draw_and_the_state_afterwards():
     def noisy(x):
@@ -277,6 +279,7 @@ def settings_in_a_fresh_interpreter():
     return check("process", settings).status
 
 
+@pytest.mark.slow
 def test_the_fresh_interpreter_has_this_ones_lock():
     assert call(settings_in_a_fresh_interpreter) == "identical"
 

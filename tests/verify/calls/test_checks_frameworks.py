@@ -44,7 +44,8 @@ def rows_of_a_linear_layer():
 def test_incident_1_equal_rows_round_differently_without_the_lock():
     has_pattern, status, pattern, ok, is_ok_bitwise = call(rows_of_a_linear_layer)
     assert (ok, len(pattern), set(pattern) != {"A"}) == (True, 28, has_pattern)
-    assert (status, is_ok_bitwise) == ("rounding", False) or not has_pattern
+    # Whether equal rows differ depends on the CPU, so each kind has its own right answer.
+    assert (status, is_ok_bitwise) == (("rounding", False) if has_pattern else ("identical", True))
 
 
 def torch_settings(torch):
@@ -52,6 +53,7 @@ def torch_settings(torch):
     return flags, torch.get_num_threads(), torch.get_default_dtype(), torch.get_rng_state().tolist()
 
 
+@pytest.mark.slow
 @needs("torch")
 @fresh
 def test_a_torch_model_passes_and_is_left_as_it_was():
@@ -204,6 +206,7 @@ def keras_model():
     return keras.Sequential([keras.Input((6,)), *layers])
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow", "keras")
 @fresh
 def test_a_keras_model_and_tensorflows_backends():
@@ -252,6 +255,7 @@ def save_models():
     )
 
 
+@pytest.mark.slow
 @needs("tensorflow", "keras", "torch")
 def test_model_files_on_the_command_line():
     call(save_models)

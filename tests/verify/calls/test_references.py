@@ -83,6 +83,7 @@ def test_what_changed_in_the_environment_comes_likeliest_first():
 dtypes = st.one_of(arrays.scalar_dtypes(), arrays.unicode_string_dtypes(), st.just(np.longdouble))
 
 
+@pytest.mark.slow
 @given(arrays.arrays(dtypes, arrays.array_shapes(min_dims=0, min_side=0)))
 def test_any_array_matches_itself_and_no_other(array):
     assert against(lambda _: array.T, update=True).status == "identical"
@@ -168,6 +169,7 @@ def crashes(): os.abort()
 """
 
 
+@pytest.mark.slow
 def test_a_function_on_the_command_line():
     script(MODULE, "pkg/net.py")
     np.save("x.npy", X)
@@ -188,6 +190,7 @@ def test_a_function_on_the_command_line():
     assert "SIGABRT" in cli("verify", "pkg.net:crashes", status=3).stderr or os.name == "nt"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "complaint"),
     [
@@ -238,6 +241,7 @@ class TestModel:
 """
 
 
+@pytest.mark.slow
 def test_the_plugin_beside_xdist_and_randomly():
     def run(log, *options, status=0, **variables):
         command = "-m", "pytest", "--rootdir=.", "--strict-markers", "-q", *options

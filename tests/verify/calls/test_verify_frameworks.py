@@ -105,6 +105,7 @@ def test_transformers_outputs_with_their_cache():
     assert detsdk.verify(model.eval(), tokens)
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow")
 def test_tensorflow_tensors_and_random_ops():
     import tensorflow as tf
@@ -139,6 +140,7 @@ def test_tensorflow_tensors_and_random_ops():
         detsdk.verify(lambda: variable.handle)
 
 
+@pytest.mark.old_tensorflow
 @needs("keras", "tensorflow")
 def test_keras_layers_in_training_mode_are_named():
     import keras

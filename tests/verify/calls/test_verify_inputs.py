@@ -269,6 +269,7 @@ def test_an_optimizer_inside_a_subclass_of_another():
     assert not optimizer.inner.state
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow", "keras")
 def test_a_keras_optimizer_is_put_back_once_built_and_never_by_half():
     import keras
@@ -336,6 +337,7 @@ def test_a_key_value_cache_inside_a_graph():
     assert output[name].get_seq_length() == 3
 
 
+@pytest.mark.old_tensorflow
 @needs("tensorflow", "keras")
 def test_variables_and_sessions():
     import keras

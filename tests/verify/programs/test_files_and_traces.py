@@ -11,6 +11,8 @@ import psutil
 import pytest
 from support import ROOT, cli, flowing, posix_only, python, script, verified
 
+pytestmark = pytest.mark.slow
+
 SAVING = """
     import os, shutil
     print(0.5, file=open("history.txt", "a"))

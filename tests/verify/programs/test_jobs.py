@@ -4,9 +4,9 @@ import os
 import shutil
 
 import pytest
-from support import ROOT, needs, script, verified
+from support import PROGRAMS, needs, script, verified
 
-pytestmark = pytest.mark.newest_tensorflow_only
+pytestmark = pytest.mark.slow
 #: Each with what it needs, and the start of a result that must have been compared.
 JOBS = {
     "lightning": (("lightning", "tensorboard", "mlflow"), "the weights after each of 48 steps"),
@@ -18,7 +18,7 @@ JOBS = {
 
 @pytest.mark.parametrize("job", [pytest.param(job, marks=needs(*JOBS[job][0])) for job in JOBS])
 def test_a_real_job_repeats_and_leaves_nothing(job):
-    shutil.copy(ROOT / f"tests/jobs/{job}_job.py", "job.py")
+    shutil.copy(PROGRAMS / f"jobs/{job}_job.py", "job.py")
     env = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
     report = verified("job.py", status=0, env=env)
     assert JOBS[job][1] in " ".join(report["notes"])

@@ -11,10 +11,13 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, needs, python
+from support import PROGRAMS, WITHOUT_NAMESPACES, needs, python
 
-TRIALS = ROOT / "tests/trials"
+TRIALS = PROGRAMS / "trials"
 PLAIN = {"os", "numpy", "tqdm"}
+#: CI runs every trial varied, which is the harder way. These, and those that could lose a file
+#: under either protection, it runs as written too.
+ABOUT_GLOBALS = {"differs/banner_only", "repeats/loop_leftovers", "repeats/timing_report"}
 
 pytestmark = [
     pytest.mark.slow,
@@ -26,11 +29,11 @@ def trials():
     for path in sorted(TRIALS.glob("*/*.py")):
         modules = set(path.read_text().split("needs: ")[1].splitlines()[0].split(", ")) - PLAIN
         name = f"{path.parent.name}/{path.stem}"
-        # A framework's import is slow, so its trials run only in the harder way.
-        marks = [needs(*sorted(modules)), pytest.mark.newest_tensorflow_only] if modules else []
+        marks = [needs(*sorted(modules))] if modules else []
         yield pytest.param(path, True, id=f"{name}-varied", marks=marks)
-        if not modules:
-            yield pytest.param(path, False, id=f"{name}-as written")
+        if not (name in ABOUT_GLOBALS or (name.startswith("keeps/") and not modules)):
+            marks = [*marks, pytest.mark.extended]
+        yield pytest.param(path, False, id=f"{name}-as written", marks=marks)
 
 
 def inside_main(source):
@@ -62,7 +65,7 @@ def test_a_trial_gets_its_verdict_and_changes_no_file(tmp_path, path, is_varied)
     if kind == "keeps":
         python("case.py", "setup", env=env)
     before = contents(tmp_path)
-    wrapper = [ROOT / "tests/without_namespaces.py", sys.executable] if is_varied else []
+    wrapper = [WITHOUT_NAMESPACES, sys.executable] if is_varied else []
     command = *wrapper, "-m", "detsdk", "verify", "case.py"
     verdict = python(*command, status=int(kind == "differs"), env=env).stdout
     assert verdict.startswith("case.py does not repeat" if kind == "differs" else "case.py repeats")

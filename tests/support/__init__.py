@@ -13,7 +13,9 @@ import pytest
 
 import detsdk
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests/programs"
+WITHOUT_NAMESPACES = ROOT / "tests/support/without_namespaces.py"
 needs = pytest.mark.needs
 slow = pytest.mark.slow
 can_restart = pytest.mark.skipif(
@@ -157,20 +159,23 @@ def are_distinct(nested):
     return len(set(numbers(nested))) == len(numbers(nested)) > 1
 
 
-def repeats_only_under_the_lock(source, *, constant=(), again_with=(), is_heavy=False, **options):
-    """Each result repeats, follows the seed, has no number twice, and varies without the lock.
+def follows_the_seed(source, *, again_with=(), **options):
+    """Each result repeats, has no number twice, and shares none with another seed's.
 
-    The results named in `constant` come from a library with a fixed default seed. The second
-    run gets the arguments `again_with`. A heavy program is spared the run with another seed.
+    The second run gets the arguments `again_with`.
     """
     locked, again = program(source, 1, **options), program(source, 1, *again_with, **options)
     assert [name for name in locked if locked[name] != again[name]] == []
-    loose, loose_again = (program(source, None, **options) for _ in range(2))
-    other = dict.fromkeys(locked, ()) if is_heavy else program(source, 2, **options)
     assert [name for name in locked if not are_distinct(locked[name])] == []
+    other = program(source, 2, **options)
     assert [name for name in locked if set(numbers(locked[name])) & set(numbers(other[name]))] == []
-    assert [name for name in locked if loose[name] == loose_again[name]] in ([], list(constant))
-    return locked
+
+
+def repeats_only_under_the_lock(source, *, again_with=(), **options):
+    """Each result follows the seed, and varies without the lock. That takes five runs."""
+    follows_the_seed(source, again_with=again_with, **options)
+    loose, again = (program(source, None, **options) for _ in range(2))
+    assert [name for name in loose if loose[name] == again[name]] == []
 
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, sh or signals")

@@ -1,6 +1,6 @@
 """Run a command where namespaces and mounts are denied, as they are in a default container.
 
-Usage: python tests/without_namespaces.py [--only-mounts] COMMAND...
+Usage: python tests/support/without_namespaces.py [--only-mounts] COMMAND...
 
 With --only-mounts, a namespace can be made but nothing mounted in it, as on Ubuntu 24.04.
 The seccomp filter holds for the command and its children alone.
