@@ -72,7 +72,12 @@ def _is_shared_line(stack: list[FrameType], seed: int) -> bool:
 
 
 def _is_written_out(caller: FrameType, seed: int) -> bool:
-    return any(type(each) is int and each == seed for each in caller.f_code.co_consts)
+    import dis  # only a worker pays for it
+
+    # From Python 3.14, a small integer is part of its instruction and not among the constants.
+    loads = "LOAD_CONST", "LOAD_SMALL_INT"
+    written = [each.argval for each in dis.get_instructions(caller.f_code) if each.opname in loads]
+    return any(type(each) is int and each == seed for each in written)
 
 
 def _identify(stack: list[FrameType], *, is_loading: bool) -> str | None:

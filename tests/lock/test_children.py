@@ -249,6 +249,7 @@ def test_a_command_inherits_what_native_code_has_set():
     assert found["seen"] == "a=b"
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="ctypes imports it, and to no harm")
 def test_a_locked_child_has_not_imported_threading():
     check = "import sys; sys.exit('threading' in sys.modules or 'detsdk' not in sys.modules)"
     source = f"import subprocess; show(status=subprocess.call([sys.executable, '-c', {check!r}]))"

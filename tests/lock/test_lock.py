@@ -119,7 +119,7 @@ def test_locking_in_a_loop_does_not_pile_up():
         detsdk.lock(seed)
     gc.collect()
     assert sum(type(each).__name__ == "LockFrame" for each in gc.get_objects()) == 2
-    assert sum(type(finder).__name__ == "ImportWatcher" for finder in sys.meta_path) == 1
+    assert sum(type(finder).__name__ == "ImportHook" for finder in sys.meta_path) == 1
 
 
 @fresh

@@ -191,6 +191,6 @@ def test_the_cgroup_quota(tmp_path, membership, files, expected):
 def test_sibling_cpus_count_once_and_affinity_counts(tmp_path):
     for cpu, siblings in enumerate(["0,2", "1,3", "0,2", "1,3"]):
         script(siblings, f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-    assert [cpus.physical_cores(cpus, tmp_path) for cpus in (range(4), [0, 2])] == [2, 1]
+    assert [cpus.physical_cores(each, tmp_path) for each in (range(4), [0, 2])] == [2, 1]
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert python("-c", f"{pin}; import detsdk; print(detsdk.lock().threads)").stdout == "1\n"
