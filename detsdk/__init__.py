@@ -5,27 +5,56 @@ from __future__ import annotations
 TYPE_CHECKING = False  # importing typing would slow down the start that lock() repeats
 if TYPE_CHECKING:
     from detsdk._audit.api import audit
+    from detsdk._audit.finding import Finding
     from detsdk._audit.report import AuditReport
+    from detsdk._blame.divergence import Divergence, Place
+    from detsdk._environment.diff import EnvironmentChange
     from detsdk._invariance.api import batch_invariant
     from detsdk._lock.api import status
     from detsdk._lock.entry import lock
     from detsdk._lock.generators import register, split_ranks
-    from detsdk._lock.report import LockReport
+    from detsdk._lock.report import ControlReport, LockReport
     from detsdk._lock.snapshots import restore, snapshot
     from detsdk._observer.api import record
+    from detsdk._values.difference import Difference
     from detsdk._verify.calls.api import verify
-    from detsdk._verify.ranks import RanksReport, compare_ranks
-    from detsdk._verify.report import VerifyReport
-    from detsdk.errors import DeterminismWarning, DetsdkError
+    from detsdk._verify.programs.api import verify_program
+    from detsdk._verify.ranks import RankDifference, RanksReport, compare_ranks
+    from detsdk._verify.report import Case, Caveat, Check, Omission, VerifyReport
+    from detsdk.errors import (
+        DeterminismWarning,
+        DetsdkError,
+        ProgramError,
+        ProgramTimeoutError,
+        UsageError,
+        UsageTypeError,
+        WriteRefusedError,
+    )
 
 __version__ = "0.1.0"
 __all__ = [
     "AuditReport",
+    "Case",
+    "Caveat",
+    "Check",
+    "ControlReport",
     "DeterminismWarning",
     "DetsdkError",
+    "Difference",
+    "Divergence",
+    "EnvironmentChange",
+    "Finding",
     "LockReport",
+    "Omission",
+    "Place",
+    "ProgramError",
+    "ProgramTimeoutError",
+    "RankDifference",
     "RanksReport",
+    "UsageError",
+    "UsageTypeError",
     "VerifyReport",
+    "WriteRefusedError",
     "audit",
     "batch_invariant",
     "compare_ranks",
@@ -37,37 +66,52 @@ __all__ = [
     "split_ranks",
     "status",
     "verify",
+    "verify_program",
 ]
-
-# Loaded on first use: lock() must be able to run before NumPy is imported.
-_HOMES = {
-    "AuditReport": "_audit.report",
-    "DeterminismWarning": "errors",
-    "DetsdkError": "errors",
-    "LockReport": "_lock.report",
-    "RanksReport": "_verify.ranks",
-    "VerifyReport": "_verify.report",
-    "audit": "_audit.api",
-    "batch_invariant": "_invariance.api",
-    "compare_ranks": "_verify.ranks",
-    "lock": "_lock.entry",
-    "record": "_observer.api",
-    "register": "_lock.generators",
-    "restore": "_lock.snapshots",
-    "snapshot": "_lock.snapshots",
-    "split_ranks": "_lock.generators",
-    "status": "_lock.api",
-    "verify": "_verify.calls.api",
-}
 
 if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
 
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+    def __getattr__(name: str) -> object:  # noqa: C901
+        """Each name is imported on first use: lock() must be able to run before NumPy is."""
+        if name not in __all__:
             raise AttributeError(f"module 'detsdk' has no attribute {name!r}")
-        value = globals()[name] = getattr(
-            __import__(f"detsdk.{_HOMES[name]}", fromlist=[name]), name
-        )
+        if name == "lock":
+            import detsdk._lock.entry as home
+        elif name == "status":
+            import detsdk._lock.api as home
+        elif name in ("register", "split_ranks"):
+            import detsdk._lock.generators as home
+        elif name in ("restore", "snapshot"):
+            import detsdk._lock.snapshots as home
+        elif name in ("ControlReport", "LockReport"):
+            import detsdk._lock.report as home
+        elif name == "record":
+            import detsdk._observer.api as home
+        elif name == "audit":
+            import detsdk._audit.api as home
+        elif name == "AuditReport":
+            import detsdk._audit.report as home
+        elif name == "Finding":
+            import detsdk._audit.finding as home
+        elif name == "EnvironmentChange":
+            import detsdk._environment.diff as home
+        elif name == "batch_invariant":
+            import detsdk._invariance.api as home
+        elif name == "verify":
+            import detsdk._verify.calls.api as home
+        elif name == "verify_program":
+            import detsdk._verify.programs.api as home
+        elif name in ("RankDifference", "RanksReport", "compare_ranks"):
+            import detsdk._verify.ranks as home
+        elif name in ("Case", "Caveat", "Check", "Omission", "VerifyReport"):
+            import detsdk._verify.report as home
+        elif name in ("Divergence", "Place"):
+            import detsdk._blame.divergence as home
+        elif name == "Difference":
+            import detsdk._values.difference as home
+        else:
+            import detsdk.errors as home
+        value = globals()[name] = getattr(home, name)
         return value
 
 

@@ -1,4 +1,8 @@
+"""`python -m detsdk`."""
+
+import sys
+
 from detsdk._cli import main
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

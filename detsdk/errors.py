@@ -47,6 +47,7 @@ class ProgramError(DetsdkError):
     def __init__(self, message: str, stderr: str = "", *, code: str = "") -> None:
         super().__init__(message, code=code)
         self.stderr = stderr
+        self.__notes__ = [stderr] if stderr else []  # a traceback shows these
 
 
 class ProgramTimeoutError(ProgramError):

@@ -1,4 +1,4 @@
-"""Where two runs part, as a report gives it."""
+"""Where two runs diverge, as a report gives it."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ _WIDEST = 84
 
 @dataclass(frozen=True)
 class Place:
+    """A line, or an operation in it, that a difference passes through."""
+
     file: str | None
     line: int | None
     op: str | None
@@ -42,6 +44,7 @@ class Divergence:
     cause: str
     #: A fixed word for the cause.
     kind: str
+    #: The fix.
     cure: str
     source: str | None = None
     differing: int | None = None
@@ -71,4 +74,4 @@ class Divergence:
         ]
         if any(where):
             yield "in:", ", ".join(map(str, filter(None, where)))
-        yield from (("cause:", self.cause), ("cure:", self.cure))
+        yield from (("cause:", self.cause), ("fix:", self.cure))

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator, Sequence
 
 import typer
 
 import detsdk
-from detsdk._cli import audit, compare, pin, recipes, run, verify
-from detsdk._render.text import printable
-from detsdk.errors import DeterminismWarning
-
-# Everything after the program's name belongs to the program.
-_PASS_ON = {"allow_interspersed_args": False}
+from detsdk._cli import audit, compare, console, pin, recipes, run, verify
+from detsdk._cli.flags import ProgramCommand, with_groups
 
 app = typer.Typer(
     add_completion=False,
@@ -22,12 +22,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run", context_settings=_PASS_ON)(run.run)
-app.command("audit")(audit.audit)
-app.command("pin")(pin.pin)
-app.command("recipes")(recipes.recipes)
-app.command("verify", context_settings=_PASS_ON)(verify.verify)
-app.command("compare")(compare.compare)
+app.command("run", cls=ProgramCommand)(with_groups(run.run))
+app.command("audit")(with_groups(audit.audit))
+app.command("pin")(with_groups(pin.pin))
+app.command("recipes")(with_groups(recipes.recipes))
+app.command("verify", cls=verify.VerifyCommand)(with_groups(verify.verify))
+app.command("compare")(with_groups(compare.compare))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -38,6 +38,7 @@ def _print_version(is_asked: bool) -> None:
 
 @app.callback(no_args_is_help=True)
 def _options(
+    context: typer.Context,
     version: bool = typer.Option(
         False,
         "--version",
@@ -50,17 +51,47 @@ def _options(
 
     Exit status: 0 ok, 1 a finding or a failed check, 2 bad usage or input, 3 your program failed.
     """
+    if context.invoked_subcommand != "run":  # whose program inherits the signals as they are
+        context.with_resource(_clean_exit_at_signals())
 
 
-def _show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
-    label = "warning" if issubclass(category, DeterminismWarning) else category.__name__
-    for line in str(message).split("\n"):
-        print(f"detsdk: {label}: {printable(line)}", file=sys.stderr)
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status.
+
+    Without `argv` it reads `sys.argv`, and `detsdk run` becomes the program. With it, `run` waits
+    for a child. Either way the environment and the signal handlers are put back.
+    """
+    words = sys.argv[1:] if argv is None else list(argv)
+    environment = dict(os.environ)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = console.show_warning  # type: ignore[assignment]
+            app(words, prog_name="detsdk", obj=run.Caller(lends_process=argv is None))
+    except SystemExit as end:
+        return int(end.code or 0)
+    finally:
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment.items() - os.environ.items())
+    return 0
 
 
-def main() -> None:
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        # Older typers end Ctrl-C with status 1, which here means a finding.
-        signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))
-    warnings.showwarning = _show_warning  # type: ignore[assignment]
-    app(prog_name="detsdk")
+@contextlib.contextmanager
+def _clean_exit_at_signals() -> Iterator[None]:
+    """A block in which signals end it by an exception, so that children and temporary files go.
+
+    That includes Ctrl-C, which older typers end with status 1, here the status of a finding.
+    """
+    names = "SIGINT", "SIGTERM", "SIGHUP"
+    is_allowed = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in names if is_allowed and hasattr(signal, name)]
+    with contextlib.ExitStack() as undo:
+        for number in numbers:
+            before = signal.getsignal(number)
+            undo.callback(signal.signal, number, signal.SIG_DFL if before is None else before)
+            if before != signal.SIG_IGN:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+            elif number == signal.SIGINT:
+                # As in a background job. Children would inherit it, and could not be ended gently.
+                signal.signal(number, lambda *_: None)
+        yield

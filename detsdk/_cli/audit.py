@@ -1,3 +1,5 @@
+"""`detsdk audit`."""
+
 import enum
 import json
 from typing import Optional
@@ -5,16 +7,21 @@ from typing import Optional
 import typer
 
 import detsdk
-from detsdk._cli import common
+from detsdk._cli import console, flags
+from detsdk._system.files import check_working_directory
 
 
 class Severity(str, enum.Enum):
+    """How bad a finding is."""
+
     error = "error"
     warning = "warning"
     notice = "notice"
 
 
 class Format(str, enum.Enum):
+    """How `audit` prints its report."""
+
     text = "text"
     json = "json"
     markdown = "markdown"
@@ -41,35 +48,31 @@ _FORMAT = typer.Option("text", "--format", help="markdown has every detail, for 
 def audit(
     files: Optional[list[str]] = _FILES,
     requirements: Optional[list[str]] = _REQUIREMENTS,
-    python: Optional[str] = common.PYTHON,
+    python: Optional[str] = flags.PYTHON,
     probe: bool = _PROBE,
     builds: bool = _BUILDS,
-    advisories: Optional[list[str]] = common.ADVISORIES,
+    advisories: Optional[list[str]] = flags.ADVISORIES,
     against: Optional[str] = _AGAINST,
     fail_on: Severity = _FAIL_ON,
     output: Format = _FORMAT,
-) -> None:
-    """List the known faults of the installed builds, and their cures."""
-    common.clean_up_when_terminated()
-    with common.usage_errors(common.Format.json if output is Format.json else common.Format.text):
-        common.check_working_directory()
-        try:
-            report = detsdk.audit(
-                python=python,
-                requirements=[*(requirements or ()), *(files or ())] or None,
-                probe=probe,
-                builds=builds,
-                advisories=advisories or (),
-                against=against,
-                fail_on=fail_on.value,
-                _on_probe=lambda label: common.show_progress(f"probe {label}"),
-            )
-        finally:
-            if probe:
-                common.show_progress(None)
-    common.show(_rendered(report, output))
-    if not report.ok:
-        raise typer.Exit(common.EXIT_FAILED if report._failing() else common.EXIT_USAGE)
+) -> int:
+    """List the known faults of the installed builds, and their fixes."""
+    with console.working(output):
+        check_working_directory()
+        report = detsdk.audit(
+            python=python,
+            requirements=[*(requirements or ()), *(files or ())] or None,
+            probe=probe,
+            builds=builds,
+            advisories=advisories or (),
+            against=against,
+            fail_on=fail_on.value,
+            _on_probe=lambda label: console.show_progress(f"probe {label}"),
+        )
+    console.show(_rendered(report, output))
+    if report.ok:
+        return 0
+    return console.EXIT_FAILED if report._failing() else console.EXIT_USAGE
 
 
 def _rendered(report: "detsdk.AuditReport", output: Format) -> str:
@@ -80,4 +83,4 @@ def _rendered(report: "detsdk.AuditReport", output: Format) -> str:
         return to_markdown(report._document(in_full=True))
     if output is Format.sarif:
         return json.dumps(to_sarif(report.to_dict(), detsdk.__version__), indent=2)
-    return common.rendered(report, common.Format(output.value))
+    return console.rendered(report, output)

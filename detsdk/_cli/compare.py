@@ -1,23 +1,21 @@
+"""`detsdk compare`."""
+
 from pathlib import Path
 
 import typer
 
-from detsdk._cli import common
+from detsdk._cli import console, flags
 
 _TRACE = typer.Argument(..., metavar="TRACE", show_default=False)
 
 
 def compare(
-    first: Path = _TRACE, second: Path = _TRACE, output: common.PageFormat = common.PAGE_FORMAT
-) -> None:
-    """Compare two runs that `detsdk verify --trace` has saved, and say where they part."""
+    first: Path = _TRACE, second: Path = _TRACE, output: flags.PageFormat = flags.PAGE_FORMAT
+) -> int:
+    """Compare two runs that `detsdk verify --trace` has saved, and say where they diverge."""
     from detsdk._verify.programs.trace_comparison import compare_saved
 
-    common.clean_up_when_terminated()
-    with common.usage_errors(output):
-        common.show_progress("comparing the traces")
-        try:
-            report = compare_saved((first, second))
-        finally:
-            common.show_progress(None)
-    common.finish_verification(report, output)
+    with console.working(output):
+        console.show_progress("comparing the traces")
+        report = compare_saved((first, second))
+    return console.show_verdict(report, output)

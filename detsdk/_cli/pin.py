@@ -1,3 +1,5 @@
+"""`detsdk pin`."""
+
 import os
 import shlex
 import sys
@@ -6,9 +8,8 @@ from typing import Optional
 
 import typer
 
-from detsdk._cli import common
-from detsdk._render.text import printable
-from detsdk._system.files import write_atomically
+from detsdk._cli import console, flags
+from detsdk._system.files import check_working_directory, write_atomically
 from detsdk.errors import UsageError
 
 _RECIPE = typer.Argument(None, help="A name from `detsdk recipes`.", show_default=False)
@@ -22,9 +23,9 @@ def pin(
     recipe: Optional[str] = _RECIPE,
     output: str = _OUTPUT,
     force: bool = _FORCE,
-    python: Optional[str] = common.PYTHON,
-    advisories: Optional[list[str]] = common.ADVISORIES,
-) -> None:
+    python: Optional[str] = flags.PYTHON,
+    advisories: Optional[list[str]] = flags.ADVISORIES,
+) -> int:
     """Write pins that avoid the known errors, or a tested recipe.
 
     Exit status 1 means that some package has no release to move to.
@@ -32,31 +33,31 @@ def pin(
     from detsdk._audit.pins import Pins, pins_for
     from detsdk._audit.recipes import recipe_named
 
-    common.clean_up_when_terminated()
-    with common.usage_errors():
-        common.check_working_directory()
+    with console.working():
+        check_working_directory()
         if not os.path.basename(output):
-            raise UsageError(f"-o must name a file, not {output!r}.")
+            raise UsageError(f"-o must name a file, not {output!r}.", code="bad-option")
         if recipe is None:
             pins = pins_for(python, [Path(each) for each in advisories or ()])
         elif python or advisories:
-            raise UsageError("A recipe is fixed, so --python and --advisories cannot go with it.")
+            message = "A recipe is fixed, so --python and --advisories cannot go with it."
+            raise UsageError(message, code="conflicting-options")
         else:
             pins = Pins(recipe_named(recipe).text, (recipe,), ())
         if output != "-" and not _is_stdout(output):
             _write(Path(output), pins.text, force=force)
-    common.show(pins.text.rstrip())
+    console.show(pins.text.rstrip())
     sys.stdout.flush()
     if output != "-":
         how = f" Install it with: pip install -r {shlex.quote(output)}" if pins.moved else ""
-        print(printable(f"detsdk: wrote {output}.{how}"), file=sys.stderr)
+        console.remark(f"wrote {output}.{how}")
     if pins.stuck:
-        print(f"detsdk: no release is free of errors: {', '.join(pins.stuck)}.", file=sys.stderr)
-        raise typer.Exit(common.EXIT_FAILED)
+        console.remark(f"no release is free of errors: {', '.join(pins.stuck)}.")
+    return console.EXIT_FAILED if pins.stuck else 0
 
 
 def _is_stdout(name: str) -> bool:
-    """As in `detsdk pin > constraints.txt`."""
+    """Whether the file is where stdout goes, as in `detsdk pin > constraints.txt`."""
     return os.path.exists(name) and os.path.samestat(os.stat(name), os.fstat(1))
 
 
@@ -64,9 +65,10 @@ def _write(path: Path, text: str, *, force: bool) -> None:
     data = text.encode()
     if os.path.exists(path):
         if not path.is_file():
-            raise UsageError(f"{path} is not a file. Name one with -o.")
+            raise UsageError(f"{path} is not a file. Name one with -o.", code="file-exists")
         if path.stat().st_size == len(data) and path.read_bytes() == data:
             return
         if not force:
-            raise UsageError(f"{path} exists. Name another file with -o, or pass --force.")
+            message = f"{path} exists. Name another file with -o, or pass --force."
+            raise UsageError(message, code="file-exists")
     write_atomically(path, data)

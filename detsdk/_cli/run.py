@@ -1,33 +1,53 @@
+"""`detsdk run`."""
+
 import os
 import signal
 import subprocess
-import sys
-from typing import Optional
+from typing import NamedTuple, Optional
 
-from detsdk._cli import common
+import typer
+
+from detsdk._cli import console, flags
+from detsdk._system.files import check_working_directory
+
+_WORDS = typer.Argument(
+    None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", show_default=False
+)
+
+
+class Caller(NamedTuple):
+    """What the caller of the command line allows."""
+
+    #: Whether the program may take over this process.
+    lends_process: bool
 
 
 def run(
-    words: Optional[list[str]] = common.WORDS,
-    is_module: bool = common.MODULE,
-    seed: Optional[str] = common.SEED,
-    threads: Optional[str] = common.THREADS,
-    ops: Optional[str] = common.OPS,
-    skip: Optional[list[str]] = common.SKIP,
-    strict: bool = common.STRICT,
-    portable: bool = common.PORTABLE,
-) -> None:
+    context: typer.Context,
+    *,
+    words: Optional[list[str]] = _WORDS,
+    is_module: bool = flags.MODULE,
+    lock: flags.LockFlags,
+) -> int:
     """Run a program under the lock, without changing it.
 
     detsdk's options come before the program's name. It exits as the program does.
     """
-    from detsdk._lock.launch import locked_environment
+    from detsdk._lock.launch import locked_environment, set_options
 
-    with common.usage_errors():
-        common.set_lock_options(seed, threads, ops, skip, strict, portable)
-        program = common.program_in(words, is_module)
-        environment = locked_environment()
+    with console.working():
+        check_working_directory()
+        set_options(lock.texts())
+        program = flags.program_in(context, words, is_module)
+        if context.obj.lends_process:
+            environment = locked_environment()
+        else:
+            from detsdk._verify.programs.launcher import Launcher
+
+            environment = Launcher({}).locked()
         with program.starting():
+            if not context.obj.lends_process:
+                return subprocess.call(program.command, env=environment)
             if os.name == "posix":
                 # Python ignores these, and the command would inherit that.
                 for number in signal.SIGPIPE, signal.SIGXFSZ:
@@ -36,4 +56,4 @@ def run(
             # On Windows, exec returns at once and loses the exit status.
             child = subprocess.Popen(program.command, env=environment)
             signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the child too
-            sys.exit(child.wait())
+            return child.wait()

@@ -1,3 +1,5 @@
+"""A report's contents, before they are given a form."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -14,9 +16,13 @@ class Section:
 
 @dataclass(frozen=True)
 class Document:
+    """The verdict, the details behind it, and what the reader should do next."""
+
     verdict: str
     sections: Sequence[Section] = ()
+    next_step: str | None = None
 
     @property
     def filled_sections(self) -> list[Section]:
+        """The sections that have rows."""
         return [section for section in self.sections if section.rows]

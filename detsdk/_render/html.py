@@ -1,3 +1,5 @@
+"""A document as HTML for a notebook."""
+
 from __future__ import annotations
 
 from html import escape
@@ -6,7 +8,10 @@ from detsdk._render.document import Document, Section
 
 
 def to_html(document: Document) -> str:
+    """The document as one `div`."""
     tables = "".join(_table(section) for section in document.filled_sections)
+    if document.next_step:
+        tables += f"<p>Next: {escape(document.next_step)}</p>"
     # The classes keep a notebook from typesetting "$...$" in users' text.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'

@@ -1,3 +1,5 @@
+"""A document as Markdown for a bug report."""
+
 from __future__ import annotations
 
 import re
@@ -12,15 +14,19 @@ _MARKUP = re.compile(r"[\\`*_\[\]|~#$@!]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 
 
 def to_markdown(document: Document) -> str:
+    """The document, with a table for each section."""
     blocks = [f"**{escaped(document.verdict)}**"]
     for section in document.filled_sections:
         columns = len(section.rows[0])
         table = ["|" + " |" * columns, "|" + "---|" * columns, *map(_row, section.rows)]
         blocks += [f"### {escaped(section.heading)}", "\n".join(table)]
+    if document.next_step:
+        blocks.append(f"Next: {escaped(document.next_step)}")
     return "\n\n".join(blocks)
 
 
 def escaped(text: str) -> str:
+    """The text, with nothing in it that Markdown or GitHub would act on."""
     plain = _MARKUP.sub(r"\\\g<0>", printable(text))
     return plain.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 

@@ -33,9 +33,11 @@ svg { width: 100%; height: auto; font-size: 12px } svg text { fill: currentColor
 
 @dataclass(frozen=True)
 class Figure:
+    """The chart of where in a trace the events differ."""
+
     #: For each stretch of the trace, the share of its events that differ.
     shares: Sequence[float]
-    #: Where the runs part, from 0 to 1.
+    #: Where the runs diverge, from 0 to 1.
     position: float | None
     label: str
     events: int
@@ -43,6 +45,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Excerpt:
+    """Numbered lines of a file, with the blamed one and those that the difference reaches."""
+
     file: str
     lines: Sequence[tuple[int, str]]
     blamed: int | None
@@ -62,9 +66,11 @@ def _text(text: str) -> str:
 
 
 def to_page(document: Document, page: Page, environment: Section, *, is_ok: bool) -> str:
+    """The whole page, in ASCII."""
     sections = [_table(each) for each in (*document.filled_sections, environment) if each.rows]
     extras = [*([_figure(page.figure)] if page.figure else []), *map(_excerpt, page.excerpts)]
-    body = "\n".join([*sections[:1], *extras, *sections[1:]])
+    last = [f"<p>Next: {_text(document.next_step)}</p>"] if document.next_step else []
+    body = "\n".join([*sections[:1], *extras, *sections[1:], *last])
     verdict, kind = _text(document.verdict), "ok" if is_ok else "failed"
     text = (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
@@ -133,5 +139,5 @@ def _marks(figure: Figure) -> Iterator[str]:
         yield (
             f'<text x="{x + (-6 if is_right else 6):.1f}" y="15" '
             f'text-anchor="{"end" if is_right else "start"}">'
-            f"the runs part: {_text(figure.label)}</text>"
+            f"the runs diverge: {_text(figure.label)}</text>"
         )

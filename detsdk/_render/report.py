@@ -14,7 +14,7 @@ JSON_FORMAT = 1
 
 
 class Report(ABC):
-    """Subclasses are frozen dataclasses, whose public fields are their JSON."""
+    """The base of the reports: frozen dataclasses, whose public fields are their JSON."""
 
     @property
     @abstractmethod
@@ -47,6 +47,7 @@ class Report(ABC):
 
 
 def count(number: int, noun: str) -> str:
+    """The number with its noun, as in "1 run" and "3 runs"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 

@@ -24,6 +24,7 @@ Json = dict[str, Any]
 
 
 def to_sarif(report: Mapping[str, Any], version: str) -> Json:
+    """The SARIF log of an audit's JSON. `version` is detsdk's."""
     pairs = [_of_finding(each) for each in (*report["findings"], *report["ignored"])]
     pairs += _of_remarks(report)
     rules = list({rule["id"]: rule for rule, _ in pairs}.values())
@@ -66,7 +67,7 @@ def _of_remarks(report: Mapping[str, Any]) -> Iterator[tuple[Json, Json]]:
 
 
 def _message(text: str) -> Json:
-    """In SARIF, square brackets make a link and braces a placeholder."""
+    """A message, escaped: square brackets would make a link, and braces a placeholder."""
     plain = re.sub(r"[\\\[\]]", r"\\\g<0>", printable(text))
     return {"text": re.sub(r"[{}]", r"\g<0>\g<0>", plain)}
 

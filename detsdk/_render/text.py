@@ -1,3 +1,5 @@
+"""A document as text for a terminal."""
+
 from __future__ import annotations
 
 import textwrap
@@ -11,15 +13,18 @@ _WIDEST_ALIGNED_CELL = 40
 
 
 def printable(text: str) -> str:
-    """Users' text must not move the cursor, change colours or forge a line."""
+    """The text, escaped so that it cannot move the cursor, change colours or forge a line."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def to_text(document: Document) -> str:
+    """The document, with its tables aligned and wrapped."""
     lines = [printable(document.verdict)]
     for section in document.filled_sections:
         lines += ["", printable(section.heading)] if section.heading else [""]
         lines += _table([[printable(cell) for cell in row] for row in section.rows])
+    if document.next_step:
+        lines += ["", f"Next: {printable(document.next_step)}"]
     return "\n".join(lines)
 
 

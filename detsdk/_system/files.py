@@ -10,6 +10,15 @@ from typing import IO
 from detsdk.errors import UsageError
 
 
+def check_working_directory() -> None:
+    """Raise if the working directory has been deleted."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        message = "The working directory has been deleted. Change to another."
+        raise UsageError(message, code="no-working-directory") from None
+
+
 def write_atomically(path: Path, data: bytes, *, makes_folders: bool = False) -> None:
     with atomic_write(path, makes_folders=makes_folders) as file:
         file.write(data)

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
 _GRACE, _PATIENCE = 3, 30  # seconds after SIGINT, and after SIGKILL
 _QUICK_POLL, _POLL = 0.005, 0.05  # seconds
 _KEPT_BYTES, _SHOWN_BYTES = 1_000_000, 20_000
-_MARK = "_DETSDK_RUN"
+#: Has one value in all the processes of a `Child`.
+MARK_VARIABLE = "_DETSDK_RUN"
 
 
 class ProcessTree(ABC):
@@ -104,7 +105,7 @@ class Child(ProcessTree):
         self._popen = start(
             command,
             cwd=folder,
-            env={**environment, _MARK: self._mark},
+            env={**environment, MARK_VARIABLE: self._mark},
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
@@ -134,7 +135,7 @@ class Child(ProcessTree):
             or process in self._known
             or process.parent() in self._known
             or (os.name == "posix" and os.getsid(process.pid) == self.pid)
-            or process.environ().get(_MARK) == self._mark
+            or process.environ().get(MARK_VARIABLE) == self._mark
         )
 
     def close(self) -> None:

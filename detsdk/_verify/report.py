@@ -1,3 +1,5 @@
+"""The report of `verify()`, `verify_program()` and `detsdk compare`, and its text."""
+
 from __future__ import annotations
 
 import functools
@@ -19,8 +21,9 @@ KEPT_DIFFERENCES = 100
 _SHOWN_DIFFERENCES = 3
 _SHOWN_CHANGES = 8
 _NAMED = 5
+RERUN = "rerun"
 #: These vary nothing that could excuse rounding.
-EXACT = ("rerun", "process", "reference")
+EXACT = (RERUN, "process", "reference")
 
 Status = Literal["identical", "rounding", "different", "skipped"]
 
@@ -40,6 +43,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Check:
+    """One way of running something again, and what it has shown."""
+
     name: str
     status: Status
     #: For `rerun`, how many runs were compared. For the others, how many cases.
@@ -62,12 +67,14 @@ class Check:
 
 
 def status_of(differences: Sequence[Difference]) -> Status:
+    """The worst status among the differences."""
     if not differences:
         return "identical"
     return "rounding" if all(each.status == "rounding" for each in differences) else "different"
 
 
 def judged(check: Check, *, is_named: bool = True, bitwise: bool = False) -> Check:
+    """The check with its `ok`. One that was asked for by name must not be skipped."""
     passing = {
         "identical": True,
         "rounding": not bitwise and check.name not in EXACT,
@@ -81,9 +88,10 @@ def check_from(
     runs: int,
     compared: int,
     differences: Sequence[Difference],
-    reason: str,
+    reason: str | None = None,
     training_layers: tuple[str, ...] = (),
 ) -> Check:
+    """A check in which run number `runs` has these differences from the first."""
     kept, sides = tuple(differences[:KEPT_DIFFERENCES]), ("run 1", f"run {runs}")
     return Check(name, status_of(differences), runs, compared, reason, kept, training_layers, sides)
 
@@ -100,10 +108,25 @@ class Omission:
     reason: str
 
     def where(self) -> str:
+        """The first few places."""
         return some(self.places, self.count)
 
 
+@dataclass(frozen=True)
+class Caveat:
+    """Something that limits a verdict, or has prevented one."""
+
+    #: "needs-launcher", "cut-short", "not-portable", "background-work" or "nothing-compared".
+    code: str
+    text: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.fix}"
+
+
 def some(names: Sequence[str], total: int | None = None) -> str:
+    """The first few names, and how many more there are."""
     more = (total or len(names)) - _NAMED
     return ", ".join(names[:_NAMED]) + (f" and {more:,} more" if more > 0 else "")
 
@@ -116,33 +139,44 @@ class VerifyReport(Report):
     checks: tuple[Check, ...]
     environment: Mapping[str, Any]
     notes: tuple[str, ...] = ()
-    #: Where the runs part, or the first layer that goes wrong.
+    #: Where the runs diverge, or the first layer that goes wrong.
     divergence: Divergence | None = None
     _page: Page = field(default_factory=Page)
     excused: tuple[Omission, ...] = ()
     not_compared: tuple[Omission, ...] = ()
     #: How a program's writes were kept from the user's files.
     protection: str | None = None
+    caveats: tuple[Caveat, ...] = ()
 
     @property
     def ok(self) -> bool:
         """Whether something was compared, and every check passed."""
-        return _are_ok(self.checks)
+        has_run = any(check.status != "skipped" for check in self.checks)
+        return has_run and all(check.ok for check in self.checks)
 
     def _document(self) -> Document:
-        is_plain = [check.name for check in self.checks] == ["rerun"]
-        sections = [] if is_plain else [Section("", list(_overview(self.checks)))]
+        is_plain = [check.name for check in self.checks] == [RERUN]
+        sections = [Section("", [(each.text,) for each in self.caveats])]
+        if not is_plain:
+            sections.append(Section("", list(_overview(self.checks))))
         if self.divergence is not None:
             sections.append(Section("", list(self.divergence.rows())))
         for check in self.checks:
-            if is_plain or (check.differences and not check.ok):
+            if (is_plain and not self.caveats) or (check.differences and not check.ok):
                 sections += _sections(check, "" if is_plain else f"{check.name}: ")
         sections += [
             Section("Excused", [(f"{e.what} in {e.where()}: {e.reason}.",) for e in self.excused]),
             Section("Not compared", [(f"{e.where()}: {e.reason}.",) for e in self.not_compared]),
             Section("Notes", [(note,) for note in self.notes]),
         ]
-        return Document(self.verdict, sections)
+        return Document(self.verdict, sections, self._next_step())
+
+    def _next_step(self) -> str | None:
+        if self.divergence is None or self.ok:
+            return self.caveats[0].fix if self.caveats else None
+        found = self.divergence
+        where = f" at {found.file}:{found.line}" if found.file and not found.controls else ""
+        return f"Apply the fix{where}, then verify again."
 
     def _as_page(self) -> str:
         facts = self.environment
@@ -156,12 +190,9 @@ class VerifyReport(Report):
         return to_page(self._document(), self._page, Section("Environment", rows), is_ok=self.ok)
 
 
-def _are_ok(checks: Sequence[Check]) -> bool:
-    return any(check.status != "skipped" for check in checks) and all(each.ok for each in checks)
-
-
 def verdict_of(subject: str, checks: Sequence[Check]) -> str:
-    if [check.name for check in checks] == ["rerun"]:
+    """One sentence on all the checks."""
+    if [check.name for check in checks] == [RERUN]:
         return verdict_for(subject, checks[0])
     if all(check.status == "skipped" for check in checks):
         return f"{subject} was not verified: nothing was compared."
@@ -172,12 +203,11 @@ def verdict_of(subject: str, checks: Sequence[Check]) -> str:
     return f"{subject} passes {count(len(checks) - skipped, 'check')}{rest}."
 
 
-def verdict_for(subject: str, check: Check, runs: str = "run") -> str:
+def verdict_for(subject: str, check: Check, runs: str = "run", limits: str = "") -> str:
+    """One sentence on the `rerun` check. `limits` says how far a repeat has been shown."""
     if check.status == "identical":
-        agreement = (
-            f"{count(check.runs, runs)} gave the same bits in {count(check.compared, 'output')}"
-        )
-        return f"{subject} repeats: {agreement}."
+        runs, outputs = count(check.runs, runs), count(check.compared, "output")
+        return f"{subject} repeats{limits}: {runs} gave the same bits in {outputs}."
     if check.status == "skipped":
         return f"{subject} was not verified: nothing was compared."
     size = ", by no more than rounding" if check.status == "rounding" else ""
@@ -194,6 +224,7 @@ def _cpu() -> str | None:
 def describe_environment(
     lock: Mapping[str, Any] | None, libraries: Mapping[str, str]
 ) -> dict[str, Any]:
+    """A report's `environment`."""
     return {
         "python": {"version": platform.python_version()},
         "system": {"name": platform.system(), "machine": platform.machine(), "cpu": _cpu()},
@@ -228,7 +259,7 @@ def _sections(check: Check, prefix: str) -> Iterator[Section]:
             prefix + _heading(difference), list(_rows(difference, check.sides or ("", "")))
         )
     hidden = len(check.differences) - _SHOWN_DIFFERENCES
-    lines = [f"Other outputs differ too; .to_dict() lists {hidden} more." if hidden > 0 else None]
+    lines = [f"Other outputs differ too; the JSON lists {hidden} more." if hidden > 0 else None]
     yield Section("", [(line,) for line in (*lines, check.reason) if line])
     changes = [
         (each.what, f"{each.saved or 'none'} -> {each.now or 'none'}: {each.reason}")

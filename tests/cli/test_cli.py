@@ -10,9 +10,52 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import cli, flowing, needs, posix_only, python, script, verified
+from support import cli, flowing, needs, posix_only, python, script
+
+from detsdk._cli import main
 
 DRAWS = "import random, numpy\nprint(random.random(), numpy.random.rand(), *set('abcdefghij'))"
+
+
+@pytest.fixture
+def command(capfd, monkeypatch):
+    """Calls the command line in this process, insists on its status, and returns its output."""
+
+    def call(*arguments, status=0, env=()):
+        for name, value in dict(env).items():
+            monkeypatch.setenv(name, value)
+        found = main(list(map(str, arguments)))
+        output = capfd.readouterr()
+        assert found == status, output
+        return output
+
+    return call
+
+
+@pytest.fixture
+def verified(command):
+    return lambda *words, status: json.loads(
+        command("verify", "--format", "json", *words, status=status).out
+    )
+
+
+def test_main_leaves_its_process_as_it_was(command):
+    def state():
+        numbers = signal.SIGINT, signal.SIGTERM
+        return dict(os.environ), list(map(signal.getsignal, numbers)), list(sys.argv)
+
+    before = state()
+    command("run", "--seed", 3, script("raise SystemExit(42)"), status=42)
+    command("verify", "--seed", 3, "absent.onnx", "--weights", "w", status=2)
+    assert command("--version").out.startswith("detsdk 0.")
+    assert state() == before
+
+
+def test_flags_may_follow_a_models_name(command):
+    script("def f(): return 1.5", "job.py")
+    report = json.loads(command("verify", "job:f", "--format", "json", "--runs", 2).out)
+    assert report["checks"][0]["runs"] == 2
+    assert "Name one model" in command("verify", "job:f", "job:g", status=2).err
 
 
 def test_run_locks_a_script_a_module_and_a_command():
@@ -125,7 +168,7 @@ def test_a_child_that_is_given_no_key_says_that_it_is_unseeded(child, is_unseede
     assert cli("run", "--skip", "seeds", "script.py", *child).stderr == ""
 
 
-@pytest.mark.parametrize("command", ["run", "verify"])
+@pytest.mark.parametrize("name", ["run", "verify"])
 @pytest.mark.parametrize(
     ("arguments", "env", "message"),
     [
@@ -153,10 +196,10 @@ def test_a_child_that_is_given_no_key_says_that_it_is_unseeded(child, is_unseede
         ([], {}, "Name what to run"),
     ],
 )
-def test_bad_input_gets_one_line_and_status_2(command, arguments, env, message):
+def test_bad_input_gets_one_line_and_status_2(command, name, arguments, env, message):
     script("open('ran', 'w')")
-    result = cli(command, *arguments, env=env, status=2)
-    assert re.fullmatch(f"detsdk: error: .*{message}.*\n", result.stderr)
+    result = command(name, *arguments, env=env, status=2)
+    assert re.fullmatch(f"detsdk: error: .*{message}.*\n", result.err)
     assert not os.path.exists("ran")
 
 
@@ -167,53 +210,51 @@ def test_pythons_own_options_end_at_the_program():
 
 
 @posix_only
-@pytest.mark.parametrize(
-    ("arguments", "status"), [(["run", "x.py"], 2), (["verify", "-m", "this"], 2), (["audit"], 0)]
-)
-def test_a_deleted_working_directory(arguments, status, tmp_path):
+@pytest.mark.parametrize("arguments", [["run", "x.py"], ["verify", "-m", "this"], ["audit"]])
+def test_a_deleted_working_directory(command, arguments, tmp_path):
     os.mkdir("gone")
     os.chdir("gone")
     os.rmdir(tmp_path / "gone")
-    assert "Traceback" not in cli(*arguments, status=status or None).stderr
+    assert command(*arguments, status=2).err.endswith("[no-working-directory]\n")
 
 
-def test_other_bad_usage():
+def test_other_bad_usage(command, verified):
     script("")
-    assert "--sed" in cli("run", "--sed", "1", "script.py", status=2).stderr
-    assert (
-        "'--seed' goes to the program" in cli("verify", "script.py", "--seed", 1, status=1).stderr
-    )
+    assert "--sed" in command("run", "--sed", "1", "script.py", status=2).err
+    assert "'--seed' goes to the" in command("verify", "script.py", "--seed", 1, status=1).err
     assert "--runs must be" in verified("--runs", 1, "script.py", status=2)["error"]
     assert "--checks names 'x'" in verified("--checks", "x", "script.py", status=2)["error"]
     script("[tool.detsdk]\nseed = -3", "pyproject.toml")
-    assert "pyproject.toml" in cli("run", "script.py", status=2).stderr
+    assert "pyproject.toml" in command("run", "script.py", status=2).err
 
 
-def test_verify_says_that_an_unlocked_script_needs_the_launcher():
+def test_verify_says_that_an_unlocked_script_needs_the_launcher(verified):
     report = verified("--seed", 4, script(DRAWS), status=0)
     assert (report["format"], report["ok"], report["divergence"]) == (1, True, None)
     assert [(check["status"], check["runs"]) for check in report["checks"]] == [("identical", 3)]
     assert report["environment"]["lock"]["seed"] == 4
-    assert "only under `detsdk run`" in report["verdict"]
+    assert report["verdict"].startswith("script.py repeats under `detsdk run`: 3 fresh runs")
+    assert [each["code"] for each in report["caveats"]] == ["needs-launcher"]
 
 
-def test_verify_tries_a_scripts_own_lock_alone():
+def test_verify_tries_a_scripts_own_lock_alone(command):
     early = script("import detsdk.auto, random\nprint(random.random())")
-    assert "gave the same bits without `detsdk run`" in flowing(cli("verify", early).stdout)
+    assert "gave the same bits without `detsdk run`" in flowing(command("verify", early).out)
     after_imports = script(
         "import random, numpy, detsdk.auto\nx = {'b': 1, 'a': random.random()}\nprint(x)"
     )
-    assert "gave the same bits without" in flowing(cli("verify", after_imports).stdout)
+    assert "gave the same bits without" in flowing(command("verify", after_imports).out)
     late = script("import random\nx = random.random()\nimport detsdk.auto\nprint(x)")
-    assert "only under `detsdk run`: with just its own lock" in flowing(cli("verify", late).stdout)
+    assert "With just its own lock it gave other bits" in flowing(command("verify", late).out)
 
 
-def test_verify_shows_the_first_line_that_differs_as_text():
+def test_verify_shows_the_verdict_first_and_the_next_step_last(command):
     source = r"import os; print('same'); print('\x1b[2J', os.urandom(8).hex())"
-    result = cli("verify", script(source), status=1)
-    assert "script.py does not repeat: the runs part at script.py:1." in result.stdout
-    assert r"stdout, line 2 differs run 1 \x1b[2J" in flowing(result.stdout)
-    assert result.stderr == ""
+    out, err = command("verify", script(source), status=1)
+    assert out.startswith("script.py does not repeat: the runs diverge at script.py:1.\n")
+    assert r"stdout, line 2 differs run 1 \x1b[2J" in flowing(out)
+    assert out.endswith("\nNext: Apply the fix at script.py:1, then verify again.\n")
+    assert err == ""
 
 
 SAVING = """
@@ -233,7 +274,7 @@ SAVING = """
 """
 
 
-def test_verify_compares_saved_files_by_their_contents():
+def test_verify_compares_saved_files_by_their_contents(verified):
     report = verified(script(SAVING.format(noise=0)), status=0)
     assert report["checks"][0]["compared"] == 5
     [excused] = report["excused"]
@@ -252,7 +293,7 @@ def test_verify_compares_saved_files_by_their_contents():
         "open('history.csv', 'a')",
     ],
 )
-def test_verify_follows_files_that_change_their_names_or_grow(opening):
+def test_verify_follows_files_that_change_their_names_or_grow(verified, opening):
     source = """
         import os, random, secrets, time
 
@@ -283,7 +324,7 @@ def test_verify_follows_files_that_change_their_names_or_grow(opening):
         "{f'epoch{epoch}-{now}.ckpt': 'x' for epoch in range(order[0] % 999)}",
     ],
 )
-def test_results_that_move_between_files_are_a_difference(files):
+def test_results_that_move_between_files_are_a_difference(verified, files):
     source = f"""
         import pathlib, secrets, time
         def files():
@@ -297,18 +338,18 @@ def test_results_that_move_between_files_are_a_difference(files):
     assert verified(script(source), status=1)["checks"][0]["status"] == "different"
 
 
-def test_a_scripts_own_lock_is_credited_only_with_what_was_compared():
+def test_a_scripts_own_lock_is_credited_only_with_what_was_compared(verified):
     source = """
         import detsdk.auto, os
         print(1 + 1)
         if "_DETSDK_SEEDED" in os.environ:
             print(1, file=open("weights.txt", "w"))
     """
-    assert "only under `detsdk run`" in verified(script(source), status=0)["verdict"]
+    assert verified(script(source), status=0)["caveats"][0]["code"] == "needs-launcher"
 
 
 @needs("torch", "keras")
-def test_verify_accepts_equal_checkpoints():
+def test_verify_accepts_equal_checkpoints(verified):
     source = """
         import os
         os.environ["KERAS_BACKEND"] = "torch"
@@ -319,17 +360,19 @@ def test_verify_accepts_equal_checkpoints():
     assert "model.keras" in " ".join(verified("--runs", 2, script(source), status=0)["notes"])
 
 
-def test_a_script_with_nothing_to_compare_is_not_ok():
+def test_a_script_with_nothing_to_compare_is_not_ok(verified):
     assert verified(script("x = 1"), status=1)["checks"][0]["status"] == "skipped"
 
 
-def test_a_failing_script_gives_status_3_and_its_own_error():
-    result = cli("verify", "--format", "json", script("print('x'); 1 / 0"), status=3)
-    assert "ZeroDivisionError" in result.stderr
-    assert json.loads(result.stdout)["error"] == "script.py ended with exit status 1 in run 1 of 3."
+def test_a_failing_script_gives_status_3_and_its_own_error(command):
+    out, err = command("verify", "--format", "json", script("print('x'); 1 / 0"), status=3)
+    assert "ZeroDivisionError" in err
+    assert "in run 1 of 3. [program-failed]" in err
+    assert json.loads(out)["error"] == "script.py ended with exit status 1 in run 1 of 3."
+    assert json.loads(out)["code"] == "program-failed"
 
 
-def test_verify_passes_on_the_scripts_drift():
+def test_verify_passes_on_the_scripts_drift(verified):
     report = verified(script("import os; print(os.environ.pop('MKL_CBWR'))"), status=0)
     assert any("native.mkl-variable has drifted" in note for note in report["notes"])
 

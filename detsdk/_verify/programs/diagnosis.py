@@ -40,7 +40,8 @@ class Diagnosis:
 def source_lines(outcome: RunResult, file: str) -> Sequence[str]:
     if file in outcome.sources or not outcome.home:
         return outcome.sources.get(file, ())
-    return [line.rstrip("\r\n") for line in linecache.getlines(os.path.join(outcome.home, file))]
+    linecache.checkcache(path := os.path.join(outcome.home, file))  # it may have been edited since
+    return [line.rstrip("\r\n") for line in linecache.getlines(path)]
 
 
 def diagnose(

@@ -6,7 +6,6 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from detsdk._system.subprocesses import describe_exit, undisturbed
 from detsdk._verify.programs import replays
 from detsdk._verify.programs.event_reader import Journals
 from detsdk._verify.programs.installed import package_of
+from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.outputs import printed
 from detsdk._verify.programs.outputs.files import Files
 from detsdk._verify.programs.run_result import RunResult
@@ -37,22 +37,12 @@ _AHEAD = 60  # seconds; more could upset a server that checks the time
 _KEPT = "kept"
 
 
-@dataclass(frozen=True)
-class Limits:
-    steps: int | None = None
-    timeout: float | None = None
-    in_place: bool = False
-    #: Where to copy the files that the first run writes.
-    keep: Path | None = None
-    compares_key_order: bool = True
-
-
 class Runner:
     def __init__(
-        self, program: Program, limits: Limits, folder: Path, on_progress: Callable[[str], None]
+        self, program: Program, options: Options, folder: Path, on_progress: Callable[[str], None]
     ) -> None:
-        self.program, self.limits, self.on_progress = program, limits, on_progress
-        self.workspace = open_workspace(folder, in_place=limits.in_place)
+        self.program, self.options, self.on_progress = program, options, on_progress
+        self.workspace = open_workspace(folder, in_place=options.allow_overwrite)
         self._folder, self._home, self._files = folder, os.getcwd(), Files()
         self._package = package_of(program)
         self._count, self._longest, self._shift = 0, 0.0, 0
@@ -90,7 +80,7 @@ class Runner:
         if replayed is not None:
             replay = replays.prepare(replayed, folder, scale=scale, least_shift=self._shift + 1)
             outcome.shift = self._shift = replay.shift
-        steps = steps or self.limits.steps
+        steps = steps or self.options.steps
         run_config.RunConfig(
             str(folder),
             self._home,
@@ -100,7 +90,7 @@ class Runner:
             replay,
             self._package,
             outcome.lead,
-            self.limits.compares_key_order,
+            not self.options.no_lock,
         ).write()
         variables = {
             **environment,
@@ -108,7 +98,7 @@ class Runner:
             run_config.VARIABLE: str(folder),
             record.VARIABLE: str(folder / "record"),
         }
-        timeout = self.limits.timeout or (
+        timeout = self.options.timeout or (
             traces and _TRACING_SECONDS + _TRACING_FACTOR * self._longest
         )
         journals, start = Journals(outcome), true_moments()
@@ -136,7 +126,7 @@ class Runner:
 
     def deliver_kept_files(self) -> None:
         """Only after the last run, which must not find them."""
-        target, kept = self.limits.keep, self._folder / _KEPT
+        target, kept = self.options.keep, self._folder / _KEPT
         if target is None or not kept.exists():
             return
         check_keep_folder(target)
@@ -174,9 +164,9 @@ class Runner:
             outcome.identifiers[PROCESSES] = [run.pid]
             self._wait(run, label, journals, timeout)
             # Before it is interrupted, at which it may write more.
-            earlier = journals.written if self.limits.in_place else {}
+            earlier = journals.written if self.options.allow_overwrite else {}
             self._files.add(outcome, run.changes(journals.written), journals.shared_logs, earlier)
-            if self.limits.keep is not None and not (self._folder / _KEPT).exists():
+            if self.options.keep is not None and not (self._folder / _KEPT).exists():
                 run.keep(self._folder / _KEPT)
         finally:
             with undisturbed():
@@ -197,11 +187,11 @@ class Runner:
                 message = (
                     f"{self.program.name} was stopped after {timeout:.4g} s in {label}. {cure}"
                 )
-                raise ProgramTimeoutError(message, _errors(journals))
+                raise ProgramTimeoutError(message, _errors(journals), code="program-timeout")
             self.on_progress(f"{label}{f', step {steps:,}' if steps else ''}, {seconds:.0f} s")
         if status:
             message = f"{self.program.name} {describe_exit(status)} in {label}."
-            raise ProgramError(message, _errors(journals))
+            raise ProgramError(message, _errors(journals), code="program-failed")
         deadline = time.monotonic() + BACKGROUND_SECONDS if timeout is None else start + timeout
         self._wait_for_background(run, label, journals, deadline)
 
@@ -220,7 +210,7 @@ class Runner:
 
     def _read_on(self, run: Run, journals: Journals) -> None:
         if refusal := run.refusal():
-            raise WriteRefusedError(refusal)
+            raise WriteRefusedError(refusal, code="write-refused")
         journals.read_on()
 
 

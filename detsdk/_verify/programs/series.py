@@ -98,7 +98,9 @@ class Series:
             try:
                 found = self._with_experiments(run, found)
             except ProgramError as error:
-                self.notes.append(f"Times could not be excused. With its clock replayed, {error}")
+                self.notes.append(
+                    f"Times could not be excused. With its clock replayed, {error.message}"
+                )
                 found = self.compare_replays(self.first, run)
         self.comparisons.append(found)
         if found.findings and self.failed is None:

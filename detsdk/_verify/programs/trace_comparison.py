@@ -33,8 +33,7 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
             raise UsageError(f"{names} seems to have been edited: {describe(error)}") from error
     sides = (str(paths[0]), str(paths[1])) if report.divergence else None
     check = dataclasses.replace(report.checks[0], sides=sides)
-    verdict = report.verdict.replace("2 fresh runs", "the two traced runs")
-    return dataclasses.replace(report, verdict=verdict, checks=(check,))
+    return dataclasses.replace(report, checks=(check,))
 
 
 def _compare(first: Saved, second: Saved) -> VerifyReport:

@@ -59,7 +59,7 @@ class Tracing:
                 return self._try(seen, traces) or VANISHED
             except ProgramError as error:
                 last_line = error.stderr.strip().rpartition("\n")[2][:200]
-                self.notes.append(f"With its {traces} traced, {error} {last_line}".strip())
+                self.notes.append(f"With its {traces} traced, {error.message} {last_line}".strip())
                 if isinstance(error, ProgramTimeoutError):
                     break
         return nowhere("untraced", "the traced runs did not finish", "see the notes")
@@ -67,7 +67,7 @@ class Tracing:
     def _try(self, seen: Comparison, traces: str) -> Explanation | None:
         """A race can begin later than it did before, and can stay away from a run."""
         series, runner = self.series, self.series.runner
-        step, limit = seen.findings[0].step, runner.limits.steps
+        step, limit = seen.findings[0].step, runner.options.steps
         plans: list[tuple[int | None, int]] = [(None, _TRIES)]
         if step is not None and (limit is None or step + _EXTRA_STEPS < limit):
             plans.insert(0, (step + _EXTRA_STEPS, 1))

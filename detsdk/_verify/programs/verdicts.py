@@ -8,7 +8,6 @@ from typing import Any
 
 from detsdk._blame.explanation import Explanation
 from detsdk._render.page import Excerpt, Figure, Page
-from detsdk._verify.calls.checks.rerun import NAME
 from detsdk._verify.programs.compare import LEFTOVERS, Comparison
 from detsdk._verify.programs.diagnosis import source_lines
 from detsdk._verify.programs.outputs.known_values import ADDRESSES, TIMESTAMPS
@@ -18,20 +17,24 @@ from detsdk._verify.programs.outputs.texts import TIMED
 from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.series import RATIOS, SCALING
 from detsdk._verify.report import (
+    RERUN,
+    Caveat,
     Check,
     Omission,
     VerifyReport,
     check_from,
-    judged,
     some,
     verdict_for,
 )
 
 TRACED_TIMES = "numbers that a trace shows to be times"
 _AROUND, _MOST_PLACES = 4, 1000
-_NOTHING = (
+NEEDS_LAUNCHER = "needs-launcher"
+_NOTHING = Caveat(
+    "nothing-compared",
     "It ended with no array or model, wrote no file with contents, and printed no more than times "
-    "and fixed messages. Have it print or save its results, or pass them to detsdk.record()."
+    "and fixed messages.",
+    "Have it print or save its results, or pass them to detsdk.record().",
 )
 _BY_REPLAY = "they came out the same when the clock was replayed"
 _BY_TRACE = "the traces lead them back to the clock"
@@ -53,6 +56,8 @@ _HANDED = "each run was seen to be handed its own"
 
 @dataclass(frozen=True)
 class Evidence:
+    """The runs of a program, and what comparing them has shown."""
+
     runs: Sequence[RunResult]
     #: Each is of the first run and a later one.
     comparisons: Sequence[Comparison]
@@ -63,7 +68,7 @@ class Evidence:
 
 
 def compared_in_all(comparisons: Sequence[Comparison]) -> list[str]:
-    """Only what every run had counts as repeated."""
+    """What counts as repeated: the results that every run had."""
     common = set.intersection(*(set(each.compared) for each in comparisons)) if comparisons else ()
     return [name for each in comparisons[:1] for name in each.compared if name in common]
 
@@ -73,17 +78,23 @@ def report_of(
     evidence: Evidence,
     environment: Mapping[str, Any],
     notes: Sequence[str],
-    more: str = "",
+    launcher: Caveat | None = None,
 ) -> VerifyReport:
+    """The report. `launcher` says why the program is shown to repeat only under `detsdk run`."""
     first, explanation = evidence.runs[0], evidence.explanation
-    check, verdict = _verdict(name, evidence)
-    if explanation is not None and evidence.failed is not None:
-        step = explanation.divergence.step or evidence.failed[0].findings[0].step
+    if evidence.failed is None:
+        check, verdict, caveats = _agreement(name, evidence, launcher)
+    else:
+        assert explanation
+        failed, number = evidence.failed
+        step = explanation.divergence.step or failed.findings[0].step
         explanation = replace(explanation, divergence=replace(explanation.divergence, step=step))
-        if parting := _parting(explanation):
-            verdict = f"{name} does not repeat: the runs part {parting}."
+        check, caveats = check_from(RERUN, number, len(failed.compared), failed.differences), []
+        where = _where(explanation)
+        verdict = f"{name} does not repeat: the runs diverge {where}."
+        verdict = verdict if where else verdict_for(name, check)
     return VerifyReport(
-        f"{verdict} {more.strip()}".strip(),
+        verdict,
         (check,),
         environment,
         tuple(dict.fromkeys([*_notes(evidence), *notes])),
@@ -91,39 +102,41 @@ def report_of(
         _page(first, explanation) if explanation else Page(),
         excused=tuple(_excused(evidence)),
         not_compared=tuple(_not_compared(evidence)),
+        caveats=tuple(caveats),
     )
 
 
-def _verdict(name: str, evidence: Evidence) -> tuple[Check, str]:
+def _agreement(
+    name: str, evidence: Evidence, launcher: Caveat | None
+) -> tuple[Check, str, list[Caveat]]:
+    """The check, verdict and caveats of runs in which no difference was found."""
     first, runs = evidence.runs[0], len(evidence.runs)
-    compared = compared_in_all(evidence.comparisons)
-    if evidence.failed is not None:
-        failed, number = evidence.failed
-        check = replace(
-            check_from(NAME, number, len(failed.compared), failed.differences, ""), reason=None
-        )
-        return judged(check), verdict_for(name, check)
+    compared = len(compared_in_all(evidence.comparisons))
     if left := [command for run in evidence.runs for command in run.unfinished]:
-        cure = "Have the program wait for it or end it, or give it longer with --timeout."
-        check = Check(NAME, "skipped", runs, 0, reason=f"Still running: {some(left)}. {cure}")
-        return check, f"{name} was not verified: it left work running in the background."
-    check = Check(NAME, "identical", runs, len(compared))
+        fix = "Have the program wait for it or end it, or give it longer with --timeout."
+        caveat = Caveat("background-work", f"Still running: {some(left)}.", fix)
+        verdict = f"{name} was not verified: it left work running in the background."
+        return Check(RERUN, "skipped", runs, 0, reason=str(caveat)), verdict, [caveat]
     if not compared:
-        check = Check(NAME, "skipped", runs, 0, reason=_NOTHING)
-    verdict = verdict_for(name, check, "fresh run")
+        check = Check(RERUN, "skipped", runs, 0, reason=str(_NOTHING))
+        return check, verdict_for(name, check), [_NOTHING]
+    caveats, limits = ([launcher], " under `detsdk run`") if launcher else ([], "")
     if first.is_cut_short:
-        verdict = verdict.replace(" repeats:", f" repeats up to step {first.steps:,}:", 1)
-    if compared and first.not_portable:
-        libraries = " and ".join(first.not_portable)
-        reason = f"Portable mode does not cover {libraries}. Do without it, or without --portable."
-        verdict = (
-            f"{name} repeats on this machine, but is not portable: it computes with {libraries}."
-        )
-        return replace(check, reason=reason), verdict
-    return judged(check), verdict
+        text = f"Each run was stopped after step {first.steps:,}, and nothing later was compared."
+        caveats.append(Caveat("cut-short", text, "To check the whole run, leave out --steps."))
+        limits = f" up to step {first.steps:,}{limits}"
+    if libraries := " and ".join(first.not_portable):
+        text = f"Portable mode does not cover {libraries}."
+        caveat = Caveat("not-portable", text, "Do without it, or without --portable.")
+        verdict = f"repeats on this machine, but is not portable: it computes with {libraries}."
+        check = Check(RERUN, "identical", runs, compared, reason=str(caveat))
+        return check, f"{name} {verdict}", [caveat, *caveats]
+    check = Check(RERUN, "identical", runs, compared, ok=True)
+    noun = "fresh run" if evidence.is_replayed else "traced run"
+    return check, verdict_for(name, check, noun, limits), caveats
 
 
-def _parting(explanation: Explanation) -> str | None:
+def _where(explanation: Explanation) -> str | None:
     found = explanation.divergence
     rank = f", first on rank {found.rank}" if found.rank else ""
     if found.step:
@@ -172,7 +185,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
 
 
 def _excused(evidence: Evidence) -> Iterator[Omission]:
-    """Once the runs have differed, the experiments that would excuse the rest are not made."""
+    """What was excused, and why. After a difference, no more experiments are made."""
     places: dict[str, dict[str, None]] = {}
     for comparison in [evidence.failed[0]] if evidence.failed else evidence.comparisons:
         for kind, names in comparison.excused.items():

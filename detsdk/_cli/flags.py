@@ -1,0 +1,132 @@
+"""Flags that several commands take, and the parsing of a program's name."""
+# ruff: noqa: RUF009  # typer takes a flag's description from its default
+
+import dataclasses
+import enum
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import typer
+from typer.core import TyperCommand
+
+from detsdk._lock.program import Program
+from detsdk.errors import UsageError
+
+_IS_COMMAND = "detsdk.is_command"
+
+
+class Format(str, enum.Enum):
+    """How a command prints its result."""
+
+    text = "text"
+    json = "json"
+
+
+class PageFormat(str, enum.Enum):
+    """How `verify` and `compare` print their report."""
+
+    text = "text"
+    json = "json"
+    html = "html"
+
+
+FORMAT = typer.Option("text", "--format", help="With json, stdout holds one JSON object.")
+PAGE_FORMAT = typer.Option(
+    "text", "--format", help="With json or html, stdout holds one object or page."
+)
+MODULE = typer.Option(False, "-m", help="Run a module, as `python -m` does.")
+PYTHON = typer.Option(None, metavar="EXE", help="Another interpreter, 3.6 or later.")
+ADVISORIES = typer.Option(None, metavar="FOLDER", help="Advisories of your own. Repeatable.")
+
+
+@dataclass(frozen=True)
+class LockFlags:
+    """The options of lock() that have a flag."""
+
+    seed: Optional[str] = typer.Option(
+        None, metavar="N", help="0 to 2**32 - 1. Default: DETSDK_SEED, [tool.detsdk], 0."
+    )
+    threads: Optional[str] = typer.Option(
+        None, metavar="N", help="Threads in every pool. Default: the usable cores."
+    )
+    ops: Optional[str] = typer.Option(
+        None, metavar="raise|warn", help="At an operation with no deterministic kernel."
+    )
+    skip: Optional[list[str]] = typer.Option(
+        None, metavar="NAME", help="Leave a group, library or control alone. Repeatable."
+    )
+    strict: bool = typer.Option(
+        False, "--strict", help="Fail at late settings, drift and known faults."
+    )
+    portable: bool = typer.Option(
+        False, "--portable", help="The same bits on any x86-64 CPU with AVX2."
+    )
+
+    def texts(self) -> dict[str, Optional[str]]:
+        """Each option as its DETSDK_* variable would spell it, or None if it was not given."""
+        return {
+            **vars(self),
+            "skip": ",".join(self.skip or ()) or None,
+            "strict": "1" if self.strict else None,
+            "portable": "1" if self.portable else None,
+        }
+
+
+def with_groups(command: Callable[..., int]) -> Callable[..., None]:
+    """The command as typer needs it: a parameter that is a dataclass becomes a flag a field."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, each in inspect.signature(command).parameters.items():
+        if dataclasses.is_dataclass(each.annotation):
+            groups[name] = each.annotation
+            parameters += inspect.signature(groups[name]).parameters.values()
+        else:
+            parameters.append(each)
+
+    @functools.wraps(command)
+    def flat(**values: Any) -> None:
+        grouped = {
+            name: group(*(values.pop(each.name) for each in dataclasses.fields(group)))
+            for name, group in groups.items()
+        }
+        raise typer.Exit(command(**grouped, **values))
+
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in parameters]
+    flat.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    flat.__annotations__ = {each.name: each.annotation for each in parameters}
+    return flat
+
+
+class ProgramCommand(TyperCommand):
+    """A command after whose `words` everything belongs to the program that they name."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.allow_interspersed_args = False
+        given = self.make_parser(ctx).parse_args(list(args))[0]
+        words = given["words"] if isinstance(given.get("words"), (list, tuple)) else ()
+        ctx.meta[_IS_COMMAND] = args[: len(args) - len(words)][-1:] == ["--"]  # the parser drops it
+        if words and not (is_command(ctx) or given.get("is_module") is True):
+            ctx.allow_interspersed_args = self.takes_no_arguments(words[0])
+        return super().parse_args(ctx, args)
+
+    def takes_no_arguments(self, target: str) -> bool:
+        """Whether what follows this name are detsdk's own flags."""
+        return False
+
+
+def is_command(context: typer.Context) -> bool:
+    """Whether `--` came before the words."""
+    return bool(context.meta[_IS_COMMAND])
+
+
+def program_in(context: typer.Context, words: Optional[list[str]], is_module: bool) -> Program:
+    """The script, module or command that the words name."""
+    if not words:
+        message = "Name what to run: script.py, -m module, or -- and a command."
+        raise UsageError(message, code="no-program")
+    if is_module:
+        return Program.module(words)
+    return Program.any_command(words) if is_command(context) else Program.script(words)

@@ -1,0 +1,60 @@
+"""The environments in which a verified program starts, with the lock and without it."""
+
+from __future__ import annotations
+
+import pickle
+import warnings
+from collections.abc import Iterable, Mapping
+
+from detsdk._config.settings import OPTION_VARIABLES
+from detsdk._lock.launch import locked_environment
+from detsdk._system.subprocesses import (
+    MARK_VARIABLE,
+    Job,
+    command_to_call,
+    run,
+    unlocked_environment,
+)
+from detsdk.errors import DeterminismWarning, DetsdkError
+
+_SECONDS = 120
+_PRIVATE = "_DETSDK_"
+
+
+class Launcher:
+    """What `detsdk run` would give a program, whatever has been done to the calling process."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        own = {k: v for k, v in unlocked_environment().items() if not k.startswith(_PRIVATE)}
+        #: The environment of a plain `python script.py`.
+        self.plain = {**own, **variables}
+
+    def locked(self, skip: Iterable[str] | None = None) -> dict[str, str]:
+        """The environment under the lock, with `skip` in place of the user's.
+
+        A child works it out, since that changes `os.environ`, which the caller's threads share.
+        """
+        skipped = {} if skip is None else {OPTION_VARIABLES["skip"]: ",".join(skip)}
+        command, environment = command_to_call(_print_environment), {**self.plain, **skipped}
+        result = run(Job(command, _SECONDS, is_confined=False, environment=environment))
+        if result.failure:
+            message = f"The Python that prepares the lock {result.failure}. Try `detsdk run`."
+            raise DetsdkError(message, code="launcher-failed")
+        answer, said = pickle.loads(bytes.fromhex(result.stdout.rpartition(_PRIVATE)[2].split()[0]))
+        for warning in said:
+            warnings.warn(warning, stacklevel=1)
+        if isinstance(answer, DetsdkError):
+            raise answer
+        return {name: value for name, value in answer.items() if name != MARK_VARIABLE}
+
+
+def _print_environment() -> None:
+    """Print the answer after a mark, since a `sitecustomize` may print too."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            answer: object = locked_environment()
+        except DetsdkError as error:
+            answer = error
+    said = [each.message for each in caught if issubclass(each.category, DeterminismWarning)]
+    print(_PRIVATE, pickle.dumps((answer, said)).hex())

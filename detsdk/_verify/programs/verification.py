@@ -1,0 +1,174 @@
+"""Verifying one program: its runs, the experiments that explain a difference, and the report."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from detsdk._blame.explanation import Explanation
+from detsdk._environment.installs import versions_of
+from detsdk._libraries import LIBRARIES
+from detsdk._lock.program import Program
+from detsdk._system.subprocesses import undisturbed
+from detsdk._verify.programs import bisect_controls, trace_file, verdicts
+from detsdk._verify.programs.launcher import Launcher
+from detsdk._verify.programs.options import Options
+from detsdk._verify.programs.run_result import RunResult
+from detsdk._verify.programs.runs import Runner
+from detsdk._verify.programs.series import Series
+from detsdk._verify.programs.traced_runs import Tracing
+from detsdk._verify.report import Caveat, VerifyReport, describe_environment
+from detsdk._workspace import check_keep_folder
+from detsdk.errors import ProgramError
+
+
+def verification_of(
+    program: Program, options: Options, on_progress: Callable[[str], None]
+) -> VerifyReport:
+    """The report on whether a program repeats. No process and no temporary file is left."""
+    if options.trace is not None:
+        trace_file.check_replaceable(options.trace)
+    if options.keep is not None:
+        check_keep_folder(options.keep)
+    folder = Path(tempfile.mkdtemp(prefix="detsdk-")).resolve()
+    try:
+        runner = Runner(program, options, folder, on_progress)
+        report = _Verification(runner).report()
+        runner.deliver_kept_files()
+        return report
+    finally:
+        with undisturbed():
+            shutil.rmtree(folder)
+
+
+class _Verification:
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._program, self._options = runner, runner.program, runner.options
+        self._launcher, self._script = Launcher(self._options.variables), _text_of(runner.program)
+        self._notes: list[str] = []
+
+    def report(self) -> VerifyReport:
+        name, locks, trace = self._program.name, not self._options.no_lock, self._options.trace
+        variables = self._launcher.locked() if locks else self._launcher.plain
+        series = self._series("run", variables, locks=locks)
+        tracing, explanation, caveat = Tracing(series, self._notes), None, None
+        if series.failed is not None:
+            explanation = tracing.explanation(series.failed[0])
+            series.first.sources = tracing.latest.sources if tracing.latest else {}
+            if not locks:
+                explanation = self._with_missing_controls(series, explanation)
+        elif locks and verdicts.compared_in_all(series.comparisons):
+            caveat = self._without_launcher(series)
+        environment = describe_environment(
+            series.first.lock, _versions(self._program, series.first)
+        )
+        workspace = self._runner.workspace
+        notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
+        if trace is not None:
+            trace_file.write(trace, tracing.whole or tracing.run(), name, self._script, environment)
+            notes.append(f"A traced run is saved in {trace}.")
+        evidence = verdicts.Evidence(series.runs, series.comparisons, series.failed, explanation)
+        report = verdicts.report_of(name, evidence, environment, notes, caveat)
+        return dataclasses.replace(report, protection=workspace.protection)
+
+    def _remarks(self, first: RunResult) -> Iterator[str]:
+        options = self._options
+        if options.keep is not None:
+            yield f"The files that the first run wrote are in {options.keep}."
+        if options.steps is not None and not first.is_cut_short:
+            yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
+        if not (options.no_lock or first.is_locked_at_startup):
+            yield "No Python process was locked as it started; only the lock's variables were set."
+        if _has_input():
+            yield "It ran with no standard input. Use `-- sh -c 'python script.py < file'`."
+
+    def _series(self, label: str, variables: Mapping[str, str], *, locks: bool) -> Series:
+        series = Series(self._runner, variables, locks, self._script, label)
+        return series.make(self._options.runs)
+
+    def _without_launcher(self, series: Series) -> Caveat | None:
+        """The caveat, unless the program's own lock is enough: the launcher's comes earlier."""
+        shown = "it is shown to repeat only under `detsdk run`"
+        fix = "Make detsdk.lock(0) the program's first line, or start it with `detsdk run`."
+        text = f"It does not call detsdk.lock(), so {shown}."
+        if series.first.locks_itself:
+            try:
+                if series.agrees_with("a plain run", self._launcher.plain):
+                    note = "It locks by itself, and gave the same bits without `detsdk run`."
+                    self._notes.insert(0, note)
+                    return None
+                text = f"With just its own lock it gave other bits, so {shown}."
+            except ProgramError as error:
+                text = f"{error.message} So {shown}."
+        return Caveat(verdicts.NEEDS_LAUNCHER, text, fix)
+
+    def _with_missing_controls(self, series: Series, unlocked: Explanation) -> Explanation:
+        notes = self._notes
+        try:
+            locked = self._series("locked run", self._launcher.locked(), locks=True)
+        except ProgramError as error:
+            notes.append(f"The lock's controls were not tried: {error.message}")
+            return unlocked
+        if locked.failed is not None:
+            notes.append(
+                "It does not repeat under the lock either. The line named is where the locked "
+                "runs diverge."
+            )
+            return Tracing(locked, notes).explanation(locked.failed[0])
+        units = bisect_controls.units_for([*series.first.libraries, *locked.first.libraries])
+        needed = bisect_controls.needed(units, self._repeats_without)
+        if not needed:
+            notes.append(
+                "It then repeated with none of the lock's controls, so it differs only now and "
+                "then."
+            )
+            return unlocked
+        names = tuple(each.name for each in needed)
+        notes.append(
+            "By experiment, it repeats with only these of the lock's controls, and needs each: "
+            f"{', '.join(names)}."
+        )
+        fix = f"{'; '.join(each.cure for each in needed)}. Or make detsdk.lock(0) its first line"
+        divergence = dataclasses.replace(unlocked.divergence, controls=names, cure=fix)
+        return dataclasses.replace(unlocked, divergence=divergence)
+
+    def _repeats_without(self, dropped: Sequence[bisect_controls.Unit]) -> bool:
+        label = f"without {len(dropped)} of the lock's controls, run"
+        variables = self._launcher.locked(skip=["audit", *(each.name for each in dropped)])
+        try:
+            return not self._series(label, variables, locks=True).failed
+        except ProgramError:  # as TensorFlow does with determinism and no seed
+            return False
+
+
+def _has_input() -> bool:
+    """Whether input is waiting, found without reading any, which a shell's loop may need."""
+    try:
+        import fcntl
+        import termios
+
+        return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    except (ImportError, OSError):  # Windows, or a device
+        return False
+
+
+def _text_of(program: Program) -> str:
+    scripts = (
+        each for each in program.command[1:] if each.endswith(".py") and os.path.isfile(each)
+    )
+    return "".join(Path(each).read_text("utf-8", "replace") for each in scripts)
+
+
+def _versions(program: Program, run: RunResult) -> dict[str, str]:
+    """The libraries' versions, if the program runs in this Python."""
+    return {
+        library.name: next(iter(versions_of(library).values()), None) or "unknown"
+        for library in LIBRARIES
+        if (program.is_this_python or run.is_this_python)
+        and library.packages
+        and library.is_installed
+    }
