@@ -1,4 +1,4 @@
-"""audit()."""
+"""`audit()`: an environment, or the files that describe one, against the advisories."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, NoReturn, Union
 
-from detsdk._audit import catalogue, environment, matching, probes
+from detsdk._audit import catalogue, matching, probes, saved_report
 from detsdk._audit.advisory import SEVERITIES
 from detsdk._audit.catalogue import Catalogue
+from detsdk._audit.conditions import Host
 from detsdk._audit.finding import Finding
 from detsdk._audit.report import AuditReport
-from detsdk._environment import diff as comparison
-from detsdk._environment import interpreter, inventory
+from detsdk._environment import diff, formats, interpreter, inventory, packages
 from detsdk._environment.interpreter import Interpreter
+from detsdk._environment.model import Environment
 from detsdk.errors import UsageError, refuse_unknown
 
 File = Union[str, "os.PathLike[str]"]
@@ -34,7 +35,7 @@ def audit(
     _on_probe: Callable[[str], None] | None = None,
     **unknown: NoReturn,
 ) -> AuditReport:
-    """Describe an environment, and list the known faults of its builds with their cures.
+    """Describe an environment, and list the known faults of its builds with their fixes.
 
     No framework is imported into this process, nor into any other without `probe` or `builds`.
 
@@ -49,39 +50,52 @@ def audit(
         fail_on: The mildest severity that makes the report not ok.
     """
     refuse_unknown("audit", unknown, _OPTIONS)
-    if fail_on not in SEVERITIES:
-        raise UsageError(f"fail_on must be one of {', '.join(SEVERITIES)}, not {fail_on!r}.")
-    for name, value in ("builds", builds), ("probe", probe):
-        if not isinstance(value, bool):
-            raise UsageError(f"{name} must be True or False, not {value!r}.")
-        if value and requirements is not None:
-            raise UsageError(f"{name} needs installed packages, so it cannot go with requirements.")
+    _check_choices(fail_on, requirements, builds=builds, probe=probe)
     files = None if requirements is None else _paths("requirements", requirements)
     if files == []:
-        raise UsageError("requirements is empty, so there is nothing to audit.")
-    saved = None if against is None else comparison.read(_path("against", against))
-    known = catalogue.load(_paths("advisories", advisories))
-    target = interpreter.find(None if python is None else _checked("python", python))
+        raise UsageError("requirements is empty, so there is nothing to audit.", code="bad-option")
+    saved = None if against is None else saved_report.environment_in(_path("against", against))
+    folders = _paths("advisories", advisories)
+    known = catalogue.load(folders)
+    executable = None if python is None else _checked("python", python)
+    target = interpreter.find(executable)
     if files:
-        parts = _of_files(files, target, known, is_python_fixed=python is not None)
+        report = _of_files(files, target, known, is_python_fixed=python is not None)
     else:
-        parts = _of_installs(target, known, builds=builds, probe=probe, on_probe=_on_probe)
-    found = _ranked(parts.pop("findings"), known)
-    report = AuditReport(
+        report = _of_installs(target, known, builds=builds, probe=probe, on_probe=_on_probe)
+    found = _ranked(report.findings, known)
+    now = saved_report.with_known_errors(
+        report._environment, ((each.id, each.severity, each.match) for each in found)
+    )
+    return replace(
+        report,
         findings=tuple(each for each in found if not each.ignored),
         ignored=tuple(each for each in found if each.ignored),
         fail_on=fail_on,
-        **parts,
+        differences=None if saved is None else diff.changes_between(saved, now),
+        _options=(
+            *(("--python", executable) if executable else ()),
+            *(word for folder in folders for word in ("--advisories", str(folder))),
+        ),
     )
-    if saved is None:
-        return report
-    return replace(report, differences=comparison.differences(saved, report.to_dict()))
+
+
+def _check_choices(fail_on: str, requirements: object, **switches: object) -> None:
+    if fail_on not in SEVERITIES:
+        message = f"fail_on must be one of {', '.join(SEVERITIES)}, not {fail_on!r}."
+        raise UsageError(message, code="bad-option")
+    for name, value in switches.items():
+        if not isinstance(value, bool):
+            raise UsageError(f"{name} must be True or False, not {value!r}.", code="bad-option")
+        if value and requirements is not None:
+            message = f"{name} needs installed packages, so it cannot go with requirements."
+            raise UsageError(message, code="conflicting-options")
 
 
 def _checked(option: str, value: Any) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or not text or "\0" in text:
-        raise UsageError(f"{option} must be a path, not {value!r}.")
+        raise UsageError(f"{option} must be a path, not {value!r}.", code="bad-option")
     return text
 
 
@@ -94,6 +108,12 @@ def _paths(option: str, value: Any) -> list[Path]:
     return list(dict.fromkeys(_path(option, each) for each in (value if is_several else [value])))
 
 
+def _report(environment: Environment, findings: Iterable[Finding], **more: Any) -> AuditReport:
+    return AuditReport(
+        formats.for_audit(environment), tuple(findings), "error", environment, **more
+    )
+
+
 def _of_installs(
     target: Interpreter,
     known: Catalogue,
@@ -101,57 +121,57 @@ def _of_installs(
     builds: bool,
     probe: bool,
     on_probe: Callable[[str], None] | None,
-) -> dict[str, Any]:
-    installed = inventory.take(target, builds=builds)
-    facts = environment.describe(target, installed, known.advisories)
-    host, installs = environment.host_of(facts, has_only_these=True), installed.installs.values()
+) -> AuditReport:
+    environment = inventory.take(target, builds=builds)
+    named = {name for advisory in known.advisories for name in advisory.packages}
+    installs = tuple(
+        each
+        for each in environment.libraries
+        if each.library or packages.matches(each.package, named)
+    )
+    environment = replace(environment, libraries=installs)
+    host = Host.of(environment)
     findings = [
         finding
         for install in installs
         for finding in matching.findings_for(install, known.advisories, host)
     ]
     if not probe:
-        return {"environment": facts, "findings": findings}
-    heeded = [each for each in known.advisories if each.id not in known.ignored]
-    pairs = probes.applicable(installs, heeded, host)
+        return _report(environment, findings)
+    pairs = probes.applicable(installs, known.heeded, host)
     results = probes.run(pairs, target, on_probe)
-    findings = probes.applied_to(findings, pairs, results)
-    return {"environment": facts, "findings": findings, "probes": tuple(results)}
+    return _report(environment, probes.applied_to(findings, pairs, results), probes=tuple(results))
 
 
 def _of_files(
     paths: Sequence[Path], target: Interpreter, known: Catalogue, *, is_python_fixed: bool
-) -> dict[str, Any]:
+) -> AuditReport:
     from detsdk._audit import requirements
-    from detsdk._audit.requirements import matching as of_demands
+    from detsdk._audit.requirements import matching as of_files
 
-    readings = [
+    files = [
         requirements.read(path, target.markers, is_python_fixed=is_python_fixed) for path in paths
     ]
-    facts = environment.describe(target, inventory.Inventory({}, []), ())
-    facts["packages"] = of_demands.versions_asked_for(readings)
-    host = environment.host_of(facts, has_only_these=False)
+    environment = replace(
+        inventory.environment_of(target), packages=of_files.versions_asked_for(files)
+    )
     findings, unread, notes = [], [], []
-    for reading in readings:
-        findings += of_demands.findings_for(reading, known.advisories, host)
-        unread += reading.unread
-        notes += [*reading.notes, *of_demands.notes_on_other_platforms(reading, known.advisories)]
-    return {
-        "environment": facts,
-        "findings": findings,
-        "files": tuple(map(str, paths)),
-        "unread": tuple(dict.fromkeys(unread)),
-        "notes": tuple(dict.fromkeys(notes)),
-    }
+    for parsed in files:
+        findings += of_files.findings_for(parsed, known.advisories, Host.of(environment))
+        unread += parsed.unread
+        notes += [*parsed.notes, *of_files.notes_on_other_platforms(parsed, known.advisories)]
+    return _report(
+        replace(environment, lists_all_packages=True),  # as it reads when it has been saved
+        findings,
+        files=tuple(map(str, paths)),
+        unread=tuple(dict.fromkeys(unread)),
+        notes=tuple(dict.fromkeys(notes)),
+    )
 
 
 def _ranked(findings: Iterable[Finding], known: Catalogue) -> list[Finding]:
     def rank(each: Finding) -> tuple[bool, int, bool]:
-        return (
-            each.match == "may-install",
-            SEVERITIES.index(each.severity),
-            each.probe != "confirmed",
-        )
+        return not each.is_certain, SEVERITIES.index(each.severity), each.probe != "confirmed"
 
     marked = (replace(each, ignored=known.ignored.get(each.id)) for each in findings)
     return sorted(dict.fromkeys(marked), key=rank)

@@ -16,9 +16,16 @@ from detsdk.errors import UsageError, suggestion
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The advisories in force, and the project's reasons for ignoring some."""
+
     advisories: tuple[Advisory, ...]
     #: Reasons, by id.
     ignored: Mapping[str, str]
+
+    @property
+    def heeded(self) -> list[Advisory]:
+        """Those that are not ignored."""
+        return [each for each in self.advisories if each.id not in self.ignored]
 
 
 @functools.cache

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from detsdk._audit.advisory import Conditions
 from detsdk._contracts.adapter import BuildFacts
 from detsdk._environment.machine import CPU_FEATURES
+from detsdk._environment.model import Environment
 from detsdk._environment.packages import normalised
 from detsdk._environment.versions import is_affected
 
@@ -31,6 +32,20 @@ class Host:
     packages: Mapping[str, str | None] = field(default_factory=dict)
     #: False for a requirements file, whose packages pull in others.
     has_only_these: bool = False
+
+    @classmethod
+    def of(cls, environment: Environment) -> Host:
+        gpus = environment.gpus
+        return cls(
+            environment.system.name,
+            environment.system.machine,
+            environment.python.version,
+            environment.cpu.model,
+            environment.cpu.features or (),
+            None if gpus is None else [gpu.compute_capability for gpu in gpus],
+            environment.packages,
+            environment.lists_all_packages,
+        )
 
     @property
     def os(self) -> str:

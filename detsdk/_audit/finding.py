@@ -1,3 +1,5 @@
+"""`Finding`: an advisory that matches a package, and its section of a report."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass
@@ -34,9 +36,15 @@ class Finding:
     #: The project's reason for ignoring it.
     ignored: str | None = None
 
+    @property
+    def is_certain(self) -> bool:
+        """False for a range that admits good releases too."""
+        return self.match != "may-install"
+
     @classmethod
     def of(cls, advisory: Advisory, package: str, version: str | None, **more: Any) -> Finding:
-        is_cured = advisory.lock == "cures"
+        """Return an advisory's finding for a package, with the fields in `more` replaced."""
+        is_fixed = advisory.lock == "cures"
         fields = {
             "id": advisory.id,
             "package": package,
@@ -44,30 +52,32 @@ class Finding:
             "severity": advisory.severity,
             "probe": "not-run",
             "summary": advisory.summary,
-            "fix": f"lock() cures it. {advisory.fix}" if is_cured else advisory.fix,
+            "fix": f"lock() fixes it. {advisory.fix}" if is_fixed else advisory.fix,
             "sources": advisory.sources,
             "title": advisory.title,
             "when": advisory.when,
             "effect": advisory.effect,
-            "cured_by_lock": is_cured,
+            "cured_by_lock": is_fixed,
         }
         return cls(**{**fields, **more})
 
 
 def subject_of(finding: Finding) -> str:
+    """Return the package and its version, with the line that asks for it."""
     place = f" at {finding.file}:{finding.line}" if finding.file else ""
     return f"{finding.package} {finding.version}{place}"
 
 
 def section_for(finding: Finding) -> Section:
+    """Return a finding in full, as a table."""
     probe = finding.probe_detail and f"{finding.probe}: {finding.probe_detail}"
     rows = [
         ("fault", finding.summary),
         ("when", finding.when),
         ("probe", probe or ""),
-        ("cure", finding.fix),
+        ("fix", finding.fix),
         *(("source", source) for source in finding.sources),
     ]
-    doubt = "may install " if finding.match == "may-install" else ""
+    doubt = "" if finding.is_certain else "may install "
     heading = f"{doubt}{finding.severity}: {subject_of(finding)} ({finding.id})"
     return Section(heading, [row for row in rows if row[1]])

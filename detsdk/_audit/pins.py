@@ -11,8 +11,9 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from detsdk._audit import catalogue, environment, releases
+from detsdk._audit import catalogue, releases
 from detsdk._audit.advisory import Advisory
+from detsdk._audit.conditions import Host
 from detsdk._audit.matching import findings_for
 from detsdk._environment import interpreter, inventory, packages
 from detsdk._environment.damage import is_met, requirements_of
@@ -23,6 +24,8 @@ from detsdk._render.text import printable
 
 @dataclass(frozen=True)
 class Pins:
+    """The text of a constraints file, and the packages that it is about."""
+
     text: str
     moved: tuple[str, ...]
     #: Packages that have no release to move to.
@@ -30,30 +33,39 @@ class Pins:
 
 
 def pins_for(python: str | None = None, folders: Sequence[Path] = ()) -> Pins:
-    known = catalogue.load(folders)
-    errors = [each for each in known.advisories if each.severity == "error"]
-    by_id = {each.id: each for each in errors if each.id not in known.ignored}
+    """Return the constraints that move an interpreter's packages to releases without an error."""
+    by_id = {each.id: each for each in catalogue.load(folders).heeded if each.severity == "error"}
     target = interpreter.find(python)
     installed = inventory.take(target, builds=False)
-    host = environment.host_of(environment.describe(target, installed, ()), has_only_these=True)
+    host = Host.of(installed)
 
     def errors_of(install: Install) -> list[Advisory]:
         return [by_id[each.id] for each in findings_for(install, by_id.values(), host)]
 
-    mover = _Mover(target, installed, errors_of)
-    bad = [each for each in installed.installs.values() if errors_of(each)]
+    mover = _Mover(target, list(installed.packages), errors_of)
+    bad = [each for each in installed.libraries if errors_of(each)]
     blocks = {each.package: mover.block(each) for each in bad if each.package not in mover.moved}
     if mover.unlisted and len(mover.unlisted) == len(blocks):
         raise mover.unlisted[0]
-    heading = [f"Written by `detsdk pin` for Python {host.python} on {host.system} {host.machine}."]
-    heading += [] if bad else ["No installed package has an `error` advisory, so none has to move."]
-    text = "\n\n".join("\n".join(lines) for lines in (_comments(*heading), *blocks.values()))
-    stuck = [name for name, lines in blocks.items() if lines[-1].startswith("#")]
-    return Pins(text + "\n", tuple(name for name in blocks if name not in stuck), tuple(stuck))
+    stuck = tuple(name for name, lines in blocks.items() if lines[-1].startswith("#"))
+    moved = tuple(name for name in blocks if name not in stuck)
+    origin = f"Written by `detsdk pin` for Python {host.python} on {host.system} {host.machine}."
+    heading = _comments(_verdict(moved, stuck), origin)
+    text = "\n\n".join("\n".join(lines) for lines in (heading, *blocks.values()))
+    return Pins(text + "\n", moved, stuck)
+
+
+def _verdict(moved: Sequence[str], stuck: Sequence[str]) -> str:
+    sentences = [
+        moved and f"These pins move {', '.join(moved)} away from known errors.",
+        stuck and f"No release without an error was found for {', '.join(stuck)}.",
+    ]
+    nothing = "No installed package has a known error, so none has to move."
+    return " ".join(map(str, filter(None, sentences))) or nothing
 
 
 def nearest(version: str | None, candidates: Sequence[Version]) -> Version:
-    """In the same series if it can be, else the closest series; upwards when both are as close."""
+    """Return the nearest release: in the same series, else in the closest; upwards in a tie."""
     release = release_of(version)
     if release is None:
         return max(candidates)
@@ -72,8 +84,10 @@ def nearest(version: str | None, candidates: Sequence[Version]) -> Version:
 
 @dataclass
 class _Mover:
+    """Chooses a new release for each bad package, and writes its lines."""
+
     target: interpreter.Interpreter
-    installed: inventory.Inventory
+    installed: Sequence[str]
     errors_of: Callable[[Install], list[Advisory]]
     #: Those that an earlier block has pinned.
     moved: set[str] = field(default_factory=set)
@@ -85,13 +99,13 @@ class _Mover:
             f"{install.package} {install.version} has {each.id}: {each.title}" for each in faults
         ]
         names = [name for each in faults for name in each.released_with]
-        others = [name for name in self.installed.installs if packages.matches(name, names)]
+        others = [name for name in self.installed if packages.matches(name, names)]
         others = [name for name in others if name != install.package]
         try:
             listed = releases.available(install.package, self._python)
         except releases.UnlistedError as error:
             self.unlisted.append(error)
-            return _comments(*lines, str(error), *(each.fix for each in faults))
+            return _comments(*lines, error.message, *(each.fix for each in faults))
         for name in others[:]:
             try:
                 listed = sorted({*listed} & {*releases.available(name, self._python)})
@@ -151,6 +165,6 @@ def _doubts(
 
 
 def _comments(*sentences: str) -> list[str]:
-    """Text from an advisory cannot start a line of its own, nor continue one."""
+    """Return comment lines, in which an advisory's text can neither start nor continue a line."""
     wrapped = [textwrap.wrap(printable(each), 98, break_on_hyphens=False) for each in sentences]
     return [f"# {line}".rstrip("\\") for lines in wrapped for line in lines]

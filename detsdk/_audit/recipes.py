@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from detsdk._render.document import Document, Section
+from detsdk._render.report import count
 from detsdk.errors import UsageError, choices_hint
 
 _PACKAGE = Path(__file__).parent.parent
@@ -13,6 +15,8 @@ _PACKAGE = Path(__file__).parent.parent
 
 @dataclass(frozen=True)
 class Recipe:
+    """A set of pins that is known to work together, and has no `error` advisory."""
+
     name: str
     title: str
     pythons: tuple[str, ...]
@@ -25,6 +29,7 @@ class Recipe:
 
 
 def all_recipes() -> list[Recipe]:
+    """Return every recipe, by name."""
     # The wheel has them inside the package, and a checkout beside it.
     folder = (
         _PACKAGE / "_recipes" if (_PACKAGE / "_recipes").is_dir() else _PACKAGE.parent / "recipes"
@@ -33,10 +38,33 @@ def all_recipes() -> list[Recipe]:
 
 
 def recipe_named(name: str) -> Recipe:
+    """Return the recipe of that name, in upper or lower case."""
     recipes = {each.name: each for each in all_recipes()}
     if name.lower() not in recipes:
-        raise UsageError(f"There is no recipe {name!r}. {choices_hint(name.lower(), recipes)}")
+        message = f"There is no recipe {name!r}. {choices_hint(name.lower(), recipes)}"
+        raise UsageError(message, code="unknown-recipe")
     return recipes[name.lower()]
+
+
+def listing() -> Document:
+    """Return the list of recipes, for people."""
+    recipes = all_recipes()
+    sections = [
+        Section(
+            f"{each.name}: {each.title}",
+            [
+                ("Python", ", ".join(each.pythons)),
+                ("pins", ", ".join(each.pins)),
+                ("milder faults", ", ".join(each.remaining) or "none known"),
+            ],
+        )
+        for each in recipes
+    ]
+    step = "Run `detsdk pin NAME` to write one to constraints.txt, with the reason for each pin."
+    return Document(
+        f"{count(len(recipes), 'tested set')} of versions have no known error.",
+        [*sections, Section("Next step", [(step,)])],
+    )
 
 
 def _read(path: Path) -> Recipe:

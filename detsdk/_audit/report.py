@@ -1,3 +1,5 @@
+"""`AuditReport`: what `audit()` returns."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping
@@ -14,15 +16,18 @@ if TYPE_CHECKING:
     from detsdk._audit.probes import ProbeResult
     from detsdk._audit.requirements.parsed import LineNote
     from detsdk._environment.diff import EnvironmentChange
+    from detsdk._environment.model import Environment
 
 
 @dataclass(frozen=True, repr=False)
 class AuditReport(Report):
     """The environment, and the advisories that match it, worst first."""
 
+    #: As in the JSON.
     environment: Mapping[str, Any]
     findings: tuple[Finding, ...]
     fail_on: str
+    _environment: Environment
     #: Findings that [tool.detsdk] ignores.
     ignored: tuple[Finding, ...] = ()
     #: Every probe that ran. None if none was asked for.
@@ -33,6 +38,8 @@ class AuditReport(Report):
     notes: tuple[LineNote, ...] = ()
     #: From the saved report, likeliest to change bits first. None if there was none.
     differences: tuple[EnvironmentChange, ...] | None = None
+    #: What a suggested command needs, to be about the same Python and advisories.
+    _options: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -41,8 +48,7 @@ class AuditReport(Report):
 
     def _failing(self) -> list[Finding]:
         severities = SEVERITIES[: SEVERITIES.index(self.fail_on) + 1]
-        certain = [each for each in self.findings if each.match != "may-install"]
-        return [each for each in certain if each.severity in severities]
+        return [each for each in self.findings if each.is_certain and each.severity in severities]
 
     def _document(self, *, in_full: bool = False) -> Document:
         return text.document(self, self.findings if in_full else self._failing())

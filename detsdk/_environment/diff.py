@@ -1,18 +1,14 @@
-"""How this environment differs from a saved report's, likeliest cause of other bits first."""
+"""How two environments differ, the likeliest cause of other bits first."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
-from detsdk._environment import packages
+from typing import Any
+from detsdk._environment import formats, packages
+from detsdk._environment.model import Environment
 from detsdk._environment.versions import release_of
-from detsdk._render.report import JSON_FORMAT
-from detsdk._system.toml import read_text
-from detsdk.errors import UsageError, describe
 
 _NUMERICAL = """
     numpy torch tensorflow* tf-nightly* keras* tf-keras* jax* mxnet* onnxruntime* opencv-* caffe
@@ -25,10 +21,12 @@ _FEEDING = """
     polars pyarrow joblib onnx
 """.split()  # noqa: SIM905
 
+#: The packages that are known to affect results, as globs.
 COMPUTING = (*_NUMERICAL, *_FEEDING)
 
 # Likeliest first.
 _KINDS = {
+    "lock": ("high", "it is part of the result"),
     "numerical": ("high", "its kernels, or its random streams, change between releases"),
     "advisory": ("high", "only one side has this known error"),
     "architecture": ("high", "another instruction set has other kernels"),
@@ -48,12 +46,14 @@ _KINDS = {
     "patch": ("low", "such an update rarely changes results"),
 }
 
-#: The kind and the value, by what it is the value of.
-Facts = dict[str, tuple[str, str]]
+# A fact's kind, its name and its value, which is None if it was not recorded.
+_Fact = tuple[str, str, object]
 
 
 @dataclass(frozen=True)
 class EnvironmentChange:
+    """One fact in which two environments differ, and how likely that is to change results."""
+
     what: str
     #: None where that side lacks it.
     saved: str | None
@@ -62,96 +62,93 @@ class EnvironmentChange:
     reason: str
 
 
-def read(path: Path) -> Mapping[str, Any]:
-    text = read_text(path)
-    try:
-        report = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not JSON ({error}). Save one with --format json.") from None
-    if not isinstance(report, dict) or not {"format", "findings", "environment"} <= report.keys():
-        raise UsageError(f"{path} is not a report of `detsdk audit --format json`.")
-    if report["format"] != JSON_FORMAT:
-        raise UsageError(
-            f"{path} has format {report['format']!r}, and this detsdk reads {JSON_FORMAT}. "
-            "A later release may read it."
-        )
-    try:
-        _facts(report)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} is a damaged report ({describe(error)}).") from None
-    return report
-
-
-def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> tuple[EnvironmentChange, ...]:
-    before, after = _facts(saved), _facts(now)
-    lists_all = "packages" in saved["environment"]
+def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentChange, ...]:
+    """Return what differs between two environments, among the facts that both have recorded."""
+    before, after = (
+        {what: (kind, str(value)) for kind, what, value in _facts(each) if value is not None}
+        for each in (saved, now)
+    )
     ranked = []
-    for what in {**before, **after}:
-        (kind, old), (other, new) = before.get(what, ("", None)), after.get(what, ("", None))
-        kind = kind or other
-        if old == new:
-            continue
+    for what, (kind, _) in {**before, **after}.items():
+        old, new = (facts[what][1] if what in facts else None for facts in (before, after))
         if old is None or new is None:
-            # A report says more of a build, or of a BLAS, if it imported the library.
-            if kind in ("build", "blas", "driver") or (
-                kind in ("package", "feeding") and not lists_all
-            ):
+            if not _would_record(saved if old is None else now, kind):
                 continue
             kind = "presence" if kind in ("numerical", "feeding") else kind
-        elif kind == "python" and (release_of(old) or ())[:2] == (release_of(new) or ())[:2]:
+        elif old == new:
+            continue
+        elif kind == "python" and _is_patch(old, new):
             kind = "patch"
-        if kind == "features":
-            old, new = (_only_in(a or "", b or "") for a, b in ((old, new), (new, old)))
-        ranked.append(
-            (list(_KINDS).index(kind), what, EnvironmentChange(what, old, new, *_KINDS[kind]))
-        )
-    return tuple(difference for *_, difference in sorted(ranked))
+        elif kind == "features":
+            old, new = _only_in(old, new), _only_in(new, old)
+        change = EnvironmentChange(what, old or None, new or None, *_KINDS[kind])
+        ranked.append((list(_KINDS).index(kind), what, change))
+    return tuple(change for *_, change in sorted(ranked))
 
 
-def _only_in(words: str, others: str) -> str | None:
-    return " ".join(word for word in words.split() if word not in others.split()) or None
+def _would_record(environment: Environment, kind: str) -> bool:
+    """Return whether a fact's absence means something. Of a build, it means "not imported"."""
+    if kind in ("package", "feeding"):
+        return environment.lists_all_packages
+    if kind == "variable":
+        return environment.variables is not None
+    return kind in ("numerical", "advisory")
 
 
-def _facts(report: Mapping[str, Any]) -> Facts:
-    return {what: (kind, str(value)) for kind, what, value in _rows(report) if value is not None}
+def _is_patch(old: str, new: str) -> bool:
+    first, second = release_of(old), release_of(new)
+    return first is not None and second is not None and first[:2] == second[:2]
 
 
-def _rows(report: Mapping[str, Any]) -> Iterator[tuple[str, str, object]]:
-    for finding in [*report["findings"], *report.get("ignored", ())]:
-        # Milder ones only repeat that a version differs, and a probe may not have run on both.
-        if finding["severity"] == "error" and finding.get("match") not in ("probe", "may-install"):
-            yield "advisory", f"advisory {finding['id']}", "matches"
-    environment = report["environment"]
-    versions = {each["package"]: each["version"] for each in environment["libraries"]}
-    for name, version in {**versions, **environment.get("packages", {})}.items():
+def _only_in(words: str, others: str) -> str:
+    return " ".join(word for word in words.split() if word not in others.split())
+
+
+def _facts(environment: Environment) -> Iterator[_Fact]:
+    yield "lock", "the lock's state", "not locked" if environment.lock is None else "locked"
+    yield from (("lock", f"the lock's {k}", str(v)) for k, v in (environment.lock or {}).items())
+    yield from (("advisory", f"advisory {name}", "matches") for name in environment.known_errors)
+    yield from (("variable", *each) for each in (environment.variables or {}).items())
+    yield from _software_facts(environment)
+    yield from _machine_facts(environment)
+
+
+def _software_facts(environment: Environment) -> Iterator[_Fact]:
+    versions = {each.package: each.version for each in environment.libraries}
+    for name, version in {**versions, **environment.packages}.items():
         kind = "feeding" if packages.matches(name, _FEEDING) else "package"
-        yield (
-            "numerical" if packages.matches(name, _NUMERICAL) else kind,
-            name,
-            version or "unknown",
-        )
-    for library in environment["libraries"]:
-        for key, value in library["build"].items():
+        kind = "numerical" if packages.matches(name, _NUMERICAL) else kind
+        yield kind, name, version or "unknown"
+    for library in environment.libraries:
+        for key, value in library.build.items():
             if key not in ("unknown", *versions):
-                yield "build", f"{library['package']} build, {key}", value
-    for pool in environment["blas"]:
+                yield "build", f"{library.package} build, {key}", value
+    for pool in environment.blas:
+        role = "OpenMP" if pool.name == "openmp" else "BLAS"
         for key in "name", "version", "kernel", "threads":
-            role = "OpenMP" if pool["name"] == "openmp" else "BLAS"
-            yield "blas", f"{role} of {pool['loaded_by']}, {key}", pool[key]
-    for name, value in environment["variables"].items():
-        yield "variable", name, value
-    yield from _machine_rows(environment)
+            yield "blas", f"{role} of {pool.loaded_by}, {key}", getattr(pool, key)
 
 
-def _machine_rows(environment: Mapping[str, Any]) -> Iterator[tuple[str, str, object]]:
-    python, system, cpu, gpus = (environment[key] for key in ("python", "system", "cpu", "gpus"))
-    yield "python", "Python", python["version"]
-    yield "python", "Python's implementation", python["implementation"]
-    yield "system", "system", system["name"]
-    yield "patch", "system release", system["release"]
-    yield "architecture", "architecture", system["machine"]
-    yield "cpu", "CPU", cpu["model"]
-    yield "cores", "usable cores", cpu["usable_cores"]
-    yield "features", "CPU features", " ".join(sorted(cpu["features"]))
-    yield "gpu", "GPUs", ", ".join(gpu["name"] for gpu in gpus) or None
-    yield "driver", "GPU driver", gpus[0]["driver"] if gpus else None
+def _machine_facts(environment: Environment) -> Iterator[_Fact]:
+    python, system, cpu = environment.python, environment.system, environment.cpu
+    yield "python", "Python", python.version
+    yield "python", "Python's implementation", python.implementation
+    yield "system", "system", system.name
+    yield "patch", "system release", system.release
+    yield "architecture", "architecture", system.machine
+    yield "cpu", "CPU", cpu.model
+    yield "cores", "usable cores", cpu.usable_cores
+    if cpu.features is not None:
+        yield "features", "CPU features", " ".join(sorted(cpu.features))
+    gpus = environment.gpus
+    if gpus is not None or environment.gpu_note:  # a GPU whose driver fails is of no use
+        yield "gpu", "GPUs", ", ".join(gpu.name for gpu in gpus or ())
+    if gpus:
+        yield "driver", "GPU driver", gpus[0].driver
+
+
+def differences(saved: Any, now: Any) -> tuple[EnvironmentChange, ...]:
+    """Return what differs between the environments of two references."""
+    return changes_between(
+        *(formats.from_audit_or_reference(each["environment"]) for each in (saved, now))
+    )

@@ -1,17 +1,18 @@
-"""Everything that an interpreter has installed."""
+"""The `Environment` of an interpreter, read from its files and not from this process."""
 
 from __future__ import annotations
 
 import importlib.util
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detsdk._environment import installs, packages
+from detsdk._environment import current, installs, packages
 from detsdk._environment.damage import damage_of
 from detsdk._environment.installs import Install, Site
 from detsdk._environment.interpreter import AUDITED, STANDALONE, Interpreter, answer_of
+from detsdk._environment.model import Environment, Python, System, ThreadPool
 from detsdk._environment.standalone.survey import MARK
 from detsdk._libraries import Library
 from detsdk._system.cpus import usable_cores
@@ -20,20 +21,26 @@ from detsdk._system.subprocesses import Job, ProcessResult, run_all
 _IMPORT_LIMIT_S = 180
 
 
-@dataclass(frozen=True)
-class Inventory:
-    #: By package, the supported libraries first.
-    installs: dict[str, Install]
-    #: The BLAS and OpenMP libraries that the imports loaded.
-    pools: list[dict[str, Any]]
+def environment_of(interpreter: Interpreter) -> Environment:
+    """Return an interpreter's environment on this machine, without what it has installed."""
+    markers = interpreter.markers
+    python = Python(
+        markers["python_full_version"],
+        markers["platform_python_implementation"],
+        interpreter.executable,
+    )
+    system = System(
+        markers["platform_system"], markers["platform_machine"], markers["platform_release"]
+    )
+    return current.with_hardware(replace(current.in_brief(()), python=python, system=system))
 
-    @property
-    def versions(self) -> dict[str, str | None]:
-        return {name: self.installs[name].version for name in sorted(self.installs)}
 
+def take(interpreter: Interpreter, *, builds: bool) -> Environment:
+    """Return an interpreter's environment, with every distribution among its `libraries`.
 
-def take(interpreter: Interpreter, *, builds: bool) -> Inventory:
-    """Only NumPy is imported unless `builds` is set: no file says which BLAS kernel runs."""
+    The supported libraries come first. Those are imported in child processes if `builds` is set,
+    and NumPy in any case, since no file says which BLAS kernel runs.
+    """
     site = interpreter.site
     distributions = packages.find(["*"], map(Path, site.path))
     versions = {name: packages.version_of(path) for name, path in distributions.items()}
@@ -47,19 +54,25 @@ def take(interpreter: Interpreter, *, builds: bool) -> Inventory:
             found[library] = [replace(install, damage=damage) for install in found[library]]
 
     jobs = [_import_job(each, interpreter) for each in tried]
-    outcomes = run_all(jobs, min(usable_cores(), 4), meanwhile=inspect_the_others)
-    pools: dict[str, dict[str, Any]] = {}
-    for library, outcome in zip(tried, outcomes):  # NumPy is first, and the others load its BLAS
-        facts = _facts(outcome)
+    results = run_all(jobs, min(usable_cores(), 4), meanwhile=inspect_the_others)
+    pools: dict[str, ThreadPool] = {}
+    for library, result in zip(tried, results):  # NumPy is first, and the others load its BLAS
+        facts = _facts(result)
         found[library] = [_with_import(install, facts) for install in found[library]]
         for pool in sorted(facts.get("pools", []), key=str):
-            pools.setdefault(str(pool), {**pool, "loaded_by": library.name})
+            pools.setdefault(str(pool), ThreadPool(**pool, loaded_by=library.name))
     everything = {install.package: install for own in found.values() for install in own}
     replaced = [name for library, own in found.items() if own for name in library.packages]
     for name, version in versions.items():
         if name not in everything and not packages.matches(name, replaced):
             everything[name] = Install(name, version, packages.build_from_version(version))
-    return Inventory(everything, list(pools.values()))
+    return replace(
+        environment_of(interpreter),
+        libraries=tuple(everything.values()),
+        packages={name: everything[name].version for name in sorted(everything)},
+        lists_all_packages=True,
+        blas=tuple(pools.values()),
+    )
 
 
 def _read(library: Library, site: Site, versions: dict[str, str | None]) -> list[Install]:
@@ -93,8 +106,8 @@ def _import_job(library: Library, interpreter: Interpreter) -> Job:
     return interpreter.job(script, json.dumps(request), seconds=_IMPORT_LIMIT_S, is_confined=False)
 
 
-def _facts(outcome: ProcessResult) -> Any:
-    return answer_of(outcome) or {"error": f"the import {outcome.failure or 'ended the process'}"}
+def _facts(result: ProcessResult) -> Any:
+    return answer_of(result) or {"error": f"the import {result.failure or 'ended the process'}"}
 
 
 def _with_import(install: Install, facts: Any) -> Install:

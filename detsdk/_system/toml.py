@@ -1,9 +1,8 @@
-"""Reading text and TOML as editors save it."""
+"""Reading text and TOML as editors and shells save it."""
 
 from __future__ import annotations
 
-import codecs
-import os
+import json
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -12,29 +11,34 @@ from detsdk.errors import UsageError
 if TYPE_CHECKING:
     from pathlib import Path
 
-_LARGEST = 50_000_000
+_MEGABYTE = 1_000_000
 
 
-def read_text(path: Path | str, *, errors: str = "strict", largest: int | None = _LARGEST) -> str:
+def read_text(
+    path: Path | str, *, errors: str = "strict", largest: int | None = 50 * _MEGABYTE
+) -> str:
+    """Return a file's text, decoded as `json.loads` would: UTF-8, or PowerShell's UTF-16."""
     try:
         with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            limit = largest or max(size, _LARGEST)
-            # A pipe or a device has no size.
-            data = b"" if size > limit else file.read(size + 1 if size else limit + 1)
-        if max(size, len(data)) > limit:
-            raise UsageError(f"{path} is larger than 50 MB, so it is not read.")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
-    except (OSError, UnicodeDecodeError) as error:
-        raise UsageError(f"cannot read {path}: {error}") from None
+            data = file.read(largest + 1 if largest else -1)
+        if largest and len(data) > largest:
+            message = f"{path} is larger than {largest // _MEGABYTE} MB, so it is not read."
+            raise UsageError(message, code="unreadable-file")
+        return data.decode(json.detect_encoding(data), errors)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", code="unreadable-file") from None
+    except UnicodeDecodeError as error:
+        message = f"Cannot read {path}: {error}. Save it as UTF-8."
+        raise UsageError(message, code="unreadable-file") from None
 
 
 def read_toml(path: Path | str) -> dict[str, Any]:
+    """Return the tables of a TOML file."""
     return parse_toml(read_text(path), path)
 
 
 def parse_toml(text: str, path: Path | str) -> dict[str, Any]:
+    """Return the tables of TOML text. `path` is for the error."""
     if sys.version_info >= (3, 11):
         import tomllib
     else:
@@ -43,4 +47,4 @@ def parse_toml(text: str, path: Path | str) -> dict[str, Any]:
     try:
         return dict(tomllib.loads(text))
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid TOML: {error}") from None
+        raise UsageError(f"{path} is not valid TOML: {error}", code="bad-syntax") from None

@@ -1,11 +1,13 @@
 """The audit's four formats, and its comparison with a saved report."""
 
 import copy
+import dataclasses
 import json
 import re
 import shutil
 import subprocess
 import tarfile
+import zipfile
 from pathlib import Path
 
 import jsonschema
@@ -17,7 +19,7 @@ from markdown_it import MarkdownIt
 from support import ROOT, cli, flowing, refuses, script
 
 import detsdk
-from detsdk._environment.diff import differences
+from detsdk._environment import diff, formats
 from detsdk._render.document import Document, Section
 from detsdk._render.markdown import to_markdown
 from detsdk._render.text import printable
@@ -117,6 +119,12 @@ def changed(**edits):
     return report
 
 
+def differences(*reports):
+    return diff.changes_between(
+        *(formats.from_audit_or_reference(each["environment"]) for each in reports)
+    )
+
+
 def test_differences_are_ranked_each_with_its_reason():
     now = changed(
         packages__requests="9",
@@ -159,19 +167,48 @@ def test_against_a_report_that_powershell_saved():
     assert "high advisory keras-directory-dataset-labels none -> matches" in flowing(text)
 
 
-def test_a_stored_report_still_opens():
-    assert detsdk.audit(against=ROOT / "tests/stored/audit-1.json").differences is not None
+def test_a_stored_report_still_opens_and_is_what_this_machine_is_compared_with():
+    requirements = script("numpy==2.0.1\ntorch==2.13.0+cpu", "r.txt")
+    report = detsdk.audit(requirements=requirements, against=ROOT / "tests/stored/audit-1.json")
+    found = {each.what: (each.saved, each.now) for each in report.differences}
+    assert (found["numpy"], found["six"]) == (("2.4.6", "2.0.1"), ("1.17.0", None))
+    assert "torch" not in found
+
+
+def test_each_stored_layout_is_written_again_key_for_key():
+    reference = json.loads((ROOT / "tests/stored/reference-1.json").read_text())
+    with zipfile.ZipFile(ROOT / "tests/stored/trace-2.zip") as archive:
+        trace = json.loads(archive.read("manifest.json"))
+    for stored, read, write in [
+        (SAVED, formats.from_audit_or_reference, formats.for_audit),
+        (reference, formats.from_audit_or_reference, formats.for_reference),
+        (trace, formats.from_verify, formats.for_verify),
+    ]:
+        assert json.dumps(write(read(stored["environment"]))) == json.dumps(stored["environment"])
+
+
+def test_what_one_side_did_not_record_is_no_difference():
+    full = formats.from_audit_or_reference(changed(variables__MKL_CBWR="AUTO")["environment"])
+    brief = formats.from_verify(formats.for_verify(full))
+    assert diff.changes_between(full, brief) == diff.changes_between(brief, full) == ()
+    one, two = (dataclasses.replace(brief, lock={"seed": seed}) for seed in (1, 2))
+    assert [each.what for each in diff.changes_between(one, two)] == ["the lock's seed"]
+    assert [each.now for each in diff.changes_between(one, full)] == ["not locked"]
 
 
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        (json.dumps(SAVED)[:-9], "is not JSON"),
+        (json.dumps(SAVED)[:-9], "has been cut short"),
         ("[]", "is not a report of"),
         (json.dumps({**SAVED, "format": 2}), "has format 2"),
-        (json.dumps(changed(cpu=None)), "is a damaged report"),
+        (json.dumps(changed(cpu=None)), "has been cut short or edited"),
+        (json.dumps(changed(packages=3)), "has been cut short or edited"),
+        (json.dumps({**SAVED, "format": "x"}), "has been .*: its format is 'x'"),
+        ("Audit ok", "is not a report of"),
+        ('{"format": 1}', "is not a report of"),
     ],
-    ids=["cut", "other", "newer", "damaged"],
+    ids=["cut", "other", "newer", "damaged", "mistyped", "no-number", "text", "verify"],
 )
 def test_a_bad_saved_report_is_refused(text, complaint):
     with refuses(f"saved.json {complaint}"):

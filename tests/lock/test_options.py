@@ -90,7 +90,7 @@ def test_a_bad_variable_is_refused_even_when_overridden(monkeypatch, name, value
         (b"[tool.detsdk]\nseed = true", "not True"),
         (b"[tool.detsdk]\nsed = 1", "unknown option 'sed'. Did you mean 'seed'"),
         (b"[tool]\ndetsdk = 3", "must be a table, not 3"),
-        (b"[tool.detsdk] # caf\xe9", "cannot read .*pyproject.toml"),
+        (b"[tool.detsdk] # caf\xe9", "Cannot read .*pyproject.toml"),
     ],
 )
 def test_a_broken_table_is_refused(content, message):
