@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-
 from typing import Any
+
 from detsdk._environment import formats, packages
 from detsdk._environment.model import Environment
 from detsdk._environment.versions import release_of

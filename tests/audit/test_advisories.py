@@ -8,11 +8,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from audit_support import advisory, install, other_python
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
 from support import ROOT, cli, flowing, refuses, script
+from support.audit import advisory, install, other_python
 
 import detsdk
 from detsdk._audit import schema

@@ -11,10 +11,10 @@ from importlib import metadata
 from pathlib import Path
 
 import pytest
-from audit_support import audited, ids, install, other_python
 from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, flowing, fresh, needs, posix_only, refuses, script, warns
+from support.audit import audited, ids, install, other_python
 
 import detsdk
 from detsdk._environment import packages

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from audit_support import advisory, audited, install
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support import ROOT, cli, flowing, refuses, script
+from support.audit import advisory, audited, install
 
 import detsdk
 from detsdk._environment import diff, formats

@@ -8,11 +8,11 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from audit_support import advisory, install, other_python
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 from support import ROOT, cli, environment, posix_only, script
+from support.audit import advisory, install, other_python
 
 import detsdk
 from detsdk._audit.catalogue import built_in

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import pytest
-from audit_support import advisory, install, other_python
 from support import cli, environment, flowing, fresh, needs, posix_only
+from support.audit import advisory, install, other_python
 
 import detsdk
 from detsdk._audit import probes

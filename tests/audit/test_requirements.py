@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from audit_support import audited
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, cli, flowing, posix_only, refuses, script
+from support.audit import audited
 
 import detsdk
 from detsdk._audit import requirements
