@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 
-from detsdk._audit.advisory import FOLDER, Advisory
+from detsdk._audit.advisory import Advisory
 from detsdk._audit.finding import Finding
-from detsdk._libraries import Library
+from detsdk._contracts import Library
+from detsdk._libraries import by_name
 from detsdk._system.toml import read_toml
 
 
 def error_findings(library: Library) -> list[Finding]:
-    if not library.packages or not (errors := errors_of(library.advisories or library.name)):
+    if not library.packages or not (errors := errors_of(library)):
         return []
     from detsdk._environment import installs, versions
 
@@ -35,7 +36,7 @@ def error_findings(library: Library) -> list[Finding]:
 
 
 @functools.cache
-def errors_of(folder: str) -> list[Advisory]:
-    paths = sorted((FOLDER / folder / "advisories").glob("*.toml"))
+def errors_of(library: Library) -> list[Advisory]:
+    paths = by_name().get(library.advisories_of, library).advisory_files()
     errors = [path for path in paths if b'severity = "error"' in path.read_bytes()]
     return [Advisory.of(path, read_toml(path)) for path in errors]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from detsdk._audit.advisory import Conditions
-from detsdk._contracts.adapter import BuildFacts
+from detsdk._contracts.build import BuildFacts
 from detsdk._environment.machine import CPU_FEATURES
 from detsdk._environment.model import Environment
 from detsdk._environment.packages import normalised

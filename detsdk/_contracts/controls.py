@@ -1,15 +1,19 @@
-"""A control is one setting that can apply itself, read itself back and undo itself."""
+"""The capability `controls`, and the kinds of control that libraries build on."""
 
 from __future__ import annotations
 
+import os
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from detsdk._config.settings import SEEDS
+from detsdk._config.settings import THREADS, Settings
+from detsdk._contracts import Capability, ControlSpec, Library
 from detsdk._python.patches import Change
 from detsdk._random import managed
+from detsdk._system.environ import export, saved_variable, users_value
 from detsdk.errors import DetsdkError
 
 State = Literal["applied", "pending", "too-late", "drifted", "skipped", "unsupported"]
@@ -43,25 +47,12 @@ class IrreversibleError(DetsdkError):
 
 
 class Control(ABC):
-    #: Applied when lock() is called, because the library looks at it while it is imported.
-    early = False
-    #: Whether it holds a thread count, although it is not in that group.
-    has_thread_count = False
+    """One setting that can be applied, read back and undone. The manifest describes it."""
 
-    def __init__(
-        self, name: str, summary: str, *, group: str | None = None, waits_for: str | None = None
-    ) -> None:
+    def __init__(self, name: str) -> None:
         self.name = name
-        self.summary = summary
-        self.group = group
-        #: The module that must be imported first, if that is not the library's own.
-        self.waits_for = waits_for
         #: What `apply` replaced that the user had set.
         self.conflict = ""
-
-    @property
-    def sets_seed(self) -> bool:
-        return self.group == SEEDS and not isinstance(self, PatchControl)
 
     def before_any_change(self) -> None:  # noqa: B027
         """Note what the library has already read, before any control exports a variable."""
@@ -79,6 +70,42 @@ class Control(ABC):
         return None
 
 
+class Controls(Capability):
+    """What lock() sets in a library. It can be asked while the library is still being imported."""
+
+    def controls(self, settings: Settings) -> list[Control]:
+        """The manifest's controls that have no `exports`. Making them must change nothing."""
+        return []
+
+    def has_read(self, variable: str) -> bool:
+        """Whether the library has read an exported variable that has a `deadline`."""
+        return True
+
+    def default_of(self, variable: str) -> str | None:
+        """The value that the library acts on when such a variable is not set."""
+        return None
+
+    def confirm(self, variable: str, status: ControlStatus) -> ControlStatus:
+        """The status of such a variable's control, corrected by asking the library itself."""
+        return status
+
+    def chosen_threads(self) -> int | None:
+        """A thread count that the program has already given the library."""
+        return None
+
+    def watch_first_use(self, callback: Callable[[], None]) -> Undo | None:
+        """Call back before the first computation. None if that is past, or cannot be seen."""
+        return None
+
+    def entry_points(self) -> list[tuple[object, str]] | None:
+        """Owners and names of functions, one of which every computation calls. None if unknown."""
+        return None
+
+    def portability_gaps(self) -> dict[str, str]:
+        """The parts of the library that are in use and not portable, with the reason."""
+        return {}
+
+
 WRAPPER_REPLACED = ControlStatus(
     "drifted", "", "other code has replaced the lock's wrapper; lock() again"
 )
@@ -89,8 +116,8 @@ def in_order(undos: Sequence[Undo | None]) -> Undo:
 
 
 def changed_since(value: object, wanted: object, name: str) -> ControlStatus:
-    cure = f"set to {wanted} and changed since; remove that change, or pass skip=[{name!r}]"
-    return ControlStatus("drifted", str(value), cure)
+    fix = f"set to {wanted} and changed since; remove that change, or pass skip=[{name!r}]"
+    return ControlStatus("drifted", str(value), fix)
 
 
 class ValueControl(Control):
@@ -101,16 +128,14 @@ class ValueControl(Control):
     def __init__(
         self,
         name: str,
-        summary: str,
         *,
         wanted: object,
         get: Callable[[], object],
         put: Callable[[Any], object],
         default: object = None,
-        group: str | None = None,
     ) -> None:
         """Give the library's `default` to have any third value reported as the user's."""
-        super().__init__(name, summary, group=group)
+        super().__init__(name)
         self._wanted, self._get, self._put, self._default = wanted, get, put, default
 
     def apply(self) -> Undo | None:
@@ -138,16 +163,8 @@ class PatchControl(Control):
 
     _installed: ClassVar[dict[str, tuple[PatchControl, list[Change]]]] = {}
 
-    def __init__(
-        self,
-        name: str,
-        summary: str,
-        install: Callable[[], Iterable[Change]],
-        *,
-        group: str | None,
-        waits_for: str | None = None,
-    ) -> None:
-        super().__init__(name, summary, group=group, waits_for=waits_for)
+    def __init__(self, name: str, install: Callable[[], Iterable[Change]]) -> None:
+        super().__init__(name)
         self._install = install
 
     def _holds(self) -> bool:
@@ -186,7 +203,6 @@ class SeedControl(Control):
     def __init__(
         self,
         name: str,
-        summary: str,
         seed: int,
         *,
         put: Callable[[int], object],
@@ -194,7 +210,7 @@ class SeedControl(Control):
         save: Callable[[], Undo] | None,
         stream: managed.ManagedGenerator,
     ) -> None:
-        super().__init__(name, summary, group=SEEDS)
+        super().__init__(name)
         self._seed, self._put, self._holds, self._save = seed, put, holds, save
         self.stream = stream
         self._confirmed = False
@@ -236,3 +252,145 @@ def replays(put: Callable[[int], object], draw: Callable[[], object], seed: int)
         draws.append(draw())
     put(seed)
     return draws[0] == draws[2] != draws[1]
+
+
+class EnvControl(Control):
+    """Exports variables, keeping any value of the user's that `accepts` allows."""
+
+    def __init__(
+        self,
+        name: str,
+        values: Mapping[str, str],
+        *,
+        accepts: Callable[[str], bool] = lambda value: False,
+    ) -> None:
+        super().__init__(name)
+        self.values = values
+        self._accepts = accepts
+
+    def is_fine(self, name: str, value: str | None) -> bool:
+        if value is None:
+            return False
+        return value.lower() == self.values[name].lower() or self._accepts(value)
+
+    def apply(self) -> Undo:
+        undos = [saved_variable(name) for name in self.values]
+        conflicts = []
+        for name, wanted in self.values.items():
+            if self.is_fine(name, os.environ.get(name)):
+                continue
+            if users_value(name):
+                conflicts.append(f"{name} was {users_value(name)!r}, and is now {wanted!r}")
+            export(name, wanted)
+        self.conflict = "; ".join(conflicts)
+        return lambda: [undo() for undo in undos]
+
+    def read(self) -> ControlStatus:
+        for name, wanted in self.values.items():
+            value = os.environ.get(name)
+            if not self.is_fine(name, value):
+                return changed_since(_assignment(name, value), wanted, self.name)
+        first, *others = self.values
+        more = f" and {len(others)} more" if others else ""
+        return ControlStatus("applied", _assignment(first, os.environ[first]) + more)
+
+
+class ReadOnceEnvControl(EnvControl):
+    """A variable that its library reads once, so that a later change does nothing."""
+
+    # What each library saw. It outlives any one lock, or a second lock() would claim success.
+    _seen: ClassVar[dict[str, str | None]] = {}
+
+    def __init__(
+        self,
+        name: str,
+        variable: str,
+        value: str,
+        *,
+        was_read: Callable[[], bool],
+        deadline: str,
+        fallback: Callable[[], str | None] = lambda: None,
+        accepts: Callable[[str], bool] = lambda value: False,
+        confirm: Callable[[ControlStatus], ControlStatus] = lambda status: status,
+        quiet: bool = True,
+        insist: bool = True,
+    ) -> None:
+        """`fallback` gives the value that the library acts on when the variable is not set.
+
+        Without `insist`, coming too late is only a notice. With `quiet`, so is an undo that does.
+        """
+        super().__init__(name, {variable: value}, accepts=accepts)
+        self.variable, self._insist, self._quiet, self._confirm = variable, insist, quiet, confirm
+        self._was_read, self._deadline, self._fallback = was_read, deadline, fallback
+
+    def _in_effect(self) -> str | None:
+        return os.environ.get(self.variable) or self._fallback()
+
+    def before_any_change(self) -> None:
+        if self.name not in self._seen and self._was_read():
+            self._seen[self.name] = self._in_effect()
+
+    def apply(self) -> Undo:
+        restore = super().apply()
+
+        def undo() -> None:
+            self.before_any_change()
+            restore()
+            seen = self._seen.get(self.name, self._in_effect())
+            if seen != self._in_effect():
+                kept = f"the library has read {_assignment(self.variable, seen)} and keeps it"
+                raise IrreversibleError(kept, quiet=self._quiet)
+
+        return undo
+
+    def read(self) -> ControlStatus:
+        if self.name in self._seen and not self.is_fine(self.variable, self._seen[self.name]):
+            seen = _assignment(self.variable, self._seen[self.name])
+            fix = f"call lock() before {self._deadline}"
+            return self._confirm(ControlStatus("too-late", seen, fix, notice=not self._insist))
+        return self._confirm(super().read())
+
+
+def _assignment(name: str, value: str | None) -> str:
+    return f"{name} unset" if value is None else f"{name}={value}"
+
+
+def disobeyed(
+    variable: str, status: ControlStatus, found_instead: Callable[[], str | None]
+) -> ControlStatus:
+    """The status, unless the library turns out to use another instruction set than it was told."""
+    if status.state == "applied" and (found := found_instead()):
+        fix = f"this build does not obey {variable}; install the project's own wheel"
+        return ControlStatus("unsupported", found, fix)
+    return status
+
+
+def exporting(library: Library, spec: ControlSpec, settings: Settings) -> Control:
+    """The control for a manifest's `exports`. It loads no code until the library is imported."""
+
+    def filled(text: str) -> str:
+        return text.replace("{threads}", str(settings.threads))
+
+    def accepts(value: str) -> bool:
+        return bool(keeps and re.fullmatch(filled(keeps), value, re.IGNORECASE))
+
+    is_portable = settings.portable and spec.portable_exports
+    exports, keeps = (spec.portable_exports, "") if is_portable else (spec.exports, spec.keeps)
+    values = {name: filled(value) for name, value in exports.items()}
+    if not spec.deadline:
+        return EnvControl(spec.name, values, accepts=accepts)
+    [(variable, value)] = values.items()
+    return ReadOnceEnvControl(
+        spec.name,
+        variable,
+        value,
+        was_read=lambda: library.is_loaded and library.controls.has_read(variable),
+        deadline=filled(spec.deadline),
+        fallback=lambda: library.controls.default_of(variable) if library.is_loaded else None,
+        confirm=lambda read: (
+            library.controls.confirm(variable, read) if library.is_loaded else read
+        ),
+        accepts=accepts,
+        quiet=not spec.group,
+        insist=spec.group != THREADS or settings.threads_given,
+    )

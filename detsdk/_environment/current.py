@@ -13,7 +13,7 @@ from detsdk._environment import diff, machine, packages
 from detsdk._environment.installs import Install, versions_of
 from detsdk._environment.model import Cpu, Environment, Gpu, Python, System, ThreadPool
 from detsdk._libraries import loaded_libraries
-from detsdk._libraries.native.runtimes import describe_pools, pools
+from detsdk._libraries.blas import describe_pools, pools
 from detsdk.errors import describe
 
 
@@ -59,7 +59,7 @@ def loaded_builds() -> Iterator[Install]:
     """Yield the distributions of each imported library, with what it says of its build."""
     for library in (each for each in loaded_libraries() if each.packages):
         try:
-            build = library.adapter.inspect_build()
+            build = library.build.inspect_build()
         except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             build = {"unknown": describe(error)}
         for package, version in (versions_of(library) or {library.packages[0]: None}).items():

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from detsdk._contracts.adapter import Adapter, BuildFacts
+from detsdk._contracts import Library
+from detsdk._contracts.build import BuildFacts
 from detsdk._environment import conda, packages
-from detsdk._libraries import Library
 from detsdk._python.modules import location
 from detsdk.errors import describe
 
@@ -69,7 +69,7 @@ class Install:
 
 
 def companions_of(library: Library) -> list[Library]:
-    return [Library(name, name, (name,), plugin=Adapter()) for name in library.companions]
+    return [Library(name, name, (name,)) for name in library.companions]
 
 
 def versions_of(
@@ -96,7 +96,7 @@ def _without_metadata(library: Library, folder: Path, site: Site) -> dict[str, s
     version = (
         getattr(module, "__version__", None)
         or next((match[1] for match in in_source if match), None)
-        or library.adapter.read_version(folder)
+        or library.build.read_version(folder)
         or conda.installed_version(name, site.prefix, folder)
         or (packages.version_of(elsewhere[name]) if elsewhere else None)
     )
@@ -109,7 +109,7 @@ def from_files(library: Library, site: Site) -> list[Install]:
     versions = versions_of(library, site, with_companions=True)
     if folder is not None and versions:
         try:
-            build = library.adapter.read_build(folder)
+            build = library.build.read_build(folder)
         except (OSError, LookupError, ValueError) as error:
             build = {"unknown": describe(error)}
     installs = []

@@ -13,12 +13,12 @@ from typing import Any
 
 from detsdk._environment.installs import HERE, Site
 from detsdk._environment.standalone import survey
-from detsdk._libraries import LIBRARIES
+from detsdk._libraries import all_libraries
 from detsdk._system.subprocesses import Job, ProcessResult, run_all
 from detsdk.errors import UsageError
 
 STANDALONE = Path(survey.__file__).parent
-AUDITED = [library for library in LIBRARIES if library.packages]
+AUDITED = [library for library in all_libraries() if library.packages]
 
 # Any Python can run this. The working directory leaves the path before anything is imported.
 _START = """

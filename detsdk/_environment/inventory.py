@@ -8,13 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from detsdk._contracts import Library
 from detsdk._environment import current, installs, packages
 from detsdk._environment.damage import damage_of
 from detsdk._environment.installs import Install, Site
 from detsdk._environment.interpreter import AUDITED, STANDALONE, Interpreter, answer_of
 from detsdk._environment.model import Environment, Python, System, ThreadPool
 from detsdk._environment.standalone.survey import MARK
-from detsdk._libraries import Library
 from detsdk._system.cpus import usable_cores
 from detsdk._system.subprocesses import Job, ProcessResult, run_all
 
@@ -98,8 +98,8 @@ def _import_job(library: Library, interpreter: Interpreter) -> Job:
     specs = map(importlib.util.find_spec, ("detsdk", "threadpoolctl"))
     request = {
         "mark": MARK,
-        "library": library.name,
         "module": library.module,
+        "library": {key: getattr(library, key) for key in ("name", "module", "package", "folder")},
         "borrowed": {spec.name: spec.origin for spec in specs if spec},
     }
     script = STANDALONE / "import_library.py"

@@ -8,9 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from detsdk._config.settings import OPTION_VARIABLES, Settings
-from detsdk._contracts.env_controls import EnvControl
-from detsdk._libraries import LIBRARIES
+from detsdk._config.settings import OPTION_VARIABLES
+from detsdk._libraries import all_libraries
 from detsdk._system.cpus import allowed_cpus, usable_cores
 from detsdk.errors import describe
 
@@ -49,7 +48,9 @@ def _cpu_model_and_flags() -> tuple[str, list[str]]:
         return fields.get("model name") or platform.machine(), flags.split()
     from detsdk._libraries.numpy import cpu_features
 
-    return platform.processor() or platform.machine(), [name.lower() for name in cpu_features()]
+    return platform.processor() or platform.machine(), [
+        name.lower() for name in cpu_features.present()
+    ]
 
 
 def gpus() -> tuple[list[dict[str, str]], str | None]:
@@ -83,8 +84,8 @@ def _ask_driver(program: str, names: list[str]) -> tuple[list[dict[str, str]], s
 def variables() -> dict[str, str]:
     """Only variables known by name: any other may hold a secret."""
     names = set(OPTION_VARIABLES.values())
-    for library in LIBRARIES:
-        names.update(library.adapter.variables)
-        for control in library.adapter.controls(Settings(portable=True)):
-            names.update(control.values if isinstance(control, EnvControl) else ())
+    for library in all_libraries():
+        names.update(library.variables)
+        for spec in library.control_specs.values():
+            names.update(spec.exports, spec.portable_exports)
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}

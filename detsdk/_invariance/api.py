@@ -8,11 +8,12 @@ from contextlib import ExitStack
 from typing import Any, NoReturn
 
 from detsdk._config.messages import warn_once
-from detsdk._contracts.harness import Function, Harness
+from detsdk._contracts import Library
+from detsdk._contracts.model import Function
 from detsdk._invariance.plan import Plan
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
 from detsdk._invariance.tiles import Tiles
-from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
 from detsdk._python.objects import type_name
@@ -68,7 +69,7 @@ def batch_invariant(
 
 
 def _as_function(model: Any) -> Any:
-    wrapped = (harness.as_function(model) for harness in loaded_harnesses().values())
+    wrapped = (library.model.as_function(model) for library in computing_libraries().values())
     return next(filter(None, wrapped), model)
 
 
@@ -138,12 +139,14 @@ class BatchInvariant:
         tile, batch_axis = self._options
         if method and not (args or kwargs):
             raise UsageError(f"{method}() needs the rows. For a net, call the wrapper itself.")
-        harnesses = list(loaded_harnesses().values())
-        rows = Rows((args, kwargs), batch_axis, Arrays(harnesses))
+        libraries = list(computing_libraries().values())
+        rows = Rows((args, kwargs), batch_axis, Arrays(loaded_libraries()))
         if not self._objects:
             self._objects = reachable([self.__wrapped__])
         with ExitStack() as stack:
-            modes = tuple(stack.enter_context(each.inferring(self._objects)) for each in harnesses)
+            modes = tuple(
+                stack.enter_context(each.model.inferring(self._objects)) for each in libraries
+            )
             if not rows.size:
                 return function(*args, **kwargs)
             key = method, modes, rows.signature()
@@ -151,26 +154,28 @@ class BatchInvariant:
             if key not in self._plans:
                 pad_token = _pad_token(self.__wrapped__, kwargs) if method == "generate" else None
                 tiles = Tiles(function, rows.arrays, pad_token)
-                tolerance = self._tolerance(harnesses, rows)
-                plan = Plan(tiles, rows, tile, tolerance, self._weights(harnesses))
+                tolerance = self._tolerance(libraries, rows)
+                plan = Plan(tiles, rows, tile, tolerance, self._weights(libraries))
                 self._plans.setdefault(key, plan)
             output = self._plans[key].run(rows)
         self.tile = self._plans[key].tile
         return output
 
-    def _tolerance(self, harnesses: list[Harness], rows: Rows) -> Tolerance:
-        names = {name for harness in harnesses for name in harness.precisions(self._objects)}
+    def _tolerance(self, libraries: list[Library], rows: Rows) -> Tolerance:
+        names = {name for library in libraries for name in library.model.precisions(self._objects)}
         known = tolerance_for(names, trees.leaves(rows.arguments, rows.arrays.is_array))
         if known.coarsest or "float64" in names:
             return known
         # Doubles and Python floats often come from float32 arithmetic that cannot be seen.
         return Tolerance("float32")
 
-    def _weights(self, harnesses: list[Harness]) -> int:
+    def _weights(self, libraries: list[Library]) -> int:
         try:
-            parts = {id(p): p for harness in harnesses for p in harness.state_of(self._objects)}
+            parts = {
+                id(p): p for library in libraries for p in library.weights.state_of(self._objects)
+            }
             return sum(map(bytes_in, parts.values()))
-        except Exception as error:  # noqa: BLE001  # a release that the harness does not know
+        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             warn_once([f"batch_invariant tests this model as a small one: {describe(error)}."])
             return 0
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from detsdk._contracts.harness import Harness
+from detsdk._contracts import Library
+from detsdk._contracts import arrays as contract
 from detsdk._python import trees
 from detsdk._python.objects import type_name
 from detsdk._verify.calls.call_under_test import Arguments, BatchAxis
@@ -22,22 +23,22 @@ _TEXT_LENGTH = 100
 class Arrays:
     """Picking and joining rows, of any loaded library's arrays and of lists."""
 
-    def __init__(self, harnesses: Sequence[Harness]) -> None:
-        self.harnesses = harnesses
+    def __init__(self, libraries: Sequence[Library]) -> None:
+        self._kinds = [library.arrays for library in libraries]
 
-    def harness_of(self, value: Any) -> Harness | None:
-        return next((each for each in self.harnesses if each.is_array(value)), None)
+    def kind_of(self, value: Any) -> contract.Arrays | None:
+        return next((each for each in self._kinds if each.is_array(value)), None)
 
     def is_array(self, value: Any) -> bool:
-        return self.harness_of(value) is not None
+        return self.kind_of(value) is not None
 
     def take(self, value: Any, rows: Sequence[int], axis: int) -> Any:
-        harness = self.harness_of(value)
-        return harness.take(value, rows, axis) if harness else [value[row] for row in rows]
+        kind = self.kind_of(value)
+        return kind.take(value, rows, axis) if kind else [value[row] for row in rows]
 
     def join(self, parts: Sequence[Any], axis: int) -> Any:
-        harness = self.harness_of(parts[0])
-        return harness.join(parts, axis) if harness else [row for part in parts for row in part]
+        kind = self.kind_of(parts[0])
+        return kind.join(parts, axis) if kind else [row for part in parts for row in part]
 
 
 def shape_of(value: Any) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from detsdk._contracts.harness import Function
+from detsdk._contracts.model import Function
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
 from detsdk._python import trees
 from detsdk._python.objects import type_name

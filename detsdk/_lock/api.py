@@ -190,8 +190,8 @@ def _new_layer(options: Options, caller: FrameType, *, withhold_seeds: bool) -> 
     if withhold_seeds:
         skip.add(SEEDS)
     elif keeps_streams and outer is not None and SEEDS not in skip:
-        seeding = [slot for slot in outer.slots.values() if slot.control.group == SEEDS]
-        skip.update(slot.control.name for slot in seeding if slot.is_skipped)
+        seeding = [slot for slot in outer.slots.values() if slot.spec.group == SEEDS]
+        skip.update(slot.spec.name for slot in seeding if slot.is_skipped)
     settings = dataclasses.replace(settings, skip=frozenset(skip))
     root = None
     if not (keeps_streams or SEEDS in skip):

@@ -7,6 +7,7 @@ import sys
 from types import FrameType
 from typing import Any
 
+from detsdk._libraries import all_libraries
 from detsdk._python.modules import is_user_file
 from detsdk._system.environ import SEEDED_VARIABLE
 
@@ -31,7 +32,7 @@ def is_heir() -> bool:
 
 
 def process_modules() -> list[Any]:
-    names = "multiprocessing.process", "multiprocess.process"
+    names = (library.process_module for library in all_libraries())
     return [sys.modules[name] for name in names if name in sys.modules]
 
 

@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 
 from detsdk._config import messages
 from detsdk._config.settings import AUDIT, SEEDS
+from detsdk._contracts import Library
 from detsdk._contracts.controls import ControlStatus, IrreversibleError
-from detsdk._libraries import BY_NAME, LIBRARIES, Library, loaded_libraries
+from detsdk._libraries import all_libraries, by_name, loaded_libraries
+from detsdk._libraries.python import children as _forks  # noqa: F401  # its handler must be first
 from detsdk._lock import children, wording
 from detsdk._lock.frame import BoundControl, LockFrame, is_importing, is_ready
 from detsdk._lock.import_guard import StreamKeeper
@@ -43,7 +45,6 @@ class Engine:
         self._loaded_at_entry: dict[LockFrame, set[Library]] = {}
         self._watcher = ImportHook(self._around_import)
         self._streams = StreamKeeper()
-        import_module("detsdk._libraries.python")  # its fork handler gives the child a key first
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -111,18 +112,18 @@ class Engine:
         """The process gets its streams back now, and its flags once the requests have ended."""
         for layer in layers:
             if not layer.is_for_requests:
-                seeds = [name for name, slot in layer.slots.items() if slot.control.sets_seed]
+                seeds = [name for name, slot in layer.slots.items() if slot.spec.sets_seed]
                 list(layer.undo([*seeds, "python.streams"]))
                 layer.is_ended = True
 
     def read(self, slot: BoundControl) -> ControlStatus:
         reading = slot.read()
-        is_overlaid = self.requests and slot.control.sets_seed and reading.state == "drifted"
+        is_overlaid = self.requests and slot.spec.sets_seed and reading.state == "drifted"
         return ControlStatus("applied", "", "a block has set its own") if is_overlaid else reading
 
     def problems(self, slots: Iterable[BoundControl]) -> list[str]:
         awake = [slot for slot in slots if slot.library not in self.dormant]
-        readings = [(slot.control.name, self.read(slot)) for slot in awake]
+        readings = [(slot.spec.name, self.read(slot)) for slot in awake]
         return [wording.of_reading(name, each) for name, each in readings if each.is_problem]
 
     def findings(self, layer: LockFrame, libraries: Iterable[Library]) -> list[Finding]:
@@ -142,12 +143,12 @@ class Engine:
         if not layer.settings.portable:
             return {}
         gaps = {
-            name: BY_NAME[name].adapter.not_portable if name in BY_NAME else "a child has used it"
+            name: by_name()[name].not_portable if name in by_name() else "a child has used it"
             for name in EVENT_LOG.values("not_portable")
         }
         for library in loaded_libraries():
             if not is_importing(library.module):
-                gaps.update(library.adapter.portability_gaps())
+                gaps.update(library.controls.portability_gaps())
         return gaps
 
     def _after_fork(self) -> None:
@@ -162,7 +163,7 @@ class Engine:
         lock_state.publish(layer.settings if layer else None)
         locked = {slot.module for slot in layer.active_slots()} if layer else set()
         if layer is not None and layer.is_for_requests:
-            locked |= {slot.module for slot in layer.slots.values() if slot.control.sets_seed}
+            locked |= {slot.module for slot in layer.slots.values() if slot.spec.sets_seed}
         audited = {library.module for library in layer.audited_only()} if layer else set()
         self._watcher.watch(locked | audited)
 
@@ -175,10 +176,10 @@ class Engine:
         self._audit(layer, libraries)
 
         def is_due(slot: BoundControl) -> bool:
-            return slot.library.is_installed if slot.control.early else is_ready(slot.module)
+            return slot.library.is_installed if slot.spec.is_early else is_ready(slot.module)
 
         # Seeds come last: some cannot be taken back, and `strict` may yet refuse the rest.
-        self.complain(layer, layer.apply(lambda s: s.control.group != SEEDS and is_due(s)))
+        self.complain(layer, layer.apply(lambda s: s.spec.group != SEEDS and is_due(s)))
         self.complain(layer, layer.apply(is_due))
 
     def _unwind(self, top: LockFrame, entered: LockFrame, quiet: Container[str] = ()) -> list[str]:
@@ -199,7 +200,7 @@ class Engine:
             if name in quiet:
                 continue
             notes.append(f"{name} was not restored: {error}.")
-            library = BY_NAME[name.partition(".")[0]]
+            library = by_name()[name.partition(".")[0]]
             if not (error.quiet or library in new or frames.was_pulled_in(library.module)):
                 loud.append(notes[-1])
         names = sorted(library.name for library in new if library.packages)
@@ -223,15 +224,14 @@ class Engine:
             raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
         messages.warn_or_raise(problems, strict=layer.settings.strict)
         awake = [slot for slot in slots if slot.library not in self.dormant]
-        controls = [slot.control for slot in awake]
-        messages.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
+        messages.warn_once(f"{each.spec.name}: {each.conflict}." for each in awake if each.conflict)
         if layer.settings.portable:
             in_use = dict.fromkeys(slot.library for slot in awake if is_ready(slot.module))
-            uncovered = [each for each in in_use if each.adapter.not_portable and each.is_loaded]
+            uncovered = [each for each in in_use if each.not_portable and each.is_loaded]
             unwatched = [
                 each for each in uncovered if each.name in EVENT_LOG.values("not_portable")
             ]
-            gaps = {each.name: each.adapter.not_portable for each in unwatched}
+            gaps = {each.name: each.not_portable for each in unwatched}
             messages.warn_or_raise(wording.of_gaps(gaps), strict=layer.settings.strict)
 
     def _sleep_until_used(self, layer: LockFrame, library: Library, *, is_pulled_in: bool) -> None:
@@ -239,7 +239,7 @@ class Engine:
         if library in self._used:
             return
         try:
-            undo = library.adapter.watch_first_use(functools.partial(self._wake, library))
+            undo = library.controls.watch_first_use(functools.partial(self._wake, library))
         except (AttributeError, LookupError):  # an unknown release: better loud than silent
             undo = None
         if undo is not None:
@@ -265,7 +265,7 @@ class Engine:
 
     @contextmanager
     def _around_import(self, module: str) -> Iterator[None]:
-        libraries = [library for library in LIBRARIES if library.module == module]
+        libraries = [library for library in all_libraries() if library.module == module]
         with self.mutex:
             if (layer := self.top) is not None:
                 if frames.is_called_by_user() and libraries:
@@ -276,7 +276,7 @@ class Engine:
                         children.is_worker() or children.is_tracker()
                     ):
                         lock_state.report_problem(children.NOT_SEEDED)
-                layer.apply(lambda slot: slot.control.early and slot.module == module)
+                layer.apply(lambda slot: slot.spec.is_early and slot.module == module)
         with self._streams.kept(layer):
             yield
             with self.mutex:
@@ -294,7 +294,7 @@ class Engine:
 
 def wait_for_other_threads_imports() -> None:
     """Call it before taking the mutex, which their import hooks need."""
-    for library in LIBRARIES:
+    for library in all_libraries():
         if is_importing(library.module):
             import_module(library.module)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from detsdk._config.settings import AUDIT, SEEDS, THREADS, Settings
+from detsdk._contracts import ControlSpec, Library
 from detsdk._contracts.controls import (
     AbsentError,
     Control,
@@ -17,33 +18,54 @@ from detsdk._contracts.controls import (
     PatchControl,
     Undo,
 )
-from detsdk._libraries import LIBRARIES, Library
+from detsdk._libraries import all_libraries
 from detsdk._lock import children
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import Change, Reversible
 from detsdk._random import blocks, managed, scopes
 from detsdk.errors import describe
 
+_ever_made: set[str] = set()
+
 
 @dataclass
 class BoundControl:
+    """A control under one lock. Its code is loaded only when it is due."""
+
     library: Library
-    control: Control
-    is_skipped: bool
+    spec: ControlSpec
+    make: Callable[[], Control]
+    is_skipped: bool = False
     is_tried: bool = False
     failure: ControlStatus | None = None
+    _control: Control | None = None
+
+    @property
+    def control(self) -> Control:
+        if self._control is None:
+            self._control = self.make()
+            _ever_made.add(self.spec.name)
+        return self._control
+
+    @property
+    def conflict(self) -> str:
+        return self._control.conflict if self._control else ""
 
     @property
     def module(self) -> str:
-        return self.control.waits_for or self.library.module
+        return self.spec.waits_for or self.library.module
 
     def apply(self) -> Undo | None:
         self.is_tried = True
         try:
             return self.control.apply()
         except Exception as error:  # noqa: BLE001  # the user is warned of it
-            self.failure = _unsupported(error, self.control.name)
+            self.failure = _unsupported(error, self.spec.name)
             return None
+
+    def withdraw(self) -> Undo | None:
+        """Stop what an earlier lock has left running. None can have, unless it made the control."""
+        return self.control.withdraw() if self.spec.name in _ever_made else None
 
     def read(self) -> ControlStatus:
         if self.is_skipped:
@@ -56,15 +78,15 @@ class BoundControl:
         try:
             reading = self.failure or self.control.read()
         except Exception as error:  # noqa: BLE001  # the user is warned of it
-            return _unsupported(error, self.control.name)
-        if reading.state == "drifted" and self.control.group == THREADS and children.is_worker():
+            return _unsupported(error, self.spec.name)
+        if reading.state == "drifted" and self.spec.group == THREADS and children.is_worker():
             # torch's loader and joblib do that, the same way in every run.
             return ControlStatus("applied", reading.value, "as this worker has set it")
         # A variable counts only once its library is there to read it.
         if reading.state == "applied" and self.library.packages and not is_loaded(self.module):
             return ControlStatus("pending", reading.value, f"until {self.module} is imported")
-        if self.control.conflict and not reading.detail:
-            return dataclasses.replace(reading, detail=self.control.conflict)
+        if self.conflict and not reading.detail:
+            return dataclasses.replace(reading, detail=self.conflict)
         return reading
 
 
@@ -77,8 +99,8 @@ def is_ready(module: str) -> bool:
 
 
 def _route_to_blocks(library: Library) -> Iterator[Change]:
-    yield from library.adapter.route_to_blocks()
-    stream = library.adapter.stream
+    yield from library.blocks.route()
+    stream = library.generators.global_generator
     if stream is not None and stream.name not in managed.active:  # for the blocks' children
         managed.active[stream.name] = stream
         yield Reversible(lambda: scopes.root() or managed.active.pop(stream.name, None))
@@ -92,19 +114,29 @@ def _unsupported(error: Exception, name: str) -> ControlStatus:
 
 
 def _slots(settings: Settings) -> dict[str, BoundControl]:
-    slots = {
-        control.name: BoundControl(library, control, settings.skips(control.name, control.group))
-        for library in LIBRARIES
-        for control in library.adapter.controls(settings)
-    }
+    slots = {}
+    for library in all_libraries():
+        made: dict[str, Control] = {}
+        for spec in library.specs_under(settings):
+            make = functools.partial(library.make_control, spec, settings, made)
+            is_skipped = settings.skips(spec.name, spec.group)
+            slots[spec.name] = BoundControl(library, spec, make, is_skipped)
     if settings.portable:
         from detsdk._lock import uncovered
 
-        for library in LIBRARIES:
-            if library.adapter.not_portable:  # skipping a library does not make it portable
-                control = uncovered.control(library)
-                slots[control.name] = BoundControl(library, control, is_skipped=False)
+        # Skipping a library does not make it portable.
+        uncovering = [each for each in all_libraries() if each.not_portable]
+        slots.update(_patch_slot(each, "portable-use", uncovered.watch) for each in uncovering)
     return slots
+
+
+def _patch_slot(
+    library: Library, word: str, install: Callable[[Library], Iterator[Change]]
+) -> tuple[str, BoundControl]:
+    """A named control of the lock's own, which no manifest lists."""
+    name = f"{library.name}.{word}"
+    make = functools.partial(PatchControl, name, functools.partial(install, library))
+    return name, BoundControl(library, ControlSpec(name), make)
 
 
 class LockFrame:
@@ -116,7 +148,7 @@ class LockFrame:
         outer: LockFrame | None,
         *,
         root: scopes.ProcessScope | None = None,
-        borrows: Callable[[Control], bool] = lambda control: False,
+        borrows: Callable[[ControlSpec], bool] = lambda spec: False,
         is_of_block: bool = False,
     ) -> None:
         """`root` starts new streams. The controls that it `borrows` stay as `outer` has them."""
@@ -140,26 +172,18 @@ class LockFrame:
         self._borrowed: set[str] = set()
         if outer is not None:
             for name, slot in self.slots.items():
-                if borrows(slot.control) and not slot.is_skipped and name in outer.slots:
+                if borrows(slot.spec) and not slot.is_skipped and name in outer.slots:
                     self.slots[name] = outer.slots[name]
                     self._borrowed.add(name)
 
     def serve_requests(self) -> None:
         self.is_for_requests = True
         for name, slot in self.slots.items():
-            if slot.control.sets_seed and name not in self._borrowed:
+            if slot.spec.sets_seed and name not in self._borrowed:
                 slot.is_skipped = True
-        for library in LIBRARIES:
-            if library.adapter.routes_to_blocks:
-                name, install = (
-                    f"{library.name}.blocks",
-                    functools.partial(_route_to_blocks, library),
-                )
-                is_skipped = self.settings.skips(f"{library.name}.seed", SEEDS)
-                if not is_skipped:
-                    self.slots[name] = BoundControl(
-                        library, PatchControl(name, "", install, group=None), False
-                    )
+        for library in all_libraries():
+            if library.has("blocks") and not self.settings.skips(f"{library.name}.seed", SEEDS):
+                self.slots.update([_patch_slot(library, "blocks", _route_to_blocks)])
 
     def begin(self) -> None:
         """Start its streams, and stop what earlier locks have left running and this one skips."""
@@ -168,8 +192,8 @@ class LockFrame:
         if self._root is not None or self.settings.seed_in_use is None:
             self.remember("python.streams", scopes.begin(self._root))
         for slot in self.slots.values():
-            if slot.is_skipped and (undo := slot.control.withdraw()):
-                self.remember(slot.control.name, undo)
+            if slot.is_skipped and (undo := slot.withdraw()):
+                self.remember(slot.spec.name, undo)
 
     def withhold_pending_seeds(self) -> None:
         """In a fork without a key: siblings that import a library must not share its seed."""
@@ -181,7 +205,7 @@ class LockFrame:
     def audited_only(self) -> list[Library]:
         """The libraries that have no control to be watched for."""
         locked = {slot.library.name for slot in self.slots.values()}
-        others = [each for each in LIBRARIES if each.packages and each.name not in locked]
+        others = [each for each in all_libraries() if each.packages and each.name not in locked]
         return [each for each in others if not self.settings.skips(each.name, AUDIT)]
 
     def active_slots(self) -> list[BoundControl]:
@@ -190,17 +214,17 @@ class LockFrame:
     def apply(self, is_due: Callable[[BoundControl], bool]) -> list[BoundControl]:
         """Apply the controls that are due, variables first, and return them."""
         due = [slot for slot in self.active_slots() if not slot.is_tried and is_due(slot)]
-        due.sort(key=lambda slot: not slot.control.early)
+        due.sort(key=lambda slot: not slot.spec.is_early)
         for slot in due:
             try:
                 slot.control.before_any_change()
             except Exception as error:  # noqa: BLE001  # the user is warned of it
-                slot.is_tried, slot.failure = True, _unsupported(error, slot.control.name)
+                slot.is_tried, slot.failure = True, _unsupported(error, slot.spec.name)
         with blocks.working_for(blocks.current() if self._is_of_block else None):
             for slot in due:
                 # A control can import a module and so, through the hook, apply the later ones.
                 if not slot.is_tried and (undo := slot.apply()):
-                    self.remember(slot.control.name, undo)
+                    self.remember(slot.spec.name, undo)
         return due
 
     def remember(self, name: str, undo: Undo) -> None:

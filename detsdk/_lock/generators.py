@@ -61,7 +61,7 @@ def register(generator: T, /, *, name: str | None = None, **unknown: NoReturn) -
 def as_stream(generator: object, name: str) -> ManagedGenerator:
     for library in loaded_libraries():
         with contextlib.suppress(AttributeError, LookupError):  # an unknown release: try the rest
-            if (stream := library.adapter.as_stream(generator, name)) is not None:
+            if (stream := library.generators.as_managed(generator, name)) is not None:
                 return stream
     if isinstance(generator, (type, random.SystemRandom)) or not callable(
         getattr(generator, "seed", None)
@@ -99,5 +99,5 @@ def split_ranks() -> None:
 
 def _rank_in_group() -> str:
     """For a job whose launcher sets no variable."""
-    joined = (library.adapter.join_ranks(None) for library in loaded_libraries())
+    joined = (library.ranks.join_ranks(None) for library in loaded_libraries())
     return next((str(each.rank or "") for each in joined if each is not None), "")

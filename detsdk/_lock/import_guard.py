@@ -45,11 +45,11 @@ class StreamKeeper(thread_basics.local):
     def keep_too(self, slots: Iterable[BoundControl]) -> None:
         """For a library that is seeded in the middle of another's import."""
         for slot in slots:
-            is_seeded = isinstance(slot.control, SeedControl) and slot.is_tried and not slot.failure
-            adapter = slot.library.adapter
-            restore = adapter.save_random() if is_seeded and adapter.imports_draw else None
-            if restore and adapter.stream and self._restores is not None:
-                self._restores += [restore, saved_explicit(adapter.stream)]
+            if slot.is_tried and not slot.failure and isinstance(slot.control, SeedControl):
+                generators = slot.library.generators
+                restore = generators.save_random() if generators.imports_draw else None
+                if restore and generators.global_generator and self._restores is not None:
+                    self._restores += [restore, saved_explicit(generators.global_generator)]
 
 
 def other_threads_in_users_code() -> dict[int, FrameType]:

@@ -35,11 +35,10 @@ def locked_environment() -> dict[str, str]:
     if values.get("portable"):
         settings = with_portability(Settings(**values), None, values)
     layer = LockFrame(settings, None)
-    applied = layer.apply(lambda slot: slot.control.early and slot.library.is_installed)
+    applied = layer.apply(lambda slot: slot.spec.is_early and slot.library.is_installed)
     environment = dict(os.environ)
     list(layer.undo())
-    controls = [slot.control for slot in applied]
-    messages.warn_once(f"{each.name}: {each.conflict}." for each in controls if each.conflict)
+    messages.warn_once(f"{each.spec.name}: {each.conflict}." for each in applied if each.conflict)
 
     environment.pop(PARENT_VARIABLE, None)
     return {**environment, SEEDED_VARIABLE: "", "PYTHONPATH": startup_path(environment)}

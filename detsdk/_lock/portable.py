@@ -8,25 +8,20 @@ import os
 import platform
 import sys
 
-from detsdk._config.settings import THREADS, Settings
+from detsdk._config.settings import Settings
 from detsdk._environment.installs import versions_of
 from detsdk._environment.versions import is_affected
-from detsdk._libraries import BY_NAME
+from detsdk._libraries import all_libraries, by_name
+from detsdk._libraries.numpy import cpu_features
 from detsdk.errors import UsageError
 
 #: Part of the stored results. Few machines have fewer cores, and more threads than cores are slow.
 THREAD_COUNT = 2
-_COVERED = ("numpy", "native", "torch")
 #: Older ones cannot be held to AVX2, or warn of it on some CPUs.
 _OLDEST_NUMPY = "1.26"
 _SWITCHES = ("tf32", "onednn", "nnpack")
-_ALSO_NEEDED = (
-    *(f"torch.{name}" for name in (*_SWITCHES, "mkl-mode")),
-    *("native.mkl-variable", "native.mkl-mode"),
-)
 #: Each feature's leaf, register and bit, as in glibc's <sys/platform/x86.h>.
 _FEATURES = {"AVX2": (1, 1, 5), "FMA3": (0, 2, 12)}
-_ASK_NUMPY = "from detsdk._libraries.numpy import cpu_features; print(*cpu_features())"
 
 
 def settled(settings: Settings, threads: int) -> Settings:
@@ -38,14 +33,14 @@ def settled(settings: Settings, threads: int) -> Settings:
     for name in _SWITCHES:
         if getattr(settings, name):
             raise UsageError(f"portable cannot go with {name}=True, whose results follow the CPU.")
-    for library in _COVERED:
-        for control in BY_NAME[library].adapter.controls(settings):
-            is_needed = "portable" in control.name or control.name in _ALSO_NEEDED
-            if (is_needed or control.group == THREADS) and settings.skips(
-                control.name, control.group
-            ):
-                raise UsageError(f"portable needs {control.name}, which skip leaves out.")
-    numpy = next(iter(versions_of(BY_NAME["numpy"]).values()), None)
+    # First what lies under every library, which the user is sure to have.
+    for library in sorted(all_libraries(), key=lambda each: bool(each.packages)):
+        for spec in library.specs_under(settings):
+            if spec.portable_needs and settings.skips(spec.name, spec.group):
+                raise UsageError(
+                    f"portable needs {spec.name}, which skip leaves out.", code="portable-conflict"
+                )
+    numpy = next(iter(versions_of(by_name()["numpy"]).values()), None)
     if is_affected(numpy, [f"<{_OLDEST_NUMPY}"]):
         raise UsageError(f"portable needs NumPy {_OLDEST_NUMPY} or later, not {numpy}.")
     if os.environ.get("NPY_ENABLE_CPU_FEATURES"):
@@ -87,7 +82,7 @@ def _features_from_numpy() -> list[str]:
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("_DETSDK_", "NPY_"))}
     variables.pop("OPENBLAS_CORETYPE", None)
     variables["PYTHONPATH"] = os.pathsep.join(sys.path)
-    command = [sys.executable, "-S", "-c", _ASK_NUMPY]
+    command = [sys.executable, "-S", "-m", cpu_features.__name__]
     answer = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     if not answer.stdout.split():
         cause = answer.stderr.strip().rpartition("\n")[2] or "NumPy lists none"

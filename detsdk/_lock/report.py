@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from detsdk._contracts.controls import State
+from detsdk._libraries import superseded
 from detsdk._libraries.python import strays
 from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
@@ -135,7 +136,7 @@ def _pending_rows(controls: list[ControlReport]) -> list[tuple[str, str]]:
 def _control_report(slot: BoundControl) -> ControlReport:
     reading = ENGINE.read(slot)
     is_ok = not reading.is_problem or slot.library in ENGINE.dormant
-    name, library = slot.control.name, slot.library.name
+    name, library = slot.spec.name, slot.library.name
     return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
 
 
@@ -149,7 +150,7 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
     slots = {**layer.slots, **(request.seeding.slots if request else {})}
     libraries = dict.fromkeys(slot.library for slot in slots.values())
     installed = [library for library in libraries if library.is_installed]
-    notices = list(ENGINE.leftovers)
+    notices = [*ENGINE.leftovers, *superseded]
     is_unseeded = layer.withholds_seeds and not children.is_worker()
     unseeded = [children.NOT_SEEDED] if is_unseeded else []
     if layer.withholds_seeds:

@@ -37,8 +37,8 @@ _LEFT_ELSEWHERE = (
     "in between may not have had its seed. Put the block around that code itself."
 )
 _IMPORTED_MEANWHILE = (
-    "Another thread imported torch during a `with lock(seed)` block, which could not seed it. "
-    "Import torch before the blocks begin."
+    "Another thread imported {0} during a `with lock(seed)` block, which could not seed it. "
+    "Import {0} before the blocks begin."
 )
 
 
@@ -46,7 +46,7 @@ class _OwnSeed(Control):
     """How the report shows a generator that the block has to itself."""
 
     def __init__(self, name: str, seed: int) -> None:
-        super().__init__(name, "", group=SEEDS)
+        super().__init__(name)
         self._seed = seed
 
     def apply(self) -> None:
@@ -104,7 +104,7 @@ class Request:
         self.seeding.slots = {
             name: self._own_slot(slot)
             for name, slot in self.seeding.slots.items()
-            if slot.control.sets_seed and has_own_streams
+            if slot.spec.sets_seed and has_own_streams
         }
         self._thread = thread_basics.get_ident()
         self._prepared: dict[object, Undo] = {}
@@ -112,12 +112,9 @@ class Request:
         self._layer: LockFrame
 
     def _own_slot(self, slot: BoundControl) -> BoundControl:
-        if (
-            slot.control.name == f"{slot.library.name}.seed"
-            and slot.library.adapter.routes_to_blocks
-        ):
+        if slot.spec.name == f"{slot.library.name}.seed" and slot.library.has("blocks"):
             return dataclasses.replace(
-                slot, control=_OwnSeed(slot.control.name, self.settings.seed)
+                slot, make=lambda: _OwnSeed(slot.spec.name, self.settings.seed)
             )
         return slot
 
@@ -155,7 +152,7 @@ class Request:
             for library in loaded_libraries()
             if not self.settings.skips(f"{library.name}.seed")
             and is_ready(library.module)
-            and library.adapter.shares_generator_in_use()
+            and library.generators.shares_generator_in_use()
         ]
         if shared := shared + list(registered.entries):
             if release := _TURNS.take():
@@ -173,7 +170,7 @@ class Request:
             for other in ENGINE.requests
         ):
             lock_state.report_problem(_OTHER_OPTIONS)
-        layer = LockFrame(self.settings, top, borrows=lambda control: control.sets_seed)
+        layer = LockFrame(self.settings, top, borrows=lambda spec: spec.sets_seed)
         layer.serve_requests()
         ENGINE.push(layer)
         return layer
@@ -192,15 +189,17 @@ class Request:
         """Seed what is loaded, if the caller is working for this block."""
         if self.block is None or blocks.current() is not self.block:
             return
-        for hook in blocks.thread_hooks if self._thread == thread_basics.get_ident() else ():
+        for hook in (
+            list(blocks.thread_hooks.values()) if self._thread == thread_basics.get_ident() else ()
+        ):
             if hook not in self._prepared:
                 self._prepared[hook] = hook()
         untried = [slot for slot in self.seeding.active_slots() if not slot.is_tried]
         due = [slot for slot in untried if slot.module == imported or is_ready(slot.module)]
         for library in dict.fromkeys(slot.library for slot in due):
-            adapter = library.adapter
-            is_ours = adapter.seeds_each_thread or (self.outer and not adapter.routes_to_blocks)
-            if is_ours and (restore := adapter.save_random()):
+            generators = library.generators
+            is_ours = generators.seeds_each_thread or (self.outer and not library.has("blocks"))
+            if is_ours and (restore := generators.save_random()):
                 self._undos.append(restore)
         applied = self.seeding.apply(lambda slot: any(slot is each for each in due))
         self.seeding.hand_undos_to(self._layer)
@@ -222,10 +221,11 @@ class Request:
             drift = ENGINE.problems(ENGINE.top.active_slots()) if check_drift and ENGINE.top else []
             if self.block is not None and not is_at_home:
                 drift.append(_LEFT_ELSEWHERE)
-            elif self.block is not None and any(
-                h not in self._prepared for h in blocks.thread_hooks
-            ):
-                drift.append(_IMPORTED_MEANWHILE)
+            elif self.block is not None:
+                missed = [
+                    n for n, hook in blocks.thread_hooks.items() if hook not in self._prepared
+                ]
+                drift += map(_IMPORTED_MEANWHILE.format, missed)
             try:
                 self._end()
             finally:
@@ -249,10 +249,10 @@ class Request:
         process, names = ENGINE.process_layer(), []
         if not ENGINE.requests and (process is None or process.settings.seed_in_use is None):
             for slot in self.seeding.active_slots():
-                stream = slot.library.adapter.stream
-                if slot.is_tried and isinstance(stream, managed.SeedOnly):
+                stream = slot.is_tried and slot.library.generators.global_generator
+                if isinstance(stream, managed.SeedOnly):
                     stream.put(int.from_bytes(os.urandom(4), "big") >> 1)
-                    names.append(slot.control.name)
+                    names.append(slot.spec.name)
         return names
 
     def _run_undos(self) -> None:

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from detsdk._libraries import BY_NAME, Library, loaded_libraries
+from detsdk._contracts import Library
+from detsdk._libraries import by_name, loaded_libraries
 from detsdk._libraries.python import registered
 from detsdk._lock import snapshot_format
 from detsdk._lock.engine import ENGINE
@@ -35,15 +36,15 @@ class _Generators:
         for library in loaded_libraries():
             try:
                 self._add(library)
-            except Exception as error:  # noqa: BLE001  # a release that the adapter does not know
+            except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
                 self.unsaved[library.name] = describe(error)
 
     def _add(self, library: Library) -> None:
-        if (stream := library.adapter.stream) is not None:
+        if (stream := library.generators.global_generator) is not None:
             self.streams[stream.name] = [stream]
-        self.unsaved.update(library.adapter.unsaved())
+        self.unsaved.update(library.generators.unsaved())
         known = {id(entry.generator) for entry in registered.entries.values()}
-        for key, generator in library.adapter.unseeded_generators():
+        for key, generator in library.generators.unseeded_generators():
             if id(generator) not in known:
                 name = f"{_UNSEEDED}{library.name} {key}"
                 self.streams.setdefault(name, []).append(as_stream(generator, name))
@@ -66,7 +67,7 @@ class _Generators:
 
 def _is_bystander(stream: ManagedGenerator) -> bool:
     """Whether its library is loaded only because another imports it, as Keras does OpenCV."""
-    library = BY_NAME.get(stream.name)
+    library = by_name().get(stream.name)
     return bool(library and not stream.is_explicit() and frames.was_pulled_in(library.module))
 
 
@@ -102,7 +103,7 @@ def snapshot(
                 "unsaved": unsaved,
                 "lock": process and _save_counters(process),
                 "generators": {
-                    **{name: waiting[name] for name in waiting if name in BY_NAME},
+                    **{name: waiting[name] for name in waiting if name in by_name()},
                     **states,
                 },
             }
@@ -184,7 +185,7 @@ def _refuse_foreign(
             raise UsageError(f"The snapshot holds the generator {name!r}. register() it first.")
         if name.startswith(_UNSEEDED):
             continue  # most belong to a step that is over
-        if name not in BY_NAME or not BY_NAME[name].is_installed:
+        if name not in by_name() or not by_name()[name].is_installed:
             raise UsageError(
                 f"The snapshot holds the state of {name}, which is not installed here."
             )
@@ -202,7 +203,9 @@ def _restore_all(
         if process is not None:
             rollback.callback(setattr, process, "waiting", process.waiting)
             absent = saved["generators"].keys() - generators.streams.keys()
-            process.waiting = {name: saved["generators"][name] for name in absent & BY_NAME.keys()}
+            process.waiting = {
+                name: saved["generators"][name] for name in absent & by_name().keys()
+            }
         for name, entry in saved["generators"].items():
             for stream in generators.streams.get(name, ()):
                 try:
@@ -215,7 +218,7 @@ def _restore_all(
                     ) from error
         rollback.pop_all()
     if process is not None:
-        objects = (saved["generators"].keys() & generators.streams.keys()) - BY_NAME.keys()
+        objects = (saved["generators"].keys() & generators.streams.keys()) - by_name().keys()
         process.restored = [stream for name in objects for stream in generators.streams[name]]
 
 

@@ -6,16 +6,15 @@ import contextlib
 import dataclasses
 
 from detsdk._config.settings import Settings
-from detsdk._libraries import loaded_libraries
-from detsdk._libraries.native import THREAD_VARIABLES, outer_count
+from detsdk._libraries import loaded_libraries, thread_variables
 from detsdk._system import ranks
 from detsdk._system.cpus import usable_cores
 from detsdk._system.environ import users_value
 
 
 def count_from_environment() -> int | None:
-    for name in THREAD_VARIABLES:
-        first = outer_count(users_value(name) or "")
+    for name in thread_variables():
+        first = (users_value(name) or "").partition(",")[0].strip()  # of OpenMP's nested counts
         if first.isdecimal() and int(first) > 0:
             return int(first)
     return None
@@ -24,9 +23,9 @@ def count_from_environment() -> int | None:
 def chosen_count() -> int | None:
     """What the program has chosen, else what its environment asks for."""
     for library in loaded_libraries():
-        # A release that the adapter does not know is reported by its thread control.
+        # A release that detsdk does not know is reported by its thread control.
         with contextlib.suppress(AttributeError, LookupError):
-            if count := library.adapter.chosen_threads():
+            if count := library.controls.chosen_threads():
                 return count
     return count_from_environment()
 

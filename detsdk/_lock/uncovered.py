@@ -8,19 +8,13 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from detsdk._contracts.controls import Control, PatchControl
-from detsdk._libraries import Library
+from detsdk._contracts import Library
 from detsdk._python.patches import NativeTypePatch, Patch, Reversible
 from detsdk._random import lock_state
 from detsdk._random.event_log import EVENT_LOG
 
 
-def control(library: Library) -> Control:
-    name = f"{library.name}.portable-use"
-    return PatchControl(name, "", functools.partial(_watch, library), group=None)
-
-
-def _watch(library: Library) -> Iterator[Any]:
+def watch(library: Library) -> Iterator[Any]:
     has_computed = False
 
     def announcing(original: Any) -> Any:
@@ -31,17 +25,17 @@ def _watch(library: Library) -> Iterator[Any]:
         def compute(*args: Any, **kwargs: Any) -> Any:
             nonlocal has_computed
             if not (has_computed or _is_locks_own_trial()):
-                lock_state.report_not_portable(library.name, library.adapter.not_portable)
+                lock_state.report_not_portable(library.name, library.not_portable)
                 has_computed = True  # not under strict, so that the next use fails too
             return original(*args, **kwargs)
 
         return compute
 
-    entrances = library.adapter.entrances()
-    if entrances is None:  # nothing imports these libraries unless it uses them
+    entry_points = library.controls.entry_points()
+    if entry_points is None:  # nothing imports these libraries unless it uses them
         EVENT_LOG.write(not_portable=[library.name])
         yield Reversible(lambda: None)
-    for owner, name in entrances or ():
+    for owner, name in entry_points or ():
         is_native = isinstance(owner, type) and type(vars(owner).get(name)) is type(str.join)
         yield (NativeTypePatch if is_native else Patch)(owner, name, announcing)
 

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from detsdk._config.settings import GROUPS, Settings
-from detsdk._libraries import LIBRARIES
+from detsdk._config.settings import GROUPS
+from detsdk._libraries import all_libraries
 from detsdk.errors import UsageError, choices_hint
 
 MAX_SEED = 2**32 - 1
@@ -79,14 +79,14 @@ def _skip(value: Any, is_text: bool) -> frozenset[str]:
 def _skip_name(name: str) -> str:
     if name in GROUPS:
         return name
-    controls = {library: library.adapter.controls(Settings(portable=True)) for library in LIBRARIES}
-    libraries = [library for library in LIBRARIES if controls[library]]
+    libraries = [library for library in all_libraries() if library.control_specs]
     names = [library.name for library in libraries]
-    singles = [control.name for library in libraries for control in controls[library]]
+    singles = [control for library in libraries for control in library.control_specs]
     if name in names or name in singles:
         return name
-    if name == "cv2":
-        return "opencv"
+    for library in libraries:
+        if name in library.aliases:
+            return library.name
     known = singles if "." in name else [*GROUPS, *names]
     raise _RefusedError(
         f"names {name!r}, which is no group, library or control. {choices_hint(name, known)}"

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from xxhash import xxh3_128_hexdigest
 
-from detsdk._contracts.adapter import Array
-from detsdk._libraries.watchers import watcher_for
+from detsdk._contracts.arrays import Array, Arrays
+from detsdk._libraries import loaded_libraries
 
 #: How many of its first values follow a digest.
 SAMPLED = 8
@@ -21,11 +20,12 @@ def with_sample(digest: str, sample: Iterable[str]) -> str:
 
 
 def of_weights(weights: Sequence[object]) -> str:
-    return xxh3_128_hexdigest(repr([_of_array(each) for each in weights]).encode())
+    readers = [each.arrays for each in loaded_libraries() if each.arrays.digests_steps_by_memory]
+    return xxh3_128_hexdigest(repr([_of_array(each, readers) for each in weights]).encode())
 
 
-def _of_array(value: object) -> object:
-    memory = watcher_for("torch").memory_of(value) if "torch" in sys.modules else None
+def _of_array(value: object, readers: Sequence[Arrays]) -> object:
+    memory = next(filter(None, (each.memory_of(value) for each in readers)), None)
     return memory[:3] if memory else list(of_value(value))
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
-from detsdk._libraries.watchers import watcher_for
+from detsdk._contracts import Library
 from detsdk._observer import entry_points, variables
 from detsdk._random import managed
 from detsdk._run_context.program_code import COMMAND, is_program_file
@@ -38,8 +38,8 @@ class Endings:
         #: The entry points that a module may define, since the script calls them and does not.
         self._wanted = {"main"}
 
-    def add_library(self, module: str) -> None:
-        self._prints.add_watcher(watcher_for(module))
+    def add_library(self, library: Library) -> None:
+        self._prints.add_library(library)
         # Exit handlers run latest first, and the library's own may free its arrays.
         self.watch_exit()
 
@@ -126,8 +126,8 @@ class Endings:
     def _seeded_generators(self) -> Iterator[tuple[str, Any]]:
         """An unseeded one differs whether or not anything has drawn from it."""
         found = {"python": ("random", vars(random)["_inst"])}
-        for watcher in self._prints.watchers:
-            for label, generator in watcher.global_generators().items():
+        for tracing in self._prints.tracings:
+            for label, generator in tracing.global_generators().items():
                 found[type(generator).__module__.partition(".")[0]] = label, generator
         for name in found.keys() & managed.active.keys():
             yield f"the global generator of {found[name][0]}", found[name][1]

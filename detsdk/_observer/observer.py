@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import itertools
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from detsdk._libraries import LIBRARIES, watchers
-from detsdk._libraries.watchers import clocks, downloads, identifiers, python, wandb
+from detsdk._contracts import Library
+from detsdk._libraries import all_libraries
+from detsdk._libraries.python import activity, clocks, downloads, identifiers
 from detsdk._observer import api, digests, output
 from detsdk._observer.final_values import Endings
 from detsdk._observer.readings import Readings
@@ -22,6 +24,7 @@ from detsdk._python.modules import is_loaded, is_stdlib_file, is_user_file
 from detsdk._run_context import process_role, program_code
 from detsdk._run_context.journal import Journal
 from detsdk._run_context.run_config import RunConfig
+from detsdk._tracing.digests import is_traced
 from detsdk.errors import describe
 
 if TYPE_CHECKING:
@@ -29,18 +32,9 @@ if TYPE_CHECKING:
 
 _LONGEST_WAIT = 300  # seconds
 _MOST_IDENTIFIERS = 100_000
-_LIBRARIES = {each.module: each.name for each in LIBRARIES if each.name != "native"}
-_HEAVY = ("sklearn", "scipy", "transformers", "torch._dynamo", "sympy", "matplotlib", "datasets")
-_WATCHED = {
-    *watchers.MODULES,
-    *_LIBRARIES,
-    *identifiers.MAKERS,
-    *clocks.GAUGES,
-    *downloads.DOWNLOADERS,
-    "datetime",
-    "logging",
-    wandb.MODULE,
-}
+#: By module. Of two that share one, the first.
+_LIBRARIES = {each.module: each for each in reversed(all_libraries())}
+_HEAVY = ("sympy", "matplotlib", *(name for each in all_libraries() for name in each.slow_imports))
 _EVENTS = frozenset(("open", "os.rename", "exec", "cpython.run_command"))
 
 
@@ -71,9 +65,11 @@ class Observer:
         self._endings.watch_exit()
         atexit.register(self._note_threads)
         clocks.watch_time(self._readings.hand_out)
-        for module in list(filter(is_loaded, _WATCHED)):
+        self._watches = list(self._watches_by_module())
+        watched = {*_LIBRARIES, *(module for module, _, _ in self._watches)}
+        for module in list(filter(is_loaded, watched)):
             self._after_import(module)
-        ImportHook(self._around_import).watch({*_WATCHED, *(_HEAVY if self.plan.traces else ())})
+        ImportHook(self._around_import).watch({*watched, *(_HEAVY if self.plan.traces else ())})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
@@ -131,44 +127,51 @@ class Observer:
         self._after_import(module)
 
     def _after_import(self, module: str) -> None:
-        if module in _LIBRARIES:
-            self.write("library", name=_LIBRARIES[module])
-        with self.guarded(f"What {module} hands out is not known, and counts as a difference"):
-            self._watch_what_is_handed(module)
-        if module in downloads.DOWNLOADERS:
-            with self.guarded(f"What {module} downloads is not shared between runs"):
-                downloads.watch(module, self.plan.folder)
-        if module in watchers.MODULES:
-            with self.guarded(f"The steps of {module} are not compared"):
-                self._endings.add_library(module)
-                watcher = watchers.watcher_for(module)
-                watcher.keep_compiler_out(clocks.ENTRIES)
-                watcher.watch_steps(self._on_step)
-            if self.tracer is not None:
-                self.tracer.add_library(module)
+        if library := _LIBRARIES.get(module):
+            self.write("library", name=library.name)
+        for _, consequence, watch in (each for each in self._watches if each[0] == module):
+            with self.guarded(f"What {module} {consequence}"):
+                watch()
+        if library and is_traced(library):
+            self._follow(library)
 
-    def _watch_what_is_handed(self, module: str) -> None:
-        if module in identifiers.MAKERS:
-            identifiers.watch(module, self._on_identifier)
-        if module in clocks.GAUGES:
-            clocks.watch_gauges(module, self._readings.hand_out)
-        if module == "datetime":
-            clocks.watch_datetime(self._readings.hand_out)
-        elif module == "threading":
-            python.watch_threads(self._on_thread)
-        elif module == "multiprocessing.process":
-            python.watch_processes(self._note_workers)
-        elif module == wandb.MODULE:
-            wandb.watch_logged(self._endings.on_logged)
-            self.write("library", name="wandb")
-        elif module == "logging":
-            python.watch_log_files(self._on_log_line)
+    def _follow(self, library: Library) -> None:
+        with self.guarded(f"The steps of {library.module} are not compared"):
+            self._endings.add_library(library)
+            library.tracing.keep_compiler_out(clocks.ENTRIES)
+            library.steps.watch_steps(self._on_step)
+        if self.tracer is not None:
+            self.tracer.add_library(library)
+
+    def _watches_by_module(self) -> Iterator[tuple[str, str, Callable[[], None]]]:
+        """What to patch once a module is imported, and what it means if that fails."""
+
+        def handed(target: str, watch: Callable[..., None], *arguments: object) -> Any:
+            consequence = "hands out is not known, and counts as a difference"
+            return target.partition(":")[0], consequence, functools.partial(watch, *arguments)
+
+        hand_out, makers = self._readings.hand_out, list(identifiers.MAKERS)
+        for library in all_libraries():
+            makers += [identifiers.Maker(e, identifiers.LIBRARY_NAMES) for e in library.name_makers]
+            yield from (handed(each, clocks.watch_gauge, each, hand_out) for each in library.gauges)
+            for target, label in library.metric_loggers.items():
+                on_logged = functools.partial(self._endings.on_logged, label)
+                yield handed(target, activity.watch_metrics, target, on_logged)
+            for target, keyword in library.downloaders.items():
+                watch = functools.partial(downloads.watch, target, keyword, self.plan.folder)
+                yield target.partition(":")[0], "downloads is not shared between runs", watch
+        for maker in makers:
+            yield handed(maker.function, identifiers.watch, maker, self._on_identifier)
+        yield handed("datetime", clocks.watch_datetime, hand_out)
+        yield handed("threading", activity.watch_threads, self._on_thread)
+        yield handed("multiprocessing.process", activity.watch_processes, self._note_workers)
+        yield handed("logging", activity.watch_log_files, self._on_log_line)
 
     @contextlib.contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # noqa: BLE001  # a release that the watcher does not know
+        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             self._note_once("problem", name=f"{consequence} (unsupported: {describe(error)}).")
 
     def untraced(self) -> contextlib.AbstractContextManager[object]:

@@ -18,21 +18,23 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64_intdigest
 
+from detsdk._libraries import all_libraries
+from detsdk._libraries.python import clocks
 from detsdk._run_context.run_config import RunConfig
 
 #: In a run's folder: the files of records, and the earlier run's keys and values, sorted by key.
 RECORDED, REPLAYED = "readings", "replayed"
 #: A key and a value. Unused records are zero.
 RECORD = struct.Struct("=Qq")
-_WATCHERS = "detsdk._libraries.watchers"
+_CLOCKS = vars(clocks)
 _PER_FILE = 1 << 16
 _NANOSECONDS = 10**9
 #: These read the clock to wait or to sign a request, for which only the true time will do.
 _NEEDS_TRUE_TIME = (
     *("detsdk.", "threading.", "queue.", "selectors.", "subprocess.", "multiprocessing."),
-    *("concurrent.", "asyncio.", "socket.", "ssl.", "sched.", "uuid.", "multiprocess.", "loky."),
-    *("joblib.externals.", "filelock.", "urllib3.", "botocore.", "google.auth.", "grpc.", "anyio."),
-    *("psutil.", "torch.distributed."),
+    *("concurrent.", "asyncio.", "socket.", "ssl.", "sched.", "uuid."),
+    *("filelock.", "urllib3.", "botocore.", "google.auth.", "grpc."),
+    *(f"{name}." for each in all_libraries() for name in each.needs_true_time),
 )
 
 
@@ -81,7 +83,7 @@ class Readings:
     def _site(self) -> str | None:
         """The caller's line, or None if the caller is to get the true reading."""
         frame = sys._getframe(2).f_back
-        while frame is not None and frame.f_globals.get("__package__") == _WATCHERS:
+        while frame is not None and frame.f_globals is _CLOCKS:
             frame = frame.f_back
         if frame is None:
             return None

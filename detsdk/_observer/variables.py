@@ -23,8 +23,7 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_hexdigest
 
-from detsdk._contracts.adapter import Array
-from detsdk._contracts.watching import Memory
+from detsdk._contracts.arrays import Array, Memory
 from detsdk._observer.digests import SAMPLED, with_sample
 from detsdk._python.modules import is_stdlib_file
 from detsdk._python.object_graph import enclosed_by, names_in
@@ -244,8 +243,7 @@ class _Walk:
         if not self._weights_only and (found := self._prints.read(value)) is not None:
             self._known(value, found, place, is_data)
             return
-        watchers = self._prints.watchers
-        weights = next(filter(None, (each.weights_of(value) for each in watchers)), None)
+        weights = next(filter(None, (each.local(value) for each in self._prints.weights)), None)
         if weights is not None:
             was_weights_only, self._weights_only = self._weights_only, False
             self._named(weights.items(), place, is_data=True)

@@ -25,6 +25,16 @@ def loaded(name: str) -> Any:
     return sys.modules[name]
 
 
+def attribute_at(target: str) -> tuple[Any, str]:
+    """The owner and the name of "module:Class.attribute", in a module that is loaded."""
+    module, _, path = target.partition(":")
+    *owners, name = path.split(".")
+    owner = loaded(module)
+    for each in owners:
+        owner = getattr(owner, each)
+    return owner, name
+
+
 def location(name: str) -> str | None:
     """The file that importing a top-level module would run."""
     if name in sys.modules:

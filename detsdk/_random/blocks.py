@@ -20,8 +20,8 @@ class Block:
 
 
 _current: ContextVar[Block | None] = ContextVar("detsdk block", default=None)
-#: For libraries that must prepare each thread that works for a block. Each returns its undo.
-thread_hooks: list[Callable[[], Callable[[], None]]] = []
+#: By library: what prepares each thread that works for a block, and returns its undo.
+thread_hooks: dict[str, Callable[[], Callable[[], None]]] = {}
 
 
 def current() -> Block | None:
@@ -40,7 +40,7 @@ def switch_to(block: Block | None) -> None:
 def working_for(block: Block | None) -> Iterator[None]:
     """With None, the caller has the process's own generators meanwhile."""
     token = _current.set(block)
-    undos = [hook() for hook in thread_hooks] if block else []
+    undos = [hook() for hook in list(thread_hooks.values())] if block else []
     try:
         yield
     finally:

@@ -18,6 +18,9 @@ from detsdk._system import ranks
 #: The module that locks a child. It lies in a higher layer, so it is named and not imported.
 HEIR = "detsdk._lock.child_lock"
 
+#: The process that has imported detsdk. Any other is a fork of it.
+FIRST_PID = os.getpid()
+
 settings: Settings | None = None
 #: The settings as text, which every task carries.
 terms = ""

@@ -190,9 +190,11 @@ def _is_in(module: str, packages: tuple[str, ...]) -> bool:
 
 
 #: Where the wrappers between a caller and its key live. Their names must never get into a key.
-WRAPPER_PACKAGES = tuple(
-    f"detsdk.{name}" for name in ("_libraries", "_contracts", "_random", "_python", "_system")
-)
+#: The registry adds the plugins'.
+WRAPPER_PACKAGES = [
+    f"detsdk.{name}"
+    for name in ("_libraries", "_contracts", "_random", "_python", "_system", "plugin")
+]
 
 
 def site(*through: str) -> Caller:

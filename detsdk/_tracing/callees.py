@@ -7,17 +7,18 @@ import sys
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from detsdk._libraries import all_libraries
 from detsdk._python.modules import is_stdlib_file
 from detsdk._python.objects import instance_dict, is_users_class
 from detsdk._run_context.program_code import is_program_file
 from detsdk._tracing.lookup import MISSING, Found, on_class
 
-#: By the full name of the function or class.
+#: By the full name of the function or class. The libraries' manifests add theirs.
 _SOURCES = {
     "clock": r"time\.(time|monotonic|perf_counter|\w+_time|clock_gettime)(_ns)?"
     r"|time\.(strftime|localtime|gmtime|ctime|asctime)|os\.times"
-    r"|datetime\.date(time)?\.(now|utcnow|today)|timeit\..*|pandas\..*Timestamp\.(now|utcnow|today)"
-    r"|resource\.getrusage|psutil\..*|asyncio\..*\.time|tensorflow\..*\.timestamp",
+    r"|datetime\.date(time)?\.(now|utcnow|today)|timeit\..*"
+    r"|resource\.getrusage|asyncio\..*\.time",
     "process-id": r"os\.getp?pid|_thread\.get_(ident|native_id)"
     r"|multiprocessing\.process\.current_process|threading\.current_thread",
     "entropy": r"os\.(urandom|getrandom)|secrets\.(token_\w+|randbelow)|uuid\.uuid[1467]"
@@ -27,8 +28,6 @@ _SOURCES = {
     "completion-order": r"(concurrent\.futures\._base|asyncio\.tasks)\.(as_completed|wait)"
     r"|.*\.imap_unordered|multiprocessing\.connection\.wait",
     "queue": r"(_?queue|multiprocessing\.queues|asyncio\.queues)\.\w*Queue\.get(_nowait)?",
-    "uninitialised": r"numpy\.(.*\.)?(empty(_like)?|ndarray)|torch\..*(empty(_like|_strided)?)"
-    r"|torch\.(Float|Double|Long|Int)?Tensor",
     "files": r"os\.(listdir|scandir|walk|stat)|genericpath\.\w+|glob\.i?glob"
     r"|pathlib\.(.*\.)?\w*Path\.(exists|is_file|is_dir|iterdir|r?glob|stat)",
 }
@@ -53,7 +52,11 @@ _PREDICTABLE_METHODS = frozenset(
     ("item", "tolist", "numpy", "detach", "cpu", "format", "join", "hexdigest", "tobytes", "write")
 )
 _ALIASES = {"posix": "os", "nt": "os", "_datetime": "datetime", "_io": "io", "_csv": "csv"}
-_patterns = {kind: re.compile(pattern) for kind, pattern in _SOURCES.items()}
+_tables = [_SOURCES, *(library.sources for library in all_libraries())]
+_patterns = {
+    kind: re.compile("|".join(table[kind] for table in _tables if kind in table))
+    for kind in dict.fromkeys(kind for table in _tables for kind in table)
+}
 
 
 class Callee(NamedTuple):

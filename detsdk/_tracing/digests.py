@@ -25,9 +25,11 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from detsdk._contracts.adapter import Adapter, Array
-from detsdk._contracts.watching import Memory, Watcher
-from detsdk._libraries import loaded_libraries
+from detsdk._contracts import Library
+from detsdk._contracts.arrays import Array, Arrays, Memory
+from detsdk._contracts.tracing import Tracing
+from detsdk._contracts.weights import Weights
+from detsdk._libraries import all_libraries, loaded_libraries
 from detsdk._python.objects import attributes, instance_dict, is_users_class
 from detsdk._run_context.run_config import shown_path
 from detsdk._tracing import events
@@ -38,36 +40,47 @@ _TEXTS = {str, bytes, bytearray}
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, CodeType, FrameType, property)
 _BY_TEXT = (PurePath, datetime.date, datetime.time, datetime.timedelta, enum.Enum, range, slice)
 _BY_TEXT_MODULES = ("decimal", "fractions", "uuid")
+_WORKERS = "".join(f"|{re.escape(each.module)}" for each in all_libraries() if each.runs_workers)
 #: Their state follows the clock and the other threads.
 SEALED = re.compile(
-    r"_?(thread|threading|multiprocess(ing)?|concurrent|queue|asyncio|socket|subprocess|logging"
-    r"|tempfile|weakref|tqdm|rich|joblib|loky|contextlib|detsdk)(\.|$)"
+    r"_?(thread|threading|multiprocessing|concurrent|queue|asyncio|socket|subprocess|logging"
+    rf"|tempfile|weakref|tqdm|rich|contextlib|detsdk{_WORKERS})(\.|$)"
 )
 _ABOUT_TIME = re.compile(r"time|_t$|start|elapsed|duration|stamp|second|last_|^_|memory")
 _MOST_OBJECTS, _MOST_ITEMS, _MOST_NUMBERS = 20_000, 500, 32
 _KEPT_BYTES = 64 << 20
 
 
+def is_traced(library: Library) -> bool:
+    """Whether the library has something to show to a trace or to the observer."""
+    return library.has("tracing") or library.has("steps")
+
+
 class Fingerprints:
     def __init__(self, home: str) -> None:
-        self.watchers: list[Watcher] = []
+        #: The capabilities of the libraries that are followed.
+        self.tracings: list[Tracing] = []
+        self.weights: list[Weights] = []
+        self._arrays: list[Arrays] = []
         self.may_recall = False
         #: A path in a temporary folder differs without mattering.
         self.temporary: set[str] = set()
         self.home = home
         self._room = _KEPT_BYTES
-        self._adapters: tuple[int, list[Adapter]] = 0, []
+        self._unpackers: tuple[int, list[Arrays]] = 0, []
         #: Who knows each type.
-        self._owners: dict[type, Watcher] = {}
+        self._owners: dict[type, Arrays] = {}
         self._readers: dict[type, Callable[[Any], Any] | None] = {}
 
-    def add_watcher(self, watcher: Watcher) -> None:
-        self.watchers.append(watcher)
+    def add_library(self, library: Library) -> None:
+        self.tracings.append(library.tracing)
+        self.weights.append(library.weights)
+        self._arrays.append(library.arrays)
         self._readers.clear()
 
     def as_indexable(self, value: Any) -> Any:
-        for watcher in self.watchers:
-            if (array := watcher.as_indexable(value)) is not None:
+        for arrays in self._arrays:
+            if (array := arrays.as_indexable(value)) is not None:
                 return array
         return None
 
@@ -88,10 +101,10 @@ class Fingerprints:
 
     def _of_known_array(self, value: Any, keeps: bool) -> Value | None:
         """A short cut for most of an operation's values."""
-        if (watcher := self._owners.get(type(value))) is None:
+        if (arrays := self._owners.get(type(value))) is None:
             return None
         try:
-            memory = watcher.memory_of(value, may_recall=self.may_recall)
+            memory = arrays.memory_of(value, may_recall=self.may_recall)
         except Exception:  # noqa: BLE001  # the long way flags it
             return None
         return self.of_memory(memory, keeps=keeps) if memory else None
@@ -133,14 +146,14 @@ class Fingerprints:
 
     def _all_readers(self) -> Iterable[Callable[[Any], Any]]:
         yield from (self.memory_of, self.of_generator)
-        if self._adapters[0] != len(sys.modules):
-            self._adapters = len(sys.modules), [each.adapter for each in loaded_libraries()]
-        yield from (adapter.unpack for adapter in self._adapters[1])
+        if self._unpackers[0] != len(sys.modules):
+            self._unpackers = len(sys.modules), [each.arrays for each in loaded_libraries()]
+        yield from (each.unpack for each in self._unpackers[1])
 
     def memory_of(self, value: Any) -> Memory | None:
-        for watcher in self.watchers:
-            if memory := watcher.memory_of(value, may_recall=self.may_recall):
-                self._owners[type(value)] = watcher
+        for arrays in self._arrays:
+            if memory := arrays.memory_of(value, may_recall=self.may_recall):
+                self._owners[type(value)] = arrays
                 return memory
         return None
 
@@ -148,8 +161,8 @@ class Fingerprints:
         state: object = None
         if issubclass(type(value), random.Random) and type(value) is not random.SystemRandom:
             state = hash(random.Random.getstate(value)[1])
-        for watcher in self.watchers:
-            state = watcher.state_of_generator(value) if state is None else state
+        for tracing in self.tracings:
+            state = tracing.state_of_generator(value) if state is None else state
         if state is None:
             return None
         return Value(xxh3_64_hexdigest(repr(state).encode()), id(value), events.GENERATOR)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_64_hexdigest
 
-from detsdk._libraries.watchers.python import log_files
+from detsdk._libraries.python.activity import log_files
 from detsdk._python.patches import Patch
 from detsdk._run_context.program_code import is_program_file
 from detsdk._run_context.run_config import shown_path
@@ -89,8 +89,8 @@ class Surroundings:
     def note_draws(self, running: StatementRun) -> None:
         """Whatever has moved a global generator since the last look is this statement's doing."""
         prints, generators = self._tracer.prints, {"random": random.random.__self__}  # type: ignore[attr-defined]
-        for watcher in prints.watchers:
-            generators.update(watcher.global_generators())
+        for tracing in prints.tracings:
+            generators.update(tracing.global_generators())
         for label, generator in generators.items():
             name = f"the global generator of {label}"
             before, now = self._generators.get(name), prints.of_generator(generator)

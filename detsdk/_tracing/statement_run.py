@@ -96,8 +96,8 @@ class StatementRun:
             return MISSING
         receiver = callees.receiver_of(found)
         callee = self.callees[use] = callees.identify(found, receiver, use.last_name)
-        for watcher in prints.watchers:
-            if compiled := watcher.compiled_name(found.value):
+        for tracing in prints.tracings:
+            if compiled := tracing.compiled_name(found.value):
                 self.facts["compiled"] = compiled
                 callee = self.callees[use] = Callee(compiled, False, None, True, False)
         if callee.is_users:

@@ -16,8 +16,8 @@ from time import monotonic_ns
 from types import CodeType, FrameType
 from typing import Any
 
-from detsdk._contracts.watching import Watcher
-from detsdk._libraries.watchers import watcher_for
+from detsdk._contracts import Library
+from detsdk._contracts.tracing import Tracing
 from detsdk._run_context import process_role
 from detsdk._run_context.journal import Journal
 from detsdk._run_context.program_code import COMMAND, is_program_file
@@ -47,7 +47,7 @@ class _Thread(threading.local):
         self.is_busy = False
         self.name: str | None = None
         #: The libraries whose operations are being reported.
-        self.watched: set[Watcher] = set()
+        self.watched: set[Tracing] = set()
 
 
 class Tracer:
@@ -85,13 +85,13 @@ class Tracer:
         self._undo.close()
         self._is_on = False
 
-    def add_library(self, module: str) -> None:
-        with self.guarded(f"{module} is traced only line by line"):
-            watcher = watcher_for(module)
-            self.prints.add_watcher(watcher)
+    def add_library(self, library: Library) -> None:
+        with self.guarded(f"{library.module} is traced only line by line"):
+            tracing = library.tracing
+            self.prints.add_library(library)
             entries = Tracer._on_call, Call.on_event
-            watcher.keep_compiler_out(each.__code__ for each in entries)
-            for change in watcher.reach_native_threads(self.recording):
+            tracing.keep_compiler_out(each.__code__ for each in entries)
+            for change in tracing.reach_native_threads(self.recording):
                 self._undo.callback(change.undo)
             if self.thread.name == self._thread_name(0):
                 self.watch_operations(self._undo)
@@ -102,12 +102,12 @@ class Tracer:
         sys.modules["_imp"]._fix_co_filename(code, COMMAND)
 
     def watch_operations(self, stack: ExitStack) -> None:
-        for watcher in self.prints.watchers if self._sees_operations else ():
-            if watcher not in self.thread.watched:
-                self.thread.watched.add(watcher)
-                stack.callback(self.thread.watched.discard, watcher)
-                with self.guarded(f"{type(watcher).__name__} is traced only line by line"):
-                    stack.enter_context(watcher.operations(self.recording))
+        for tracing in self.prints.tracings if self._sees_operations else ():
+            if tracing not in self.thread.watched:
+                self.thread.watched.add(tracing)
+                stack.callback(self.thread.watched.discard, tracing)
+                with self.guarded(f"{tracing.library.module} is traced only line by line"):
+                    stack.enter_context(tracing.operations(self.recording))
 
     def _after_fork(self) -> None:
         if not self._is_on:

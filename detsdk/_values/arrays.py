@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._values.difference import Difference
 
 _CHUNK = 1 << 20  # elements; keeps the working memory flat however large the arrays are

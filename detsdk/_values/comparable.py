@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._values.arrays import is_float, numbers_of
 from detsdk._values.flatten import Leaf, Leaves, Plain
 

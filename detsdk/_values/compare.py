@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._values.arrays import SAME_WAY, Tolerance, compare_values
 from detsdk._values.difference import Difference
 from detsdk._values.flatten import Leaf, Leaves, Plain

@@ -15,7 +15,7 @@ from typing import Any, Union
 
 import numpy as np
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array, Arrays
 from detsdk._libraries import loaded_libraries
 from detsdk._python.objects import attributes, is_users_class, type_name
 from detsdk.errors import UsageTypeError
@@ -41,14 +41,14 @@ Children = list[tuple[str, object]]
 
 def flatten(output: object) -> Leaves:
     """The arrays may share the output's memory."""
-    adapters = [library.adapter for library in loaded_libraries()]
+    readers = [library.arrays for library in loaded_libraries() if library.has("arrays")]
     leaves: Leaves = {}
 
     def visit(value: Any, place: str, parents: tuple[int, ...]) -> None:
         if id(value) in parents or len(parents) > _MAX_DEPTH:
             raise _refusal(value, place[:80], "it contains itself, or is nested too deeply")
         try:
-            leaf, children = _split(value, adapters)
+            leaf, children = _split(value, readers)
         except TypeError as error:
             raise _refusal(value, place, str(error)) from None
         if leaf is not None:
@@ -80,8 +80,8 @@ def _refusal(value: object, place: str, reason: str) -> UsageTypeError:
     return UsageTypeError(f"Cannot compare the {type_name(value)} at {place}: {reason}.")
 
 
-def _split(value: Any, adapters: list[Any]) -> tuple[Leaf | None, Children]:
-    found = _array_or_scalar(value, adapters)
+def _split(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, Children]:
+    found = _array_or_scalar(value, readers)
     if found is None:
         leaf, children = _container(value)
         return leaf, [*children, *_attributes(value, children)]
@@ -90,11 +90,11 @@ def _split(value: Any, adapters: list[Any]) -> tuple[Leaf | None, Children]:
     return found
 
 
-def _array_or_scalar(value: Any, adapters: list[Any]) -> tuple[Leaf | None, Children] | None:
+def _array_or_scalar(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, Children] | None:
     if leaf := _scalar(value):
         return leaf, []
-    for adapter in adapters:
-        parts = adapter.unpack(value)
+    for reader in readers:
+        parts = reader.unpack(value)
         if isinstance(parts, Array):
             return parts, []
         if parts is not None:

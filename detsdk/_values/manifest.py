@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._values.arrays import Tolerance, compare_values, summary_of
 from detsdk._values.compare import excerpts, text_of
 from detsdk._values.difference import Difference

@@ -12,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from detsdk._config.messages import warn_once
-from detsdk._contracts.adapter import Array
+from detsdk._contracts import Library
+from detsdk._contracts.arrays import Array
 from detsdk._environment.installs import versions_of
-from detsdk._libraries import Library, loaded_libraries
+from detsdk._libraries import loaded_libraries
 from detsdk._lock.api import status
 from detsdk._python.objects import type_name
 from detsdk._render.document import Document, Section
@@ -131,7 +132,7 @@ def compare_ranks(model: object = None) -> RanksReport:
     Raises:
         DetsdkError: On every rank, if one of them has a model that cannot be read.
     """
-    joined = (library.adapter.join_ranks(model) for library in loaded_libraries())
+    joined = (library.ranks.join_ranks(model) for library in loaded_libraries())
     group = next(filter(None, joined), None)
     if group is None:
         cure = "call it after init_process_group, or under a MultiWorkerMirroredStrategy"
@@ -191,8 +192,8 @@ def _builds() -> dict[str, str]:
 
 def _build_of(library: Library) -> Mapping[str, object]:
     try:
-        return library.adapter.inspect_build()
-    except (AttributeError, LookupError) as error:  # a release that the adapter does not know
+        return library.build.inspect_build()
+    except (AttributeError, LookupError) as error:  # a release that detsdk does not know
         warn_once([f"compare_ranks() compares only {library.name}'s version: {describe(error)}."])
         return {}
 
@@ -224,15 +225,15 @@ def _mapped(model: object, convert: Callable[[object], object]) -> object:
 def _state_of(model: object) -> Facts:
     if model is None:
         return {"weights": {}}
-    adapters, parts = [library.adapter for library in loaded_libraries()], _listed(model)
-    broadcast = {id(each) for adapter in adapters for each in adapter.awaiting_broadcast()}
+    libraries, parts = loaded_libraries(), _listed(model)
+    broadcast = {id(each) for library in libraries for each in library.ranks.awaiting_broadcast()}
 
     def weights(part: object) -> object:
-        found = (adapter.weights(part) for adapter in adapters)
+        found = (library.weights.parameters(part) for library in libraries)
         return next((each for each in found if each is not None), part)
 
     def buffers(part: object) -> Mapping[str, object]:
-        found = (adapter.buffers(part) for adapter in adapters)
+        found = (library.weights.buffers(part) for library in libraries)
         return next((each for each in found if each is not None), {})
 
     def marks(part: object) -> dict[str, bool]:

@@ -25,7 +25,7 @@ from detsdk._audit.ranges import overlap
 from detsdk._environment import packages
 from detsdk._environment.installs import Install
 from detsdk._environment.versions import is_affected
-from detsdk._libraries import LIBRARIES
+from detsdk._libraries import all_libraries
 from detsdk._system.toml import read_toml
 
 TABLES = {path.stem: read_toml(path) for path in sorted(FOLDER.glob("*/advisories/*.toml"))}
@@ -72,9 +72,7 @@ def test_every_probe_parses_on_3_6_and_has_stacks_that_agree_with_the_range():
 
 
 def test_the_lock_knows_every_error():
-    known = {
-        each.id for library in LIBRARIES for each in errors_of(library.advisories or library.name)
-    }
+    known = {each.id for library in all_libraries() for each in errors_of(library)}
     assert known == {each.id for each in built_in() if each.severity == "error"}
 
 

@@ -19,7 +19,7 @@ from support.audit import audited, ids, install, other_python
 import detsdk
 from detsdk._environment import packages
 from detsdk._environment.damage import damage_of
-from detsdk._libraries import BY_NAME
+from detsdk._libraries import by_name
 
 JAXLIB = "jaxlib-cpu-matvec-reduce"
 SITE = {"PYTHONPATH": "site"}
@@ -110,7 +110,7 @@ def test_jax_is_judged_by_the_jaxlib_that_is_there():
         return found, library(report, "jax")["damage"]
 
     install("jax", "0.10.2")
-    if not BY_NAME["jax"].is_installed:
+    if not by_name()["jax"].is_installed:
         assert outcome() == ([], "it needs jaxlib")
     install("jaxlib", "0.10.1")
     assert outcome() == ([], None)

@@ -47,7 +47,7 @@ def test_jax_reports_a_conflicting_flag_and_a_late_count():
 def test_a_flag_that_would_kill_xla_is_not_found():
     import jax  # noqa: F401
 
-    from detsdk._libraries.jax import _knows
+    from detsdk._libraries.jax.controls import _knows
 
     assert _knows("jaxlib", FLAG.lstrip("-"))
     assert not _knows("jaxlib", "xla_gpu_a_flag_that_never_was")

@@ -224,7 +224,7 @@ def test_the_lock_seeds_each_caffe2_operator_and_drops_nnpack():
 @has_caffe2
 @fresh
 def test_incident_4_in_caffe2():
-    from detsdk._libraries.harnesses import loaded_harnesses
+    from detsdk._libraries import computing_libraries
 
     net, workspace = caffe2_net()
     x, blobs = np.random.RandomState(0).randn(2, 8, 16, 16).astype("float32"), workspace.Blobs()
@@ -233,7 +233,7 @@ def test_incident_4_in_caffe2():
     assert cases(report.checks[5]) == {"its engines": "skipped", "NNPACK": "rounding"}
     assert workspace.Blobs() == blobs
 
-    kind = type(loaded_harnesses()["caffe2"].as_function(net))
+    kind = type(computing_libraries()["caffe2"].model.as_function(net))
     real = kind.__call__
 
     def with_fault(self, x):  # the engine is native, so the fault goes in around it

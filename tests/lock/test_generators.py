@@ -27,7 +27,7 @@ from support import (
 )
 
 import detsdk
-from detsdk._libraries import plugins
+from detsdk._libraries import PLUGIN_GROUP, parse_entry_points
 from detsdk._random.keys import Key
 
 pytestmark = pytest.mark.by_version
@@ -393,11 +393,13 @@ def test_entry_points_are_read_as_importlib_reads_them(ours, others, newline):
     from importlib.metadata import PathDistribution
 
     lines = []
-    for group, entries in ("console_scripts", others), (plugins.GROUP, ours), ("detsdk", others):
+    for group, entries in ("console_scripts", others), (PLUGIN_GROUP, ours), ("detsdk", others):
         lines += ["", f"[{group}]", "# a = b", *(f"{k} = {v}:x" for k, v in entries.items())]
     Path("entry_points.txt").write_bytes(newline.join(lines).encode())
-    theirs = [each for each in PathDistribution(Path()).entry_points if each.group == plugins.GROUP]
-    assert list(plugins.parse(newline.join(lines))) == [(each.name, each.value) for each in theirs]
+    theirs = [each for each in PathDistribution(Path()).entry_points if each.group == PLUGIN_GROUP]
+    assert list(parse_entry_points(newline.join(lines))) == [
+        (each.name, each.value) for each in theirs
+    ]
 
 
 @needs("torch")

@@ -9,14 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detsdk._libraries.watchers import watcher_for
+from detsdk._libraries import by_name
 from detsdk._observer import variables
 from detsdk._tracing.digests import Fingerprints
 
 
 def listed(value):
     prints = Fingerprints(os.getcwd())
-    prints.add_watcher(watcher_for("numpy"))
+    prints.add_library(by_name()["numpy"])
     assert variables.is_data("x", value)
     return variables.listed("x", value, prints, variables.Policy())
 

@@ -174,7 +174,7 @@ def during_import():
 
 def operator():
     """Caffe2 is in no current release, so this gives the lock what it reads of an operator."""
-    from detsdk._libraries.caffe2 import _give_seed
+    from detsdk._libraries.caffe2.controls import _give_seed
 
     device = SimpleNamespace(HasField=lambda _: False)
     _give_seed(SimpleNamespace(device_option=device, HasField=lambda _: True), device)

@@ -471,7 +471,7 @@ def test_bytecode_of_libraries_is_compiled_once_and_results_are_not_shared(machi
 
 DOWNLOADS = """
     import functools, http.server, os, threading
-    from detsdk._libraries.watchers import downloads
+    from detsdk._libraries.python import downloads
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):

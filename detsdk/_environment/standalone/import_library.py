@@ -24,18 +24,19 @@ def _facts(request: Dict[str, Any]) -> Dict[str, Any]:
         return {"error": _describe(error)}
     version = getattr(module, "__version__", None)
     facts = {"version": version and str(version)}
-    if sys.version_info < (3, 9):  # too old for the adapters
+    if sys.version_info < (3, 9):  # too old for detsdk
         return facts
     try:
         for name, path in request["borrowed"].items():
             if name not in sys.modules:
                 _borrow(name, path)
-        from detsdk._libraries import BY_NAME
-        from detsdk._libraries.native.runtimes import describe_pools
+        # Not through the registry: this Python may have no TOML parser.
+        from detsdk._contracts import Library
+        from detsdk._libraries.blas import describe_pools
 
         facts["pools"] = describe_pools()
-        facts["build"] = BY_NAME[request["library"]].adapter.inspect_build()
-    except Exception as error:  # noqa: BLE001  # a release that the adapter does not know
+        facts["build"] = Library(**request["library"]).build.inspect_build()
+    except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
         facts["build"] = {"unknown": _describe(error)}
     return facts
 

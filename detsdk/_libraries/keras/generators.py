@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import random
 import re
@@ -9,7 +10,14 @@ from importlib import import_module
 from typing import Any
 
 from detsdk._config.messages import warn_once
+from detsdk._contracts import Library
+from detsdk._contracts.controls import (
+    Undo,
+    in_order,
+)
+from detsdk._contracts.generators import Generators
 from detsdk._libraries.keras import fit
+from detsdk._libraries.keras.arrays import save_variable
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
 from detsdk._python import thread_basics
 from detsdk._python.modules import is_loaded, loaded
@@ -132,3 +140,50 @@ def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) ->
                 f"{len(states)} seed generators. Build or load the same models before you call it."
             ]
         )
+
+
+GLOBAL_SEED = "global_random_seed"
+
+
+class KerasGenerators(Generators):
+    """The generators of Keras."""
+
+    seeds_each_thread = True
+
+    def __init__(self, library: Library) -> None:
+        super().__init__(library)
+        self._seeds = self.global_generator = Seeds(library.module)
+
+    def save_random(self) -> Undo:
+        if self._seeds.is_keras_2():
+            backend = self._seeds.internal("backend")
+            holder = backend._SEED_GENERATOR
+            generator = getattr(holder, "generator", None)
+            undos: list[Any] = [functools.partial(setattr, backend, "_SEED_GENERATOR", holder)]
+            undos.append(generator and functools.partial(generator.setstate, generator.getstate()))
+        else:
+            state = self._seeds.global_state()
+            saved = {
+                name: state.get_global_attribute(name) for name in (GLOBAL_SEED, GLOBAL_GENERATOR)
+            }
+            undos = [functools.partial(state.set_global_attribute, *item) for item in saved.items()]
+            undos.append(self.save_generator(saved[GLOBAL_GENERATOR]))
+        return in_order(undos)
+
+    def save_generator(self, value: Any) -> Undo | None:
+        keras = loaded(self.library.module)
+        if self._seeds.is_keras_2():
+            return None
+        if isinstance(value, keras.random.SeedGenerator):
+            variables = [value.state]
+        elif isinstance(value, keras.layers.Layer):
+            variables = [v for v in value.variables if v.name == "seed_generator_state"]
+        else:
+            return None
+        return in_order([save_variable(variable).restore for variable in variables])
+
+    def as_managed(self, value: object, name: str) -> ManagedGenerator | None:
+        is_ours = not self._seeds.is_keras_2() and isinstance(
+            value, loaded(self.library.module).random.SeedGenerator
+        )
+        return SeedGenerator(name, value) if is_ours else None

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from detsdk._contracts.blocks import Blocks
 from detsdk._libraries.numpy.generators import GLOBAL, random
 from detsdk._python import thread_basics
 from detsdk._python.patches import Change, NativeTypePatch, Reversible
@@ -131,8 +132,11 @@ def _locking_state(original: Any) -> property:
     return property(_locking(original.__get__), _locking(original.__set__), doc=original.__doc__)
 
 
-def route() -> Iterator[Change]:
-    _LOCK.install()
-    yield Reversible(_LOCK.uninstall)
-    yield NativeTypePatch(random().MT19937, "_legacy_seeding", _locking)
-    yield NativeTypePatch(random().MT19937, "state", _locking_state)
+class NumPyBlocks(Blocks):
+    """The routing of NumPy to blocks."""
+
+    def route(self) -> Iterator[Change]:
+        _LOCK.install()
+        yield Reversible(_LOCK.uninstall)
+        yield NativeTypePatch(random().MT19937, "_legacy_seeding", _locking)
+        yield NativeTypePatch(random().MT19937, "state", _locking_state)

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
+from detsdk._contracts.controls import (
+    Undo,
+)
+from detsdk._contracts.generators import Generators
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import NativeTypePatch, Patch
 from detsdk._random import scopes, unseeded
@@ -16,7 +20,11 @@ from detsdk._random.managed import ManagedGenerator
 from detsdk._random.state_codec import encode
 
 _FREE_BITS = 96
+
+
 _NOTHING = object()
+
+
 _FRESH_POSITION = 623
 
 
@@ -237,3 +245,21 @@ def branch_if_unseeded(generator: Any, label: str) -> None:
         is_legacy = isinstance(generator, random().RandomState)
         # Seeding it would make it look as if the program had.
         stream.set_state(({**fresh, "has_gauss": 0} if is_legacy else fresh, stream.get_state()[1]))
+
+
+class NumPyGenerators(Generators):
+    """The generators of NumPy."""
+
+    imports_draw = True
+    global_generator = GLOBAL
+
+    def save_random(self) -> Undo:
+        return GLOBAL.saved()
+
+    def as_managed(self, value: object, name: str) -> ManagedGenerator | None:
+        if isinstance(value, random().SeedSequence):
+            return Sequence(name, value)
+        return Instance(name, value) if is_generator(value) else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return seeded_by_lock()

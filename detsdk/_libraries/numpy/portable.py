@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from detsdk._contracts.controls import Undo
-from detsdk._contracts.instruction_sets import InstructionSet
-from detsdk._python.modules import location
+from detsdk._contracts.controls import ControlStatus, ReadOnceEnvControl, Undo, disobeyed
+from detsdk._libraries.numpy import cpu_features
+from detsdk._python.modules import is_loaded, location
 from detsdk._system import shared_libraries
 
 _BEYOND_AVX2 = re.compile(r"AVX512\w*|AVX10\w*|X86_V[4-9]|AVX_?VNNI\w*")
@@ -17,17 +16,23 @@ _BEYOND_AVX2 = re.compile(r"AVX512\w*|AVX10\w*|X86_V[4-9]|AVX_?VNNI\w*")
 _KERNELS = rb"\(((?:[A-Z0-9_]+ )+AVX512[A-Z0-9_ ]+)\)\."
 
 
-class Simd(InstructionSet):
-    def __init__(self, umath: Callable[[], Any]) -> None:
+class Simd(ReadOnceEnvControl):
+    """Disables the kernels beyond AVX2, which must happen before NumPy is imported."""
+
+    def __init__(self) -> None:
         super().__init__(
             "numpy.portable-simd",
             "NPY_DISABLE_CPU_FEATURES",
             "",
-            module="numpy",
-            what="NumPy's loops",
-            found_instead=lambda: _wrong_kernels(umath()),
-            shown="<all beyond AVX2>",
+            was_read=lambda: is_loaded("numpy"),
+            deadline="anything imports numpy, or use `detsdk run --portable`",
         )
+
+    def read(self) -> ControlStatus:
+        status = super().read()
+        if not is_loaded("numpy"):
+            return status
+        return disobeyed(self.variable, status, lambda: _wrong_kernels(cpu_features.umath()))
 
     def apply(self) -> Undo:
         # The names differ by release, and NumPy warns of one that it lacks.

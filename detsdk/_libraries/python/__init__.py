@@ -1,77 +1,61 @@
-"""The interpreter and its standard library."""
+"""The interpreter and its standard library, and running an action in its other threads.
+
+OpenMP keeps its thread count per thread, so a lock() must reach beyond the calling one.
+"""
 
 from __future__ import annotations
 
 import functools
-import random
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
-from detsdk._config.settings import HASH_ORDER, SEEDS, Settings
-from detsdk._contracts.adapter import Adapter
-from detsdk._contracts.controls import Control, PatchControl, Undo
-from detsdk._libraries.python import (
-    commands,
-    directories,
-    generators,
-    pools,
-    processes,
-    registered,
-    threads,
-    views,
-)
-from detsdk._libraries.python.hash_order import HASH_SEED, HashOrder
-from detsdk._python.patches import Change
-from detsdk._random import unseeded
+from detsdk._python import thread_basics
+from detsdk._python.patches import Patch
+from detsdk._random import blocks
+
+_waiting: deque[Callable[[], object]] = deque()
 
 
-class Python(Adapter):
-    variables = (HASH_SEED, "GLIBC_TUNABLES")
-    imports_draw = True
-    routes_to_blocks = True
-    stream = generators.GLOBAL
+def here_and_in_main_thread(action: Callable[[], object]) -> None:
+    """Run `action` now, and in the main thread as soon as that runs Python code again.
 
-    def controls(self, settings: Settings) -> list[Control]:
-        return [
-            *generators.controls(settings.seed),
-            PatchControl(
-                "python.library-draws",
-                "keeps libraries' ids, names and delays out of the global generators",
-                views.VIEWS.turn_on,
-                group=SEEDS,
-            ),
-            registered.Registered(),
-            HashOrder("python.hash-order", f"`{HASH_SEED}=0`", group=HASH_ORDER),
-            *directories.controls(),
-            *threads.controls(),
-            processes.fork_control(),
-            processes.spawn_control("python", "multiprocessing"),
-            pools.pool_control("python", "multiprocessing"),
-            *pools.executor_controls(),
-            *commands.controls(),
-        ]
+    What a block does for itself stays in its thread.
+    """
+    action()
+    if thread_basics.is_main_thread() or blocks.current():
+        return
+    import ctypes
 
-    def route_to_blocks(self) -> Iterable[Change]:
-        from detsdk._libraries.python import blocks
-
-        return blocks.route()
-
-    def save_random(self) -> Undo:
-        return generators.GLOBAL.saved()
-
-    def save_generator(self, value: object) -> Undo | None:
-        if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-            return functools.partial(value.setstate, value.getstate())
-        return None
-
-    def as_stream(self, value: object, name: str) -> generators.Instance | None:
-        is_seedable = isinstance(value, random.Random) and not isinstance(
-            value, random.SystemRandom
-        )
-        return generators.Instance(name, value) if is_seedable else None
-
-    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
-        return unseeded.tracked(random.Random)
+    _waiting.append(action)
+    # A full queue is harmless: the calls already in it run everything that waits.
+    ctypes.pythonapi.Py_AddPendingCall(_callback(), None)
 
 
-ADAPTER = Python()
+def in_new_threads(action: Callable[[], object]) -> Patch:
+    """Have each new thread run `action` first. Wrapping `run` would miss subclasses."""
+
+    def wrap(original: Callable[[Any], None]) -> Callable[[Any], None]:
+        @functools.wraps(original)
+        def bootstrap(thread: Any) -> None:
+            try:
+                action()
+            finally:  # start() waits for this
+                original(thread)
+
+        return bootstrap
+
+    return Patch(import_module("threading").Thread, "_bootstrap_inner", wrap)
+
+
+@functools.cache  # the interpreter holds only a raw pointer to it
+def _callback() -> Any:
+    import ctypes
+
+    def run_waiting(_: object) -> int:
+        while _waiting:
+            _waiting.popleft()()
+        return 0
+
+    return ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(run_waiting)

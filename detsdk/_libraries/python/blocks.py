@@ -9,12 +9,17 @@ from collections.abc import Callable, Iterator
 from types import FrameType, ModuleType
 from typing import Any
 
+from detsdk._contracts.blocks import Blocks
 from detsdk._python.modules import is_user_file
 from detsdk._python.patches import Change, Patch, Reversible, StandIn
 from detsdk._random import blocks
 
 _BASE: Any = random.Random.__mro__[1]
+
+
 _SHARED: Any = vars(random)["_inst"]
+
+
 _is_users = functools.lru_cache(maxsize=None)(is_user_file)
 
 
@@ -82,17 +87,20 @@ def _rebind(namespaces: list[dict[str, Any]], replacements: dict[int, object]) -
                 namespace[name] = replacements[id(namespace[name])]
 
 
-def route() -> Iterator[Change]:
-    for name in "seed", "getstate", "setstate":
-        yield Patch(_BASE, name, _redirecting)
-    draws = [_NativeDraw(each) for each in (random.random, random.getrandbits)]
-    kind, _SHARED.__class__ = type(_SHARED), _Routed
-    namespaces = _namespaces()
-    _rebind(namespaces, {id(each.__wrapped__): each for each in draws})
+class PythonBlocks(Blocks):
+    """The routing of Python to blocks."""
 
-    def undo() -> None:
-        # One that was imported meanwhile keeps its stand-in, which goes on working.
-        _rebind(namespaces, {id(each): each.__wrapped__ for each in draws})
-        _SHARED.__class__ = kind
+    def route(self) -> Iterator[Change]:
+        for name in "seed", "getstate", "setstate":
+            yield Patch(_BASE, name, _redirecting)
+        draws = [_NativeDraw(each) for each in (random.random, random.getrandbits)]
+        kind, _SHARED.__class__ = type(_SHARED), _Routed
+        namespaces = _namespaces()
+        _rebind(namespaces, {id(each.__wrapped__): each for each in draws})
 
-    yield Reversible(undo)
+        def undo() -> None:
+            # One that was imported meanwhile keeps its stand-in, which goes on working.
+            _rebind(namespaces, {id(each): each.__wrapped__ for each in draws})
+            _SHARED.__class__ = kind
+
+        yield Reversible(undo)

@@ -9,8 +9,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from detsdk._config.settings import CHILDREN
-from detsdk._contracts.controls import AbsentError, Control, PatchControl
+from detsdk._contracts.controls import AbsentError
 from detsdk._libraries.python import strays
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch, PatchWithAliases
@@ -149,7 +148,7 @@ def _settling(original: Callable[..., int]) -> Callable[..., int]:
     return wait
 
 
-def _patch_popen() -> list[Patch]:
+def patch_popen() -> list[Patch]:
     popen = loaded("subprocess").Popen
     return [Patch(popen, "__init__", _bequeathing), Patch(popen, "wait", _settling)]
 
@@ -197,25 +196,7 @@ def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int
     return system
 
 
-def controls() -> list[Control]:
-    return [
-        PatchControl(
-            "python.subprocess",
-            "each Python that `subprocess` starts, also through a shell",
-            _patch_popen,
-            group=CHILDREN,
-            waits_for="subprocess",
-        ),
-        PatchControl(
-            "python.system",
-            "each Python that `os.system`, `os.exec*`, `os.spawn*` or `os.posix_spawn` starts",
-            _patch_system,
-            group=CHILDREN,
-        ),
-    ]
-
-
-def _patch_system() -> list[Patch]:
+def patch_system() -> list[Patch]:
     if os.name != "posix":
         raise AbsentError("it needs a POSIX shell; use subprocess")
     starters = [name for name in ("execve", "posix_spawn", "posix_spawnp") if hasattr(os, name)]

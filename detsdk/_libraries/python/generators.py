@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import random
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from detsdk._config.settings import SEEDS
-from detsdk._contracts.controls import Control, PatchControl, SeedControl
+from detsdk._contracts.controls import (
+    Undo,
+)
+from detsdk._contracts.generators import Generators
 from detsdk._libraries.python import draws
 from detsdk._python.patches import Patch
 from detsdk._random import draw_purposes, scopes, unseeded
@@ -18,7 +20,11 @@ from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 
 _BASE: Any = random.Random.__mro__[1]
-_SHARED: random.Random = vars(random)["_inst"]
+
+
+SHARED: random.Random = vars(random)["_inst"]
+
+
 # By id(), the generators that the program has seeded under the lock.
 _given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -54,7 +60,7 @@ class _Global(Instance):
         return [Patch(_BASE, "seed", _noting), Patch(_BASE, "setstate", _noting_state)]
 
 
-GLOBAL = _Global("python", _SHARED)
+GLOBAL = _Global("python", SHARED)
 
 
 def _noting(original: Callable[..., None]) -> Callable[..., None]:
@@ -82,7 +88,7 @@ def _deriving(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _derived_seed(generator: Any) -> _Derived | None:
-    frame = None if generator is _SHARED else scopes.asking_frame("random")
+    frame = None if generator is SHARED else scopes.asking_frame("random")
     asker = asker_of(frame.f_globals) if frame else Asker.COMPUTES
     if frame and asker is Asker.KEEPS_BOOKS:
         if frame.f_globals["__name__"] != "tempfile":  # the docs promise it, like `secrets`
@@ -90,7 +96,7 @@ def _derived_seed(generator: Any) -> _Derived | None:
         return None
     if (key := unseeded.key_for("random", "random")) is None:
         return None
-    if generator is not _SHARED:
+    if generator is not SHARED:
         unseeded.track(generator, key)
     if asker is Asker.UNKNOWN and isinstance(generator, random.Random):
         address = id(generator)
@@ -111,34 +117,34 @@ def _noting_copies(original: Callable[[Any, Any], None]) -> Callable[[Any, Any],
 def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     @functools.wraps(original)
     def setstate(generator: Any, state: Any, /) -> None:
-        is_new = generator is _SHARED and state != _BASE.getstate(generator)
+        is_new = generator is SHARED and state != _BASE.getstate(generator)
         original(generator, state)
         if is_new:
             GLOBAL.set_explicit(True)
-        elif generator is not _SHARED and "random" in getattr(generator, "__dict__", ()):
+        elif generator is not SHARED and "random" in getattr(generator, "__dict__", ()):
             _given_a_seed[id(generator)] = generator  # its draws are judged no longer
 
     return setstate
 
 
-def controls(seed: int) -> list[Control]:
-    return [
-        SeedControl(
-            "python.seed",
-            "`random.seed`",
-            seed,
-            put=_SHARED.seed,
-            holds=lambda seed: random.getstate() == random.Random(seed).getstate(),
-            save=GLOBAL.saved,
-            stream=GLOBAL,
-        ),
-        PatchControl(
-            "python.generators",
-            "`random.Random()`, its subclasses, and `random.seed()`",
-            lambda: [
-                Patch(_BASE, "seed", _deriving),
-                Patch(random.Random, "__setstate__", _noting_copies),
-            ],
-            group=SEEDS,
-        ),
-    ]
+def patch_entropy() -> list[Patch]:
+    return [Patch(_BASE, "seed", _deriving), Patch(random.Random, "__setstate__", _noting_copies)]
+
+
+class PythonGenerators(Generators):
+    """The generators of Python."""
+
+    imports_draw = True
+    global_generator = GLOBAL
+
+    def save_random(self) -> Undo:
+        return GLOBAL.saved()
+
+    def as_managed(self, value: object, name: str) -> Instance | None:
+        is_seedable = isinstance(value, random.Random) and not isinstance(
+            value, random.SystemRandom
+        )
+        return Instance(name, value) if is_seedable else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(random.Random)

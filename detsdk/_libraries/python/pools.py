@@ -7,8 +7,6 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._config.settings import CHILDREN
-from detsdk._contracts.controls import Control, PatchControl
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._random import scopes
@@ -84,19 +82,12 @@ def _mapping(original: Method) -> Method:
     return map_
 
 
-def _patch_pool(module: str) -> Iterator[Patch]:
+def patch_pool(module: str) -> Iterator[Patch]:
     pool = loaded(module).Pool
     yield Patch(pool, "__init__", _starting)
     yield Patch(pool, "apply_async", _applying)
     for name in "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered":
         yield Patch(pool, name, _mapping)
-
-
-def pool_control(library: str, package: str) -> Control:
-    module = f"{package}.pool"
-    summary = f"each task of `{package}`'s `Pool` and `ThreadPool`"
-    install = functools.partial(_patch_pool, module)
-    return PatchControl(f"{library}.pool", summary, install, group=CHILDREN, waits_for=module)
 
 
 def _is_mapped(function: object) -> bool:
@@ -136,22 +127,8 @@ def _marking(original: Method) -> Method:
     return init
 
 
-def _patch_executor(module: str, name: str) -> Iterator[Patch]:
+def patch_executor(module: str, name: str) -> Iterator[Patch]:
     executor = getattr(loaded(module), name)
     yield Patch(executor, "__init__", _marking if name.startswith("Thread") else _starting)
     yield Patch(executor, "submit", _submitting)
     yield Patch(executor, "map", _mapping_in_executor)
-
-
-def executor_control(control: str, module: str, name: str, summary: str) -> Control:
-    install = functools.partial(_patch_executor, module, name)
-    return PatchControl(control, summary, install, group=CHILDREN, waits_for=module)
-
-
-def executor_controls() -> list[Control]:
-    return [
-        executor_control(
-            f"python.{kind}-executor", f"concurrent.futures.{kind}", name, f"each task of `{name}`"
-        )
-        for kind, name in (("thread", "ThreadPoolExecutor"), ("process", "ProcessPoolExecutor"))
-    ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from detsdk._config.settings import SEEDS
 from detsdk._contracts.controls import Control, ControlStatus, Undo, in_order
 from detsdk._random import managed, scopes
 from detsdk._random.keys import Key
@@ -66,7 +65,9 @@ class Registered(Control):
     is_on = False
 
     def __init__(self) -> None:
-        super().__init__("python.registered", "what you pass to `detsdk.register`", group=SEEDS)
+        super().__init__(
+            "python.registered",
+        )
 
     def apply(self) -> Undo:
         undo = in_order([*(each.stream.saved() for each in entries.values()), _turn(True)])

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from detsdk._libraries.tensorflow import eager
+from detsdk._contracts.controls import (
+    Undo,
+)
+from detsdk._contracts.generators import Generators
+from detsdk._libraries.tensorflow import eager, kernels
+from detsdk._python.frames import is_named_by_user
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._random import scopes, unseeded
@@ -149,3 +154,45 @@ def patch_entropy(wrap: Callable[[Any], Any] = _deriving) -> list[Patch]:
 
 def patch_with_real_entropy() -> Patch:
     return patch_entropy(_from_the_system)[0]
+
+
+class TensorFlowGenerators(Generators):
+    """The generators of TensorFlow."""
+
+    global_generator = GLOBAL
+
+    def shares_generator_in_use(self) -> bool:
+        return eager.has_run() or is_named_by_user("tensorflow")
+
+    def save_random(self) -> Undo:
+        from detsdk._libraries.tensorflow import seeds  # it imports this module
+
+        return seeds.save_streams()
+
+    def replay_random(self) -> Undo:
+        from detsdk._libraries.tensorflow import seeds
+
+        return seeds.replay_streams()
+
+    def cost_of_replay(self) -> str | None:
+        if not eager.has_run():
+            return None
+        return (
+            "Replaying the random state restarted TensorFlow's random ops that have a seed of "
+            "their own or are in a tf.function. They will repeat their earlier draws."
+        )
+
+    def as_managed(self, value: object, name: str) -> Instance | None:
+        is_generator = isinstance(value, loaded("tensorflow").random.Generator)
+        return Instance(name, value) if is_generator else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(loaded("tensorflow").random.Generator)
+
+    def unsaved(self) -> dict[str, str]:
+        reason = (
+            "tf.data's shuffles and noise, and the tf.random ops in a tf.function, count inside "
+            "TensorFlow; make the dataset anew in each epoch, and draw from a tf.random.Generator"
+        )
+        is_in_use = eager.has_run() and kernels.hold_random_state()
+        return {"tensorflow kernels": reason} if is_in_use else {}

@@ -119,8 +119,8 @@ def _patch_op_seeds() -> Patch:
 
 
 class _Patching(Control):
-    def __init__(self, name: str, summary: str, seed: int) -> None:
-        super().__init__(name, summary, group=SEEDS)
+    def __init__(self, name: str, seed: int) -> None:
+        super().__init__(name)
         self._seed = seed
         self._patches: list[Patch] = []
 
@@ -210,21 +210,15 @@ def controls(seed: int) -> list[Control]:
     return [
         SeedControl(
             "tensorflow.seed",
-            "`tf.random.set_seed`",
             seed,
             put=generators.set_global_seed,
             holds=lambda seed: bool(eager.context()._seed == seed),
             save=_save_global_seed,
             stream=GLOBAL,
         ),
-        GraphSeeds(_GRAPH_SEEDS, "a seed for each graph without one", seed),
-        GlobalGenerator(GLOBAL_GENERATOR, "`tf.random.get_global_generator()`", seed),
-        PatchControl(
-            _GENERATORS,
-            "`tf.random.Generator.from_non_deterministic_state()`",
-            generators.patch_entropy,
-            group=SEEDS,
-        ),
+        GraphSeeds(_GRAPH_SEEDS, seed),
+        GlobalGenerator(GLOBAL_GENERATOR, seed),
+        PatchControl(_GENERATORS, generators.patch_entropy),
     ]
 
 
@@ -235,7 +229,7 @@ def stand_in_for_skipped(settings: Settings) -> list[Undo]:
         undos.append(_patch_op_seeds().undo)
     if settings.skips(GLOBAL_GENERATOR, SEEDS) and stateful_ops().global_generator is None:
         seed = random.SystemRandom().getrandbits(64)
-        undos.append(GlobalGenerator(GLOBAL_GENERATOR, "", seed).apply())
+        undos.append(GlobalGenerator(GLOBAL_GENERATOR, seed).apply())
     if settings.skips(_GENERATORS, SEEDS):
         undos.append(generators.patch_with_real_entropy().undo)
     return undos

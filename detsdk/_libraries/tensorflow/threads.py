@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import ClassVar
 
-from detsdk._config.settings import THREADS, Settings
+from detsdk._config.settings import Settings
 from detsdk._contracts.controls import (
     Control,
     ControlStatus,
@@ -35,7 +35,7 @@ class Pool(Control):
 
     def __init__(self, kind: str, settings: Settings) -> None:
         name = "tensorflow.threads" if kind == "intra" else "tensorflow.interop-threads"
-        super().__init__(name, f"`set_{kind}_op_parallelism_threads`", group=THREADS)
+        super().__init__(name)
         self._kind, self._threads, self._given = kind, settings.threads, settings.threads_given
         if kind == "inter" and not self._given:
             # A tf.function inside a py_function waits for a free thread, so a small pool can hang.

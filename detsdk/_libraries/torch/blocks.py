@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from typing import Any
 
+from detsdk._contracts.blocks import Blocks
 from detsdk._python import thread_basics
 from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.patches import Change, NativeTypePatch, Reversible
 from detsdk._random import blocks
 
 _METHODS = "manual_seed", "seed", "initial_seed", "get_state", "set_state"
+
+
 _swapping = thread_basics.RLock()
 
 
@@ -159,10 +162,13 @@ def _prepare_thread() -> Callable[[], None]:
     return undo
 
 
-def route() -> Iterator[Change]:
-    _prepare_thread()()  # fail now, and not in the program's call
-    _draws(_torch().ops.aten.rand.default)
-    for name in _METHODS:
-        yield NativeTypePatch(_torch().Generator, name, _redirecting)
-    blocks.thread_hooks.append(_prepare_thread)
-    yield Reversible(lambda: blocks.thread_hooks.remove(_prepare_thread))
+class TorchBlocks(Blocks):
+    """The routing of PyTorch to blocks."""
+
+    def route(self) -> Iterator[Change]:
+        _prepare_thread()()  # fail now, and not in the program's call
+        _draws(_torch().ops.aten.rand.default)
+        for name in _METHODS:
+            yield NativeTypePatch(_torch().Generator, name, _redirecting)
+        blocks.thread_hooks[self.library.name] = _prepare_thread
+        yield Reversible(lambda: blocks.thread_hooks.pop(self.library.name))

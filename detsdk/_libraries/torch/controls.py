@@ -6,12 +6,13 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from detsdk._config.settings import CHILDREN, SEEDS, THREADS, Settings
+from detsdk._config.settings import Settings
 from detsdk._contracts.controls import (
     AbsentError,
     Control,
+    Controls,
     ControlStatus,
     IrreversibleError,
     PatchControl,
@@ -19,21 +20,20 @@ from detsdk._contracts.controls import (
     Undo,
     ValueControl,
     changed_since,
+    disobeyed,
 )
-from detsdk._contracts.env_controls import ReadOnceEnvControl
-from detsdk._libraries.native import MKL_VARIABLE_CONTROL, MklMode
-from detsdk._libraries.python.thread_actions import here_and_in_main_thread
-from detsdk._libraries.torch import distributed, generators
+from detsdk._libraries.blas.controls import MklMode, is_chosen
+from detsdk._libraries.python import here_and_in_main_thread
+from detsdk._libraries.torch import generators, ranks
 from detsdk._libraries.torch.tf32 import Tf32
-from detsdk._python.modules import folder_of, is_loaded, loaded
+from detsdk._python.modules import folder_of, loaded
 from detsdk._python.patches import Change, Patch, is_patched
 from detsdk._system.environ import export, saved_variable
 from detsdk.errors import DeterminismWarning
 
-if TYPE_CHECKING:
-    pass
-
 _DEBUG_MODES = ("off", "warn", "raise")
+
+
 _INDUCTOR_CONFIG = "torch._inductor.config"
 
 
@@ -41,20 +41,8 @@ def _torch() -> Any:
     return loaded("torch")
 
 
-def _cuda_generators() -> list[Any]:
-    # Before CUDA starts there are none; torch keeps the seed for them.
-    return list(_torch().cuda.default_generators) if _torch().cuda.is_initialized() else []
-
-
-def save_generators() -> Undo:
-    states = [
-        (each, each.get_state()) for each in (_torch().default_generator, *_cuda_generators())
-    ]
-    return lambda: [generator.set_state(state) for generator, state in states]
-
-
 def _holds_seed(seed: int) -> bool:
-    started = _torch().default_generator, *_cuda_generators()
+    started = _torch().default_generator, *generators.cuda_generators()
     return all(generator.initial_seed() == seed for generator in started)
 
 
@@ -64,7 +52,6 @@ class Algorithms(ValueControl):
     def __init__(self, ops: str) -> None:
         super().__init__(
             "torch.algorithms",
-            "deterministic algorithms; an operation that has none follows `ops`",
             wanted=ops,
             get=lambda: _DEBUG_MODES[_torch().get_deterministic_debug_mode()],
             put=lambda mode: _torch().set_deterministic_debug_mode(_DEBUG_MODES.index(mode)),
@@ -109,7 +96,7 @@ class InterOpThreads(Control):
     """torch allows one call of its setter in a process, and raises at any other."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__("torch.interop-threads", "`torch.set_num_interop_threads`", group=THREADS)
+        super().__init__("torch.interop-threads")
         self._threads, self._insist = settings.threads, settings.threads_given
         self._refusal = ""
 
@@ -189,7 +176,6 @@ def _attribute(
 
     return ValueControl(
         f"torch.{name}",
-        f"`torch.{path}`" + ("" if default is None else f" = {wanted}"),
         wanted=wanted,
         get=lambda: getattr(owner(), attribute),
         put=lambda value: setattr(owner(), attribute, value),
@@ -209,77 +195,73 @@ def _patch_workers() -> Iterable[Change]:
     return loaders.patch_workers()
 
 
-def for_settings(settings: Settings) -> list[Control]:
+def _for_settings(settings: Settings) -> list[Control]:
     # Without oneDNN, torch turns to NNPACK: nobody who switches off the first wants the second.
     nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
     fill = "utils.deterministic.fill_uninitialized_memory"
     controls: list[Control] = [
         SeedControl(
             "torch.seed",
-            "`torch.manual_seed`, which seeds every device",
             settings.seed,
             put=lambda seed: _torch().manual_seed(seed),
             holds=_holds_seed,
-            save=save_generators,
+            save=generators.save_defaults,
             stream=generators.GLOBAL,
         ),
-        PatchControl(
-            "torch.generators",
-            "`torch.seed()` and `Generator.seed()`",
-            generators.patch_entropy,
-            group=SEEDS,
-        ),
-        PatchControl(
-            "torch.loader",
-            "`DataLoader`'s workers, by epoch and by rank",
-            _patch_workers,
-            group=CHILDREN,
-        ),
-        PatchControl(
-            "torch.random-split",
-            "warns at a `random_split` that differs between ranks",
-            distributed.patch_random_split,
-            group=SEEDS,
-        ),
+        PatchControl("torch.generators", generators.patch_entropy),
+        PatchControl("torch.loader", _patch_workers),
+        PatchControl("torch.random-split", ranks.patch_random_split),
         Algorithms(settings.ops),
-        Inductor("torch.inductor", "Inductor's deterministic mode", waits_for=_INDUCTOR_CONFIG),
+        Inductor("torch.inductor"),
         _attribute("cudnn", "backends.cudnn.enabled", settings.cudnn),
         _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
         _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
-        ReadOnceEnvControl(
-            "torch.cublas-workspace",
-            "`CUBLAS_WORKSPACE_CONFIG=:4096:8`, or your `:16:8`",
-            "CUBLAS_WORKSPACE_CONFIG",
-            ":4096:8",
-            accepts=lambda value: value == ":16:8",
-            was_read=lambda: is_loaded("torch") and _torch().cuda.is_initialized(),
-            deadline="the first use of CUDA",
-        ),
         Tf32(settings.tf32),
         ValueControl(
             "torch.threads",
-            "`torch.set_num_threads`",
             wanted=settings.threads,
             get=lambda: _torch().get_num_threads(),
             put=lambda count: here_and_in_main_thread(lambda: _torch().set_num_threads(count)),
-            group=THREADS,
         ),
         InterOpThreads(settings),
         _attribute("onednn", "backends.mkldnn.enabled", settings.onednn),
         ValueControl(
             "torch.nnpack",
-            "`torch.backends.nnpack.set_flags`",
             wanted=nnpack,
             get=_nnpack_enabled,
             put=lambda enabled: _torch().backends.nnpack.set_flags(enabled),
         ),
         _attribute("fill-memory", fill, settings.fill_memory),
+        MklMode("torch.mkl-mode", _mkl_getter, settings),
     ]
-    if not settings.skips(MKL_VARIABLE_CONTROL):
-        summary = "checks that torch's MKL took `MKL_CBWR`"
-        controls.append(MklMode("torch.mkl-mode", summary, _mkl_getter, settings))
     if settings.portable:
         from detsdk._libraries.torch import portable
 
         controls += portable.controls()
     return controls
+
+
+class TorchControls(Controls):
+    """The controls of PyTorch."""
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return _for_settings(settings)
+
+    def has_read(self, variable: str) -> bool:
+        return variable != "CUBLAS_WORKSPACE_CONFIG" or bool(_torch().cuda.is_initialized())
+
+    def confirm(self, variable: str, status: ControlStatus) -> ControlStatus:
+        if variable == "CUBLAS_WORKSPACE_CONFIG":
+            return status
+        from detsdk._libraries.torch import portable
+
+        return disobeyed(variable, status, portable.FOUND_INSTEAD.get(variable, lambda: None))
+
+    def portability_gaps(self) -> dict[str, str]:
+        from detsdk._libraries.torch import portable
+
+        return portable.gaps()
+
+    def chosen_threads(self) -> int | None:
+        count: int = loaded("torch").get_num_threads()
+        return count if is_chosen(count) else None

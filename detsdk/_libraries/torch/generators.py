@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from detsdk._contracts.controls import (
+    Undo,
+)
+from detsdk._contracts.generators import Generators
 from detsdk._python.modules import loaded
 from detsdk._python.patches import NativeTypePatch
 from detsdk._random import unseeded
@@ -134,3 +138,48 @@ def _deriving(original: Callable[[Any], int]) -> Callable[[Any], int]:
 
 def patch_entropy() -> list[NativeTypePatch]:
     return [NativeTypePatch(_torch().Generator, "seed", _deriving)]
+
+
+def cuda_generators() -> list[Any]:
+    # Before CUDA starts there are none; torch keeps the seed for them.
+    return list(_torch().cuda.default_generators) if _torch().cuda.is_initialized() else []
+
+
+def save_defaults() -> Undo:
+    states = [(each, each.get_state()) for each in (_torch().default_generator, *cuda_generators())]
+    return lambda: [generator.set_state(state) for generator, state in states]
+
+
+class TorchGenerators(Generators):
+    """The generators of PyTorch."""
+
+    imports_draw = True
+    global_generator = GLOBAL
+
+    def save_random(self) -> Undo:
+        return save_defaults()
+
+    def as_managed(self, value: object, name: str) -> Instance | None:
+        is_generator = isinstance(value, loaded("torch").Generator)
+        return Instance(name, value) if is_generator else None
+
+    def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
+        return unseeded.tracked(loaded("torch").Generator)
+
+    def unsaved(self) -> dict[str, str]:
+        from detsdk._libraries.torch import loaders
+
+        torch, gaps = loaded("torch"), {}
+        if any(not iterator._shutdown for iterator in loaders.persistent):
+            gaps["torch loader workers"] = (
+                "persistent workers keep their generators to themselves; to resume bit for bit, "
+                "pass persistent_workers=False"
+            )
+        if loaders.has_unsaved_generator():
+            gaps["torch loader generator"] = (
+                "a DataLoader has a generator of its own; register() it"
+            )
+        has_xpu = hasattr(torch, "xpu") and torch.xpu.is_initialized()
+        if has_xpu or torch.backends.mps.is_available():
+            gaps["torch devices"] = "only the generators of the CPU and of CUDA are saved"
+        return gaps

@@ -38,7 +38,7 @@ def _set_old(matmul: object, cudnn: object) -> None:
 
 class Tf32(Control):
     def __init__(self, wanted: bool | None) -> None:
-        super().__init__("torch.tf32", "TF32 in matrix products, convolutions and RNNs")
+        super().__init__("torch.tf32")
         self._wanted = wanted
 
     def apply(self) -> Undo | None:

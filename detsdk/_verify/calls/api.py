@@ -10,9 +10,8 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from detsdk._blame.divergence import Divergence
-from detsdk._contracts.harness import CheckSkippedError, Function
-from detsdk._libraries import loaded_libraries
-from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._contracts.model import CheckSkippedError, Function
+from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._lock import wording
 from detsdk._lock.engine import ENGINE
 from detsdk._python.objects import type_name
@@ -112,7 +111,7 @@ def verify(
 
 
 def _wrapped(value: object) -> Iterable[Function | None]:
-    return (harness.as_function(value) for harness in loaded_harnesses().values())
+    return (library.model.as_function(value) for library in computing_libraries().values())
 
 
 def as_function(fn: Any) -> Function:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.adapter import Array
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.arrays import Array
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._python import trees
 from detsdk._values.arrays import Tolerance, scale_of
 from detsdk._values.flatten import Leaves
@@ -103,11 +103,9 @@ class Batches:
             def take(part: Any) -> Any:
                 if not self._is_batch(part) or _rows_in(part, self._axes[key]) != self.size:
                     return part
-                harness = self._trial.harness_of(part)
+                arrays = self._trial.arrays_of(part)
                 return (
-                    harness.take(part, rows, self._axes[key])
-                    if harness
-                    else [part[n] for n in rows]
+                    arrays.take(part, rows, self._axes[key]) if arrays else [part[n] for n in rows]
                 )
 
             return trees.replaced(value, take) if key in self._axes else value

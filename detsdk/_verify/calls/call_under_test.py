@@ -10,8 +10,10 @@ from contextlib import ExitStack, nullcontext
 from typing import Any, Union
 
 from detsdk._blame.divergence import Divergence
-from detsdk._contracts.harness import CheckSkippedError, Function, Harness
-from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._contracts import Library
+from detsdk._contracts.arrays import Arrays
+from detsdk._contracts.model import CheckSkippedError, Function
+from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
 from detsdk._values.arrays import Tolerance
@@ -113,8 +115,8 @@ class CallUnderTest:
 
         def noting(*args: Any, **kwargs: Any) -> Any:
             with ExitStack() as stack:
-                for harness in self._harnesses:
-                    stack.enter_context(harness.watching(self._precisions))
+                for library in computing_libraries().values():
+                    stack.enter_context(library.model.watching_precisions(self._precisions))
                 output = self.fn(*args, **kwargs)
             self._returned = {type(each) for each in trees.leaves(output, self.is_array)}
             return output
@@ -125,7 +127,7 @@ class CallUnderTest:
         return leaves
 
     @functools.cached_property
-    def used(self) -> dict[str, Harness]:
+    def used(self) -> dict[str, Library]:
         """The libraries that it computes with."""
         return libraries_used.used_by(self.objects, self._returned if self.baseline else ())
 
@@ -157,24 +159,24 @@ class CallUnderTest:
     @functools.cached_property
     def tolerance(self) -> Tolerance:
         names = set[str]()
-        for library, harness in self.used.items():
+        for name, library in self.used.items():
             try:
-                names.update(harness.precisions(self.objects))
-            except Exception as error:  # noqa: BLE001  # a release that the harness does not know
-                self.notes.append(f"The precision of {library} is unsupported: {describe(error)}.")
+                names.update(library.model.precisions(self.objects))
+            except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
+                self.notes.append(f"The precision of {name} is unsupported: {describe(error)}.")
         arrays = trees.leaves(self.inputs.fresh(), self.is_array)
         return tolerance_for(names | self._precisions, arrays)
 
-    def harness_of(self, value: Any) -> Harness | None:
-        """For an array."""
-        return next((each for each in self._harnesses if each.is_array(value)), None)
+    def arrays_of(self, value: Any) -> Arrays | None:
+        """The library's way with a dense array. None for any other value."""
+        return next((each for each in self._arrays if each.is_array(value)), None)
 
     def is_array(self, value: Any) -> bool:
-        return self.harness_of(value) is not None
+        return self.arrays_of(value) is not None
 
     @functools.cached_property
-    def _harnesses(self) -> list[Harness]:
-        return list(loaded_harnesses().values())
+    def _arrays(self) -> list[Arrays]:
+        return [each.arrays for each in loaded_libraries()]
 
     def changes_its_model(self) -> bool:
         self.run()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._values.arrays import Tolerance
 from detsdk._values.compare import compare
 from detsdk._values.difference import Difference

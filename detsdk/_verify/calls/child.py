@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._config.settings import OPTIONS
-from detsdk._contracts.harness import CheckSkippedError, Function, Harness
-from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._contracts import Library
+from detsdk._contracts.model import CheckSkippedError, Function
+from detsdk._libraries import computing_libraries
 from detsdk._random import lock_state
 from detsdk._system.environ import exported_variables
 from detsdk._system.subprocesses import Job, run_all
@@ -47,7 +48,7 @@ def call(
     args: tuple[Any, ...],
     kwargs: Mapping[str, Any],
     request: Request,
-    used: Mapping[str, Harness],
+    used: Mapping[str, Library],
     seconds: float,
 ) -> Answer:
     if _INSIDE in os.environ:  # a module that calls verify() while it is imported
@@ -56,11 +57,11 @@ def call(
         "lock": _lock_options(),
         "threads": request.threads,
         "seed": request.seed,
-        "settings": {name: harness.settings() for name, harness in used.items()},
+        "settings": {name: library.runtime.settings() for name, library in used.items()},
     }
     variables = {**exported_variables(), _INSIDE: "1"}
-    for harness in used.values():
-        variables.update(harness.variables())
+    for library in used.values():
+        variables.update(library.runtime.variables())
     with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
         Path(folder, "header").write_bytes(pickle.dumps(header))
         Path(folder, "call").write_bytes(packed((fn, args, dict(kwargs))))
@@ -80,11 +81,11 @@ def packed(value: object) -> bytes:
     """Closures and notebook functions go by value."""
     import cloudpickle
 
-    harnesses = loaded_harnesses().values()
+    libraries = computing_libraries().values()
 
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            reduced = (harness.reduce(value) for harness in harnesses)
+            reduced = (library.runtime.reduce(value) for library in libraries)
             return next(filter(None, reduced), None) or super().reducer_override(value)
 
     file = io.BytesIO()

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._config.settings import THREADS, Settings
-from detsdk._contracts.harness import CheckSkippedError
-from detsdk._libraries import BY_NAME, LIBRARIES
-from detsdk._libraries.native import THREAD_VARIABLES
+from detsdk._contracts.model import CheckSkippedError
+from detsdk._libraries import all_libraries, by_name, thread_variables
 from detsdk._lock import api, restart
 from detsdk._lock.options import Options
 from detsdk._system.files import write_atomically
@@ -24,7 +23,7 @@ def main(folder: str) -> None:
     warnings.simplefilter("ignore", DeterminismWarning)  # the parent has given them
     options = _options(header["lock"], header["threads"])
     if header["threads"]:
-        for name in (*THREAD_VARIABLES, "PJRT_NPROC"):
+        for name in thread_variables(with_own=True):
             os.environ.pop(name, None)
     restart.forbid()
     if options is not None:
@@ -44,7 +43,7 @@ def _options(lock: dict[str, Any] | None, threads: int | None) -> dict[str, Any]
     if threads is None:
         return options
     every = Settings(portable=bool(options and options["portable"]))
-    controls = [each for library in LIBRARIES for each in library.adapter.controls(every)]
+    controls = [each for library in all_libraries() for each in library.specs_under(every)]
     kept = Settings(skip=options["skip"]) if options else None
     skip = {
         each.name
@@ -55,12 +54,11 @@ def _options(lock: dict[str, Any] | None, threads: int | None) -> dict[str, Any]
 
 
 def _run(folder: str, header: dict[str, Any], options: dict[str, Any] | None) -> object:
-    from detsdk._libraries.harnesses import harness_for
     from detsdk._values.flatten import detached, flatten
 
     try:
         for name in header["settings"]:
-            import_module(BY_NAME[name].module)
+            import_module(by_name()[name].module)
         fn, args, kwargs = pickle.loads(Path(folder, "call").read_bytes())
     except Exception as error:
         raise CheckSkippedError(
@@ -68,7 +66,7 @@ def _run(folder: str, header: dict[str, Any], options: dict[str, Any] | None) ->
         ) from error
     for name, settings in header["settings"].items():
         wanted = {k: v for k, v in settings.items() if k != "threads" or not header["threads"]}
-        harness_for(name).adopt(wanted)
+        by_name()[name].runtime.adopt(wanted)
     if header["seed"] is not None:
         options = {**(options or {}), "seed": header["seed"], "skip": frozenset()}
         api.apply(Options(options, True, None), withhold_seeds=False)

@@ -11,8 +11,8 @@ from linecache import getline
 from typing import Any
 
 from detsdk._blame.divergence import Divergence
-from detsdk._contracts.adapter import Array
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.arrays import Array
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._python.modules import is_user_file
 from detsdk._run_context.run_config import shown_path
 from detsdk._values.comparable import as_comparable
@@ -75,8 +75,8 @@ def _watched(
         listener((name, counts[name]), leaves)
 
     with ExitStack() as stack:
-        for harness in trial.used.values():
-            stack.enter_context(harness.watching_layers(objects, on_layer))
+        for library in trial.used.values():
+            stack.enter_context(library.model.watching_layers(objects, on_layer))
         run()
 
 

@@ -5,34 +5,31 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from types import FunctionType, ModuleType
 
-from detsdk._contracts.harness import Harness
-from detsdk._libraries import BY_NAME
-from detsdk._libraries.harnesses import loaded_harnesses
-from detsdk._python.modules import is_user_file, loaded
+from detsdk._contracts import Library
+from detsdk._libraries import computing_libraries, loaded_libraries
+from detsdk._python.modules import is_user_file
 from detsdk._python.object_graph import enclosed_by, names_in
-
-_HARNESSES = f"{loaded_harnesses.__module__}."
 
 
 def packages_behind(objects: Iterable[object]) -> set[str]:
     """The top-level packages that define the objects, or that the user's functions name."""
-    # A harness's own wrapper counts for its library.
-    named = (each.removeprefix(_HARNESSES) for value in objects for each in _modules(value))
+    # A wrapper that a library's model.py has made counts for that library.
+    wrappers = {f"{each.package}.model": each.name for each in loaded_libraries()}
+    named = (wrappers.get(each, each) for value in objects for each in _modules(value))
     return {module.partition(".")[0] for module in named}
 
 
-def used_by(objects: Iterable[object], returned: Iterable[type]) -> dict[str, Harness]:
+def used_by(objects: Iterable[object], returned: Iterable[type]) -> dict[str, Library]:
     modules = packages_behind(objects)
     modules.update(kind.__module__.partition(".")[0] for kind in returned)
-    harnesses = loaded_harnesses()
+    libraries = computing_libraries()
     used = {
         name
-        for name, harness in harnesses.items()
-        if not modules.isdisjoint((name, BY_NAME[name].module, *harness.modules))
+        for name, each in libraries.items()
+        if each.always_used or not modules.isdisjoint((name, each.module, *each.class_modules))
     }
-    if "keras" in used:
-        used.add(loaded("keras").backend.backend())
-    return {name: harness for name, harness in harnesses.items() if name in (*used, "numpy")}
+    backends = {libraries[name].model.runs_on() for name in used}
+    return {name: each for name, each in libraries.items() if name in used or name in backends}
 
 
 def _modules(value: object) -> Iterator[str]:

@@ -10,24 +10,23 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from detsdk._contracts.harness import LoadedModel
-from detsdk._libraries import BY_NAME
+from detsdk._contracts import Library
+from detsdk._contracts.model import LoadedModel
+from detsdk._libraries import all_libraries
 from detsdk.errors import UsageError, choices_hint, describe
 
-#: The libraries that can load each kind, the preferred one first.
-_LOADERS = {
-    ".onnx": ("onnxruntime", "opencv"),
-    ".pt2": ("torch",),
-    ".keras": ("keras",),
-    ".prototxt": ("caffe", "opencv"),
-    "SavedModel": ("tensorflow",),
-}
 _PICKLED = (".pt", ".pth", ".h5", ".safetensors", ".ckpt", ".pkl")
 _FUNCTION = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 
 
+def _loaders(kind: str) -> list[Library]:
+    """The libraries that can load a kind of model file, the preferred ones first."""
+    able = [each for each in all_libraries() if kind in (*each.loads, *each.also_loads)]
+    return sorted(able, key=lambda each: kind not in each.loads)
+
+
 def kind_of(target: str) -> str | None:
-    """A key of the loaders, "function", or None for a script."""
+    """A kind that a manifest `loads`, "function", or None for a script."""
     suffix = Path(target).suffix.lower()
     if os.path.isfile(os.path.join(target, "saved_model.pb")):
         return "SavedModel"
@@ -36,13 +35,12 @@ def kind_of(target: str) -> str | None:
             f"{target} is not a kind of model that detsdk loads. Export it as .onnx, .pt2 or "
             ".keras, or load it in your own code and name that as module:function."
         )
-    if suffix in _LOADERS:
+    if _loaders(suffix):
         return suffix
     return "function" if _FUNCTION.fullmatch(target) and not os.path.exists(target) else None
 
 
 def load_model(target: str, weights: str | None) -> LoadedModel:
-    from detsdk._libraries.harnesses import harness_for
 
     kind, path = kind_of(target) or "", Path(target)
     stored = Path(weights or path.with_suffix(".caffemodel")) if kind == ".prototxt" else None
@@ -50,14 +48,13 @@ def load_model(target: str, weights: str | None) -> LoadedModel:
         raise UsageError(f"The model {target!r} does not exist in {os.getcwd()}.")
     if stored and not stored.is_file():
         raise UsageError(f"The weights {str(stored)!r} do not exist. Name them with --weights.")
-    library = next((BY_NAME[name] for name in _LOADERS[kind] if BY_NAME[name].is_installed), None)
+    library = next((each for each in _loaders(kind) if each.is_installed), None)
     if library is None:
-        raise UsageError(
-            f"Loading {target} needs {' or '.join(_LOADERS[kind])}, which is not installed."
-        )
+        names = " or ".join(each.name for each in _loaders(kind))
+        raise UsageError(f"Loading {target} needs {names}, which is not installed.")
     importlib.import_module(library.module)
     try:
-        return harness_for(library.name).load(path.absolute(), stored and stored.absolute())
+        return library.model.load(path.absolute(), stored and stored.absolute())
     except UsageError:
         raise
     except Exception as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.harness import InputSpec
+from detsdk._contracts.model import InputSpec
 from detsdk.errors import UsageError, describe
 
 _BATCH, _LENGTH, _SIDE, _TOKENS = 3, 8, 64, 100

@@ -196,7 +196,7 @@ def _main(folder: str) -> None:
 def _verify(
     request: Request, on_check: Callable[[str], Any], on_outputs: Callable[[Leaves], None]
 ) -> VerifyReport:
-    from detsdk._libraries.harnesses import loaded_harnesses
+    from detsdk._libraries import computing_libraries
     from detsdk._verify.calls import model_inputs
     from detsdk._verify.calls.api import as_function, verify_with
 
@@ -205,8 +205,10 @@ def _verify(
     arrays = model_inputs.read(request.input) if request.input else {}
     if kind_of(target) == "function":
         fn = as_function(load_function(target))
-        for harness in loaded_harnesses().values():
-            converted = {name: harness.from_numpy(fn, array) for name, array in arrays.items()}
+        for library in computing_libraries().values():
+            converted = {
+                name: library.model.from_numpy(fn, array) for name, array in arrays.items()
+            }
             arrays.update({name: each for name, each in converted.items() if each is not None})
         return verify(fn, *model_inputs.split(arrays), options)
     model = load_model(target, request.weights)

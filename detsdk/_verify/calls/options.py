@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from detsdk._contracts.harness import Function
+from detsdk._contracts.model import Function
 from detsdk.errors import UsageError, UsageTypeError, choices_hint
 
 CHECKS = ("rerun", "rows", "batch-size", "threads", "process", "backend", "precision", "reference")

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._config.settings import OPTIONS
+from detsdk._contracts import Library
 from detsdk._environment import diff, machine, packages
 from detsdk._environment.installs import versions_of
-from detsdk._libraries import Library, loaded_libraries
-from detsdk._libraries.native.runtimes import describe_pools, pools
+from detsdk._libraries import loaded_libraries
+from detsdk._libraries.blas import describe_pools, pools
 from detsdk._random import lock_state
 from detsdk.errors import describe
 
@@ -57,8 +58,8 @@ def _lock() -> dict[str, Any] | None:
 
 def _library(library: Library) -> dict[str, Any]:
     try:
-        build = library.adapter.inspect_build()
-    except Exception as error:  # noqa: BLE001  # a release that the adapter does not know
+        build = library.build.inspect_build()
+    except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
         build = {"unknown": describe(error)}
     package, version = next(iter(versions_of(library).items()), (library.packages[0], None))
     return {"package": package, "version": version, "build": build}

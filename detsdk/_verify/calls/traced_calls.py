@@ -17,9 +17,9 @@ from detsdk._blame.explanation import VANISHED, explain
 from detsdk._blame.flow import Flow, Link
 from detsdk._blame.search import Search
 from detsdk._blame.store import Store
-from detsdk._libraries import watchers
-from detsdk._python.modules import is_loaded
+from detsdk._libraries import loaded_libraries
 from detsdk._python.patches import Patch
+from detsdk._tracing.digests import is_traced
 from detsdk._tracing.statement_run import StatementRun
 from detsdk._tracing.tracer import Tracer
 from detsdk._values.compare import compare
@@ -60,7 +60,7 @@ def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
     tracer.recording.layers = {
         key: name
         for each in trial.used.values()
-        for key, name in each.layer_names(trial.objects).items()
+        for key, name in each.model.layer_names(trial.objects).items()
     }
     args, kwargs = trial.inputs.fresh()
     trial.rewind()
@@ -69,13 +69,13 @@ def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
     with contextlib.ExitStack() as stack:
         tracer.start()
         stack.callback(tracer.stop)
-        for module in filter(is_loaded, watchers.MODULES):
-            tracer.add_library(module)
+        for library in filter(is_traced, loaded_libraries()):
+            tracer.add_library(library)
         _reach_older_threads(tracer, stack)
         with tracer.busy():
             tracer.surroundings.note_draws(StatementRun(0, None, None))
             tracer.prints.describe("the model", trial.fn, call.reads)
-            names = (each.compiled_name(trial.fn) for each in tracer.prints.watchers)
+            names = (each.compiled_name(trial.fn) for each in tracer.prints.tracings)
             call.facts["compiled"] = next(filter(None, names), None)
         tracer.thread.running = call
         output = trial.fn(*args, **kwargs)

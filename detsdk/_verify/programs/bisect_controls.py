@@ -14,7 +14,7 @@ from detsdk._config.settings import (
     THREADS,
     Settings,
 )
-from detsdk._libraries import LIBRARIES
+from detsdk._libraries import all_libraries
 from detsdk._lock.launch import locked_environment
 
 _SKIP = OPTION_VARIABLES["skip"]
@@ -23,18 +23,6 @@ _GROUPS = {
     FILE_ORDER: "sort each directory listing",
     THREADS: "fix the thread counts, as with OMP_NUM_THREADS",
     CHILDREN: "seed each worker, thread or task by its index",
-}
-_CURES = {
-    "python.seed": "call random.seed(0)",
-    "numpy.seed": "call np.random.seed(0)",
-    "torch.seed": "call torch.manual_seed(0)",
-    "tensorflow.seed": "call tf.random.set_seed(0)",
-    "keras.seed": "call keras.utils.set_random_seed(0)",
-    "mxnet.seed": "call mx.random.seed(0)",
-    "python.generators": "give each random.Random() a seed",
-    "numpy.generators": "give each default_rng() and RandomState() a seed",
-    "torch.algorithms": "call torch.use_deterministic_algorithms(True)",
-    "tensorflow.op-determinism": "call tf.config.experimental.enable_op_determinism()",
 }
 
 
@@ -47,24 +35,14 @@ class Unit(NamedTuple):
 
 def units_for(libraries: Iterable[str]) -> list[Unit]:
     used = {*libraries, "python", "native"}
-    controls = (
-        each
-        for library in LIBRARIES
-        if library.name in used
-        for each in library.adapter.controls(Settings())
-    )
-    singles = [
-        Unit(
-            each.name,
-            _CURES.get(
-                each.name, f"set what the lock's {each.name} does: {each.summary.replace('`', '')}"
-            ),
-        )
-        for each in controls
-        if each.group not in _GROUPS
-    ]
+    chosen = (library for library in all_libraries() if library.name in used)
+    specs = [s for each in chosen for s in each.specs_under(Settings()) if s.group not in _GROUPS]
     # What can stand in for another control is dropped first, and the plain seeds last.
-    singles.sort(key=lambda each: (each.name in _CURES, each.name.endswith(".seed")))
+    specs.sort(key=lambda each: (bool(each.fix), each.name.endswith(".seed")))
+    singles = [
+        Unit(s.name, s.fix or f"set what the lock's {s.name} does: {s.summary.replace('`', '')}")
+        for s in specs
+    ]
     return [*(Unit(*each) for each in reversed(_GROUPS.items())), *singles]
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
-from detsdk._libraries.watchers.identifiers import PROCESSES
+from detsdk._libraries.python.identifiers import PROCESSES
 from detsdk._verify.programs.run_result import SECTION, VARIABLES, Kind, Listing, Mode, RunResult
 
 _PATIENCE_WITH_RANKS, _PATIENCE_WITH_OTHERS = 60, 1  # seconds

@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 
-from detsdk._libraries import LIBRARIES
+from detsdk._libraries import all_libraries
 from detsdk._lock.program import Program
 
 #: They run other people's programs.
-_LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in LIBRARIES)}
+_LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in all_libraries())}
 _LONGEST_ENTRY_SCRIPT = 2000  # bytes
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from detsdk._libraries.python.clocks import true_moments
 from detsdk._libraries.python.commands import startup_path
-from detsdk._libraries.watchers.clocks import true_moments
-from detsdk._libraries.watchers.identifiers import PROCESSES
+from detsdk._libraries.python.identifiers import PROCESSES
 from detsdk._lock import record
 from detsdk._lock.program import Program
 from detsdk._run_context import run_config

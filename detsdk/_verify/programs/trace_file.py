@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detsdk._libraries.watchers.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._libraries.python.identifiers import PROCESSES, TEMPORARY, UUIDS
 from detsdk._system.files import atomic_write
 from detsdk._verify.programs.diagnosis import source_lines
 from detsdk._verify.programs.run_result import Listing, RunResult

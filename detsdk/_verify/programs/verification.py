@@ -11,7 +11,7 @@ from pathlib import Path
 
 from detsdk._blame.explanation import Explanation
 from detsdk._environment.installs import versions_of
-from detsdk._libraries import LIBRARIES
+from detsdk._libraries import all_libraries
 from detsdk._lock.program import Program
 from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
@@ -167,7 +167,7 @@ def _versions(program: Program, run: RunResult) -> dict[str, str]:
     """The libraries' versions, if the program runs in this Python."""
     return {
         library.name: next(iter(versions_of(library).values()), None) or "unknown"
-        for library in LIBRARIES
+        for library in all_libraries()
         if (program.is_this_python or run.is_this_python)
         and library.packages
         and library.is_installed

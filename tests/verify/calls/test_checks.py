@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import call, flowing, fresh, python, refuses, script
 
 import detsdk
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._verify.calls.checks.rows import pattern_of
 
 X = np.random.RandomState(0).randn(5, 9).astype("float32")

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import posix_only, script, verified
 
-from detsdk._libraries.watchers.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._libraries.python.identifiers import PROCESSES, TEMPORARY, UUIDS
 from detsdk._verify.programs.outputs import figures
 from detsdk._verify.programs.outputs.known_values import ADDRESSES, TIMESTAMPS
 from detsdk._verify.programs.outputs.lines import MEASUREMENTS, Lines

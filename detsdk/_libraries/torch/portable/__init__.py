@@ -11,7 +11,6 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 from detsdk._contracts.controls import AbsentError, Control, ControlStatus, Undo
-from detsdk._contracts.instruction_sets import InstructionSet
 from detsdk._libraries.torch.portable import layouts
 from detsdk._python.modules import is_loaded, loaded
 
@@ -26,8 +25,8 @@ class _Kernels(Control):
 
     _registered: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, module: str, summary: str) -> None:
-        super().__init__(f"torch.portable-{module}", summary)
+    def __init__(self, module: str) -> None:
+        super().__init__(f"torch.portable-{module}")
         self._module = f"{__name__}.{module}"
 
     def apply(self) -> Undo | None:
@@ -89,35 +88,15 @@ def _onednn_beyond_avx2() -> str | None:
     return "an instruction set beyond AVX2" if is_uncapped else None
 
 
+#: By variable: asks the loaded torch for its instruction set, and gives None if it has obeyed.
+FOUND_INSTEAD = {
+    "ATEN_CPU_CAPABILITY": _other_capability,
+    "ONEDNN_MAX_CPU_ISA": _onednn_beyond_avx2,
+}
+
+
 def controls() -> list[Control]:
-    return [
-        InstructionSet(
-            "torch.portable-simd",
-            "ATEN_CPU_CAPABILITY",
-            "avx2",
-            module="torch",
-            what="torch's own kernels",
-            found_instead=_other_capability,
-        ),
-        InstructionSet(
-            "torch.portable-onednn",
-            "ONEDNN_MAX_CPU_ISA",
-            "AVX2",
-            module="torch",
-            what="oneDNN",
-            found_instead=_onednn_beyond_avx2,
-        ),
-        InstructionSet(
-            "torch.portable-fbgemm",
-            "FBGEMM_ENABLE_INSTRUCTIONS",
-            "AVX2",
-            module="torch",
-            what="embedding bags",
-        ),
-        _Kernels("functions", "`sqrt` and its relatives, without the CPU's approximations"),
-        _Products("products", "large float32 matrix products and convolutions, through oneDNN"),
-        _Kernels("layouts", "notices `to_mkldnn`, which is not covered"),
-    ]
+    return [_Kernels("functions"), _Products("products"), _Kernels("layouts")]
 
 
 def _has_compiled() -> bool:

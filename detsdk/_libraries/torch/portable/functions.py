@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._libraries.torch.tensors import numpy_view
+from detsdk._libraries.torch.arrays import numpy_view
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from detsdk._libraries.torch.arrays import numpy_view
 from detsdk._libraries.torch.portable import convolutions
 from detsdk._libraries.torch.portable.matrices import are_float32, is_large, product
-from detsdk._libraries.torch.tensors import numpy_view
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")

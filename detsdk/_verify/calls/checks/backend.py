@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from detsdk._blame.divergence import Divergence
-from detsdk._contracts.harness import BackendPair, CheckSkippedError, Function
+from detsdk._contracts.model import BackendPair, CheckSkippedError, Function
 from detsdk._python.object_graph import reachable
 from detsdk._values.comparable import as_comparable
 from detsdk._values.flatten import Leaves
@@ -86,8 +86,8 @@ def _offer_explanation(trial: CallUnderTest, pair: BackendPair, outcome: cases.O
 
 
 def _pairs(trial: CallUnderTest) -> Iterator[BackendPair | cases.Outcome]:
-    for name, harness in trial.used.items():
+    for name, library in trial.used.items():
         try:
-            yield from harness.backends(trial)
-        except Exception as error:  # noqa: BLE001  # a release that the harness does not know
+            yield from library.model.backends(trial)
+        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             yield cases.skipped(name, f"This release is unsupported: {describe(error)}.")

@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._values.flatten import Leaves
 from detsdk._verify.calls import cases
 from detsdk._verify.calls.batches import Batches, picked

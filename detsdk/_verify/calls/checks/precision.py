@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from detsdk._contracts.adapter import Array
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.arrays import Array
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._python import trees
 from detsdk._values.comparable import as_comparable
 from detsdk._values.flatten import Leaves
@@ -25,15 +25,15 @@ def check_precision(trial: CallUnderTest) -> Check:
     trial.require_repeatable()
 
     def widened(value: Any) -> Any:
-        harness = trial.harness_of(value)
-        return harness.widened(value) if harness else value
+        arrays = trial.arrays_of(value)
+        return arrays.widened(value) if arrays else value
 
     narrow = trial.fn
-    for harness in trial.used.values():
-        narrow = harness.without_shortcuts(trial, narrow)
+    for library in trial.used.values():
+        narrow = library.model.without_shortcuts(trial, narrow)
     fn = narrow
-    for harness in trial.used.values():
-        fn = harness.in_float64(trial, fn)
+    for library in trial.used.values():
+        fn = library.model.in_float64(trial, fn)
     own = trial.baseline if narrow is trial.fn else trial.attempt(narrow)
 
     def in_float64() -> Leaves:

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from detsdk._contracts.harness import CheckSkippedError
+from detsdk._contracts.model import CheckSkippedError
 from detsdk._environment import diff
 from detsdk._libraries import loaded_libraries
 from detsdk._python.objects import type_name
@@ -103,7 +103,7 @@ def _weights(trial: CallUnderTest) -> str | None:
     for value in filter(callable, trial.objects):
         for library in loaded_libraries():
             try:
-                if weights := library.adapter.weights(value):
+                if weights := library.weights.parameters(value):
                     return manifest.digest_of(manifest.entries_of(flatten(list(weights.values()))))
             except (TypeError, ValueError):  # they only explain a mismatch, and cannot be read
                 return None

@@ -6,7 +6,7 @@ import functools
 import string
 from collections.abc import Mapping
 
-from detsdk._contracts.adapter import Array
+from detsdk._contracts.arrays import Array
 from detsdk._verify.calls import cases
 from detsdk._verify.calls.batches import Batches, picked
 from detsdk._verify.report import Check

@@ -5,9 +5,8 @@ from __future__ import annotations
 import functools
 from contextlib import ExitStack
 
-from detsdk._contracts.harness import CheckSkippedError
-from detsdk._libraries.harnesses import loaded_harnesses
-from detsdk._python.modules import is_loaded
+from detsdk._contracts.model import CheckSkippedError
+from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._values.flatten import Leaves
 from detsdk._verify.calls import cases, libraries_used
 from detsdk._verify.calls.call_under_test import CallUnderTest
@@ -15,8 +14,6 @@ from detsdk._verify.report import Check
 
 NAME = "threads"
 _COUNTS = (1, 2, 3)  # three splits work unevenly
-#: They have no harness, and fix the size of their pools when they start.
-_OTHER_POOLS = ("numba", "polars")
 _ADVICE = (
     "The result depends on the thread count. lock(threads=N) gives every machine the same count. "
     "More than rounding points to a race."
@@ -25,10 +22,12 @@ _ADVICE = (
 
 def check_threads(trial: CallUnderTest) -> Check:
     trial.require_repeatable(allows_draws=True)
-    pools = {name: harness.with_threads for name, harness in loaded_harnesses().items()}
-    fixed = [name for name, harness in trial.used.items() if not harness.can_change_threads]
+    pools = {name: library.runtime.with_threads for name, library in computing_libraries().items()}
     packages = libraries_used.packages_behind(trial.objects)
-    fixed += [name for name in _OTHER_POOLS if name in packages and is_loaded(name)]
+    named = [
+        each for each in loaded_libraries() if each.name in packages and each.name not in pools
+    ]
+    fixed = [each.name for each in (*trial.used.values(), *named) if each.fixed_threads]
 
     def run(count: int) -> Leaves:
         if fixed:
@@ -63,8 +62,8 @@ def check_threads(trial: CallUnderTest) -> Check:
 def _require_count(trial: CallUnderTest, count: int) -> None:
     """Read the counts back, since a pool can ignore a request, and a build can have none."""
     counts = {}
-    for name, harness in trial.used.items():
-        found = harness.settings().get("threads", {})
+    for name, library in trial.used.items():
+        found = library.runtime.settings().get("threads", {})
         counts[name] = list(found.values()) if isinstance(found, dict) else [found]
     if deaf := [name for name, each in counts.items() if each and count not in each]:
         raise CheckSkippedError(f"{deaf[0]} did not change to {count} threads.")

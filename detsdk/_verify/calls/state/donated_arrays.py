@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from detsdk._contracts.adapter import Adapter
+from detsdk._contracts.arrays import Arrays
 from detsdk._libraries import loaded_libraries
 from detsdk._python.objects import ATOMS, attributes, builtin_base, is_wholly_users
 
@@ -17,13 +17,13 @@ class StandIns:
     """Containers are changed in place, since a model may hold them too. Only tuples are rebuilt."""
 
     def __init__(self) -> None:
-        adapters = (library.adapter for library in loaded_libraries())
-        self._adapters = [each for each in adapters if type(each).stand_in is not Adapter.stand_in]
+        kinds = (library.arrays for library in loaded_libraries())
+        self._kinds = [each for each in kinds if type(each).stand_in is not Arrays.stand_in]
         self._done: dict[int, tuple[object, object]] = {}
         self._swaps: list[tuple[object, dict[Any, tuple[object, object]]]] = []
 
     def put_into(self, value: Any) -> Any:
-        if not self._adapters or type(value) in ATOMS:
+        if not self._kinds or type(value) in ATOMS:
             return value
         if id(value) not in self._done:
             self._done[id(value)] = value, value  # ends a cycle
@@ -41,8 +41,8 @@ class StandIns:
 
     def _replacement(self, value: Any) -> object:
         kind = type(value)
-        for adapter in () if kind in (dict, list, tuple) else self._adapters:
-            if (stand_in := adapter.stand_in(value)) is not None:
+        for arrays in () if kind in (dict, list, tuple) else self._kinds:
+            if (stand_in := arrays.stand_in(value)) is not None:
                 return stand_in
         parts = _parts(value)
         news = {key: self.put_into(part) for key, part in parts.items()}

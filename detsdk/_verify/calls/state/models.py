@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from detsdk._libraries.harnesses import loaded_harnesses
+from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._verify.calls.memory import free_memory
 from detsdk._verify.calls.state.saving import Saver
 from detsdk._verify.calls.state.shallow import save_items
@@ -28,12 +28,12 @@ class Models:
 
     def _parts(self, objects: Sequence[object]) -> Iterator[object]:
         parts: dict[int, Any] = {}
-        for name, harness in loaded_harnesses().items():
+        for library in loaded_libraries():
             try:
-                parts.update((id(part), part) for part in harness.state_of(objects))
-            except Exception as error:  # noqa: BLE001  # a release that the harness does not know
+                parts.update((id(part), part) for part in library.weights.state_of(objects))
+            except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
                 self._problems[
-                    f"The state of {name}'s models is not put back: {describe(error)}."
+                    f"The state of {library.name}'s models is not put back: {describe(error)}."
                 ] = None
         in_all = on_gpus = 0
         room = functools.cache(lambda: free_memory() // 2)  # the calls need memory too
@@ -59,7 +59,9 @@ class Models:
     def keeping_attributes(self) -> Iterator[None]:
         """Or a float64 table or a traced value would stay in a layer's cache."""
         layers = [
-            each for h in loaded_harnesses().values() for each in h.layers_among(self._objects)
+            each
+            for library in computing_libraries().values()
+            for each in library.model.layers_among(self._objects)
         ]
         tables = [vars(layer) for layer in layers]
         tables += [

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.adapter import Saved
+from detsdk._contracts.arrays import Saved
 from detsdk._python.objects import ATOMS, instance_dict
 from detsdk._verify.calls.state.shallow import save_attributes, save_items
 

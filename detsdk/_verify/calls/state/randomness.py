@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
-from detsdk._contracts.adapter import Layers
+from detsdk._contracts import Library
 from detsdk._contracts.controls import Undo, in_order
-from detsdk._libraries import Library, loaded_libraries
+from detsdk._contracts.steps import Layers
+from detsdk._libraries import loaded_libraries
 from detsdk._libraries.python import registered
 from detsdk._python.object_graph import reachable
 from detsdk._random import scopes
@@ -26,14 +27,16 @@ class Randomness:
 
     def saved(self, values: Sequence[object]) -> Undo:
         """What puts the global generators, and those among `values`, back to where they are now."""
-        return self._gather(lambda library: library.adapter.save_random(), values)
+        return self._gather(lambda library: library.generators.save_random(), values)
 
     def replayable(self) -> Undo:
         """What starts the generators from one and the same state each time."""
         for library in loaded_libraries():
-            if cost := self._ask(library, library.adapter.cost_of_replay):
+            if cost := self._ask(library, library.generators.cost_of_replay):
                 self.notes.setdefault(f"replaying {library.name}", cost)
-        return self._gather(lambda library: library.adapter.replay_random(), reachable(self._roots))
+        return self._gather(
+            lambda library: library.generators.replay_random(), reachable(self._roots)
+        )
 
     @contextmanager
     def watching_training(self) -> Iterator[list[str]]:
@@ -61,19 +64,19 @@ class Randomness:
                 undos.append(functools.partial(scope.set_counts, scope.get_counts()))
         for library in loaded_libraries():
             undos.append(self._ask(library, functools.partial(ask, library)))
-            save = library.adapter.save_generator
+            save = library.generators.save_generator
             undos += [self._ask(library, functools.partial(save, value)) for value in values]
         return in_order(undos)
 
     def _ask(self, library: Library, question: Callable[[], T]) -> T | None:
         try:
             return question()
-        except Exception as error:  # noqa: BLE001  # a release that the adapter does not know
+        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             note = f"The random state of {library.name} is unsupported: {describe(error)}."
             self.notes.setdefault(library.name, note)
             return None
 
 
 def _watch(stack: ExitStack, library: Library, value: object) -> Layers | None:
-    watch = library.adapter.watch_training(value)
+    watch = library.steps.watch_training(value)
     return None if watch is None else stack.enter_context(watch)

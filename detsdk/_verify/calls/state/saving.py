@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from detsdk._contracts.adapter import Saved
+from detsdk._contracts.arrays import Saved
 from detsdk._contracts.controls import Undo
 from detsdk._libraries import loaded_libraries
 from detsdk._python.objects import ATOMS, is_users_class, is_wholly_users, type_name
@@ -33,7 +33,8 @@ class Saver:
         #: Why the runs share an object as the last one left it, by its type's name.
         self.shared: dict[str, str] = {}
         self.files: list[io.IOBase] = []
-        self._adapters = [library.adapter for library in loaded_libraries()]
+        self._arrays = [library.arrays for library in loaded_libraries()]
+        self._generators = [library.generators for library in loaded_libraries()]
         self._seen: dict[int, object] = {}
 
     def save(self, argument: object) -> list[tuple[object, Saved]]:
@@ -66,7 +67,7 @@ class Saver:
         kind = type(value)
         if kind in CONTAINERS:
             return [save_items(value)]
-        if saved := self._save_by_adapter(value):
+        if saved := self._save_by_library(value):
             return [saved]
         if rewind := self._save_generator(value):
             # One inside an object is that object's noise, and rewinding it would hide that.
@@ -79,16 +80,16 @@ class Saver:
             return [save_items(value), save_attributes(value)]
         if issubclass(kind, Iterator):
             raise TypeError("an iterator cannot be rewound")
-        pickled = Pickled(value, self._is_kept_apart).saved(self._save_by_adapter)
+        pickled = Pickled(value, self._is_kept_apart).saved(self._save_by_library)
         # A library's __getstate__ can leave out what a subclass adds.
         return [pickled, save_attributes(value)] if is_users_class(kind) else [pickled]
 
-    def _save_by_adapter(self, value: object) -> Saved | None:
-        adapters = () if type(value) in CONTAINERS else self._adapters
-        return next((each.save_value(value) for each in adapters if each.can_save(value)), None)
+    def _save_by_library(self, value: object) -> Saved | None:
+        arrays = () if type(value) in CONTAINERS else self._arrays
+        return next((each.save_value(value) for each in arrays if each.can_save(value)), None)
 
     def _save_generator(self, value: object) -> Undo | None:
-        return next(filter(None, (each.save_generator(value) for each in self._adapters)), None)
+        return next(filter(None, (each.save_generator(value) for each in self._generators)), None)
 
     def _is_kept_apart(self, value: object) -> bool:
         """What a library's object only refers to, and its pickle must not copy."""
@@ -96,7 +97,7 @@ class Saver:
             return False
         if _is_left_alone(value) or is_users_class(type(value)):
             return True
-        is_known = any(adapter.can_save(value) for adapter in self._adapters)
+        is_known = any(each.can_save(value) for each in self._arrays)
         return is_known or self._save_generator(value) is not None
 
 

@@ -7,7 +7,7 @@ import operator
 from collections import OrderedDict, deque
 from typing import Any
 
-from detsdk._contracts.adapter import Saved
+from detsdk._contracts.arrays import Saved
 from detsdk._python.objects import builtin_base, filled_slots, instance_dict
 
 CONTAINERS = (OrderedDict, dict, list, tuple, set, frozenset, deque, bytearray)

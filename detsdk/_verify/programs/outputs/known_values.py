@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Iterator
 
-from detsdk._libraries.watchers.identifiers import TOKENS, UUIDS
+from detsdk._libraries.python.identifiers import TOKENS, UUIDS
 from detsdk._verify.programs.run_result import RunResult
 
 TIMESTAMPS, ADDRESSES = "timestamps", "memory addresses"

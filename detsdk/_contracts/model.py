@@ -1,0 +1,163 @@
+"""The capability `model`, and what its implementations share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from detsdk._contracts import Capability
+from detsdk._python.patches import Patch
+from detsdk.errors import DetsdkError, UsageError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+Function = Callable[..., Any]
+
+#: Called with a layer's name and its output.
+OnLayer = Callable[[str, Any], None]
+
+
+class CheckSkippedError(DetsdkError):
+    """A comparison cannot be made. The message is the reason, as a sentence."""
+
+
+class Work(Protocol):
+    """The call under test."""
+
+    fn: Function
+    #: What the function and its arguments refer to, nearest first.
+    objects: Sequence[Any]
+
+    def changes_its_model(self) -> bool: ...
+
+    def in_child(self, variables: Mapping[str, str]) -> Function:
+        """The function, run in a fresh interpreter with these environment variables."""
+
+
+@dataclass(frozen=True)
+class BackendPair:
+    """Two ways to compute the same. Each is called like the function itself."""
+
+    #: Of the accelerated way and of the plain one.
+    names: tuple[str, str]
+    fast: Function
+    plain: Function
+    #: Asked afterwards. Where it is false, equal bits may only mean that `fast` fell back.
+    is_confirmed: Callable[[], bool] = lambda: False
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """One input of a model file."""
+
+    name: str
+    #: None for a size that the model leaves open.
+    shape: tuple[int | None, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    """A model that was read from a file."""
+
+    #: It takes NumPy arrays, in the order of `inputs`.
+    fn: Function
+    #: None if the file does not say.
+    inputs: Sequence[InputSpec] | None
+
+
+class Model(Capability):
+    """How verify() and batch_invariant() run a library's models in other ways."""
+
+    def as_function(self, value: Any) -> Function | None:
+        """A function that runs a model that cannot be called, such as a session."""
+        return None
+
+    def load(self, path: Path, weights: Path | None) -> LoadedModel:
+        """The model in a file of a kind that the manifest `loads`."""
+        raise NotImplementedError
+
+    def runs_on(self) -> str | None:
+        """The name of another library that computes for this one."""
+        return None
+
+    def from_numpy(self, model: Any, array: Any) -> Any:
+        """An input for one of the library's models. None for any other callable."""
+        return None
+
+    def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
+        """The objects on which a varied call can leave a cache or a traced value."""
+        return ()
+
+    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
+        """The names of the layers of the models among the objects, by each layer's id()."""
+        return {}
+
+    def watching_layers(
+        self, objects: Sequence[Any], on_layer: OnLayer
+    ) -> AbstractContextManager[object]:
+        """A context that reports each layer's output, an inner layer's before the outer one's."""
+        return nullcontext()
+
+    def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
+        """The float types in which the models among the objects compute."""
+        return ()
+
+    def watching_precisions(self, precisions: set[str]) -> AbstractContextManager[object]:
+        """A context that collects the float types that a call switches to."""
+        return nullcontext()
+
+    def inferring(self, objects: Sequence[Any]) -> AbstractContextManager[Hashable]:
+        """A context for inference by the models, which gives what chooses their kernels."""
+        return nullcontext()
+
+    def without_shortcuts(self, work: Work, fn: Function) -> Function:
+        """`fn` without the fast paths that compute something else, and that float64 lacks."""
+        return fn
+
+    def in_float64(self, work: Work, fn: Function) -> Function:
+        """`fn`, with the library's models and defaults in float64 while it runs."""
+        return fn
+
+    def backends(self, work: Work) -> Iterable[BackendPair]:
+        """The accelerated ways to make the call, each with a plain one to compare it to."""
+        return ()
+
+
+@contextmanager
+def reporting_calls(kind: type, on_layer: OnLayer) -> Iterator[None]:
+    """Report each output, for layers that share one `__call__` and have a `name`."""
+
+    def reporting(original: Function) -> Function:
+        @functools.wraps(original)
+        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
+            output = original(layer, *args, **kwargs)
+            on_layer(f"{layer.name} ({type(layer).__name__})", output)
+            return output
+
+        return call
+
+    patch = Patch(kind, "__call__", reporting)
+    try:
+        yield
+    finally:
+        patch.undo()
+
+
+def feed_for(
+    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A model's inputs by name, from arrays in the model's order, one mapping, or keywords."""
+    if len(args) == 1 and isinstance(args[0], Mapping):
+        return {**args[0], **kwargs}
+    if len(args) > len(names) or not (args or kwargs or not names):
+        wanted = ", ".join(names) or "none"
+        raise UsageError(
+            f"The model got {len(args)} inputs, and it takes these: {wanted}.",
+            code="bad-model-input",
+        )
+    return {**dict(zip(names, args)), **kwargs}

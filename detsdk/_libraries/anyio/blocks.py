@@ -1,0 +1,28 @@
+"""AnyIO's worker threads, which work for the block that has called them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._contracts.blocks import Blocks
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change, Patch
+from detsdk._random import blocks
+
+
+def _bringing_block(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def run_sync(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        block = blocks.current()
+        return original(blocks.working_for(block)(func) if block else func, *args, **kwargs)
+
+    return run_sync
+
+
+class AnyIOBlocks(Blocks):
+    """The routing of AnyIO to blocks."""
+
+    def route(self) -> list[Change]:
+        return [Patch(loaded("anyio.to_thread"), "run_sync", _bringing_block)]

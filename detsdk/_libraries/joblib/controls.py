@@ -1,0 +1,55 @@
+"""What lock() sets in joblib."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from detsdk._config.settings import Settings
+from detsdk._contracts.controls import Control, Controls, PatchControl
+from detsdk._libraries.python import pools
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk._random import scopes
+from detsdk._random.pool_tasks import Tasks, lazily, series_of_items
+
+_LOKY = "joblib.externals.loky.process_executor"
+
+
+def _keying(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def call(self: Any, iterable: Any) -> Any:
+        # A cluster's workers may lack detsdk, and run several tasks at once in one process.
+        is_local = type(getattr(self, "_backend", self)).__module__.startswith("joblib._parallel")
+        key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
+        if key is None:
+            return original(self, iterable)
+        run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once
+
+        def convert(number: int, delayed: Any) -> Any:
+            function, args, kwargs = delayed
+            return run, (number, function, args, kwargs), {}
+
+        return original(self, lazily(iterable, key, convert))
+
+    return call
+
+
+def _patch_parallel() -> list[Patch]:
+    parallel = loaded("joblib.parallel").Parallel
+    if "_backend" not in parallel.__call__.__code__.co_names:
+        raise AttributeError("Parallel no longer has the attribute _backend")
+    return [Patch(parallel, "__call__", _keying)]
+
+
+class JoblibControls(Controls):
+    """The controls of joblib."""
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            PatchControl("joblib.parallel", _patch_parallel),
+            PatchControl(
+                "joblib.executor", lambda: pools.patch_executor(_LOKY, "ProcessPoolExecutor")
+            ),
+        ]

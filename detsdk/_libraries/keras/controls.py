@@ -1,0 +1,55 @@
+"""Seeding Keras 2 and 3. Its own `set_random_seed` would rewind `random` and NumPy on import."""
+
+from __future__ import annotations
+
+import random
+from typing import cast
+
+from detsdk._config.settings import Settings
+from detsdk._contracts.controls import Control, Controls, PatchControl, SeedControl, Undo, in_order
+from detsdk._libraries.keras import fit
+from detsdk._libraries.keras.generators import GLOBAL_SEED, Seeds
+from detsdk._libraries.python.generators import GLOBAL as PYTHON
+
+
+class KerasControls(Controls):
+    """The controls of Keras."""
+
+    def controls(self, settings: Settings) -> list[Control]:
+        seed = SeedControl(
+            f"{self.library.name}.seed",
+            settings.seed,
+            put=self._put,
+            holds=self._holds,
+            save=self._save,
+            stream=self._global,
+        )
+        is_listed = fit.NAME in self.library.control_specs  # it is not for tf_keras
+        return [seed, PatchControl(fit.NAME, fit.patch)] if is_listed else [seed]
+
+    @property
+    def _global(self) -> Seeds:
+        return cast(Seeds, self.library.generators.global_generator)
+
+    def _save(self) -> Undo:
+        return in_order([self.library.generators.save_random()])
+
+    def _put(self, seed: int) -> None:
+        self._global.restart(seed)
+        if not self._global.is_keras_2():
+            self._global.global_state().set_global_attribute(GLOBAL_SEED, seed)
+
+    def _holds(self, seed: int) -> bool:
+        """Draw as a new layer would, so that a release which draws elsewhere is noticed."""
+        restore, restore_python = self._save(), PYTHON.saved()
+        try:
+            random.seed(seed)
+            PYTHON.set_explicit(False)
+            if self._global.is_keras_2():
+                drawn = self._global.internal("utils.tf_utils").get_random_seed()
+            else:
+                drawn = self._global.internal("random.seed_generator").make_default_seed()
+        finally:
+            restore()
+            restore_python()
+        return bool(drawn == random.Random(seed).randint(1, 10**9))

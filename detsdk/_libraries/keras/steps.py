@@ -1,0 +1,137 @@
+"""The steps of Keras 2 and 3: in `fit`, in `train_on_batch`, and in a loop of the user's own."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+
+
+@contextmanager
+def _random_layers_in_training(model: Any) -> Iterator[Layers]:
+    """In Keras, training mode is an argument of each call."""
+    names: Layers = {}
+
+    def watched(layer: Any) -> Any:
+        call = layer.call
+
+        @functools.wraps(call)
+        def watched_call(*args: Any, **kwargs: Any) -> Any:
+            if kwargs.get("training") is True:
+                names[id(layer)] = f"{layer.name} ({type(layer).__name__})"
+            return call(*args, **kwargs)
+
+        return watched_call
+
+    with ExitStack() as stack:
+        for layer in model._flatten_layers():
+            is_random = hasattr(layer, "seed_generator") or hasattr(layer, "_random_generator")
+            if is_random and "call" not in vars(layer):
+                vars(layer)["call"] = watched(layer)  # setattr would track it as state
+                stack.callback(vars(layer).pop, "call")
+        yield names
+
+
+Method = Callable[..., Any]
+
+
+class _State(thread_basics.local):
+    #: While Keras runs the loop, it says when a step is over.
+    is_keras_looping = False
+    #: What the `tf.function` that is being traced will update.
+    traced: Sequence[Any] = ()
+
+
+_state = _State()
+
+
+_updated_by: weakref.WeakKeyDictionary[Any, Sequence[Any]] = weakref.WeakKeyDictionary()
+
+
+def _around(after: Callable[[Any], None] | None = None, *, loops: bool = False) -> Method:
+    def wrap(original: Method) -> Method:
+        @functools.wraps(original)
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            before = _state.is_keras_looping
+            _state.is_keras_looping = before or loops
+            try:
+                result = original(self, *args, **kwargs)
+            finally:
+                _state.is_keras_looping = before
+            if after is not None:
+                after(self)
+            return result
+
+        return method
+
+    return wrap
+
+
+def _variables_of(optimizer: Any) -> Sequence[Any]:
+    return _updated_by.get(optimizer) or optimizer._trainable_variables
+
+
+def _noting_variables(original: Method) -> Method:
+    @functools.wraps(original)
+    def apply_gradients(self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+        pairs = list(grads_and_vars)
+        _updated_by[self] = [variable for _, variable in pairs]
+        return original(self, pairs, *args, **kwargs)
+
+    return apply_gradients
+
+
+def _after_function(on_step: OnStep, function: Any) -> None:
+    if _state.is_keras_looping or not loaded("tensorflow").executing_eagerly():
+        return
+    if _state.traced:  # a first call traces twice
+        _updated_by[function] = list({id(each): each for each in _state.traced}.values())
+        _state.traced = ()
+    if weights := _updated_by.get(function):
+        on_step(weights)
+
+
+class KerasSteps(Steps):
+    """The training steps of Keras."""
+
+    def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
+        is_layer = isinstance(value, loaded(self.library.module).layers.Layer)
+        return _random_layers_in_training(value) if is_layer else None
+
+    def watch_steps(self, on_step: OnStep) -> None:
+        keras = loaded(self.library.module)
+        is_on_tensorflow = keras.backend.backend() == "tensorflow"
+
+        def after_batch(model: Any) -> None:
+            reader = keras.callbacks.Callback()
+            reader.set_model(model)  # its `model` fetches the weights that JAX keeps elsewhere
+            on_step(reader.model.weights)
+
+        def after_apply(optimizer: Any) -> None:
+            if _state.is_keras_looping:
+                return
+            if is_on_tensorflow and not loaded("tensorflow").executing_eagerly():
+                _state.traced = [*_state.traced, *_variables_of(optimizer)]
+            else:
+                on_step(_variables_of(optimizer))
+
+        Patch(keras.Model, "fit", _around(loops=True))
+        Patch(keras.Model, "train_on_batch", _around(after_batch, loops=True))
+        after_callbacks = _around(lambda callbacks: after_batch(callbacks.model))
+        Patch(keras.callbacks.CallbackList, "on_train_batch_end", after_callbacks)
+        optimizer = keras.optimizers.Optimizer
+        if hasattr(optimizer, "apply"):
+            Patch(optimizer, "apply", _around(after_apply))
+        else:  # Keras 2
+            Patch(optimizer, "apply_gradients", _noting_variables)
+            Patch(optimizer, "apply_gradients", _around(after_apply))
+        if is_on_tensorflow:
+            after_call = _around(functools.partial(_after_function, on_step))
+            Patch(loaded("tensorflow").__internal__.function.Function, "__call__", after_call)

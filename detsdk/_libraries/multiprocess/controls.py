@@ -1,0 +1,17 @@
+"""What lock() sets in multiprocess."""
+
+from __future__ import annotations
+
+from detsdk._config.settings import Settings
+from detsdk._contracts.controls import Control, Controls, PatchControl
+from detsdk._libraries.python import children, pools
+
+
+class MultiprocessControls(Controls):
+    """The controls of multiprocess."""
+
+    def controls(self, settings: Settings) -> list[Control]:
+        return [
+            PatchControl("multiprocess.spawn", lambda: children.patch_spawn("multiprocess.spawn")),
+            PatchControl("multiprocess.pool", lambda: pools.patch_pool("multiprocess.pool")),
+        ]

@@ -1,0 +1,59 @@
+"""Following MXNet while a program is traced."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from detsdk._contracts.tracing import Recorder, Tracing
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+
+mx = loaded("mxnet")
+
+
+Method = Callable[..., Any]
+
+
+class MXNetTracing(Tracing):
+    """What a trace sees of MXNet."""
+
+    def compiled_name(self, callee: Any) -> str | None:
+        is_hybrid = issubclass(type(callee), mx.gluon.HybridBlock)
+        return "a hybridized block" if is_hybrid and callee._active else None
+
+    @contextmanager
+    def operations(self, recorder: Recorder) -> Iterator[None]:
+        """Every generated operator calls one function, which it finds in its own module."""
+        thread = thread_basics.get_ident()
+
+        def tracing(original: Method) -> Method:
+            def invoke(handle: Any, arrays: Any, keys: Any, values: Any, *rest: Any) -> Any:
+                if recorder.is_busy() or thread != thread_basics.get_ident():
+                    return original(handle, arrays, keys, values, *rest)
+                name = sys._getframe(1).f_code.co_name
+                is_random = "random" in name or "sample" in name or name == "Dropout"
+                facts = {"is_partial": True} if is_random else {}
+                token = recorder.pause()
+                try:
+                    inputs = [*arrays, *map(str, values)]
+                    operation = recorder.begin_operation(f"mx.nd.{name}", inputs, facts)
+                    result = original(handle, arrays, keys, values, *rest)
+                    recorder.end_operation(operation, result if type(result) is list else [result])
+                finally:
+                    recorder.resume(token)
+                return result
+
+            return invoke
+
+        if not thread_basics.is_main_thread():  # its engine serves one thread
+            yield
+            return
+        patch = Patch(loaded("mxnet.ndarray.register"), "_imperative_invoke", tracing)
+        try:
+            yield
+        finally:
+            patch.undo()

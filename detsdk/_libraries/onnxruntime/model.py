@@ -1,0 +1,180 @@
+"""Running ONNX Runtime's sessions. Settings belong to a session, so each variation is a new one."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from detsdk._contracts.model import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    InputSpec,
+    LoadedModel,
+    Model,
+    Work,
+    feed_for,
+)
+from detsdk._python.modules import loaded
+
+ort = loaded("onnxruntime")
+
+
+_CPU = "CPUExecutionProvider"
+
+
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+_OPTIONS = ("graph_optimization_level", "execution_mode", "use_deterministic_compute")
+
+
+_SILENT = 4  # its errors arrive as exceptions too
+
+
+def _sessions(objects: Sequence[Any]) -> list[Any]:
+    return [each for each in objects if issubclass(type(each), ort.InferenceSession)]
+
+
+def source_of(session: Any) -> Any:
+    return session._model_path or session._model_bytes
+
+
+def options_of(session: Any) -> dict[str, Any]:
+    options = session.get_session_options()
+    return {name: getattr(options, name) for name in (*_OPTIONS, "intra_op_num_threads")}
+
+
+def new_session(source: Any, values: Mapping[str, Any], providers: Sequence[Any]) -> Any:
+    options = ort.SessionOptions()
+    for name, value in {**values, "log_severity_level": _SILENT}.items():
+        setattr(options, name, value)
+    return ort.InferenceSession(source, options, providers=providers)
+
+
+def providers_of(session: Any) -> list[Any]:
+    options = session.get_provider_options()
+    return [(name, options.get(name, {})) for name in session.get_providers()]
+
+
+class _Noting:
+    """Stands in for a session's native part, and notes that it was run."""
+
+    def __init__(self, native: Any, note: Callable[[], None]) -> None:
+        self._native, self._note = native, note
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("run"):
+            self._note()
+        return getattr(self._native, name)
+
+
+def _rebuilt(fn: Function, sessions: Sequence[Any], rebuild: Callable[[Any], Any]) -> Function:
+    """`fn`, with new sessions at work inside the ones that it holds."""
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        runs: list[None] = []
+        with ExitStack() as stack:
+            for session in sessions:
+                other = rebuild(session)
+                # At an error, it would quietly rebuild the user's session.
+                changes = {
+                    "_sess": _Noting(other._sess, lambda: runs.append(None)),
+                    "_enable_fallback": False,
+                }
+                for name, value in changes.items():
+                    stack.callback(setattr, session, name, getattr(session, name))
+                    setattr(session, name, value)
+            result = fn(*args, **kwargs)
+        if not runs:
+            raise CheckSkippedError("It did not run the session that it refers to.")
+        return result
+
+    return run
+
+
+def _at_level(session: Any, level: Any, providers: Sequence[Any]) -> Any:
+    options = {**options_of(session), "graph_optimization_level": level}
+    return new_session(source_of(session), options, providers)
+
+
+def _in_float64(session: Any) -> Any:
+    from detsdk._libraries.onnxruntime.float64 import widened_model
+
+    options = {"graph_optimization_level": ort.GraphOptimizationLevel.ORT_DISABLE_ALL}
+    try:
+        return new_session(widened_model(source_of(session)), options, [_CPU])
+    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise CheckSkippedError(
+            f"ONNX Runtime lacks a float64 kernel: {str(error).rpartition(' : ')[2]}."
+        ) from None
+
+
+class _Session:
+    def __init__(self, session: Any) -> None:
+        self.session, self.__name__ = session, "The session"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        feed = feed_for([each.name for each in self.session.get_inputs()], args, kwargs)
+        names = [each.name for each in self.session.get_outputs()]
+        return dict(zip(names, self.session.run(None, feed)))
+
+
+class OnnxRuntimeModel(Model):
+    """The models of ONNX Runtime."""
+
+    def as_function(self, value: Any) -> Function | None:
+        return _Session(value) if isinstance(value, ort.InferenceSession) else None
+
+    def load(self, path: Path, weights: Path | None) -> LoadedModel:
+        providers = [
+            each
+            for each in ("CUDAExecutionProvider", _CPU)
+            if each in ort.get_available_providers()
+        ]
+        session = new_session(str(path), {}, providers)
+        inputs = []
+        for each in session.get_inputs():
+            if not each.type.startswith("tensor("):
+                return LoadedModel(_Session(session), None)
+            kind = each.type.removeprefix("tensor(").removesuffix(")")
+            shape = tuple(
+                size if isinstance(size, int) and size >= 0 else None for size in each.shape
+            )
+            inputs.append(InputSpec(each.name, shape, _DTYPES.get(kind, kind)))
+        return LoadedModel(_Session(session), inputs)
+
+    def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
+        is_on_gpu = any(
+            each.get_providers()[0].startswith(("CUDA", "Tensorrt")) for each in _sessions(objects)
+        )
+        return ["tf32"] if is_on_gpu else []
+
+    def in_float64(self, work: Work, fn: Function) -> Function:
+        sessions = _sessions(work.objects)
+        if sessions and importlib.util.find_spec("onnx") is None:
+            raise CheckSkippedError(
+                "Making a float64 copy of an ONNX model needs the onnx package."
+            )
+        return _rebuilt(fn, sessions, _in_float64) if sessions else fn
+
+    def backends(self, work: Work) -> Iterator[BackendPair]:
+        levels = ort.GraphOptimizationLevel
+        if sessions := _sessions(work.objects):
+            plain = _rebuilt(
+                work.fn, sessions, lambda s: _at_level(s, levels.ORT_DISABLE_ALL, [_CPU])
+            )
+            fast = work.fn
+            if all(
+                options_of(s)["graph_optimization_level"] == levels.ORT_DISABLE_ALL
+                for s in sessions
+            ):
+                fast = _rebuilt(
+                    work.fn,
+                    sessions,
+                    lambda s: _at_level(s, levels.ORT_ENABLE_ALL, providers_of(s)),
+                )
+            yield BackendPair(("optimised", "not optimised"), fast, plain, lambda: True)

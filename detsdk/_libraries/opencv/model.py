@@ -1,0 +1,151 @@
+"""Running OpenCV's nets. One cannot be copied and has no getters, but its dump tells its state."""
+
+from __future__ import annotations
+
+import copy
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from detsdk._contracts.model import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    LoadedModel,
+    Model,
+    Work,
+)
+from detsdk._python.modules import loaded
+from detsdk.errors import UsageError
+
+cv2 = loaded("cv2")
+
+
+_BACKENDS = {"OCV": "OPENCV", "CUDA": "CUDA"}
+
+
+_TARGETS = {"OCL": "OPENCL", "OCL_FP16": "OPENCL_FP16"}
+
+
+_PLAIN = ("OCV", "CPU")
+
+
+Place = tuple[str, str]  # the backend and the target, as a dump names them
+
+
+def _nets(objects: Sequence[Any]) -> list[Any]:
+    return [
+        each
+        for each in objects
+        if type(each).__name__ in ("Net", "dnn_Net") and hasattr(each, "enableFusion")
+    ]
+
+
+def _place_of(dump: str) -> Place:
+    """Layers that a device lacks run on the CPU, so any other place is the net's."""
+    places = set(re.findall(r"([A-Z_]+)/([A-Z][A-Z0-9_]*)\\n", dump)) - {_PLAIN}
+    if any(backend not in _BACKENDS for backend, _ in places):
+        raise CheckSkippedError("Only nets on OpenCV's own backend or on CUDA are compared.")
+    return max(places, default=_PLAIN)
+
+
+def _configure(net: Any, place: Place, *, fuses: bool) -> None:
+    net.setPreferableBackend(getattr(cv2.dnn, f"DNN_BACKEND_{_BACKENDS[place[0]]}"))
+    net.setPreferableTarget(getattr(cv2.dnn, f"DNN_TARGET_{_TARGETS.get(place[1], place[1])}"))
+    net.enableFusion(fuses)
+
+
+def _put_back(net: Any, dump: str) -> None:
+    for fuses in True, False:
+        _configure(net, _place_of(dump), fuses=fuses)
+        net.forward(net.getUnconnectedOutLayersNames())
+        if _fused_layers(net.dump()) == _fused_layers(dump):
+            return
+
+
+def _fused_layers(dump: str) -> int:
+    return dump.count("cluster_")
+
+
+class _Configured:
+    def __init__(self, work: Work, place: Place, *, fuses: bool) -> None:
+        self._work, self._place, self._fuses = work, place, fuses
+        self.dumps: list[str] = []
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if int(cv2.__version__.partition(".")[0]) >= 5:
+            raise CheckSkippedError(
+                "OpenCV 5 has no plain path: turning fusion off destroys the net. "
+                "Pass another runtime's function as reference=."
+            )
+        nets = _nets(self._work.objects)
+        with ExitStack() as stack:
+            for net in nets:
+                _place_of(dump := net.dump())  # before anything changes
+                stack.callback(_put_back, net, dump)
+                _configure(net, self._place, fuses=self._fuses)
+            result = copy.deepcopy(self._work.fn(*args, **kwargs))
+            self.dumps += [net.dump() for net in nets]
+        return result
+
+
+class _Net:
+    def __init__(self, net: Any, files: tuple[str, ...] = ()) -> None:
+        self.net, self._files, self.__name__ = net, files, "The net"
+        self._mutex = threading.Lock()  # a net keeps its inputs
+
+    def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if len(args) > 1 or not (args or kwargs):
+            raise UsageError("Give a cv2.dnn net one array, or its inputs by name.")
+        feed = {"": args[0]} if args and not isinstance(args[0], Mapping) else dict(*args)
+        with self._mutex:
+            for name, array in {**feed, **kwargs}.items():
+                self.net.setInput(array, name)
+            names = self.net.getUnconnectedOutLayersNames()
+            return {name: each.copy() for name, each in zip(names, self.net.forward(names))}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self._files:
+            raise TypeError("OpenCV cannot save a net")
+        return _read, self._files
+
+
+def _read(*files: str) -> _Net:
+    return _Net(cv2.dnn.readNet(*files), files)
+
+
+class OpenCVModel(Model):
+    """The models of OpenCV."""
+
+    def as_function(self, value: Any) -> Function | None:
+        return _Net(value) if _nets([value]) else None
+
+    def load(self, path: Path, weights: Path | None) -> LoadedModel:
+        return LoadedModel(_read(*map(str, filter(None, (path, weights)))), None)
+
+    def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
+        if int(cv2.__version__.partition(".")[0]) >= 5:
+            return []
+        return ["float16"] if any("_FP16" in net.dump() for net in _nets(objects)) else []
+
+    def in_float64(self, work: Work, fn: Function) -> Function:
+        if _nets(work.objects):
+            raise CheckSkippedError("OpenCV's nets have no float64.")
+        return fn
+
+    def backends(self, work: Work) -> Iterator[BackendPair]:
+        if not _nets(work.objects):
+            return
+        plain = _Configured(work, _PLAIN, fuses=False)
+        fused, opencl = (_Configured(work, each, fuses=True) for each in (_PLAIN, ("OCV", "OCL")))
+        yield BackendPair(("as it is set up", "plain CPU"), work.fn, plain)
+        yield BackendPair(
+            ("fusion", "plain CPU"), fused, plain, lambda: any(map(_fused_layers, fused.dumps))
+        )
+        if cv2.ocl.useOpenCL():
+            yield BackendPair(
+                ("OpenCL", "plain CPU"), opencl, plain, lambda: "/OCL" in "".join(opencl.dumps)
+            )

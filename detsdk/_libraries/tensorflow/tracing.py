@@ -1,0 +1,67 @@
+"""Tracing TensorFlow: its eager operations one by one, and a `tf.function` as a whole."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from detsdk._contracts.tracing import Recorder, Tracing
+from detsdk._libraries.tensorflow.arrays import has_values
+from detsdk._libraries.tensorflow.eager import context
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Change, Patch
+
+tf = loaded("tensorflow")
+
+
+_SEEDS = ("seed", "seed2")
+
+
+class TensorFlowTracing(Tracing):
+    """What a trace sees of TensorFlow."""
+
+    def compiled_name(self, callee: Any) -> str | None:
+        compiled = tf.__internal__.function.Function, tf.types.experimental.ConcreteFunction
+        return "tf.function" if issubclass(type(callee), compiled) else None
+
+    @contextmanager
+    def operations(self, recorder: Recorder) -> Iterator[None]:
+        def after(kind: Any, inputs: Any, attrs: Any, outputs: Any, *_: Any, **__: Any) -> None:
+            if recorder.is_busy() or not tf.executing_eagerly():
+                return
+            name = kind.decode() if isinstance(kind, bytes) else str(kind)
+            is_compiled = name.startswith(("__inference", "__forward", "__backward"))
+            seeds = [b for a, b in zip(attrs or (), (attrs or ())[1:]) if str(a) in _SEEDS]
+            facts: dict[str, Any] = {"compiled": "tf.function"} if is_compiled else {}
+            if not all(map(has_values, inputs)):
+                facts["is_partial"] = True
+            token = recorder.pause()
+            try:
+                operation = recorder.begin_operation(
+                    facts.get("compiled", name), [*filter(has_values, inputs), *seeds], facts
+                )
+                recorder.end_operation(operation, list(filter(has_values, outputs or ())))
+            finally:
+                recorder.resume(token)
+
+        # The module's own function would start the runtime, and freeze the program's settings.
+        context().add_op_callback(after)
+        try:
+            yield
+        finally:
+            context().remove_op_callback(after)
+
+    def reach_native_threads(self, recorder: Recorder) -> Iterable[Change]:
+        def following(original: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(original)
+            def call(*args: Any) -> Any:
+                recorder.follow_this_thread()
+                return original(*args)
+
+            return call
+
+        return [
+            Patch(loaded("tensorflow.python.ops.script_ops").FuncRegistry, "__call__", following)
+        ]

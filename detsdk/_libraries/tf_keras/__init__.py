@@ -1,0 +1,1 @@
+"""Keras 2, under the name that it has beside Keras 3."""

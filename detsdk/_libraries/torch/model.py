@@ -1,0 +1,202 @@
+"""Running PyTorch's models in other ways."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from detsdk._contracts.model import (
+    BackendPair,
+    CheckSkippedError,
+    Function,
+    InputSpec,
+    LoadedModel,
+    Model,
+    OnLayer,
+    Work,
+)
+from detsdk._libraries.torch import backends
+from detsdk._libraries.torch.arrays import widen
+from detsdk._libraries.torch.backends import modules_among, tensors_among
+from detsdk._libraries.torch.steps import training_layers
+from detsdk._python import trees
+from detsdk._python.modules import loaded
+from detsdk._python.patches import Patch
+from detsdk.errors import UsageError
+
+torch = loaded("torch")
+
+
+_DRAWING = re.compile(r"(randn?(_like)?|normal|uniform|bernoulli|exponential|multinomial)_?")
+
+
+_NARROWING = ("float", "half", "bfloat16")
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def autocast_dtypes() -> dict[str, Any]:
+    """By device, where autocast is on."""
+    if not hasattr(torch, "autocast"):  # before 1.10
+        return {}
+    if not hasattr(torch, "get_autocast_dtype"):  # before 2.4
+        on = {"cpu": torch.is_autocast_cpu_enabled(), "cuda": torch.is_autocast_enabled()}
+        dtypes = {"cpu": torch.get_autocast_cpu_dtype(), "cuda": torch.get_autocast_gpu_dtype()}
+        return {device: dtypes[device] for device in on if on[device]}
+    devices = filter(torch.is_autocast_enabled, ("cpu", "cuda"))
+    return {device: torch.get_autocast_dtype(device) for device in devices}
+
+
+def _all_in_float64() -> Any:
+    """A mode that also undoes the model's own casts, such as `logits.float()`."""
+
+    class InFloat64(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
+        def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            name = getattr(func, "__name__", "")
+            if _DRAWING.fullmatch(name):
+                raise CheckSkippedError("It draws random numbers, which are others in float64.")
+            if name in _NARROWING:
+                return args[0].double()
+            if name not in ("view", "__get__", "__set__"):  # these are about the bits as they are
+                args, kwargs = trees.replaced((args, kwargs), widen)
+            return func(*args, **(kwargs or {}))
+
+    return InFloat64()
+
+
+class _Exported:
+    def __init__(self, path: Path) -> None:
+        self._path, self.program = path, torch.export.load(path)
+        self.module = self.program.module()
+        placeholders = {node.name: node for node in self.program.graph.nodes}
+        names = self.program.graph_signature.user_inputs
+        # A constant stands there as itself.
+        self.inputs = [
+            (name, placeholders[name].meta["val"]) if name in placeholders else (None, name)
+            for name in names
+        ]
+
+    def __call__(self, *arrays: Any) -> Any:
+        given = iter(arrays)
+        flat = [self._tensor(next(given), like) if name else like for name, like in self.inputs]
+        args, kwargs = torch.utils._pytree.tree_unflatten(flat, self.program.call_spec.in_spec)
+        with torch.no_grad():
+            return self.module(*args, **kwargs)
+
+    def _tensor(self, array: Any, like: Any) -> Any:
+        tensor = torch.as_tensor(array, device=like.device)
+        return tensor.to(like.dtype) if like.dtype == torch.bfloat16 else tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Exported, (self._path,)
+
+
+class TorchModel(Model):
+    """The models of PyTorch."""
+
+    def load(self, path: Path, weights: Path | None) -> LoadedModel:
+        model = _Exported(path)
+        inputs = [
+            InputSpec(
+                name,
+                tuple(size if isinstance(size, int) else None for size in like.shape),
+                _name(like.dtype).replace("bfloat16", "float32"),
+            )
+            for name, like in model.inputs
+            if name
+        ]
+        return LoadedModel(model, inputs)
+
+    def from_numpy(self, model: Any, array: Any) -> Any:
+        if not isinstance(model, torch.nn.Module):
+            return None
+        return torch.as_tensor(
+            array, device=next((each.device for each in model.parameters()), None)
+        )
+
+    def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
+        return (layer for model in modules_among(objects) for layer in model.modules())
+
+    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
+        return {
+            id(layer): f"{name or 'the model'} ({type(layer).__name__})"
+            for model in reversed(list(modules_among(objects)))
+            for name, layer in model.named_modules()
+        }
+
+    @contextmanager
+    def watching_layers(self, objects: Sequence[Any], on_layer: OnLayer) -> Iterator[None]:
+        """A hook on a layer itself would switch off its fused path."""
+        names = self.layer_names(objects)
+        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+
+        def after(layer: Any, _: Any, output: Any) -> None:
+            if not is_compiling() and id(layer) in names:
+                with torch._C.DisableTorchFunction():
+                    on_layer(names[id(layer)], output)
+
+        with torch.nn.modules.module.register_module_forward_hook(after):
+            yield
+
+    @contextmanager
+    def watching_precisions(self, precisions: set[str]) -> Iterator[None]:
+        def noting(original: Function) -> Function:
+            def enter(mode: Any) -> Any:
+                result = original(mode)
+                precisions.update(map(_name, autocast_dtypes().values()))
+                return result
+
+            return enter
+
+        with ExitStack() as stack:
+            if hasattr(torch, "autocast"):
+                stack.callback(Patch(torch.autocast, "__enter__", noting).undo)
+            yield
+
+    def without_shortcuts(self, work: Work, fn: Function) -> Function:
+        if not any(
+            isinstance(each, torch.nn.TransformerEncoder)
+            for each in self.layers_among(work.objects)
+        ):
+            return fn
+        return backends.with_flags(fn, backends.NO_SHORTCUTS)
+
+    @contextmanager
+    def inferring(self, objects: Sequence[Any]) -> Iterator[Hashable]:
+        models = modules_among(objects)
+        for model in models:
+            if layer := next(iter(training_layers(model).values()), None):
+                raise UsageError(f"{layer} is in training mode. Call model.eval() first.")
+        weights = [next(model.parameters(), None) for model in models]
+        kinds = tuple((each.dtype, each.device) for each in weights if each is not None)
+        with torch.no_grad():
+            yield torch.get_num_threads(), kinds, str(autocast_dtypes())
+
+    def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
+        weights = [each for module in modules_among(objects) for each in module.parameters()]
+        dtypes = {*(each.dtype for each in weights), *autocast_dtypes().values()}
+        yield from map(_name, dtypes)
+        if any(each.is_cuda for each in tensors_among(objects)) and backends.may_use_tf32():
+            yield "tf32"
+
+    def in_float64(self, work: Work, fn: Function) -> Function:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            if not hasattr(torch.overrides, "TorchFunctionMode"):
+                raise CheckSkippedError("This torch is too old to be run in float64.")
+            with ExitStack() as stack:
+                stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+                torch.set_default_dtype(torch.float64)
+                stack.enter_context(backends.converted(work.objects, widen))
+                stack.enter_context(backends.uncompiled())
+                stack.enter_context(_all_in_float64())
+                return fn(*args, **kwargs)
+
+        return run
+
+    def backends(self, work: Work) -> Iterable[BackendPair]:
+        return backends.pairs(work)

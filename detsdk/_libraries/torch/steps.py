@@ -1,0 +1,60 @@
+"""PyTorch's training: its steps, and its training mode."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from typing import Any
+
+from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._python.modules import loaded
+
+
+def training_layers(model: Any) -> Layers:
+    """Hooks would switch off fused paths, so this reads the flag and does not watch."""
+    return {
+        id(layer): f"{name or 'the model'} ({type(layer).__name__})"
+        for name, layer in model.named_modules()
+        if layer.training and _reads_training_flag(layer)
+    }
+
+
+def _reads_training_flag(layer: Any) -> bool:
+    import inspect
+
+    code = getattr(inspect.unwrap(layer.forward), "__code__", None)
+    if code is None:  # TorchScript
+        return "training" in getattr(layer, "code", "")
+    return "training" in code.co_names
+
+
+def _is_inside_another_step() -> bool:
+    """An optimizer that wraps another, such as ZeRO, takes one step and not two."""
+    wrapper: Any = sys._getframe(2)
+    frame = wrapper.f_back
+    while frame is not None and frame.f_code is not wrapper.f_code:
+        frame = frame.f_back
+    return frame is not None
+
+
+def local_part(tensor: Any) -> Any:
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor
+
+
+class TorchSteps(Steps):
+    """The training steps of PyTorch."""
+
+    def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
+        if not isinstance(value, loaded("torch").nn.Module):
+            return None
+        return nullcontext(training_layers(value))
+
+    def watch_steps(self, on_step: OnStep) -> None:
+        def after_step(optimizer: Any, *_: Any) -> None:
+            if not _is_inside_another_step():
+                weights = [each for group in optimizer.param_groups for each in group["params"]]
+                on_step(list(map(local_part, weights)))
+
+        import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        self.library.tracing.keep_compiler_out([after_step.__code__])
