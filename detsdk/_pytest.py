@@ -17,12 +17,14 @@ _LONGEST_NAME = 100
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add --detsdk and --detsdk-update."""
     group = parser.getgroup("detsdk")
     group.addoption("--detsdk", action="store_true", help="lock every test, as the marker does")
     group.addoption("--detsdk-update", action="store_true", help="store detsdk_verify's references")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the marker."""
     config.addinivalue_line(
         "markers", "detsdk(seed=None, **options): run the test under detsdk.lock()"
     )
@@ -30,7 +32,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.fixture(autouse=True)
 def _detsdk_lock_if_asked(request: pytest.FixtureRequest) -> None:
-    """After the fixtures of wider scope, whose draws would depend on which test comes first."""
+    """Lock the test, after the wider fixtures, whose draws would follow the tests' order."""
     is_asked = request.node.get_closest_marker("detsdk") or request.config.getoption("detsdk")
     if is_asked or "detsdk_verify" in request.fixturenames:
         request.getfixturevalue("_detsdk_lock")
@@ -55,7 +57,7 @@ def _detsdk_lock(request: pytest.FixtureRequest) -> Iterator[None]:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: Any) -> Iterator[None]:
-    """pytest-randomly reseeds between the fixtures and the test, so put the streams back."""
+    """Put the streams back before the test, since pytest-randomly reseeds after fixtures."""
     if not getattr(item, "is_locked_by_detsdk", False):
         yield
         return
@@ -73,7 +75,7 @@ def pytest_runtest_call(item: Any) -> Iterator[None]:
 
 
 def file_name(test: str) -> str:
-    """Fit for every file system, also one that ignores case, and distinct for distinct tests."""
+    """A name for a test's file that is distinct on every file system, whatever its case rules."""
     name = re.sub(r"[^a-z0-9_.-]+", "-", test.lower()).strip("-.")[:_LONGEST_NAME]
     digest = hashlib.sha256(test.encode("utf-8", "backslashreplace")).hexdigest()[:8]
     return name if re.fullmatch(r"[a-z0-9_]{1,100}", test) else f"{name}-{digest}"
@@ -111,7 +113,7 @@ def detsdk_verify(
 
 
 def _own_name(item: Any) -> str:
-    """With its classes. Not from the node id, to which pytest-xdist adds a group."""
+    """A test's name with its classes. The node id would hold pytest-xdist's group too."""
     return ".".join(
         [*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name]
     )

@@ -1,1 +1,1 @@
-"""Finding, in two traces, where the runs part and why."""
+"""Finding, in two traces, where the runs diverge and why."""

@@ -1,16 +1,16 @@
-"""Why the runs part at an origin, and what to do about it."""
+"""Why the runs diverge at an origin, and what to do about it."""
 
 from __future__ import annotations
 
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from detsdk._blame.flow import Origin
 from detsdk._blame.pairs import Pair, whole_of
 from detsdk._blame.search import Search
 from detsdk._tracing import events
 
-#: Each kind of cause: what it is called, and its cure.
+#: Each kind of cause: what it is called, and its fix.
 KINDS = {
     "clock": (
         "the clock",
@@ -61,139 +61,122 @@ _BY_STRENGTH = ("entropy", "clock", "process-id", "address", "uninitialised", "c
 
 
 class Cause(NamedTuple):
+    """Why two runs diverge."""
+
+    #: A key of `KINDS`.
     kind: str
     text: str
     #: The event to blame, which for a race may be the other side's.
     pair: Pair
 
     @property
-    def cure(self) -> str:
+    def fix(self) -> str:
+        """What to do about it."""
         return KINDS[self.kind][1]
 
 
-#: The kind, what was seen, and perhaps another event to blame.
-_Found = tuple[Any, ...]
-
-
 def cause_of(search: Search, origin: Origin, child: Pair | None) -> Cause:
-    """`child` is the operation inside it that first differs."""
+    """The strongest cause that the trace shows. `child` is the first operation to differ in it."""
     pair = origin.pair
     for find in _source, _race, _unordered, _unexplained, _last_resort:
-        if found := find(search, origin):
-            kind, detail, *blamed = found
-            return Cause(kind, f"{detail} ({KINDS[kind][0]})", blamed[0] if blamed else pair)
+        if cause := find(search, origin):
+            return cause._replace(text=f"{cause.text} ({KINDS[cause.kind][0]})")
     compiled = pair.fact("compiled") or (child and child.fact("compiled"))
     operation = pair.event.operation or (
         child and child.fact("is_partial") and child.event.operation
     )
     if compiled:
-        return Cause(
-            "compiled",
-            f"the fault is inside compiled code ({compiled}), which cannot be traced",
-            pair,
-        )
+        text = f"the fault is inside compiled code ({compiled}), which cannot be traced"
+        return Cause("compiled", text, pair)
     if operation:
         return Cause("kernel", f"{operation} gives other bits for the same inputs", pair)
     call = pair.fact("call") or "this line"
-    return Cause(
-        "library",
-        f"{call} gives another result for the same inputs; the trace cannot see inside it",
-        pair,
-    )
+    text = f"{call} gives another result for the same inputs; the trace cannot see inside it"
+    return Cause("library", text, pair)
 
 
-def _source(search: Search, origin: Origin) -> _Found | None:
-    sources = {kind: name for kind, name, _ in reversed(search.store.sources_of(origin.pair))}
-    kind = next((each for each in _BY_STRENGTH if each in sources), None)
-    return None if kind is None else (kind, f"{sources[kind]}, called at {origin.pair.event.place}")
-
-
-def _race(search: Search, origin: Origin) -> _Found | None:
+def _source(search: Search, origin: Origin) -> Cause | None:
     pair = origin.pair
+    names = {each.kind: each.name for each in reversed(search.store.sources_of(pair))}
+    kind = next((each for each in _BY_STRENGTH if each in names), None)
+    return Cause(kind, f"{names[kind]}, called at {pair.event.place}", pair) if kind else None
+
+
+def _race(search: Search, origin: Origin) -> Cause | None:
+    pair, thread = origin.pair, origin.pair.event.thread
+    if any(each.kind == "queue" for each in search.store.sources_of(pair)):
+        return None
     names = origin.unexplained or [
         name
         for name, each in pair.event.reads.items()
         if each.identity and events.FILE not in each.flags
     ]
-    is_queue = any(each[0] == "queue" for each in search.store.sources_of(pair))
     for name in sorted(names, key=lambda name: events.GENERATOR not in pair.read(name).flags):
         rivals, flags = search.flow.rivals(pair, [name]), pair.read(name).flags
-        is_shared = events.SHARED in flags and "c" in pair.event.thread.split("|")[1]
-        if is_queue or not (rivals or is_shared):
+        is_shared = events.SHARED in flags and thread.is_in_child
+        if not (rivals or is_shared):
             continue
         shown = _shown(name, pair)
         who = "other processes" if events.SHARED in flags else "other threads"
         if events.GENERATOR in flags:
-            return (
-                "generator-race",
-                f"{who} draw from {shown} too, and whoever asks first gets the next numbers",
-            )
+            text = f"{who} draw from {shown} too, and whoever asks first gets the next numbers"
+            return Cause("generator-race", text, pair)
         writer = search.store.pair(rivals[0].key) if rivals else None
-        is_collector = (
-            pair.event.thread.endswith("|0") and len({each.thread for each in rivals}) > 1
-        )
+        is_collector = thread.number == 0 and len({each.thread for each in rivals}) > 1
         if writer and is_collector and not is_shared:
-            return (
-                "completion-order",
-                f"threads write to {shown} in the order in which they finish",
-                writer,
-            )
+            text = f"threads write to {shown} in the order in which they finish"
+            return Cause("completion-order", text, writer)
         at = f", at {writer.event.place}" if writer else ""
-        return "memory-race", f"{who} write to {shown} meanwhile{at}"
+        return Cause("memory-race", f"{who} write to {shown} meanwhile{at}", pair)
     return None
 
 
-def _unordered(search: Search, origin: Origin) -> _Found | None:
+def _unordered(search: Search, origin: Origin) -> Cause | None:
     pair = origin.pair
     first = search.store.first_pass(pair)
-    sources = {kind: name for kind, name, _ in search.store.sources_of(pair)}
-    has_set = first.fact("makes_set")
     for flag, kind in (events.BY_ADDRESS, "address"), (events.BY_HASH, "hash"):
         for name, value in first.event.reads.items():
             if flag in value.flags:
-                return kind, f"the order of the set {whole_of(name)}"
-    if not (has_set or "hash" in sources) or origin.unexplained:
+                return Cause(kind, f"the order of the set {whole_of(name)}", pair)
+    has_set = first.fact("makes_set")
+    has_hash = any(each.kind == "hash" for each in search.store.sources_of(pair))
+    if not (has_set or has_hash) or origin.unexplained:
         return None
-    kind = "hash" if first.fact("hashes_at_random") else "address"
-    return kind, "the order of a set" if has_set else f"hash, called at {pair.event.place}"
+    text = "the order of a set" if has_set else f"hash, called at {pair.event.place}"
+    return Cause("hash" if first.fact("hashes_at_random") else "address", text, pair)
 
 
-def _unexplained(search: Search, origin: Origin) -> _Found | None:
-    for name in origin.unexplained:
-        flags, shown = origin.pair.read(name).flags, _shown(name, origin.pair)
-        if events.FILE in flags:
-            return "leftover-file", f"{shown} has other contents when it is read"
-        return (
-            "generator" if events.GENERATOR in flags else "state",
-            f"{shown} differs before this line",
-        )
-    return None
+def _unexplained(search: Search, origin: Origin) -> Cause | None:
+    if not origin.unexplained:
+        return None
+    pair, name = origin.pair, origin.unexplained[0]
+    flags, shown = pair.read(name).flags, _shown(name, pair)
+    if events.FILE in flags:
+        return Cause("leftover-file", f"{shown} has other contents when it is read", pair)
+    kind = "generator" if events.GENERATOR in flags else "state"
+    return Cause(kind, f"{shown} differs before this line", pair)
 
 
-def _last_resort(search: Search, origin: Origin) -> _Found | None:
+def _last_resort(search: Search, origin: Origin) -> Cause | None:
     pair = origin.pair
     call = pair.fact("call") or pair.fact("compiled") or "this line"
     if pair.fact("entropy"):
-        return "entropy", f"something in {call} has no seed, and asks the system for one"
-    for kind, name, _ in search.store.sources_of(pair):
-        if kind in _SOURCE_KINDS:
-            return _SOURCE_KINDS[kind], f"{name}, called at {pair.event.place}"
+        text = f"something in {call} has no seed, and asks the system for one"
+        return Cause("entropy", text, pair)
+    for source in search.store.sources_of(pair):
+        if kind := _SOURCE_KINDS.get(source.kind):
+            return Cause(kind, f"{source.name}, called at {pair.event.place}", pair)
     if pair.fact("command"):
-        return "library", "a command that this line starts gives another result"
+        return Cause("library", "a command that this line starts gives another result", pair)
     if pair.fact("threads") and not pair.fact("compiled"):
-        return (
-            "threads",
-            f"{call} starts threads, and its result follows the order in which they finish",
-        )
+        text = f"{call} starts threads, and its result follows the order in which they finish"
+        return Cause("threads", text, pair)
     return None
 
 
 def _shown(name: str, pair: Pair) -> str:
+    """An input's name for people. An operation's inputs have only numbers."""
     if pair.event.operation and re.fullmatch(r"[\d#]+", name):
-        is_generator = events.GENERATOR in pair.read(name).flags
-        return (
-            f"the generator of {pair.event.operation}"
-            if is_generator
-            else f"an input of {pair.event.operation}"
-        )
+        what = "the generator" if events.GENERATOR in pair.read(name).flags else "an input"
+        return f"{what} of {pair.event.operation}"
     return whole_of(name)

@@ -22,6 +22,7 @@ class Place:
     total: int | None = None
 
     def rows(self) -> list[tuple[str, str]]:
+        """Its rows in a report's table."""
         where = f"{self.file}:{self.line}" if self.file else ""
         count = None
         if self.differing is not None and self.total:
@@ -61,6 +62,7 @@ class Divergence:
     controls: tuple[str, ...] = ()
 
     def rows(self) -> Iterator[tuple[str, str]]:
+        """Its rows in a report's table: the places, the cause and the fix."""
         if self.file or self.op:
             yield from Place(
                 self.file, self.line, self.op, self.source, self.differing, self.total

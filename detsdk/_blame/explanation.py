@@ -9,32 +9,51 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from detsdk._blame.causes import cause_of
 from detsdk._blame.divergence import Divergence, Place
 from detsdk._blame.pairs import Pair, is_bulk
-from detsdk._blame.search import Search
+from detsdk._blame.search import Search, Stop
+from detsdk._blame.trace import Location, location_of
 
 #: A file's lines.
 Sources = Callable[[str], Sequence[str]]
 _SHOWN_PLACES, _LONGEST_SOURCE, _BARS = 3, 70, 120
 
 
+class Loop(NamedTuple):
+    """One pass of a loop."""
+
+    place: Location
+    number: int
+
+
+class Profile(NamedTuple):
+    """Where in the first run's trace the events differ."""
+
+    #: For each stretch of the events, the share that differs.
+    shares: tuple[float, ...]
+    #: Of the blamed event, from 0 to 1.
+    position: float | None
+    events: int
+
+
 @dataclass(frozen=True)
 class Explanation:
+    """A divergence, with what the verdict and the page say besides."""
+
     divergence: Divergence
-    #: The outermost loop around it: its place, and which pass this is.
-    loop: tuple[str, int] | None = None
-    #: For each stretch of the first run's events, the share that differs; and where it parts.
-    shares: tuple[float, ...] = ()
-    position: float | None = None
-    events: int = 0
+    #: The outermost loop around it.
+    loop: Loop | None = None
+    profile: Profile | None = None
 
 
-def nowhere(kind: str, cause: str, cure: str) -> Explanation:
-    return Explanation(Divergence(None, None, None, cause, kind, cure))
+def nowhere(kind: str, cause: str, fix: str) -> Explanation:
+    """An explanation that names no line."""
+    return Explanation(Divergence(None, None, None, cause, kind, fix))
 
 
 VANISHED = nowhere(
@@ -50,68 +69,64 @@ UNSEEN = nowhere(
 
 
 def explain(search: Search, sources: Sources) -> Explanation | None:
+    """What a finished search has found, if anything."""
     if search.origin is None:
         return None
-    stops = list(itertools.islice(_stops(search), _SHOWN_PLACES + 1))
-    origin = search.origin.pair
-    operations = [pair for pair, _ in stops[0] if pair.event.operation and not pair.fact("result")]
-    child = next((each for each in operations if each is not origin), None)
+    lines = list(itertools.islice(_by_line(search), _SHOWN_PLACES + 1))
+    origin, operations = search.origin.pair, _operations(lines[0])
+    child = next((each.pair for each in operations if each.pair is not origin), None)
     cause = cause_of(search, search.origin, child)
-    blamed, event = cause.pair, cause.pair.event
-    first = next(
-        (each for each in stops[0] if each[0].event.operation and not each[0].fact("result")),
-        stops[0][0],
-    )
-    place = _place(*(first if blamed is origin else (blamed, None)), sources)
-    later = [_place(*_most_telling(stop), sources) for stop in stops[blamed is origin :]]
-    rank, process, thread = event.thread.split("|")
-    inside = "process" if process.startswith("c") else None if thread == "0" else "thread"
+    blamed, thread = cause.pair, cause.pair.event.thread
+    first = (operations or lines[0])[0]
+    place = _place(first if blamed is origin else Stop(blamed), sources)
+    later = [_place((_operations(each) or each)[-1], sources) for each in lines[blamed is origin :]]
     divergence = Divergence(
         **dataclasses.asdict(place),
         cause=cause.text,
         kind=cause.kind,
-        cure=cause.cure,
-        rank=rank or None,
-        inside=inside,
-        layer=first[0].fact("layer"),
+        cure=cause.fix,
+        rank=thread.rank,
+        inside="process" if thread.is_in_child else "thread" if thread.number else None,
+        layer=first.pair.fact("layer"),
         path=tuple(each for each in later[:_SHOWN_PLACES] if each.file),
     )
-    return Explanation(divergence, _loop(search, blamed), *_plot(search, event.key))
+    return Explanation(divergence, _loop(search, blamed), _profile(search, blamed.event.key))
 
 
-def _shown_place(pair: Pair) -> str | None:
-    """A backward operation is blamed on its forward line."""
-    return pair.fact("backward") or pair.event.place
+def _shown_place(pair: Pair) -> Location | None:
+    """The event's line. A backward operation's is its forward line."""
+    return location_of(pair.fact("backward")) or pair.event.place
 
 
-def _stops(search: Search) -> Iterator[list[tuple[Pair, str | None]]]:
+def _by_line(search: Search) -> Iterator[list[Stop]]:
     """The trail's events, line by line, each line once."""
     seen = set()
-    for place, group in itertools.groupby(search.trail(), lambda each: _shown_place(each[0])):
+    for place, group in itertools.groupby(search.trail(), lambda each: _shown_place(each.pair)):
         if place not in seen:
             seen.add(place)
             yield list(itertools.islice(group, 100))
 
 
-def _most_telling(stop: list[tuple[Pair, str | None]]) -> tuple[Pair, str | None]:
-    operations = [each for each in stop if each[0].event.operation and not each[0].fact("result")]
-    return (operations or stop)[-1]
+def _operations(stops: list[Stop]) -> list[Stop]:
+    return [each for each in stops if each.pair.event.operation and not each.pair.fact("result")]
 
 
-def _place(pair: Pair, name: str | None, sources: Sources) -> Place:
-    file, _, number = (_shown_place(pair) or "").rpartition(":")
+def _place(stop: Stop, sources: Sources) -> Place:
+    pair = stop.pair
+    file, line = _shown_place(pair) or (None, None)
     operation = None if pair.fact("result") else pair.event.operation
     if operation and pair.fact("backward") is not None:
         operation += " (backward)"
     lines = sources(file) if file else ()
-    source = lines[int(number) - 1].strip() if file and int(number) <= len(lines) else None
+    source = lines[line - 1].strip() if line and line <= len(lines) else None
     if source and len(source) > _LONGEST_SOURCE:
         source = source[: _LONGEST_SOURCE - 3] + "..."
     op = operation or pair.fact("compiled") or pair.fact("call")
-    return Place(file or None, int(number) if file else None, op, source, *_counts(pair, name))
+    return Place(file, line, op, source, *_counts(*stop))
 
 
 def _counts(pair: Pair, name: str | None) -> tuple[int | None, int | None]:
+    """How many of an output's values differ, and how many it has."""
     if not (pair.first and pair.second):
         return None, None
     for each in [name] if name else pair.differing_writes():
@@ -126,16 +141,16 @@ def _counts(pair: Pair, name: str | None) -> tuple[int | None, int | None]:
     return None, None
 
 
-def _loop(search: Search, pair: Pair | None) -> tuple[str, int] | None:
+def _loop(search: Search, pair: Pair | None) -> Loop | None:
     found = None
     while pair is not None:
         if (turn := pair.fact("pass")) and pair.event.place:
-            found = f"{pair.event.place.rpartition(':')[0]}:{turn[0]}", turn[1]
+            found = Loop(pair.event.place._replace(line=turn[0]), turn[1])
         pair = search.store.pair(pair.event.within) if pair.event.within else None
     return found
 
 
-def _plot(search: Search, origin: int) -> tuple[tuple[float, ...], float | None, int]:
+def _profile(search: Search, origin: int) -> Profile:
     total = sum(1 for _ in search.store.in_order())
     bars = min(_BARS, total)
     counts, sizes, position = [0] * bars, [0] * bars, None
@@ -144,4 +159,4 @@ def _plot(search: Search, origin: int) -> tuple[tuple[float, ...], float | None,
         sizes[bar] += 1
         counts[bar] += differs
         position = number / total if key == origin else position
-    return tuple(count / size for count, size in zip(counts, sizes)), position, total
+    return Profile(tuple(count / size for count, size in zip(counts, sizes)), position, total)

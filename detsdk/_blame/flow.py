@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from detsdk._blame.pairs import Pair, is_bulk, whole_of
 from detsdk._blame.store import Store, Write
+from detsdk._blame.trace import Thread
 from detsdk._tracing import events
 from detsdk._tracing.statement_run import UNSEEN_STATE
 
@@ -30,7 +31,7 @@ class Link(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """Nothing earlier explains it."""
+    """An event whose difference nothing earlier explains."""
 
     pair: Pair
     #: Inputs that differ although nothing was seen to change them.
@@ -38,10 +39,13 @@ class Origin(NamedTuple):
 
 
 class Flow:
+    """The flow of differing values between the events of a store."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     def back_from(self, link: Link) -> list[Link | Origin]:
+        """The events to which this one owes its difference, or itself as an origin."""
         pair = self._store.pair(link.key)
         if pair is None:
             return []
@@ -53,7 +57,7 @@ class Flow:
         return self._explain(pair, self._store.pair(link.until) if link.until else None)
 
     def _passed_on(self, pair: Pair, name: str) -> list[Link]:
-        """An event that only hands a value on is no part of its history."""
+        """The value's earlier writers, if this event has only handed it on."""
         own = [each for each in pair.differing_writes() if each != name and whole_of(each) == name]
         if own:
             links = (
@@ -72,7 +76,7 @@ class Flow:
         return []
 
     def _is_always_before(self, key: int, pair: Pair) -> bool:
-        """Ranks compute the same values in either order, and would each explain the other."""
+        """Whether the event comes first in both runs. Or two ranks would explain each other."""
         sides = zip(self._store.pair(key) or (), pair)
         return all(theirs.end < ours.end for theirs, ours in sides if theirs and ours)
 
@@ -100,10 +104,10 @@ class Flow:
         return found or [Origin(pair, tuple(unexplained))]
 
     def _has_source(self, pair: Pair) -> bool:
-        return any(kind not in _LAST_RESORT for kind, _, _ in self._store.sources_of(pair))
+        return any(each.kind not in _LAST_RESORT for each in self._store.sources_of(pair))
 
     def _to_caller(self, pair: Pair, unexplained: list[str]) -> Link | None:
-        """For an argument that the caller has worked out on the spot."""
+        """The link to the caller, for an argument that it has worked out on the spot."""
         event, flags = pair.event, [pair.read(each).flags for each in unexplained]
         if event.operation:
             is_handed_in = bool(unexplained or pair.fact("is_partial"))
@@ -123,7 +127,7 @@ class Flow:
         return Link(event.within, None, event.key, bool(event.operation), is_timing)
 
     def _indirectly(self, pair: Pair, child: Pair | None, subjects: list[Pair]) -> list[Link]:
-        """Through what the trace sees only in part."""
+        """The links through what the trace sees only in part."""
         found = self._inside(pair, child, "operation", 1) or self._inside(pair, child, "array", 1)
         if not found:
             seen: set[int] = set()
@@ -174,7 +178,7 @@ class Flow:
         return list(links.values())
 
     def _writers(self, pair: Pair, name: str) -> list[Link]:
-        """Of a file that it reads."""
+        """The links to the writers of a file that the event reads."""
         side, event = next(each for each in pair.sides() if name in each[1].reads)
         writes = self._history(side, event.thread, event.reads[name].identity, event.start)
         return [
@@ -183,13 +187,13 @@ class Flow:
         ]
 
     def likeliest_writers(self, keys: list[int]) -> list[int]:
-        """`keys` are of the events that wrote to one file, the latest first."""
+        """Which of the events that wrote to one file, latest first, have made it differ."""
         pairs = [pair for pair in map(self._store.pair, dict.fromkeys(keys)) if pair]
         unknown = [each for each in pairs if each.fact("is_unpredictable")]
         chosen = list(filter(self.takes_in_a_difference, pairs)) or unknown[:1] or pairs[:1]
         return [each.event.key for each in chosen]
 
-    def _history(self, side: int, thread: str, identity: int, before: int) -> Iterator[Write]:
+    def _history(self, side: int, thread: Thread, identity: int, before: int) -> Iterator[Write]:
         """The writes to an object since it was last written as a whole."""
         writes = self._store.to_object(side, identity, before) if identity else ()
         for write in itertools.islice(writes, _MOST_TOUCHES):
@@ -218,6 +222,7 @@ class Flow:
                     yield from self._through_objects(touch, seen)
 
     def takes_in_a_difference(self, pair: Pair) -> bool:
+        """Whether anything that the event reads or calls differs."""
         if not pair.is_matched or self._has_source(pair):
             return True
         reads = self._store.first_pass(pair).differing_reads()
@@ -228,7 +233,7 @@ class Flow:
         assert pair.first
         event, store = pair.first, self._store
         for write in store.inside(None, "return", 0, event.end, _MOST_RETURNS):
-            if write.thread != event.thread and _rank(write.thread) == _rank(event.thread):
+            if write.thread != event.thread and write.thread.rank == event.thread.rank:
                 yield _link(write, is_timing=False)
         if pair.fact("command"):
             said = (each for each in store.with_role("said") if each.first and each.second)
@@ -265,8 +270,7 @@ class Flow:
                     and events.CHANGED in each.flags
                     and (value.identity or _root(each.name) == _root(name))
                     and (
-                        _process(each.thread) == _process(event.thread)
-                        or events.SHARED in value.flags
+                        each.thread.process == event.thread.process or events.SHARED in value.flags
                     )
                 ]
                 if others:
@@ -285,7 +289,7 @@ def _weightiest(links: Iterable[Link]) -> list[Link]:
 
 
 def _finest(names: list[str]) -> list[str]:
-    """A container's items say more than it does."""
+    """The names without the containers whose items are among them."""
     holders = {whole_of(each) for each in names if whole_of(each) != each}
     return [each for each in names if each not in holders]
 
@@ -294,19 +298,10 @@ def _root(name: str) -> str:
     return whole_of(name).rpartition(".")[2]
 
 
-def _process(thread: str) -> str:
-    return thread.split("|")[1]
-
-
-def _rank(thread: str) -> str:
-    return thread.partition("|")[0]
-
-
-def _may_share_memory(write: Write, thread: str) -> bool:
-    """A forked child has its parent's objects at the same addresses, but not its siblings'."""
+def _may_share_memory(write: Write, thread: Thread) -> bool:
+    """Whether the thread can see the write. A fork has its parent's objects, not its siblings'."""
     if events.FILE in write.flags or events.SHARED in write.flags:
         return True
-    is_ancestor = "c" in _process(thread) and "c" not in _process(write.thread)
-    return _process(write.thread) == _process(thread) or (
-        is_ancestor and _rank(write.thread) == _rank(thread)
-    )
+    writer = write.thread
+    is_ancestor = thread.is_in_child and not writer.is_in_child and writer.rank == thread.rank
+    return is_ancestor or writer.process == thread.process

@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from detsdk._blame.trace import Event
 from detsdk._tracing import events
-from detsdk._tracing.events import Event, Value, Values
-
-_value = tuple.__new__  # without the checks, which would take most of the time
-
-
-def parse(text: str) -> Event:
-    *head, reads, writes, facts = json.loads(text)
-    tables = [
-        {name: _value(Value, each) for name, each in table.items()} for table in (reads, writes)
-    ]
-    return Event._make([*head, *tables, facts])
+from detsdk._tracing.events import Value, Values
 
 
 def whole_of(name: str) -> str:
@@ -27,11 +17,14 @@ def whole_of(name: str) -> str:
 
 
 class Pair(NamedTuple):
+    """An event as each run had it. One of the two may be missing."""
+
     first: Event | None
     second: Event | None
 
     @property
     def event(self) -> Event:
+        """The first run's event, or else the second's."""
         event = self.first or self.second
         assert event
         return event
@@ -56,7 +49,7 @@ class Pair(NamedTuple):
         return _differing(self.first.reads, self.second.reads) if self.first and self.second else []
 
     def differing_writes(self) -> list[str]:
-        """All of them, for an event that only one run has."""
+        """The names of the outputs that differ: all, for an event that only one run has."""
         if self.first and self.second:
             return _differing(self.first.writes, self.second.writes)
         return list(self.event.writes)
@@ -76,5 +69,5 @@ def _differing(ours: Values, theirs: Values) -> list[str]:
 
 
 def is_bulk(value: Value) -> bool:
-    """An array or a generator, which nobody keeps only to log it."""
+    """Whether it is an array or a generator, which nobody keeps only to log it."""
     return events.ARRAY in value.flags or events.GENERATOR in value.flags

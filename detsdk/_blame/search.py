@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from detsdk._blame.flow import Flow, Link, Origin
 from detsdk._blame.pairs import Pair
@@ -18,8 +19,28 @@ CREATE TABLE trail (key, name, until, is_weighty, later, UNIQUE (key, name, unti
 _OFTEN_INNOCENT = ("clock", "process-id")
 
 
+class Stop(NamedTuple):
+    """An event on the way from the origin to the result."""
+
+    pair: Pair
+    #: The output that carries the difference on, if it is known.
+    name: str | None = None
+
+
+class _Rank(NamedTuple):
+    """What orders the origins. The least is blamed."""
+
+    #: It is a clock that reaches no array, or text that a library prints.
+    is_aside: bool
+    #: Its inputs changed unseen, or it only gathers what other ranks made.
+    is_indirect: bool
+    start: int
+
+
 @dataclass
 class Search:
+    """One walk back through a store. `run` fills in its fields."""
+
     store: Store
     flow: Flow
     origin: Origin | None = None
@@ -28,10 +49,11 @@ class Search:
     has_branches: bool = False
     #: Whether nothing differs that the user's code has computed.
     is_only_reported: bool = True
-    _best: tuple[object, ...] | None = None
+    _best: _Rank | None = None
     _row: int = 0
 
     def run(self, sinks: Iterable[Link]) -> None:
+        """Walk back from the events that make the differing results."""
         db = self.store.db
         db.executescript(_TABLE)
         insert = "INSERT OR IGNORE INTO trail VALUES (?, ?, ?, ?, ?)"
@@ -62,23 +84,25 @@ class Search:
     def _consider(self, origin: Origin, row: int, *, is_weighty: bool, is_sink: bool) -> None:
         pair = origin.pair
         sources = self.store.sources_of(pair)
-        is_clock = bool(sources) and all(each[0] in _OFTEN_INNOCENT for each in sources)
-        if not (is_clock and all(each[2] for each in sources)) or pair.fact("is_unpredictable"):
+        is_clock = bool(sources) and all(each.kind in _OFTEN_INNOCENT for each in sources)
+        if not (is_clock and all(each.is_timing for each in sources)) or pair.fact(
+            "is_unpredictable"
+        ):
             self.is_only_timing = False
         is_librarys_text = is_sink and not sources and not pair.fact("speaks")
         if not (is_clock or is_librarys_text):
             self.is_only_reported = False
         is_unseen = bool(origin.unexplained) and not self.flow.rivals(pair, origin.unexplained)
         is_aside = (is_clock and not is_weighty) or bool(is_librarys_text and pair.fact("said"))
-        rank = is_aside, is_unseen or bool(pair.fact("joins")), pair.event.start
+        rank = _Rank(is_aside, is_unseen or bool(pair.fact("joins")), pair.event.start)
         if self._best is None or rank < self._best:
             self.origin, self._best, self._row = origin, rank, row
 
-    def trail(self) -> Iterator[tuple[Pair, str | None]]:
-        """From the origin to the result."""
+    def trail(self) -> Iterator[Stop]:
+        """The events from the origin to the result."""
         row = self._row
         while row:
             query = "SELECT key, name, later FROM trail WHERE rowid = ?"
             key, name, row = self.store.db.execute(query, (row,)).fetchone()
             if pair := self.store.pair(key):
-                yield pair, name or None
+                yield Stop(pair, name or None)

@@ -7,13 +7,13 @@ import itertools
 import json
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
-from detsdk._blame.pairs import Pair, is_bulk, parse
+from detsdk._blame.pairs import Pair, is_bulk
+from detsdk._blame.trace import Event, Source, Thread, parse
 from detsdk._tracing import events
-from detsdk._tracing.events import Event
 
 _TABLES = """
 PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
@@ -22,7 +22,6 @@ CREATE TABLE writes (
     key, name, side, digest, other, identity, end, differs, flags, thread, within, role
 );
 CREATE TABLE summaries (key, end, differs, role);
-CREATE TABLE threads (side, thread, start);
 """
 _INDICES = """
 CREATE INDEX by_digest ON writes (side, digest, end);
@@ -30,17 +29,22 @@ CREATE INDEX by_identity ON writes (side, identity, end) WHERE identity != 0;
 CREATE INDEX by_caller ON writes (within, role, end) WHERE differs AND role != '';
 CREATE INDEX by_role ON summaries (role, end) WHERE role != '';
 """
-_COLUMNS = "key, name, flags, differs, thread, end, digest, other"
+_COLUMNS = "thread, key, name, flags, differs, end, digest, other"
 _BATCH = 2000
 _SAVING = re.compile(r"save|write|dump|export|\.to_(?!numpy|list|dict)|execute")
 
+#: A row of the table `writes`, for SQLite.
+_Row = tuple[Union[int, str, None], ...]
+
 
 class Write(NamedTuple):
+    """A value that an event has written in one of the runs."""
+
+    thread: Thread
     key: int
     name: str
     flags: str
     differs: bool
-    thread: str
     end: int
     digest: str | None
     #: The digest in the other run.
@@ -48,12 +52,18 @@ class Write(NamedTuple):
 
 
 class Store:
+    """The events of two runs, paired by their keys, and the queries that the search needs."""
+
     def __init__(self, path: Path, traces: Sequence[Iterable[Path]]) -> None:
         self.db = sqlite3.connect(path)
         self.db.executescript(_TABLES)
         #: What the tracer could not do.
         self.problems: list[str] = []
         self.has_lone_loop_passes = False
+        #: When each run's threads began.
+        self.starts: dict[tuple[int, Thread], int] = {}
+        #: The number that stands for each thread in the database.
+        self._numbers: dict[Thread, int] = {}
         self.pair = functools.lru_cache(256)(self._pair)
         for side, paths in enumerate(traces):
             for each in paths:
@@ -61,9 +71,7 @@ class Store:
         self.db.execute("CREATE INDEX by_key ON events (key, side)")
         self._compare()
         self.db.executescript(_INDICES)
-        query = "SELECT side, thread, min(start) FROM threads GROUP BY side, thread"
-        #: When each run's threads began.
-        self.starts = {(side, thread): start for side, thread, start in self.db.execute(query)}
+        self._threads = list(self._numbers)
         self.has_one_thread = len(self.starts) <= len(traces)
 
     def _rows(self, path: Path, side: int) -> Iterator[tuple[int, int, str]]:
@@ -81,50 +89,49 @@ class Store:
             for _, group in itertools.groupby(rows, lambda row: row[0])
         )
         while batch := list(itertools.islice(pairs, _BATCH)):
-            writes, summaries = list[tuple[Any, ...]](), []
-            starts: dict[tuple[int, str], int] = {}
+            writes, summaries = list[_Row](), []
             for pair in batch:
                 differing = pair.differing_writes()
                 if not pair.is_matched and (pair.fact("continues") or pair.fact("is_folded")):
                     self.has_lone_loop_passes = True
-                writes += _writes(pair, differing)
+                for side, event in pair.sides():
+                    self._numbers.setdefault(event.thread, len(self._numbers))
+                    start = self.starts.get((side, event.thread), event.start)
+                    self.starts[side, event.thread] = min(start, event.start)
+                writes += _writes(pair, differing, self._numbers)
                 differs = bool(
                     differing
                     or not pair.is_matched
                     or (pair.fact("result") and pair.differing_reads())
                 )
                 summaries.append((pair.event.key, pair.event.end, differs, _role(pair)))
-                for side, event in pair.sides():
-                    key = side, event.thread
-                    starts[key] = min(starts.get(key, event.start), event.start)
             self.db.executemany(f"INSERT INTO writes VALUES ({', '.join('?' * 12)})", writes)
             self.db.executemany("INSERT INTO summaries VALUES (?, ?, ?, ?)", summaries)
-            self.db.executemany(
-                "INSERT INTO threads VALUES (?, ?, ?)", [(*k, v) for k, v in starts.items()]
-            )
 
     def _pair(self, key: int | None) -> Pair | None:
-        """None if neither run has it, as when a process was killed in the middle of it."""
+        """The pair with this key. None if neither run has it, as after a kill."""
         rows = self.db.execute("SELECT side, text FROM events WHERE key = ?", (key,)).fetchall()
         return _pair_of(rows) if rows else None
 
     def first_pass(self, pair: Pair) -> Pair:
-        """A loop works out its iterable only once. Any other event is its own first pass."""
+        """A loop's first pass, which alone works out its iterable. Any other event is its own."""
         return (self.pair(key) if (key := pair.fact("continues")) else None) or pair
 
-    def sources_of(self, pair: Pair) -> list[tuple[str, str, bool]]:
-        """Each with its kind, its name, and whether it is used as a time is."""
-        return list(map(tuple, self.first_pass(pair).fact("sources") or ()))
+    def sources_of(self, pair: Pair) -> list[Source]:
+        """The calls in an event that give another value in each run."""
+        return list(map(Source._make, self.first_pass(pair).fact("sources") or ()))
 
     def _writes(self, condition: str, *values: Any, limit: int = -1) -> Iterator[Write]:
         query = f"SELECT {_COLUMNS} FROM writes WHERE {condition} ORDER BY end DESC LIMIT ?"
-        return map(Write._make, self.db.execute(query, (*values, limit)))
+        rows = self.db.execute(query, (*values, limit))
+        return (Write(self._threads[thread], *rest) for thread, *rest in rows)
 
     def with_digest(self, side: int, digest: str | None, before: int) -> Iterator[Write]:
-        """The latest first, as in all that follow."""
+        """One run's writes of this value, the latest first."""
         return self._writes("side = ? AND digest = ? AND end <= ?", side, digest, before, limit=50)
 
     def to_object(self, side: int, identity: int, before: int) -> Iterator[Write]:
+        """One run's writes to this object, the latest first."""
         condition = "side = ? AND identity = ? AND identity != 0 AND end <= ?"
         return self._writes(condition, side, identity, before)
 
@@ -136,7 +143,7 @@ class Store:
         return self._writes(condition, key, role, side, before, limit=limit)
 
     def with_role(self, role: str, *, differing: bool = False) -> Iterator[Pair]:
-        """The earliest first."""
+        """The events that print, save, join or give a result, the earliest first."""
         query = (
             "SELECT key FROM summaries WHERE role = ? AND role != '' AND differs >= ? ORDER BY end"
         )
@@ -170,7 +177,7 @@ def _role(pair: Pair) -> str:
     return str(pair.fact("result") or "")
 
 
-def _writes(pair: Pair, differing: list[str]) -> Iterator[tuple[Any, ...]]:
+def _writes(pair: Pair, differing: list[str], threads: Mapping[Thread, int]) -> Iterator[_Row]:
     for side, event in pair.sides():
         other = pair[1 - side]
         for name, value in event.writes.items():
@@ -189,5 +196,5 @@ def _writes(pair: Pair, differing: list[str]) -> Iterator[tuple[Any, ...]]:
                 role = "operation"
             yield (
                 *(event.key, name, side, value.digest, theirs and theirs.digest, value.identity),
-                *(event.end, differs, value.flags, event.thread, event.within, role),
+                *(event.end, differs, value.flags, threads[event.thread], event.within, role),
             )

@@ -142,7 +142,7 @@ def _where(explanation: Explanation) -> str | None:
     if found.step:
         return f"in step {found.step:,}{rank}"
     if explanation.loop and not found.inside:
-        return "in step {1:,} of the loop at {0}".format(*explanation.loop) + rank
+        return f"in step {explanation.loop.number:,} of the loop at {explanation.loop.place}{rank}"
     return f"at {found.file}:{found.line}{rank}" if found.file else None
 
 
@@ -156,12 +156,9 @@ def _page(run: RunResult, explanation: Explanation) -> Page:
         blamed = found.line if file == found.file else None
         excerpts.append(Excerpt(file, near, blamed, frozenset(marked)))
     label = f"{found.file}:{found.line}" if found.file else found.op or ""
-    figure = (
-        Figure(explanation.shares, explanation.position, label, explanation.events)
-        if explanation.shares
-        else None
-    )
-    return Page(figure, excerpts)
+    profile = explanation.profile
+    figure = profile and Figure(profile.shares, profile.position, label, profile.events)
+    return Page(figure if figure and figure.shares else None, excerpts)
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:
