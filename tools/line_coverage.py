@@ -7,6 +7,7 @@ that all the processes share, and coverage.py only reports. It needs Linux and P
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import shutil
@@ -30,7 +31,7 @@ def recording(data_file: str) -> Iterator[None]:
     """Records in each process of this environment, and writes a data file of coverage.py's."""
     names = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("detsdk/**/*.py"))
     installed = Path(find_spec("detsdk").origin).parent.parent
-    descriptor = os.memfd_create(NAME)
+    descriptor = ctypes.CDLL(None).memfd_create(NAME.encode(), 0)  # not every build of os has it
     os.ftruncate(descriptor, HEADER + LINES * len(names))
     memory = mmap.mmap(descriptor, 0)
     memory.write("\n".join(f"{installed}/{name}" for name in names).encode())
