@@ -75,12 +75,21 @@ def _held_by_code(code: Any) -> dict[str, Any]:
     }
 
 
+def _annotated_names(kind: type) -> Iterable[str]:
+    """The attributes that a class's own body declares. No annotation is evaluated."""
+    if sys.version_info >= (3, 14):  # a class no longer keeps them in its __dict__
+        import annotationlib
+
+        return annotationlib.get_annotations(kind, format=annotationlib.Format.STRING)
+    return tuple(vars(kind).get("__annotations__", ()))
+
+
 @functools.cache
 def _names_used_by(kind: type) -> frozenset[str]:
     """The attributes that the program's own part of a class declares or mentions."""
     names: set[str] = set()
     for base in filter(is_program_class, kind.__mro__):
-        names.update(vars(base).get("__annotations__", ()))
+        names.update(_annotated_names(base))
         methods = (each for each in vars(base).values() if type(each) is FunctionType)
         names.update(name for each in methods for name in names_in(inspect.unwrap(each).__code__))
     return frozenset(names)

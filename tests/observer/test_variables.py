@@ -31,6 +31,16 @@ class Edge:
     weight: int
 
 
+class Declared(abc.ABC):
+    _count: int
+
+
+def declared(number):
+    holder = Declared()
+    holder._count = number
+    return holder
+
+
 def closure(number):
     weights = np.full(3, number)
     return lambda x: x @ weights
@@ -39,6 +49,7 @@ def closure(number):
 SHARED = [0.5], [1.5]
 HOLDERS = {
     "an object with a library's base": Split,
+    "an attribute that is only declared": declared,
     "a closure": closure,
     "a class": lambda n: type("State", (), {"weights": np.full(3, n), "__module__": __name__}),
     "a set of objects": lambda n: {Edge(n), Edge(7)},
