@@ -9,12 +9,17 @@ import os
 import sys
 
 NAME = "detsdk-line-coverage"
+TOOL = 4  # a number of sys.monitoring's that no debugger or profiler claims
 #: The shared memory holds the files' paths in HEADER bytes, and then LINES marks for each file.
 HEADER, LINES = 2**17, 2**11
+_started: list[str] = []
 
 
 def start(place: str) -> None:
     """`place` is the shared memory's descriptor, under /proc."""
+    if _started:  # a virtual environment reads its .pth files twice
+        return
+    _started.append(place)
     try:
         if NAME not in os.readlink(place):
             return
@@ -26,7 +31,7 @@ def start(place: str) -> None:
     paths = memory[: memory.find(b"\0")].decode().split("\n")
     offsets = {path: HEADER + LINES * index for index, path in enumerate(paths)}
     monitoring = sys.monitoring
-    tool, events, done = monitoring.COVERAGE_ID, monitoring.events, monitoring.DISABLE
+    tool, events, done = TOOL, monitoring.events, monitoring.DISABLE
 
     def on_start(code, _, watch=monitoring.set_local_events, line=events.LINE):
         if code.co_filename in offsets:
@@ -37,8 +42,10 @@ def start(place: str) -> None:
         memory[offsets[code.co_filename] + number] = 1
         return done
 
-    if monitoring.get_tool(tool) is None:  # a virtual environment reads its .pth files twice
-        monitoring.use_tool_id(tool, NAME)
-        monitoring.register_callback(tool, events.PY_START, on_start)
-        monitoring.register_callback(tool, events.LINE, on_line)
-        monitoring.set_events(tool, events.PY_START)
+    get_tool = monitoring.get_tool
+    monitoring.use_tool_id(tool, NAME)
+    monitoring.register_callback(tool, events.PY_START, on_start)
+    monitoring.register_callback(tool, events.LINE, on_line)
+    monitoring.set_events(tool, events.PY_START)
+    # lock() does not restart the interpreter under a tool, which would be lost. This one returns.
+    monitoring.get_tool = lambda number: None if number == tool else get_tool(number)

@@ -1,4 +1,4 @@
-"""`detsdk verify` names the line where two runs part, and the cause. No framework is needed."""
+"""`detsdk verify` names the line where two runs diverge, and the cause. No framework is needed."""
 
 import json
 import os
@@ -272,7 +272,7 @@ def test_the_report_shows_the_line_the_counts_and_the_way_to_the_result():
         print(w.sum())
     """
     text = flowing(cli("verify", script(source, "train.py"), status=1).stdout)
-    assert text.startswith("train.py does not repeat: the runs part in step 13 of the loop at")
+    assert text.startswith("train.py does not repeat: the runs diverge in step 13 of the loop at")
     assert "train.py:5 noise = np.frombuffer(" in text
     assert "train.py:6 w[:8] += noise 8 of 8 values differ" in text
     assert "cause: os.urandom, called at train.py:5" in text

@@ -136,6 +136,7 @@ def test_checkpoints_are_compared_by_contents():
     assert report["divergence"]["line"] == 3
 
 
+@pytest.mark.extended
 @needs("torch", "transformers")
 def test_a_fault_planted_in_the_distilbert_example_is_named():
     source = (ROOT / "examples/distilbert_finetune.py").read_text()

@@ -58,6 +58,7 @@ def test_flags_may_follow_a_models_name(command):
     assert "Name one model" in command("verify", "job:f", "job:g", status=2).err
 
 
+@pytest.mark.slow
 def test_run_locks_a_script_a_module_and_a_command():
     script(DRAWS)
     assert python("script.py").stdout != python("script.py").stdout
@@ -148,6 +149,7 @@ def test_the_workers_of_a_rank_are_not_ranks_and_stay_quiet():
     assert (len(set(result.stdout.split())), result.stderr) == (2, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("child", "is_unseeded"),
     [
@@ -228,6 +230,7 @@ def test_other_bad_usage(command, verified):
     assert "pyproject.toml" in command("run", "script.py", status=2).err
 
 
+@pytest.mark.slow
 def test_verify_says_that_an_unlocked_script_needs_the_launcher(verified):
     report = verified("--seed", 4, script(DRAWS), status=0)
     assert (report["format"], report["ok"], report["divergence"]) == (1, True, None)
@@ -237,6 +240,7 @@ def test_verify_says_that_an_unlocked_script_needs_the_launcher(verified):
     assert [each["code"] for each in report["caveats"]] == ["needs-launcher"]
 
 
+@pytest.mark.slow
 def test_verify_tries_a_scripts_own_lock_alone(command):
     early = script("import detsdk.auto, random\nprint(random.random())")
     assert "gave the same bits without `detsdk run`" in flowing(command("verify", early).out)
@@ -248,6 +252,7 @@ def test_verify_tries_a_scripts_own_lock_alone(command):
     assert "With just its own lock it gave other bits" in flowing(command("verify", late).out)
 
 
+@pytest.mark.slow
 def test_verify_shows_the_verdict_first_and_the_next_step_last(command):
     source = r"import os; print('same'); print('\x1b[2J', os.urandom(8).hex())"
     out, err = command("verify", script(source), status=1)
@@ -274,6 +279,7 @@ SAVING = """
 """
 
 
+@pytest.mark.slow
 def test_verify_compares_saved_files_by_their_contents(verified):
     report = verified(script(SAVING.format(noise=0)), status=0)
     assert report["checks"][0]["compared"] == 5
@@ -284,6 +290,7 @@ def test_verify_compares_saved_files_by_their_contents(verified):
     assert names == ["weights.gz", "weights.npz", "weights.zip", "weights in the final values"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "opening",
     [
@@ -316,6 +323,7 @@ def test_verify_follows_files_that_change_their_names_or_grow(verified, opening)
         assert report["checks"][0]["compared"] >= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [
@@ -338,6 +346,7 @@ def test_results_that_move_between_files_are_a_difference(verified, files):
     assert verified(script(source), status=1)["checks"][0]["status"] == "different"
 
 
+@pytest.mark.slow
 def test_a_scripts_own_lock_is_credited_only_with_what_was_compared(verified):
     source = """
         import detsdk.auto, os

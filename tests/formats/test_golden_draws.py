@@ -21,8 +21,9 @@ LIBRARIES = [
 
 
 @posix_only
+@pytest.mark.smoke
 @pytest.mark.parametrize("place", ["main", "rank", "child"])
-@pytest.mark.parametrize("group", [pytest.param("plain", marks=pytest.mark.smoke), *LIBRARIES])
+@pytest.mark.parametrize("group", ["plain", *LIBRARIES])
 def test_every_stream_gives_its_stored_numbers(group, place):
     result = python(PROGRAM, group, place, env={"RANK": "3"} if place == "rank" else {})
     drawn, stored = json.loads(result.stdout.splitlines()[-1]), STORED[group][place]

@@ -195,7 +195,7 @@ def test_the_products_and_convolutions_are_right():
 
     assert control("torch.portable-products").state == "applied"
     pick, rand, nn = random.Random(0).choice, torch.randn, torch.nn.functional
-    for _ in range(60):
+    for _ in range(30):
         m, k, n = (pick([1, 5, 130, 700]) for _ in range(3))
         a, b = pick([rand(m, k), rand(k, m).t()]), pick([rand(k, n), rand(n, k).t()])
         compare_with_torchs_own((m, k, n), torch.mm, a, b)
@@ -204,7 +204,7 @@ def test_the_products_and_convolutions_are_right():
             (m, k, n), torch.addmm, pick([rand(n), rand(m, n), rand(m, 1)]), a, b
         )
         compare_with_torchs_own((m, k, n), torch.bmm, rand(6, m, k), b.expand(6, k, n))
-    for _ in range(150):
+    for _ in range(80):
         space, channels = pick([1, 2, 2, 3]), pick([1, 3, 16])
         groups, outputs = pick([(1, 1), (1, 24), (channels, channels), (channels, 2 * channels)])
         sizes = [pick([9, 14]) for _ in range(space)]

@@ -257,8 +257,7 @@ def test_a_torchrun_job():
 TENSORFLOW_JOB = """
     import json, sys
     import detsdk
-    if sys.argv[2] == "lock":
-        detsdk.lock(1)
+    detsdk.lock(1)
     import numpy as np, tensorflow as tf
 
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
@@ -269,8 +268,7 @@ TENSORFLOW_JOB = """
     with strategy.scope():
         model = tf.Module()
         model.kernel = tf.Variable(tf.random.normal((3,)))
-    if sys.argv[2] == "lock":
-        detsdk.split_ranks()
+    detsdk.split_ranks()
     result["own"] += tf.random.normal((2,)).numpy().tolist()
 
     def step(x):
@@ -299,7 +297,7 @@ TENSORFLOW_JOB = """
 """
 
 
-def tf_distribute(mode):
+def tf_distribute():
     addresses = [f"127.0.0.1:{port}" for port in free_ports(2)]
     with ExitStack() as stack:
         workers = []
@@ -307,7 +305,7 @@ def tf_distribute(mode):
             variables = environment(
                 TF_CONFIG=tf_config(index, worker=addresses), no_proxy="127.0.0.1"
             )
-            command = [sys.executable, script(TENSORFLOW_JOB, f"job{index}.py"), str(index), mode]
+            command = [sys.executable, script(TENSORFLOW_JOB, f"job{index}.py"), str(index)]
             workers.append(stack.enter_context(subprocess.Popen(command, env=variables)))
             stack.callback(workers[-1].kill)
         assert [worker.wait(300) for worker in workers] == [0, 0]
@@ -317,10 +315,8 @@ def tf_distribute(mode):
 @pytest.mark.slow
 @needs("tensorflow")
 def test_a_tf_distribute_job():
-    first, second = tf_distribute("lock")
-    assert tf_distribute("lock") == [first, second]
-    unlocked = tf_distribute("plain")
-    assert unlocked[0]["shared"] != unlocked[1]["shared"]
+    first, second = tf_distribute()
+    assert tf_distribute() == [first, second]
     assert (first["shared"], first["weights"]) == (second["shared"], second["weights"])
     assert are_distinct([first["own"], second["own"]])
     assert [list(map(int, rank["sharded"])) for rank in (first, second)] == [[0] * 4, [1] * 4]

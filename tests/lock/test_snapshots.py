@@ -285,8 +285,15 @@ def test_torch_training_resumes_bit_for_bit():
     assert program(source, 1, "resumed") == unbroken != program(source, 1, "weights only")
 
 
-@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
-@needs("keras", "tensorflow", "torch")
+@pytest.mark.slow
+@needs("keras")
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param("tensorflow", marks=needs("tensorflow")),
+        pytest.param("torch", marks=[needs("torch"), pytest.mark.extended]),
+    ],
+)
 def test_keras_training_resumes_bit_for_bit(backend):
     source = """
         import keras

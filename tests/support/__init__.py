@@ -1,6 +1,8 @@
 """Running test code, scripts and the command line in processes of their own."""
 
+import contextlib
 import functools
+import io
 import json
 import os
 import re
@@ -57,10 +59,21 @@ def cli(*arguments, **options):
     return python("-m", "detsdk", *arguments, **options)
 
 
-def verified(*arguments, status, **options):
-    return json.loads(
-        cli("verify", "--format", "json", *arguments, status=status, **options).stdout
-    )
+def verified(*arguments, status, env=None):
+    """The JSON report of `detsdk verify`. Only the program's runs are processes of their own."""
+    from detsdk._cli import main  # a test's own process must be able to do without it
+
+    output = io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(output):
+        for name in os.environ.keys() - environment().keys():
+            patch.delenv(name)
+        for name, value in (env or {}).items():
+            patch.setenv(name, value)
+            if name == "PYTHONPATH":  # as if this process had started with it
+                patch.syspath_prepend(value)
+        found = main(["verify", "--format", "json", *map(str, arguments)])
+    assert found == status, output.getvalue()
+    return json.loads(output.getvalue())
 
 
 def blames(source, kind, *options, **keywords):

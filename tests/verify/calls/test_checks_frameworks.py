@@ -230,7 +230,7 @@ def test_a_keras_model_and_tensorflows_backends():
     assert not tf.config.functions_run_eagerly()
 
 
-@needs("tensorflow", "keras", "sklearn", "torch")
+@needs("tensorflow")
 @fresh
 def test_tensorflows_threads_change_in_a_new_process():
     import tensorflow as tf
@@ -242,26 +242,30 @@ def test_tensorflows_threads_change_in_a_new_process():
     assert (difference.first, difference.second) == ("1", "3")
 
 
-def save_models():
-    import torch
-
+def save_keras_models():
     model = keras_model()
     model.save("model.keras")
     model.export("saved", verbose=False)
+
+
+@pytest.mark.slow
+@needs("tensorflow", "keras")
+def test_keras_files_and_saved_models_on_the_command_line():
+    call(save_keras_models)
+    assert "(3, 6)" in cli("verify", "model.keras", "--checks", "rows,batch-size,precision").stdout
+    assert "(3, 6)" in cli("verify", "saved", "--checks", "rows,batch-size").stdout
+
+
+@needs("torch")
+def test_an_exported_torch_program_on_the_command_line():
+    import torch
+
     batch = {0: torch.export.Dim("batch")}
     layer = torch.nn.Linear(6, 2)
     torch.export.save(
         torch.export.export(layer, (torch.ones(3, 6),), dynamic_shapes=[batch]), "m.pt2"
     )
-
-
-@pytest.mark.slow
-@needs("tensorflow", "keras", "torch")
-def test_model_files_on_the_command_line():
-    call(save_models)
-    for name in "model.keras", "saved", "m.pt2":
-        checks = "rows,batch-size" + ("" if name == "saved" else ",precision")
-        assert "(3, 6)" in cli("verify", name, "--checks", checks).stdout
+    assert "(3, 6)" in cli("verify", "m.pt2", "--checks", "rows,batch-size,precision").stdout
 
 
 @needs("mxnet")

@@ -16,7 +16,12 @@ JOBS = {
 }
 
 
-@pytest.mark.parametrize("job", [pytest.param(job, marks=needs(*JOBS[job][0])) for job in JOBS])
+def marks_of(job):
+    # It is the heaviest, and Lightning's job has the same kinds of logger and checkpoint.
+    return [needs(*JOBS[job][0]), *[pytest.mark.extended] * (job == "trainer")]
+
+
+@pytest.mark.parametrize("job", [pytest.param(job, marks=marks_of(job)) for job in JOBS])
 def test_a_real_job_repeats_and_leaves_nothing(job):
     shutil.copy(PROGRAMS / f"jobs/{job}_job.py", "job.py")
     env = {"MLFLOW_ALLOW_FILE_STORE": "true", "MLFLOW_TRACKING_URI": "sqlite:///mlflow.db"}
