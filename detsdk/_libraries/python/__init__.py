@@ -13,7 +13,7 @@ from typing import Any
 
 from detsdk._python import thread_basics
 from detsdk._python.patches import Patch
-from detsdk._random import blocks
+from detsdk._random.blocks import current as current_block  # `blocks` is a submodule here
 
 _waiting: deque[Callable[[], object]] = deque()
 
@@ -24,7 +24,7 @@ def here_and_in_main_thread(action: Callable[[], object]) -> None:
     What a block does for itself stays in its thread.
     """
     action()
-    if thread_basics.is_main_thread() or blocks.current():
+    if thread_basics.is_main_thread() or current_block():
         return
     import ctypes
 
