@@ -1,3 +1,5 @@
+"""Writing a file whole or not at all, and checking the working directory."""
+
 from __future__ import annotations
 
 import os
@@ -20,13 +22,17 @@ def check_working_directory() -> None:
 
 
 def write_atomically(path: Path, data: bytes, *, makes_folders: bool = False) -> None:
+    """Replace a file's contents, as `atomic_write` does."""
     with atomic_write(path, makes_folders=makes_folders) as file:
         file.write(data)
 
 
 @contextmanager
 def atomic_write(path: Path, *, makes_folders: bool = False) -> Iterator[IO[bytes]]:
-    """A kill or a full disk leaves the old file whole. A link stays a link."""
+    """Yield a file that replaces `path` once it is complete.
+
+    A kill or a full disk leaves the old file whole. A link stays a link.
+    """
     target = Path(os.path.realpath(path))
     draft = target.parent / f".detsdk-{os.urandom(8).hex()}.tmp"
     try:
@@ -43,4 +49,4 @@ def atomic_write(path: Path, *, makes_folders: bool = False) -> Iterator[IO[byte
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write {path}: {error.strerror}.", code="cannot-write") from None

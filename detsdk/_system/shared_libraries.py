@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def linked_by(binary: Path) -> dict[str, Path | None] | None:
-    """The libraries that it needs, with None for a missing one. None where there is no ldd."""
+    """Return the libraries that a binary needs, with None for a missing one. None without ldd."""
     import subprocess
     from pathlib import Path
 
@@ -26,7 +26,7 @@ def linked_by(binary: Path) -> dict[str, Path | None] | None:
 
 
 def search(binary: Path, pattern: bytes) -> str | None:
-    """The pattern's first group. None also if the file is empty or cannot be read."""
+    """Return a pattern's first group in a file, or None if it is absent or unreadable."""
     import mmap
 
     try:

@@ -33,8 +33,8 @@ _TUNED = (
 )
 
 
-class Verdict(NamedTuple):
-    """What a cache's file is."""
+class CacheFile(NamedTuple):
+    """A file that belongs to a cache, and what may be done with it."""
 
     #: The folder that the library owns.
     root: str
@@ -51,7 +51,9 @@ class _Place(NamedTuple):
     private: str = "(?!)"
 
 
-class Rules:
+class CacheRules:
+    """Where libraries keep their caches, given a run's environment variables."""
+
     def __init__(self, environment: Mapping[str, str]) -> None:
         def place(variable: str, *default: str) -> str:
             chosen = environment.get(variable) or os.path.join(*default)
@@ -93,7 +95,7 @@ class Rules:
         self.homes += (place(name, hub) for name in ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"))
 
     def root_of(self, path: str) -> str | None:
-        """The folder of a compiler's that holds a path."""
+        """Return the compiler's folder that holds a path, if any."""
         if inductor := self._inductor.match(path):
             return inductor[0]
         return next(
@@ -104,20 +106,20 @@ class Rules:
         is_named = os.path.basename(path) == "__pycache__" or _HUB_FOLDER.fullmatch(path)
         return bool(is_named or self.root_of(path))
 
-    def judge(self, path: str, *, is_link: bool) -> Verdict | None:
-        """None for a result."""
+    def classify(self, path: str, *, is_link: bool) -> CacheFile | None:
+        """Return what kind of cache file a path is, or None for a result."""
         folder, name = os.path.split(path)
         if compiled := _BYTECODE.fullmatch(name):
             is_beside = os.path.basename(folder) == "__pycache__"
             above = os.path.dirname(folder) if is_beside else folder.removeprefix(self._bytecode)
             # Numba freezes global arrays into what it compiles, so a user's may be a result.
             is_shareable = name.endswith(".pyc") or "-packages/" in path
-            return Verdict(folder, is_shareable, os.path.join(above, compiled["module"] + ".py"))
+            return CacheFile(folder, is_shareable, os.path.join(above, compiled["module"] + ".py"))
         path = path.replace(os.sep, "/")
         if (hub := _HUB.fullmatch(path)) and (is_link or not hub["pointer"]):
-            return Verdict(hub["root"], not hub["bookkeeping"])
+            return CacheFile(hub["root"], not hub["bookkeeping"])
         if _PASSING.fullmatch(path):
-            return Verdict(folder, False)
+            return CacheFile(folder, False)
         places = self._places
         if inductor := self._inductor.match(path):
             places = [_Place(inductor[0], rf"triton/\d+/{_TRITON}|.+{_COMPILED}", _TUNED)]
@@ -125,7 +127,7 @@ class Rules:
             if (inner := path.removeprefix(root + "/")) == path:
                 continue
             if re.fullmatch(shareable, inner):
-                return Verdict(root, True)
+                return CacheFile(root, True)
             if re.fullmatch(private, inner):
-                return Verdict(root, False)
+                return CacheFile(root, False)
         return None

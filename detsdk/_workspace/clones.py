@@ -18,27 +18,29 @@ from detsdk._workspace.processes import UnavailableError
 from detsdk._workspace.warden.family import remove_tree
 
 _PROFILE = """(version 1) (allow default) (deny file-write*)
-(allow file-write* (subpath (param "LAYER")) (subpath (param "RECORDS")) (subpath "/dev"))"""
+(allow file-write* (subpath (param "STAGE")) (subpath (param "RECORDS")) (subpath "/dev"))"""
 
 
 class ClonedWorkspace(Workspace):
+    """A workspace in which each run has its own clone of the working folder."""
+
     protection = "clone"
     description = "Each run had a clone of the working folder, and could write nowhere else."
 
     def __init__(self, folder: Path) -> None:
-        self._layer = os.path.join(os.path.realpath(folder), "layer")
-        self._caches = Caches(self._layer)
+        self._stage = os.path.join(os.path.realpath(folder), "stage")
+        self._caches = Caches(self._stage)
 
     def try_out(self) -> None:
         """Raise `UnavailableError` or `OSError` unless cloning works and other writes fail."""
         try:
             self._clone()
-            script = ["/bin/sh", "-c", 'touch "$0/in" && ! touch "$0.out"', self._layer]
-            trial = subprocess.run(self._confined(script, self._layer), capture_output=True)
-            if trial.returncode:
+            script = ["/bin/sh", "-c", 'touch "$0/in" && ! touch "$0.out"', self._stage]
+            attempt = subprocess.run(self._confined(script, self._stage), capture_output=True)
+            if attempt.returncode:
                 raise UnavailableError("sandbox-exec does not confine a program")
         finally:
-            remove_tree(self._layer)
+            remove_tree(self._stage)
 
     def start(
         self,
@@ -52,38 +54,38 @@ class ClonedWorkspace(Workspace):
         self._caches.begin(environment, records)
         try:
             clone = self._clone()
-            before = stamps(self._layer, "")
-            variables = {**environment, "TMPDIR": f"{self._layer}/tmp", "PWD": clone}
+            before = stamps(self._stage, "")
+            variables = {**environment, "TMPDIR": f"{self._stage}/tmp", "PWD": clone}
             processes = Child(self._confined(command, records), variables, stdout, stderr, clone)
         except BaseException:
-            remove_tree(self._layer)
+            remove_tree(self._stage)
             raise
-        return _ClonedRun(processes, self._layer, before, self._caches)
+        return _ClonedRun(processes, self._stage, before, self._caches)
 
     def _confined(self, command: Sequence[str], records: Path | str) -> list[str]:
-        places = ["-D", f"LAYER={self._layer}", "-D", f"RECORDS={os.path.realpath(records)}"]
+        places = ["-D", f"STAGE={self._stage}", "-D", f"RECORDS={os.path.realpath(records)}"]
         return ["/usr/bin/sandbox-exec", "-p", _PROFILE, *places, *command]
 
     def _clone(self) -> str:
-        os.makedirs(f"{self._layer}/tmp")
-        clone, library = f"{self._layer}/clone", ctypes.CDLL(None, use_errno=True)
+        os.makedirs(f"{self._stage}/tmp")
+        clone, library = f"{self._stage}/clone", ctypes.CDLL(None, use_errno=True)
         if library.clonefile(os.getcwdb(), os.fsencode(clone), 0):
             raise OSError(ctypes.get_errno(), "the working folder cannot be cloned")
         return clone
 
 
 class _ClonedRun(Run):
-    def __init__(self, processes: ProcessTree, layer: str, before: Stamps, caches: Caches) -> None:
+    def __init__(self, processes: ProcessTree, stage: str, before: Stamps, caches: Caches) -> None:
         super().__init__(processes)
-        self._layer, self._before, self._caches = layer, before, caches
+        self._stage, self._before, self._caches = stage, before, caches
 
     def changes(self, opened: Iterable[str] = ()) -> list[Change]:
         found = [
-            dataclasses.replace(each, path=each.path.replace(f"{self._layer}/clone", self._home, 1))
-            for each in differences(self._before, stamps(self._layer, ""))
+            dataclasses.replace(each, path=each.path.replace(f"{self._stage}/clone", self._home, 1))
+            for each in differences(self._before, stamps(self._stage, ""))
         ]
         return self._caches.marked(found)
 
     def discard(self) -> None:
         super().discard()
-        remove_tree(self._layer)
+        remove_tree(self._stage)

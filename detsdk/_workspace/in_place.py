@@ -20,6 +20,8 @@ Stamps = dict[str, tuple[int, ...]]
 
 
 class InPlaceWorkspace(Workspace):
+    """A workspace without protection, which finds changes by comparing the files' stamps."""
+
     protection = "none"
     description = "The runs wrote to the real files, so each saw what the one before had left."
 

@@ -69,7 +69,7 @@ class Run(ABC):
 
 
 class Workspace(ABC):
-    """Starts runs one after another. Each must be discarded before the next starts."""
+    """Where runs start, one after another. Each must be discarded before the next starts."""
 
     #: A fixed word for the JSON report.
     protection: str
@@ -77,7 +77,7 @@ class Workspace(ABC):
     description: str
 
     def fall_back(self) -> Workspace | None:
-        """Once a refused run is discarded: a workspace in which it may succeed, if any."""
+        """Return a workspace in which a refused run may succeed, once that run is discarded."""
         return None
 
     @abstractmethod

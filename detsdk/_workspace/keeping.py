@@ -18,11 +18,12 @@ def check_keep_folder(path: str | os.PathLike[str]) -> None:
     folder = Path(path).absolute()
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not nearest.is_dir():
-        raise UsageError(f"--keep needs a folder, and {nearest} is not one.")
+        raise UsageError(f"--keep needs a folder, and {nearest} is not one.", code="cannot-keep")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise UsageError(f"--keep cannot write to {nearest}.")
+        raise UsageError(f"--keep cannot write to {nearest}.", code="cannot-keep")
     if nearest == folder and os.listdir(folder):
-        raise UsageError(f"--keep needs a new or empty folder, and {folder} holds files.")
+        message = f"--keep needs a new or empty folder, and {folder} holds files."
+        raise UsageError(message, code="cannot-keep")
 
 
 def copy(stored: Mapping[str, Path | None], home: str, directory: Path) -> None:
@@ -39,7 +40,8 @@ def copy(stored: Mapping[str, Path | None], home: str, directory: Path) -> None:
             else:
                 _copy_one(source, directory / elsewhere / path.relative_to(path.anchor))
     except OSError as error:
-        raise DetsdkError(f"The run's files could not be kept in {directory}: {error}") from error
+        message = f"The run's files could not be kept in {directory}: {error}"
+        raise DetsdkError(message, code="cannot-keep") from error
 
 
 def _copy_one(source: Path | None, target: Path) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._workspace.interface import Workspace
-from detsdk._workspace.layers import SHARED_MEMORY, Layer, LayeredWorkspace, is_whiteout, is_within
 from detsdk._workspace.processes import UnavailableError
+from detsdk._workspace.staging import SHARED_MEMORY, Stage, StagedWorkspace, is_whiteout, is_within
 from detsdk._workspace.traced import TracedWorkspace
 
 #: These hold the kernel's objects, not files.
@@ -23,7 +23,9 @@ _KERNEL_TYPES = {"nsfs", "proc", "sysfs", "devpts", "mqueue", "hugetlbfs", "rpc_
 _SYSTEM = ("/etc", "/run", "/boot", "/efi", "/usr", "/var/lib")
 
 
-class OverlayWorkspace(LayeredWorkspace):
+class OverlayWorkspace(StagedWorkspace):
+    """A workspace in which the kernel sends a run's writes to its stage."""
+
     protection = "overlay"
     description = "Each run's writes were kept aside in an overlay, and no file was changed."
 
@@ -40,32 +42,32 @@ class OverlayWorkspace(LayeredWorkspace):
         traced.caches = self.caches
         return traced
 
-    def plan(self, layer: Layer, records: str) -> dict[str, Any]:
+    def plan(self, stage: Stage, records: str) -> dict[str, Any]:
         if self._as_user and os.access(os.curdir, os.W_OK):
             _check_owner()
-        steps = _Planner(layer, as_user=self._as_user).steps()
+        steps = _Planner(stage, as_user=self._as_user).steps()
         steps += [("socket", path) for path in _sockets() if not is_within(path, self.folder)]
         # Of verify's own folders, the run sees only the way to its records.
-        os.makedirs((mask := f"{layer.folder}/mask") + records.removeprefix(self.folder))
+        os.makedirs((mask := f"{stage.folder}/mask") + records.removeprefix(self.folder))
         steps += [("bind", self.folder, mask), ("bind", records)]
-        if layer.memory:
-            _hide(layer, layer.memory)
+        if stage.memory:
+            _hide(stage, stage.memory)
         if self._as_user:
-            _prepare_usual_folders(layer)
-        self.caches.lend(layer.prepare)
-        for real, copy in layer.prepared.items():
+            _prepare_usual_folders(stage)
+        self.caches.lend(stage.prepare)
+        for real, copy in stage.prepared.items():
             _imitate(real, copy)
-        os.mkdir(root := f"{layer.folder}/root")
+        os.mkdir(root := f"{stage.folder}/root")
         return {"overlays": steps, "root": root, "as_user": self._as_user}
 
-    def hidden(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
+    def hidden(self, stage: Stage, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
         for path, entry in entries.items():
             is_folder = entry.is_dir(follow_symlinks=False)
             if self._is_replaced(path, entry.path) if is_folder else is_whiteout(entry):
                 yield path
 
     def _is_replaced(self, path: str, stored: str) -> bool:
-        """Whether a folder of the layer hides the real one, instead of adding to it."""
+        """Whether a folder of the stage hides the real one, instead of adding to it."""
         prefix = "user.overlay." if self._as_user else "trusted.overlay."
         marks = os.listxattr(stored)
         if prefix + "redirect" in marks:
@@ -77,7 +79,7 @@ class OverlayWorkspace(LayeredWorkspace):
 
 
 def _imitate(real: str, copy: str) -> None:
-    """Make a folder of the layer that looks like the real one, if there is one."""
+    """Make a folder of the stage that looks like the real one, if there is one."""
     os.makedirs(copy, exist_ok=True)
     if not os.path.isdir(real):
         return
@@ -91,10 +93,10 @@ def _imitate(real: str, copy: str) -> None:
     os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _hide(layer: Layer, path: str) -> None:
+def _hide(stage: Stage, path: str) -> None:
     parent, name = os.path.split(path)
     try:
-        os.mknod(os.path.join(layer.prepare(parent), name), stat.S_IFCHR, 0)
+        os.mknod(os.path.join(stage.prepare(parent), name), stat.S_IFCHR, 0)
     except PermissionError as error:
         raise UnavailableError(f"whiteouts cannot be made: {error}") from error
 
@@ -105,19 +107,19 @@ def _check_owner() -> None:
         raise UnavailableError("the working folder belongs to another user or group")
 
 
-def _prepare_usual_folders(layer: Layer) -> None:
-    """In a user namespace, overlayfs cannot copy up a folder that belongs to someone else."""
-    temporary = tempfile.gettempdir(), "/var/tmp", os.path.dirname(os.path.dirname(layer.folder))
+def _prepare_usual_folders(stage: Stage) -> None:
+    """Copy up the usual folders, as overlayfs in a user namespace cannot if others own them."""
+    temporary = tempfile.gettempdir(), "/var/tmp", os.path.dirname(os.path.dirname(stage.folder))
     for each in os.getcwd(), os.path.expanduser("~"), *temporary:
         if os.access(each, os.W_OK):
-            layer.prepare(os.path.realpath(each))
+            stage.prepare(os.path.realpath(each))
 
 
 class _Planner:
     """Finds the mounts that give a run the same tree of files, with no real one writable."""
 
-    def __init__(self, layer: Layer, *, as_user: bool) -> None:
-        self._layer, self._as_user = layer, as_user
+    def __init__(self, stage: Stage, *, as_user: bool) -> None:
+        self._stage, self._as_user = stage, as_user
         self._mounts = _mounts()
         self._parents = {str(each) for path in self._mounts for each in Path(path).parents}
         self._steps: list[tuple[str, ...]] = []
@@ -135,7 +137,7 @@ class _Planner:
                 self._accept_gap(path)
             elif os.path.exists(path):
                 self._cover(path)
-        if SHARED_MEMORY not in self._mounts and self._layer.memory:
+        if SHARED_MEMORY not in self._mounts and self._stage.memory:
             self._cover(SHARED_MEMORY)
         return self._steps
 
@@ -152,13 +154,13 @@ class _Planner:
             self._overlay(path, path)
 
     def _overlay(self, path: str, lower: str) -> None:
-        upper = self._layer.cover(path)
+        upper = self._stage.cover(path)
         os.mkdir(work := f"{upper}-work")
         self._steps.append(("overlay", path, lower, upper, work))
 
     def _cover_in_parts(self, path: str) -> None:
-        """A user namespace may not overlay a folder that has mounts below it."""
-        os.mkdir(frame := f"{self._layer.folder}/frame-{len(self._steps)}")
+        """Cover a folder entry by entry: a user namespace may not overlay one with mounts below."""
+        os.mkdir(frame := f"{self._stage.folder}/frame-{len(self._steps)}")
         self._overlay(path, frame)
         if not os.access(path, os.R_OK) and os.access(path, os.X_OK):
             raise UnavailableError(f"{path} cannot be listed")

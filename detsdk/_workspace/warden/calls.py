@@ -33,11 +33,14 @@ CONDITIONS: dict[str, Condition] = {
 
 
 class Calls:
-    """`at` is the position of a call's path. With `is_at`, a folder's descriptor comes before."""
+    """The handlers of the system calls that name a file.
+
+    `at` is the position of a call's path. With `is_at`, a folder's descriptor comes before it.
+    """
 
     def __init__(self, view: View, writes: Writes) -> None:
         self._view, self._writes = view, writes
-        #: Descriptors of the layer's folders that hold sockets, by inode.
+        #: Descriptors of the stage's folders that hold sockets, by inode.
         self._socket_folders: dict[int, int] = {}
         #: The address that a program gave, for each that was bound instead.
         self._addresses: dict[bytes, bytes] = {}
@@ -195,7 +198,7 @@ class Calls:
         return len(path) + 1
 
     def _execute(self, call: Call, at: int) -> None:
-        """The kernel would look for a script's interpreter among the real files."""
+        """Redirect an exec, and a script's interpreter, which the kernel would not find here."""
         entry = self._redirect(call, at, at == 1, not (at and call[4] & _NO_FOLLOW), is_quick=False)
         words: list[bytes] = []
         is_direct = entry and entry.is_direct
@@ -242,7 +245,7 @@ class Calls:
         return 0
 
     def _change(self, call: Call, at: int = 0, flags: int = 0) -> None:
-        """A change of mode, owner, times or extended attributes."""
+        """Redirect a change of mode, owner, times or extended attributes."""
         is_descriptor = at and not call[at]
         path = b"" if is_descriptor else call.text(at)
         if not (path or is_descriptor or flags & _EMPTY_PATH):
@@ -252,7 +255,7 @@ class Calls:
             call.replaced[at] = self._writes.for_attributes(entry)
 
     def _change_open(self, call: Call, change: Callable[[bytes], None]) -> int | None:
-        """These calls need no write access, so their descriptor can be a real file's."""
+        """Change the staged copy of an open file. Without write access, it can be a real one."""
         entry = self._find(call, b"", call.descriptor(0), True)
         if entry.is_real:
             return None

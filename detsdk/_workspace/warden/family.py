@@ -35,7 +35,7 @@ def tell(word: str, value: object = True, descriptor: int = 1) -> None:
 
 
 def descendants(ancestor: int) -> list[int]:
-    """Those that are alive."""
+    """Return the ids of a process's descendants that are alive."""
     children: dict[int, list[int]] = {}
     dead = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
@@ -54,7 +54,7 @@ def descendants(ancestor: int) -> list[int]:
 
 
 def kill_descendants() -> None:
-    """Returns when the kernel says that there is no child, which a scan cannot be sure of."""
+    """Kill until the kernel says that no child is left, which a scan cannot be sure of."""
     while True:
         for pid in descendants(os.getpid()):
             try:
@@ -69,7 +69,7 @@ def kill_descendants() -> None:
 
 
 def remove_tree(top: str) -> None:
-    """Unlike `shutil.rmtree`, this also removes folders that were made read-only."""
+    """Remove a tree, also with folders that were made read-only, unlike `shutil.rmtree`."""
     folders = [top] if os.path.lexists(top) else []
     for folder in folders:
         os.chmod(folder, stat.S_IRWXU)

@@ -1,4 +1,4 @@
-"""Mending or refusing the writes at which an overlay in a user namespace fails.
+"""Completing or refusing the writes at which an overlay in a user namespace fails.
 
 Such an overlay cannot rename an existing folder, or copy what belongs to another user or group.
 A rename also fails between two overlays that cover parts of one file system.
@@ -30,11 +30,13 @@ _SUSPECT = (errno.EXDEV, errno.EOVERFLOW, errno.EACCES, errno.EROFS, errno.EBUSY
 
 
 class Gaps:
+    """The supervisor of a run in a user's overlay, which looks into each write that fails."""
+
     def __init__(self) -> None:
         self.handlers = {name: _handler(name) for name in _PATHS}
 
     def confine(self) -> None:
-        """Called in the program's process, once it is traced."""
+        """Make the writes stop for the tracer. The program's process calls it, once traced."""
         filters.stop_at({name: _CONDITIONS.get(name) for name in _PATHS}, is_only_guard=False)
 
 

@@ -1,4 +1,4 @@
-"""Listing a real folder together with what the layer adds to it and hides of it."""
+"""Listing a real folder together with what the stage adds to it and hides of it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _FOLDER, _FILE, _LINK = 4, 8, 10  # d_type
 
 
 class Listings:
-    """The kernel lists the real folder. Hidden names are taken out, and new ones follow its end."""
+    """The folder listings that are under way.
+
+    The kernel lists the real folder. Hidden names are taken out, and new ones follow its end.
+    """
 
     def __init__(self, view: View) -> None:
         self._view = view

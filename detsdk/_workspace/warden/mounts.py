@@ -24,14 +24,14 @@ def enter(plan: dict[str, Any]) -> None:
     _mount("none", "/", _RECURSIVE | _PRIVATE)
     # Without redirects, an existing folder cannot be renamed. They need privileges.
     options = "userxattr" if plan["as_user"] else "redirect_dir=on,metacopy=off,index=off"
-    for action, path, *layers in plan["overlays"]:
+    for action, path, *folders in plan["overlays"]:
         target = root + path
         if action == "overlay":
-            _overlay(target, layers, options)
+            _overlay(target, folders, options)
         elif action == "socket":
             _share_socket(path, target)
         else:
-            _mount(layers[0] if layers else path, target, _BIND | _RECURSIVE)
+            _mount(folders[0] if folders else path, target, _BIND | _RECURSIVE)
         if action == "read-only":
             _mount(
                 "none", target, _REMOUNT | _BIND | _READ_ONLY | os.statvfs(path).f_flag & _LOCKED
@@ -51,9 +51,9 @@ def _unshare(*, as_user: bool) -> None:
             file.write(text.encode())
 
 
-def _overlay(target: str, layers: list[str], options: str) -> None:
+def _overlay(target: str, folders: list[str], options: str) -> None:
     # By descriptor, so that commas and colons in names need no escaping.
-    opened = [os.open(each, os.O_PATH) for each in layers]
+    opened = [os.open(each, os.O_PATH) for each in folders]
     lower, upper, work = (f"/proc/self/fd/{each}" for each in opened)
     options += f",lowerdir={lower},upperdir={upper},workdir={work}"
     try:  # volatile, or unmounting would wait for the whole disk to be flushed

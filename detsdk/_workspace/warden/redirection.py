@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Redirection:
+    """The supervisor of a traced run, which points its system calls at the stage."""
+
     def __init__(self, plan: dict[str, Any]) -> None:
         view = View(plan["uppers"], [plan["records"]])
         view.merged.update({path: Merged(path) for path in plan["merged"]})
@@ -27,7 +29,7 @@ class Redirection:
             filters.write_only_in(self._writable)
 
     def confine(self) -> None:
-        """Called in the program's process, once it is traced."""
+        """Make the calls stop for the tracer. The program's process calls it, once traced."""
         if self._landlock == 1:
             filters.write_only_in(self._writable)
         filters.stop_at({name: CONDITIONS.get(name) for name in self.handlers}, is_only_guard=True)

@@ -1,6 +1,6 @@
-"""The tree of files that a traced run sees: its layer, above the real files.
+"""The tree of files that a traced run sees: its stage, above the real files.
 
-A path is as the run knows it. `lower` names a real file, and `upper` one in the layer.
+A path is as the run knows it. `lower` names a real file, and `upper` one in the stage.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def is_within(path: bytes, folder: bytes) -> bool:
 
 
 def mode_of(path: bytes) -> int:
-    """0 if nothing is there."""
+    """Return the mode of a path, or 0 if nothing is there."""
     try:
         return os.lstat(path).st_mode
     except FileNotFoundError:
@@ -32,12 +32,12 @@ def mode_of(path: bytes) -> int:
 
 
 class Merged:
-    """A real folder that the layer adds to. Programs open the real one, so it keeps its inode."""
+    """A real folder that the stage adds to. Programs open the real one, so it keeps its inode."""
 
     def __init__(self, lower: bytes) -> None:
         self.lower = lower
         self.hidden: set[bytes] = set()
-        #: Whether the time, and the mode, of the folder in the layer are the ones that count.
+        #: Whether the time, and the mode, of the folder in the stage are the ones that count.
         self.has_new_time = self.has_new_mode = False
 
 
@@ -69,8 +69,10 @@ class Entry:
 
 
 class View:
+    """The files that a run sees, and the way from its paths to where they are stored."""
+
     def __init__(self, uppers: dict[bytes, bytes], passed: list[bytes]) -> None:
-        """`uppers` has the layer's folder for the root, and for any path that needs its own."""
+        """Start with no changes. `uppers` has the stage's folder for each covered path."""
         self._uppers = sorted(uppers.items(), reverse=True)
         self._stores = tuple(uppers.values())
         self._passed = {*KERNEL, *passed}
@@ -84,11 +86,11 @@ class View:
         self._until_scan: dict[bytes, int] = {}
 
     def forget(self) -> None:
-        """A folder or a link has changed, so paths may lead elsewhere."""
+        """Drop the resolved folders, since a folder or a link has changed."""
         self._folders.clear()
 
     def touch(self, path: bytes) -> None:
-        """From now on, the path needs a close look."""
+        """Note that a path needs a close look from now on."""
         folder, _, name = path.rpartition(b"/")
         self._special.setdefault(folder, set()).add(name)
 
@@ -129,13 +131,13 @@ class View:
     def known_as(self, stored: bytes) -> bytes:
         """The run's path for one that the kernel gives."""
         if stored.startswith(self._stores):
-            return self._from_layer(stored)
+            return self._from_stage(stored)
         folder = stored if self.moved else b""
         while folder and folder not in self.moved:
             folder = folder.rpartition(b"/")[0]
         return self.moved[folder] + stored[len(folder) :] if folder else stored
 
-    def _from_layer(self, stored: bytes) -> bytes:
+    def _from_stage(self, stored: bytes) -> bytes:
         for top, upper in self._uppers:
             if is_within(stored, upper):
                 return top + stored[len(upper) :] or b"/"
@@ -153,7 +155,7 @@ class View:
         return entry
 
     def _walk(self, path: bytes, thread: int, *, follows: bool) -> Entry:
-        own = self._from_layer(path)  # /proc/self/maps gives such paths away
+        own = self._from_stage(path)  # /proc/self/maps gives such paths away
         entry, links, is_direct, is_lasting = self._root(), 0, own == path, True
         names: list[bytes | None] = [*reversed(own.split(b"/"))]
         names.insert(1, None)  # marks where the path's own folder is reached
@@ -186,7 +188,7 @@ class View:
         return self._child(folder, name)
 
     def _target(self, link: Entry) -> bytes | None:
-        """None for a link in /proc to what has no path, such as a pipe."""
+        """Return where a link leads, or None for one in /proc to what has no path (a pipe)."""
         target = os.readlink(link.stored)
         if not link.path.startswith(b"/proc/") or link.parent.path == b"/proc":
             return target

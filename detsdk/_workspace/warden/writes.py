@@ -14,6 +14,8 @@ _CHUNK = 1 << 30
 
 
 class Writes:
+    """The changes that a run can make to its view. Each `for_` method returns where to write."""
+
     def __init__(self, view: View, log: bytes) -> None:
         self._view = view
         #: Tells `verify` of each real path that is hidden (-) or back in its place (+).
@@ -146,7 +148,7 @@ class Writes:
                 self._note(b"+" + now)
 
     def _copy(self, entry: Entry, *, with_contents: bool = True) -> bytes:
-        """Give a real file, link or folder its likeness in the layer."""
+        """Give a real file, link or folder its likeness in the stage."""
         if entry.upper:
             return entry.upper
         upper = self._view.upper(entry.path)

@@ -1,4 +1,4 @@
-"""Runs whose writes go to a layer above the real files, whatever sends them there."""
+"""Runs whose writes go to a stage, which is a set of folders laid over the real files."""
 
 from __future__ import annotations
 
@@ -24,14 +24,14 @@ def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
-class Layer:
+class Stage:
     """The folders that receive one run's writes."""
 
     def __init__(self, folder: str, memory: str | None) -> None:
         self.folder, self.memory = folder, memory
         #: For each real folder that is covered, the one that takes the writes below it.
         self.uppers: dict[str, str] = {}
-        #: Real folders that have a likeness in the layer before the run starts.
+        #: Real folders that have a likeness in the stage before the run starts.
         self.prepared: dict[str, str] = {}
         for each in self.roots():
             os.mkdir(each, stat.S_IRWXU)
@@ -47,7 +47,7 @@ class Layer:
         return upper
 
     def prepare(self, path: str) -> str:
-        """Make a folder, and those above it, in the layer."""
+        """Make a folder, and those above it, in the stage."""
         if path not in self.prepared:
             parent, name = os.path.split(path)
             self.prepared[path] = os.path.join(self.prepare(parent), name)
@@ -59,7 +59,7 @@ class Layer:
             remove_tree(each)
 
     def entries(self) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        """All that the layer holds, by the paths that the run knows."""
+        """All that the stage holds, by the paths that the run knows."""
         folders = list(self.uppers.items())
         for path, upper in folders:
             allow(upper, os.R_OK | os.X_OK)
@@ -70,12 +70,14 @@ class Layer:
 
 
 def allow(stored: str, rights: int) -> None:
-    """A run may leave files that their owner cannot read."""
+    """Give the owner rights to a stored file, which a run may have left unreadable."""
     if not os.access(stored, rights):
         os.chmod(stored, os.stat(stored).st_mode | rights << 6)
 
 
-class LayeredWorkspace(Workspace):
+class StagedWorkspace(Workspace):
+    """A workspace that gives each run a new stage. Subclasses send the writes there."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = os.path.realpath(folder)
         self.caches = Caches(f"{self.folder}/carried")
@@ -85,11 +87,11 @@ class LayeredWorkspace(Workspace):
         self._memory = f"{SHARED_MEMORY}/detsdk-{uuid.uuid4().hex}" if has_memory else None
 
     @abstractmethod
-    def plan(self, layer: Layer, records: str) -> dict[str, Any]:
+    def plan(self, stage: Stage, records: str) -> dict[str, Any]:
         """Cover the real folders, lend the caches, and say what the warden must do."""
 
     @abstractmethod
-    def hidden(self, layer: Layer, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
+    def hidden(self, stage: Stage, entries: Mapping[str, os.DirEntry[str]]) -> Iterable[str]:
         """The real paths that the run has deleted, though it may have made them anew."""
 
     def try_out(self) -> None:
@@ -102,8 +104,8 @@ class LayeredWorkspace(Workspace):
             try:
                 run.wait(_TRIAL_SECONDS)
                 if command[-1] not in (each.path for each in run.changes()):
-                    said = (records / "output").read_text(errors="replace").strip()
-                    raise UnavailableError(said or "a trial write was not kept aside")
+                    printed = (records / "output").read_text(errors="replace").strip()
+                    raise UnavailableError(printed or "a trial write was not kept aside")
             finally:
                 run.discard()
         finally:
@@ -119,24 +121,24 @@ class LayeredWorkspace(Workspace):
         stdout: IO[bytes],
         stderr: IO[bytes],
     ) -> Run:
-        layer = Layer(f"{self.folder}/layer", self._memory)
+        stage = Stage(f"{self.folder}/stage", self._memory)
         try:
             self.caches.begin(environment, records)
-            plan = self.plan(layer, os.path.realpath(records))
-            leftovers = [*layer.roots(), self.folder]
+            plan = self.plan(stage, os.path.realpath(records))
+            leftovers = [*stage.roots(), self.folder]
             plan.update(command=command, environment=environment, leftovers=leftovers)
-            return _LayeredRun(Warded(plan, stdout, stderr), self, layer)
+            return _StagedRun(Warded(plan, stdout, stderr), self, stage)
         except BaseException:
-            layer.remove()
+            stage.remove()
             raise
 
 
 def _deleted(
-    hidden: Iterable[str], entries: Mapping[str, os.DirEntry[str]], layer: Layer
+    hidden: Iterable[str], entries: Mapping[str, os.DirEntry[str]], stage: Stage
 ) -> set[str]:
     """The topmost real paths at which the run now finds nothing."""
     folders = {path for path, each in entries.items() if each.is_dir(follow_symlinks=False)}
-    folders.update(layer.uppers)
+    folders.update(stage.uppers)
     paths, found = [path for path in hidden if os.path.dirname(path) in folders], set()
     for path in paths:
         if path not in entries or is_whiteout(entries[path]):
@@ -148,20 +150,20 @@ def _deleted(
 
 
 def is_whiteout(entry: os.DirEntry[str]) -> bool:
-    """Overlayfs marks a deletion with a device whose number is 0."""
+    """Return whether an entry is overlayfs's mark of a deletion: a device whose number is 0."""
     if entry.is_symlink() or entry.is_file() or entry.is_dir():
         return False
     return stat.S_ISCHR(entry.stat().st_mode) and not entry.stat().st_rdev
 
 
-class _LayeredRun(Run):
-    def __init__(self, processes: ProcessTree, workspace: LayeredWorkspace, layer: Layer) -> None:
+class _StagedRun(Run):
+    def __init__(self, processes: ProcessTree, workspace: StagedWorkspace, stage: Stage) -> None:
         super().__init__(processes)
-        self._workspace, self._layer = workspace, layer
+        self._workspace, self._stage = workspace, stage
         self._lasting: list[Change] | None = None
 
     def changes(self, opened: Iterable[str] = ()) -> list[Change]:
-        entries, found = dict(self._layer.entries()), []
+        entries, found = dict(self._stage.entries()), []
         for path, entry in entries.items():
             if entry.is_symlink():
                 found.append(Change(path, "link", Path(entry.path)))
@@ -170,9 +172,9 @@ class _LayeredRun(Run):
                 found.append(Change(path, "file", Path(entry.path)))
             elif entry.is_dir() and (os.path.islink(path) or not os.path.isdir(path)):
                 found.append(Change(path, "folder"))
-        gone = _deleted(self._workspace.hidden(self._layer, entries), entries, self._layer)
+        gone = _deleted(self._workspace.hidden(self._stage, entries), entries, self._stage)
         found += (Change(path, "deleted") for path in gone)
-        own = [self._workspace.folder, *self._layer.roots()]
+        own = [self._workspace.folder, *self._stage.roots()]
         found = [each for each in found if not any(is_within(each.path, top) for top in own)]
         return self._workspace.caches.marked(sorted(found, key=lambda each: each.path))
 
@@ -188,4 +190,4 @@ class _LayeredRun(Run):
             self._workspace.caches.take(self._lasting or [])
         finally:
             self._lasting = []
-            self._layer.remove()
+            self._stage.remove()
