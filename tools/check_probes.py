@@ -70,7 +70,7 @@ def outcomes(
     with stack(version, requirements) as python:
         for advisory, side in cases:
             yield (advisory, side), *check(advisory, side, package, python)
-        # A race that stays away shows no cure, and detsdk does not install on 3.8.
+        # A race that stays away shows no fix, and detsdk does not install on 3.8.
         bad = [each for each, side in cases if side == "bad" and each.probe and not each.probe.race]
         if locked and bad and version != "3.8":
             install(python, [str(ROOT), *requirements])

@@ -1,1 +1,1 @@
-"""Facts about the environment, and the advisories that match them."""
+"""`audit()` and `pin`: the advisories that match an environment, and the way out of them."""

@@ -14,7 +14,7 @@ FOLDER = Path(__file__).parent.parent / "_libraries"
 
 @dataclass(frozen=True)
 class Conditions:
-    """All must hold. Of a tuple one entry must, except that `build` needs all."""
+    """What must hold for an advisory to apply. Of a tuple one entry must, but of `build` all."""
 
     os: tuple[str, ...] = ()
     machines: tuple[str, ...] = ()
@@ -30,6 +30,8 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Probe:
+    """A script that shows an advisory's fault, and what is known about running it."""
+
     script: Path
     #: The releases that can run it at all.
     versions: str = ">=0"
@@ -43,6 +45,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Advisory:
+    """A known fault of some builds of a package."""
+
     id: str
     #: Distribution names, as globs.
     packages: tuple[str, ...]

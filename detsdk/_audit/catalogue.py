@@ -36,28 +36,31 @@ def built_in() -> tuple[Advisory, ...]:
 
 
 def load(folders: Iterable[Path] = ()) -> Catalogue:
+    """Return the advisories in force, with those in `folders`."""
     config = audit_config()
     advisories = {each.id: each for each in built_in()}
     paths = {path.resolve(): path for each in (*config.folders, *folders) for path in _files(each)}
     for path in paths.values():
         if path.stem in advisories:
-            raise UsageError(f"{path}: another advisory has the id {path.stem!r}. Rename the file.")
+            message = f"{path}: another advisory has the id {path.stem!r}. Rename the file."
+            raise UsageError(message, code="bad-advisory")
         advisories[path.stem] = _read_checked(path)
     for name in config.ignored.keys() - advisories.keys():
         close = suggestion(name, advisories)
         hint = f" Did you mean {close!r}?" if close else ""
-        raise UsageError(f"{config.origin} ignores {name!r}, but no advisory has that id.{hint}")
+        message = f"{config.origin} ignores {name!r}, but no advisory has that id.{hint}"
+        raise UsageError(message, code="bad-config")
     return Catalogue(tuple(advisories.values()), config.ignored)
 
 
 def _files(folder: Path) -> list[Path]:
     if not folder.is_dir():
-        raise UsageError(f"The advisory folder {folder} is not a folder.")
+        raise UsageError(f"The advisory folder {folder} is not a folder.", code="bad-advisory")
     found = [path for path in sorted(folder.rglob("*")) if path.suffix.lower() == ".toml"]
     # Editors and macOS leave hidden files beside the real ones.
     paths = [path for path in found if not path.name.startswith(".")]
     if not paths:
-        raise UsageError(f"The advisory folder {folder} has no .toml file.")
+        raise UsageError(f"The advisory folder {folder} has no .toml file.", code="bad-advisory")
     return paths
 
 
@@ -70,5 +73,5 @@ def _read_checked(path: Path) -> Advisory:
     if not has_script and ("probe" in table or table.get("affected") == []):
         faults.append(f"its probe, {path.stem}.py, is missing.")
     if faults:
-        raise UsageError(f"{path} is not a valid advisory: {' '.join(faults)}")
+        raise UsageError(f"{path} is not a valid advisory: {' '.join(faults)}", code="bad-advisory")
     return Advisory.of(path, table)

@@ -15,13 +15,14 @@ _DOUBT = "The version cannot be read, so this may not apply. "
 
 
 def about(package: str, advisories: Iterable[Advisory], host: Host) -> Iterator[Advisory]:
-    """Those that some build of the package could meet on this host."""
+    """Yield the advisories that some build of a package could meet here."""
     for advisory in advisories:
         if packages.matches(package, advisory.packages) and suits_host(advisory.conditions, host):
             yield advisory
 
 
 def findings_for(install: Install, advisories: Iterable[Advisory], host: Host) -> Iterator[Finding]:
+    """Yield a finding for each advisory that matches an installed package."""
     for advisory in about(install.package, advisories, host):
         affected = bool(advisory.affected) and is_affected(install.version, advisory.affected)
         if affected is not False and suits_build(advisory.conditions, install.build):

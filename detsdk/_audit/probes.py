@@ -25,6 +25,8 @@ _VARIABLES = {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE
 
 @dataclass(frozen=True)
 class ProbeResult:
+    """What one probe gave for one package."""
+
     id: str
     package: str
     status: str
@@ -36,7 +38,7 @@ class ProbeResult:
 def applicable(
     installs: Iterable[Install], advisories: Sequence[Advisory], host: Host
 ) -> list[tuple[Advisory, Install]]:
-    """At any version and in any build that can run them, which is how new bad ones are caught."""
+    """Return the probes to run: at any version and build, which is how new bad ones are caught."""
     return [
         (advisory, install)
         for install in installs
@@ -50,6 +52,7 @@ def run(
     interpreter: Interpreter,
     on_start: Callable[[str], None] | None = None,
 ) -> list[ProbeResult]:
+    """Run each advisory's probe in a child process, and return the results in order."""
     jobs = [
         interpreter.job(
             advisory.probe.script,
@@ -61,22 +64,22 @@ def run(
         for advisory, install in pairs
         if advisory.probe
     ]
-    outcomes = run_all(jobs, min(usable_cores(), 4), on_start)
-    return [_result(*pair, outcome) for pair, outcome in zip(pairs, outcomes)]
+    finished = run_all(jobs, min(usable_cores(), 4), on_start)
+    return [_result(*pair, process) for pair, process in zip(pairs, finished)]
 
 
-def _result(advisory: Advisory, install: Install, outcome: ProcessResult) -> ProbeResult:
-    said = {word: text.strip() for word, text in _ANSWER.findall(outcome.stdout)}
+def _result(advisory: Advisory, install: Install, process: ProcessResult) -> ProbeResult:
+    printed = {word: text.strip() for word, text in _ANSWER.findall(process.stdout)}
     subject = advisory.id, install.package
-    if "BAD" in said:
-        return ProbeResult(*subject, "confirmed", said["BAD"] or "it printed BAD")
-    if outcome.failure or not said:
-        failure = outcome.failure or "printed no line that starts with BAD, OK or SKIP"
+    if "BAD" in printed:
+        return ProbeResult(*subject, "confirmed", printed["BAD"] or "it printed BAD")
+    if process.failure or not printed:
+        failure = process.failure or "printed no line that starts with BAD, OK or SKIP"
         return ProbeResult(*subject, "not-run", f"it {failure}", failed=True)
-    if "SKIP" in said:
-        return ProbeResult(*subject, "not-run", said["SKIP"] or "it printed SKIP")
+    if "SKIP" in printed:
+        return ProbeResult(*subject, "not-run", printed["SKIP"] or "it printed SKIP")
     caveat = _RACE if advisory.probe and advisory.probe.race else ""
-    return ProbeResult(*subject, "not-reproduced", (said["OK"] or "it printed OK") + caveat)
+    return ProbeResult(*subject, "not-reproduced", (printed["OK"] or "it printed OK") + caveat)
 
 
 def applied_to(
@@ -84,7 +87,10 @@ def applied_to(
     pairs: Sequence[tuple[Advisory, Install]],
     results: Sequence[ProbeResult],
 ) -> list[Finding]:
-    """A probe that passes clears no finding, since it tries one input on one machine."""
+    """Return the findings with their probes' results, and those that only a probe found.
+
+    A probe that passes clears no finding, since it tries one input on one machine.
+    """
     by_subject = {(each.id, each.package): each for each in findings}
     for (advisory, install), result in zip(pairs, results):
         finding = by_subject.get((advisory.id, install.package))

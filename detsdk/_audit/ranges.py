@@ -15,6 +15,7 @@ Overlap = Literal["all", "some", "none"]
 
 
 def pinned_version(wanted: SpecifierSet) -> str | None:
+    """Return the one version that a requirement allows, if it names one."""
     exact = [each.version for each in wanted if each.operator in ("==", "===")]
     return max((each for each in exact if not each.endswith("*")), key=_by_length, default=None)
 
@@ -24,7 +25,7 @@ def _by_length(version: str) -> tuple[int, str]:
 
 
 def overlap(wanted: SpecifierSet, ranges: Sequence[str]) -> Overlap:
-    """A pin that cannot be read may be anything, so it overlaps some."""
+    """Return how much of `wanted` is in the ranges. An unreadable pin may be anything: some."""
     pin = pinned_version(wanted)
     admitted = [pin] if pin else _admitted(wanted, ranges)
     verdicts = {is_affected(version, ranges) for version in admitted}

@@ -61,10 +61,8 @@ def listing() -> Document:
         for each in recipes
     ]
     step = "Run `detsdk pin NAME` to write one to constraints.txt, with the reason for each pin."
-    return Document(
-        f"{count(len(recipes), 'tested set')} of versions have no known error.",
-        [*sections, Section("Next step", [(step,)])],
-    )
+    verdict = f"{count(len(recipes), 'tested set')} of versions have no known error."
+    return Document(verdict, sections, step)
 
 
 def _read(path: Path) -> Recipe:

@@ -1,7 +1,7 @@
 """Checking a user's advisory against advisory.schema.json.
 
-It knows only the keywords that the schema uses. A test holds it to `jsonschema`, which would be
-a compiled dependency for every user.
+It knows only the keywords that the schema uses, and a test holds it to `jsonschema`. That would be
+a compiled dependency for every user, and `fastjsonschema` names one fault and suggests no fix.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ def schema() -> Any:
 
 
 def faults(value: Any, rule: Mapping[str, Any] | None = None, where: str = "") -> Iterator[str]:
+    """Yield a sentence for each way in which a value breaks a rule, by default the whole schema."""
     rule = schema() if rule is None else rule
     rule = schema()["$defs"][rule["$ref"].rpartition("/")[2]] if "$ref" in rule else rule
     if "enum" in rule:

@@ -40,9 +40,9 @@ def document(report: AuditReport, in_full: Sequence[Finding]) -> Document:
         Section("Ignored", ignored),
         Section("Not audited", _line_rows(report.notes)),
         *([] if report.files else _environment(report._environment)),
-        Section("Next step", [(_next_step(report, certain, possible),)]),
     ]
-    return Document(" ".join(dict.fromkeys(_verdict(report, certain, possible))), sections)
+    verdict = " ".join(dict.fromkeys(_verdict(report, certain, possible)))
+    return Document(verdict, sections, _next_step(report, certain, possible))
 
 
 def _tally(findings: Sequence[Finding]) -> str:

@@ -17,12 +17,13 @@ _ALIASES = {
 
 
 def distribution_name(conda_name: str) -> str:
+    """Return the name that pip would give one of conda's packages."""
     name = normalised(conda_name)
     return next((usual for usual, aliases in _ALIASES.items() if name in aliases), name)
 
 
 def installed_version(package: str, prefix: str, folder: Path) -> str | None:
-    """None unless conda installed the package, and `folder` is in that environment."""
+    """Return the version that conda installed, if it did and `folder` is in that environment."""
     if not folder.is_relative_to(prefix):
         return None
     for record in sorted(Path(prefix).glob("conda-meta/*-*-*.json")):

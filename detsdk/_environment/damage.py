@@ -16,6 +16,7 @@ _CODE = re.compile(r"(^[^/]+/__init__\.py|\.(so|dylib|pyd|dll)(\.\d+)*)$")
 def damage_of(
     distribution: Path, installed: Mapping[str, str | None], markers: Mapping[str, str]
 ) -> str | None:
+    """Return the first sign that a distribution would not import, if there is one."""
     if not packages.field_of(distribution, "Version"):
         return "its metadata is damaged"
     record = packages.record_of(distribution)

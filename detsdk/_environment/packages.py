@@ -1,4 +1,8 @@
-"""Installed distributions. Each is the path of its metadata."""
+"""Installed distributions, each of which is the path of its metadata.
+
+`importlib.metadata` does not serve: it raises at damaged metadata, leaves missing files out of
+a distribution's list, and takes any of the folders that an upgrade has left behind.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +33,7 @@ def normalised(name: str) -> str:
 
 
 def find(patterns: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
-    """By normalised name, the earliest folder's. It opens only the metadata that matches."""
+    """Return the matching distributions by normalised name, each from the earliest folder."""
     found: dict[str, Path] = {}
     is_wanted = _matcher(tuple(patterns)).match
     for folder in folders:
@@ -70,7 +74,7 @@ def _sha256(path: Path) -> str | None:
 
 
 def text_of(*candidates: Path) -> str:
-    """Empty if none can be read, which callers take for a damaged install."""
+    """Return the text of the first readable file, or nothing, which means a damaged install."""
     for path in candidates:
         try:
             return path.read_text("utf-8", "replace")
@@ -95,7 +99,7 @@ def record_of(distribution: Path) -> list[list[str]]:
 
 
 def version_of(distribution: Path) -> str | None:
-    """From its metadata, else from the name of the folder."""
+    """Return a distribution's version, from its metadata or else from its folder's name."""
     return next(iter([*field_of(distribution, "Version"), *distribution.stem.split("-")[1:]]), None)
 
 

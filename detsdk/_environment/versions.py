@@ -1,30 +1,22 @@
-"""Whether a version is in an advisory's range, as a person would judge it.
-
-lock() runs this, so it does without `packaging`, whose import takes longer than a whole lock.
-"""
+"""Whether a version is in an advisory's range, as a person would judge it."""
 
 from __future__ import annotations
 
-import operator
+import functools
 import re
 from collections.abc import Iterable
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 Release = tuple[int, ...]
 
 _RELEASE = re.compile(r"[vV]?(?:\d+!)?(\d{1,30}(?:\.\d{1,30})*)", re.ASCII)
-_CLAUSE = re.compile(r"\s*([<>]=?|[=!]=)\s*([\d.]+?)(\.\*)?\s*", re.ASCII)
-_OPERATORS = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
+_specifiers = functools.cache(SpecifierSet)
 
 
 def release_of(version: str | None) -> Release | None:
-    """Only the release numbers, so 2.1.0a0+git1, 2.1.0rc2 and 2.1.0+cpu are all 2.1.0."""
+    """Return the release numbers, so 2.1.0a0+git1, 2.1.0rc2 and 2.1.0+cpu are all 2.1.0."""
     match = _RELEASE.match((version or "").strip())
     return tuple(map(int, match[1].split("."))) if match else None
 
@@ -34,17 +26,9 @@ def padded(release: Release, length: int) -> Release:
 
 
 def is_affected(version: str | None, ranges: Iterable[str]) -> bool | None:
-    """None if the version cannot be read."""
+    """Return whether a version is in one of the ranges, or None if it cannot be read."""
     release = release_of(version)
     if release is None:
         return None
-    return any(all(_meets(release, clause) for clause in each.split(",")) for each in ranges)
-
-
-def _meets(release: Release, clause: str) -> bool:
-    match = _CLAUSE.fullmatch(clause)
-    if match is None:
-        raise ValueError(f"{clause!r} is not a comparison with a release number")
-    bound = tuple(map(int, match[2].split(".")))
-    length = len(bound) if match[3] else max(len(bound), len(release))
-    return bool(_OPERATORS[match[1]](padded(release, length)[:length], padded(bound, length)))
+    plain = Version(".".join(map(str, release)))
+    return any(plain in _specifiers(each) for each in ranges)

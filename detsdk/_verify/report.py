@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -214,23 +212,15 @@ def verdict_for(subject: str, check: Check, runs: str = "run", limits: str = "")
     return f"{subject} does not repeat: run {check.runs} differs from run 1{size}."
 
 
-@functools.cache
-def _cpu() -> str | None:
-    from detsdk._environment import machine
-
-    return machine.cpu_model_and_features()[0]
-
-
 def describe_environment(
     lock: Mapping[str, Any] | None, libraries: Mapping[str, str]
 ) -> dict[str, Any]:
     """A report's `environment`."""
-    return {
-        "python": {"version": platform.python_version()},
-        "system": {"name": platform.system(), "machine": platform.machine(), "cpu": _cpu()},
-        "libraries": [{"name": name, "version": version} for name, version in libraries.items()],
-        "lock": lock,
-    }
+    from detsdk._environment import current, formats
+    from detsdk._environment.installs import Install
+
+    installs = (Install(name, version) for name, version in libraries.items())
+    return formats.for_verify(current.in_brief(installs, lock))
 
 
 def _overview(checks: Sequence[Check]) -> Iterator[tuple[str, str, str]]:

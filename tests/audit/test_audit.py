@@ -14,12 +14,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, flowing, fresh, needs, posix_only, refuses, script, warns
-from support.audit import audited, ids, install, other_python
+from support.audit import audited, command, ids, install, other_python, python_with
 
 import detsdk
 from detsdk._environment import packages
 from detsdk._environment.damage import damage_of
-from detsdk._libraries import by_name
 
 JAXLIB = "jaxlib-cpu-matvec-reduce"
 SITE = {"PYTHONPATH": "site"}
@@ -29,10 +28,13 @@ def library(report, name):
     return next(each for each in report["environment"]["libraries"] if each["name"] == name)
 
 
-def test_the_environment_is_described_with_known_variables_only():
+def test_the_environment_is_described_with_known_variables_only(monkeypatch):
     variables = {"OMP_NUM_THREADS": "1", "MKL_CBWR": "\x1b[31mAUTO", "OMP_TOKEN": "hunter2"}
-    text = cli("audit", env=variables, status=None).stdout
-    report = audited(env=variables, status=None)
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    found = detsdk.audit()
+    text, report = str(found), found.to_dict()
     environment = report["environment"]
     assert "hunter2" not in text + json.dumps(report)
     assert r"MKL_CBWR \x1b[31mAUTO" in flowing(text)
@@ -55,10 +57,13 @@ def test_the_environment_is_described_with_known_variables_only():
     ],
 )
 def test_a_library_that_fails_to_import_is_a_line(source, reason):
-    script(source, "site/torch/__init__.py")
-    script("Name: torch\nVersion: 2.1.0\n", "site/torch-2.1.0.dist-info/METADATA")
-    assert "torch may fail to import" in cli("audit", env=SITE, status=None).stdout.splitlines()[0]
-    result = cli("audit", "--builds", env=SITE, status=None)
+    python, site = other_python()
+    script(source, site / "torch/__init__.py")
+    script("Name: torch\nVersion: 2.1.0\n", site / "torch-2.1.0.dist-info/METADATA")
+    verdict, *_, step = command("audit", "--python", python).stdout.splitlines()
+    assert "torch may fail to import" in verdict
+    assert "`detsdk audit --builds --python " in step
+    result = command("audit", "--builds", "--python", python)
     assert "torch fails to import" in result.stdout.splitlines()[0]
     assert "torch 2.1.0 fails to import" in flowing(result.stdout)
     assert reason in flowing(result.stdout)
@@ -66,9 +71,9 @@ def test_a_library_that_fails_to_import_is_a_line(source, reason):
 
 
 def test_a_folder_named_after_a_library_is_not_that_library():
-    os.makedirs("caffe")
-    names = [each["name"] for each in audited(status=None)["environment"]["libraries"]]
-    assert "caffe" not in names
+    python, site = other_python()
+    os.makedirs(site / "caffe")
+    assert audited("--python", python)["environment"]["libraries"] == []
 
 
 def test_a_cut_binary_or_an_unmet_requirement_is_noticed():
@@ -105,18 +110,18 @@ def test_damaged_metadata_is_noticed_and_still_gives_the_version(name, contents)
 
 def test_jax_is_judged_by_the_jaxlib_that_is_there():
     def outcome():
-        report = audited(env={"PYTHONPATH": "site"}, status=None)
+        report = audited("--python", python, status=None)
         found = [each["version"] for each in report["findings"] if each["package"] == "jaxlib"]
         return found, library(report, "jax")["damage"]
 
-    install("jax", "0.10.2")
-    if not by_name()["jax"].is_installed:
-        assert outcome() == ([], "it needs jaxlib")
-    install("jaxlib", "0.10.1")
+    python, site = other_python()
+    install("jax", "0.10.2", site=site)
+    assert outcome() == ([], "it needs jaxlib")
+    install("jaxlib", "0.10.1", site=site)
     assert outcome() == ([], None)
-    install("jaxlib", "0.10.2")
+    install("jaxlib", "0.10.2", site=site)
     assert outcome() == (["0.10.2"], None)
-    script("", "site/jaxlib/core.so")
+    script("", site / "jaxlib/core.so")
     assert outcome() == (["0.10.2"], "jaxlib/core.so is missing or has changed")
 
 
@@ -125,18 +130,20 @@ def test_a_script_named_after_a_library_is_never_run():
     install("onnxruntime", "1.0", "import caffe")
     for name in "jax.py", "caffe.py":
         script("open('ran', 'w')", name)
-    report = audited("--builds", env={"PYTHONPATH": "site"}, status=None)
+    # In a process of its own, whose path begins with the working folder.
+    report = json.loads(cli("audit", "--builds", "--format", "json", env=SITE, status=None).stdout)
     assert "jax.py hides it" in library(report, "jax")["import_error"]
     assert "caffe" not in [each["name"] for each in report["environment"]["libraries"]]
     assert not os.path.exists("ran")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses a shell script")
-def test_gpus_are_read_from_the_drivers_tool():
+def test_gpus_are_read_from_the_drivers_tool(monkeypatch):
     def audit_with(body):
         Path(script(f"#!/bin/sh\n{body}", "bin/nvidia-smi")).chmod(0o755)
-        return audited(env={"PATH": os.path.abspath("bin")}, status=None)["environment"]
+        return audited("-r", script("", "empty.txt"))["environment"]
 
+    monkeypatch.setenv("PATH", os.path.abspath("bin"))
     gpu = {"name": "NVIDIA H100", "driver": "580.65", "memory": "81559 MiB"}
     old_driver = f"case $1 in *compute_cap) exit 2;; esac; echo '{', '.join(gpu.values())}'"
     assert audit_with(old_driver)["gpus"] == [gpu]
@@ -169,15 +176,16 @@ def test_bad_options():
     ],
 )
 def test_a_bad_release_fails_the_audit_without_being_imported(name, version, fault):
-    install(name, version, "open('imported', 'w')")
-    [worst, *_] = audited(env=SITE, status=1)["findings"]
+    python = python_with((name, version, "open('imported', 'w')"))
+    [worst, *_] = audited(*python, status=1)["findings"]
     assert (worst["id"], worst["version"], worst["match"]) == (fault, version, "installed")
     assert not os.path.exists("imported")
 
 
 def test_a_users_own_package_named_lightning_is_not_lightning():
-    script("", "site/lightning/__init__.py")
-    assert "lightning" not in audited(env=SITE, status=None)["environment"]["packages"]
+    python, site = other_python()
+    script("", site / "lightning/__init__.py")
+    assert audited("--python", python)["environment"]["packages"] == {}
 
 
 @pytest.mark.parametrize("name", ["lightning", "pytorch_lightning"])
@@ -255,14 +263,14 @@ def test_what_is_not_a_python_is_refused():
         "absent": "no program 'absent'",
         ".": "is a folder",
     }.items():
-        assert reason in cli("audit", "--python", name, status=2).stderr
+        assert reason in command("audit", "--python", name, status=2).stderr
 
 
 def test_the_path_is_read_anew_after_something_has_replaced_it(monkeypatch):
     detsdk.audit()
-    install("keras", "3.3.0")
+    install("thing", "3.3.0")
     monkeypatch.setattr(sys, "path", [os.path.abspath("site"), *sys.path])  # as `import cv2` does
-    assert detsdk.audit().environment["packages"]["keras"] == "3.3.0"
+    assert detsdk.audit().environment["packages"]["thing"] == "3.3.0"
 
 
 def test_this_python_is_described_alike_from_outside():
@@ -277,7 +285,7 @@ def test_the_bad_jaxlib_fails_the_audit_and_nothing_is_imported():
     assert not report
     assert [each.id for each in report.findings if each.severity == "error"] == [JAXLIB]
     assert not {"jax", "torch", "tensorflow"} & set(sys.modules)
-    [finding, *_] = audited(status=1)["findings"]
+    [finding, *_] = report.to_dict()["findings"]
     keys = ["id", "package", "version", "severity", "probe", "summary", "fix", "sources"]
     assert list(finding)[: len(keys)] == keys
     assert [finding[key] for key in keys[:5]] == [JAXLIB, "jaxlib", "0.10.2", "error", "not-run"]
@@ -286,7 +294,8 @@ def test_the_bad_jaxlib_fails_the_audit_and_nothing_is_imported():
     assert detsdk.audit()
 
 
-@needs("jax", "torch", "tensorflow")
+@needs("jax", "torch", "tensorflow", "keras", "onnxruntime")
+@pytest.mark.slow
 def test_what_the_files_say_of_a_build_is_what_the_library_says():
     read, imported = audited(status=1), audited("--builds", status=1)
     for name in "torch", "tensorflow", "jax", "keras", "onnxruntime":
@@ -307,4 +316,4 @@ def test_what_the_files_say_of_a_build_is_what_the_library_says():
 def test_a_milder_finding_fails_only_when_asked(advisory, severity):
     [finding] = [each for each in audited()["findings"] if each["id"] == advisory]
     assert (finding["severity"], finding["cured_by_lock"]) == (severity, True)
-    assert "lock()" in flowing(cli("audit", "--fail-on", severity, status=1).stdout)
+    assert "lock()" in flowing(command("audit", "--fail-on", severity, status=1).stdout)

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -15,8 +16,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support import ROOT, cli, flowing, refuses, script
-from support.audit import advisory, audited, install
+from support import ROOT, flowing, refuses, script
+from support.audit import advisory, audited, command, python_with
 
 import detsdk
 from detsdk._environment import diff, formats
@@ -33,10 +34,10 @@ def hostile(output):
     script("[tool.detsdk.ignore]\nkeras-tversky-swapped = " + json.dumps(HOSTILE), "pyproject.toml")
     lines = "thing==1.3", "keras==3.15.1", "lightning", "-e .", HOSTILE.replace("\n", "")
     name = script("\n".join(lines), "my files/r#1.txt")
-    return cli("audit", "-r", name, "--advisories", "ours", "--format", output, status=1).stdout
+    return command("audit", "-r", name, "--advisories", "ours", "--format", output, status=1).stdout
 
 
-def test_the_worst_comes_first_and_every_entry_has_its_cure():
+def test_the_worst_comes_first_and_every_entry_has_its_fix():
     report = detsdk.audit(requirements=script("torch==2.13.0+cpu\nnumpy\nkeras==3.3.0", "r.txt"))
     text = flowing(report)
     headings = "Audit failed: 1 error", "error: keras 3.3.0 at r.txt:3", "Warnings", "Notices"
@@ -44,6 +45,30 @@ def test_the_worst_comes_first_and_every_entry_has_its_cure():
     assert places == sorted(places)
     certain = [each for each in report.findings if each.match == "required"]
     assert [each.id for each in certain if each.fix not in text or each.id not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict", "step"),
+    [
+        ("six==1.17.0", "Audit ok: no known fault in 1 package.", "Run `detsdk verify SCRIPT`"),
+        ("keras==3.15.1", "Audit ok: 1 warning in 1 package.", "Read the warnings"),
+        ("lightning==2.5.0", "Audit failed: 1 error in 1 package.", "lightning 2.5.0 at r.txt:1,"),
+        ("lightning", "Audit ok: no certain fault in 1 package. Version ranges", "Audit a lock"),
+        ("six\nsix 1", "Audit failed: 1 line could not be understood.", "Correct r.txt:2,"),
+    ],
+)
+def test_the_verdict_comes_first_and_one_next_step_last(lines, verdict, step):
+    first, *_, last = str(detsdk.audit(requirements=script(lines, "r.txt"))).splitlines()
+    assert first.startswith(verdict)
+    assert last.startswith("Next: ")
+    assert step in last
+
+
+def test_the_step_after_an_error_is_to_pin_the_same_python_with_the_same_advisories():
+    advisory("mine")
+    options = *python_with(("thing", "1.3")), "--advisories", "ours"
+    text = command("audit", *options, status=1).stdout
+    assert f"Next: Run `detsdk pin {shlex.join(options)}`" in flowing(text)
 
 
 def test_users_text_stays_text_in_the_terminal_and_in_json():
@@ -101,8 +126,8 @@ def test_sarif_meets_its_schema():
     subprocess.run(command, check=True, timeout=300)
     with tarfile.open(next(Path().glob("*.tgz"))) as archive:
         schema = json.load(archive.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
-    clean = cli("audit", "-r", script("", "empty.txt"), "--format", "sarif").stdout
-    for text in hostile("sarif"), cli("audit", "--format", "sarif", status=None).stdout, clean:
+    clean = command("audit", "-r", script("", "empty.txt"), "--format", "sarif").stdout
+    for text in hostile("sarif"), command("audit", "--format", "sarif", status=None).stdout, clean:
         jsonschema.validate(json.loads(text), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({**json.loads(clean), "runs": [{}]}, schema)
@@ -160,10 +185,10 @@ def test_comparing_finds_just_what_changed_in_either_direction(paths):
 
 
 def test_against_a_report_that_powershell_saved():
-    Path("saved.json").write_text(json.dumps(audited(status=None)), "utf-16")
-    assert audited("--against", "saved.json", status=None)["differences"] == []
-    install("keras", "3.3.0")
-    text = cli("audit", "--against", "saved.json", env={"PYTHONPATH": "site"}, status=1).stdout
+    Path("saved.json").write_text(json.dumps(audited(*python_with())), "utf-16")
+    assert audited(*python_with(), "--against", "saved.json")["differences"] == []
+    python = python_with(("keras", "3.3.0"))
+    text = command("audit", *python, "--against", "saved.json", status=1).stdout
     assert "high advisory keras-directory-dataset-labels none -> matches" in flowing(text)
 
 

@@ -1,5 +1,6 @@
 """detsdk pin and the recipes. The real pip lists releases here, from a folder of empty wheels."""
 
+import functools
 import json
 import os
 import subprocess
@@ -11,19 +12,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
-from support import ROOT, cli, environment, posix_only, script
-from support.audit import advisory, install, other_python
+from support import ROOT, environment, posix_only, script
+from support.audit import advisory, command, install, other_python
 
 import detsdk
+from detsdk._audit import releases
 from detsdk._audit.catalogue import built_in
 from detsdk._audit.pins import nearest
 from detsdk._audit.recipes import all_recipes
 
-OFFLINE = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "wheels"}
-
 
 @pytest.fixture
-def site():
+def site(monkeypatch):
+    """The packages of ./env. pip takes half a second to start, so no question is asked twice."""
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", "wheels")
+    for name in "available", "suits":
+        monkeypatch.setattr(releases, name, functools.cache(getattr(releases, name)))
     return other_python()[1]
 
 
@@ -40,13 +45,14 @@ def publish(name, *versions, tag="py3", python=">=3"):
 
 def pin(*options, status=0):
     python = os.path.join("env", "Scripts" if os.name == "nt" else "bin", "python")
-    return cli("pin", "--python", python, *options, env=OFFLINE, status=status)
+    return command("pin", "--python", python, *options, status=status)
 
 
 def pins(name="constraints.txt"):
     return [line.split()[0] for line in Path(name).read_text().splitlines() if line[:1].isalpha()]
 
 
+@pytest.mark.slow
 def test_jax_moves_with_jaxlib_to_a_release_for_this_python(site):
     for name in "jax", "jaxlib":
         install(name, "0.10.2", site=site)
@@ -56,11 +62,13 @@ def test_jax_moves_with_jaxlib_to_a_release_for_this_python(site):
     install("jax_cuda_private", "0.10.2", site=site)
     assert pin().stdout == Path("constraints.txt").read_text()
     assert pins() == ["jaxlib==0.10.1", "jax==0.10.1"]
+    assert Path("constraints.txt").read_text().startswith("# These pins move jaxlib away from")
     assert "# jaxlib 0.10.2 has jaxlib-cpu-matvec-reduce" in Path("constraints.txt").read_text()
     assert "no release of jax-cuda-private" in Path("constraints.txt").read_text()
     assert detsdk.audit(requirements="constraints.txt")
 
 
+@pytest.mark.slow
 def test_lightnings_distributions_move_together_and_a_nightly_stops_no_other(site):
     for name, version in ("lightning", "2.5.0"), ("pytorch_lightning", "2.4.0"):
         install(name, version, site=site)
@@ -132,16 +140,22 @@ def test_without_an_index_nothing_is_written_unless_nothing_has_to_move(site):
     assert pins() == []
 
 
+def test_without_pip_it_says_how_to_get_it(site, monkeypatch):
+    install("keras", "3.3.0", site=site)
+    monkeypatch.setitem(sys.modules, "pip", None)
+    assert "python -m ensurepip" in pin(status=2).stderr
+
+
 def test_a_file_is_replaced_only_when_asked():
     Path(script("mine", "constraints.txt")).chmod(0o600)
-    assert "constraints.txt exists" in cli("pin", "numpy", status=2).stderr
-    assert "numpy==" in cli("pin", "numpy", "-o", "-").stdout
+    assert "constraints.txt exists" in command("pin", "numpy", status=2).stderr
+    assert "numpy==" in command("pin", "numpy", "-o", "-").stdout
     assert Path("constraints.txt").read_text() == "mine"
-    cli("pin", "NumPy", "--force")
+    command("pin", "NumPy", "--force")
     assert Path("constraints.txt").read_text() == (ROOT / "recipes/numpy.txt").read_text()
     assert os.name == "nt" or Path("constraints.txt").stat().st_mode & 0o777 == 0o600
-    assert "Cannot write absent/x" in cli("pin", "numpy", "-o", "absent/x", status=2).stderr
-    assert "Did you mean 'pytorch'" in cli("pin", "torch", status=2).stderr
+    assert "Cannot write absent/x" in command("pin", "numpy", "-o", "absent/x", status=2).stderr
+    assert "Did you mean 'pytorch'" in command("pin", "torch", status=2).stderr
     assert os.listdir() == ["constraints.txt"]
 
 
@@ -154,9 +168,9 @@ def test_the_shell_may_redirect_into_the_default_file():
 
 
 def test_the_recipes_are_listed():
-    listed = json.loads(cli("recipes", "--format", "json").stdout)["recipes"]
+    listed = json.loads(command("recipes", "--format", "json").stdout)["recipes"]
     assert {each["name"] for each in listed} == {path.stem for path in ROOT.glob("recipes/*")}
-    text = cli("recipes").stdout
+    text = command("recipes").stdout
     assert len([each for each in listed if f"{each['name']}: {each['title']}" in text]) >= 7
 
 

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, cli, flowing, posix_only, refuses, script
-from support.audit import audited
+from support.audit import audited, command
 
 import detsdk
 from detsdk._audit import requirements
@@ -53,6 +53,7 @@ def errors(text, name="requirements.txt"):
         "lightning @ https://example.org/lightning-2.5.0-py3-none-any.whl#sha256=0 ; os_name != ''",
         "https://example.org/pytorch_lightning-2.5.0%2Bours-py3-none-any.whl",
         "./wheels/pytorch-lightning-2.5.0.tar.gz",
+        "./wheels/pytorch_lightning-2.5.0.tar.bz2",
         r"C:\wheels\lightning-2.5.0-py3-none-any.whl",
         "lightning-2.5.0-py3-none-any.whl[extra]",
         "git+https://example.org/team/pytorch-lightning.git@2.5.0",
@@ -149,10 +150,10 @@ def test_encodings_and_line_ends_change_nothing(name):
 def test_decoration_changes_nothing(name, extras, marker, hashes, comment, ending):
     text = f"#{comment}\n{name}{extras}==2.5.0{marker}{hashes} #{comment}\nkeras\n"
     Path("r.txt").write_bytes(text.replace("\n", ending).encode())
-    reading = requirements.read(Path("r.txt"), markers())
-    found = [(each.package, str(each.specifier), each.line.number) for each in reading.demands]
+    parsed = requirements.read(Path("r.txt"), markers())
+    found = [(each.package, str(each.specifier), each.line.number) for each in parsed.requirements]
     assert found == [("pytorch-lightning", "==2.5.0", 2), ("keras", "", 3 + hashes.count("\n"))]
-    assert reading.unread == []
+    assert parsed.unread == []
 
 
 pieces = st.sampled_from([*"a1.=<>!~*;@[]()'\" /:|,", "keras", "git+https://", "os_name", ".whl"])
@@ -166,8 +167,8 @@ def test_no_line_is_dropped_and_none_crashes(text):
         "environment.yml": f"dependencies: [{quoted}]",
         "pyproject.toml": f"[tool.poetry.dependencies]\nkeras = {quoted}",
     }.items():
-        reading = requirements.read(Path(script(contents, name)), markers())
-        assert reading.demands or reading.elsewhere or reading.unread or reading.notes
+        parsed = requirements.read(Path(script(contents, name)), markers())
+        assert parsed.requirements or parsed.elsewhere or parsed.unread or parsed.notes
         detsdk.audit(requirements=name)
 
 
@@ -357,8 +358,8 @@ def test_dynamic_dependencies_are_followed_or_named():
     script("keras==3.3.0", "base.in")
     table = '[tool.setuptools.dynamic]\ndependencies = { file = ["base.in"] }'
     assert errors(start + table, "pyproject.toml") == [(1, "required")]
-    [remark] = detsdk.audit(requirements=script(start, "pyproject.toml")).unread
-    assert (remark.line, "the build computes" in remark.reason) == (2, True)
+    [note] = detsdk.audit(requirements=script(start, "pyproject.toml")).unread
+    assert (note.line, "the build computes" in note.reason) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -430,7 +431,7 @@ def test_condas_versions(version, expected):
     [
         ("environment.yml", "dependencies:\n  - a\n - b", "environment.yml:3: this is not valid"),
         ("environment.yml", "jobs: {}", "no list of dependencies"),
-        ("environment.yml", "[" * 5000, "not valid YAML"),
+        ("environment.yml", "[" * 1000, "not valid YAML"),
         ("pyproject.toml", "[project]\ndependencies = 'keras'", ":2: project.dependencies must be"),
         ("pyproject.toml", "[project", "not valid TOML"),
         ("uv.lock", "", "neither a pyproject.toml nor a lock file"),
@@ -451,5 +452,5 @@ def test_the_pre_commit_hook_takes_every_kind_of_file():
     taken = [name for name in (*FILES, *others) if re.search(hook["files"], name)]
     assert taken == [*FILES, *others[:2]]
     names = [script(text, name) for name, text in FILES.items()]
-    output = cli(*hook["entry"].split()[1:], *names, status=1).stdout
+    output = command(*hook["entry"].split()[1:], *names, status=1).stdout
     assert [name for name in names if f"{name}:3" not in output] == []

@@ -1,18 +1,31 @@
 """Environments and advisories for the audit to read."""
 
 import base64
+import contextlib
 import hashlib
+import io
 import json
 import os
 import sysconfig
 import venv
 from pathlib import Path
+from types import SimpleNamespace
 
-from support import cli, script
+from detsdk._cli import main
+from support import script
 
 
-def audited(*options, **how):
-    return json.loads(cli("audit", "--format", "json", *options, **how).stdout)
+def command(*arguments, status=0):
+    """Run the command line in this process, and insist on its exit status unless that is None."""
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        ended = main([*map(str, arguments)])
+    assert status in (None, ended), out.getvalue() + err.getvalue()
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
+
+
+def audited(*options, status=0):
+    return json.loads(command("audit", "--format", "json", *options, status=status).stdout)
 
 
 def ids(report):
@@ -39,6 +52,14 @@ def other_python():
     venv.create("env", symlinks=os.name == "posix")
     paths = sysconfig.get_paths("nt" if os.name == "nt" else "posix_prefix", {"base": "env"})
     return os.path.join(paths["scripts"], "python"), Path(paths["purelib"])
+
+
+def python_with(*releases):
+    """The option that names a new environment with these (name, version, source) in it."""
+    python, site = other_python()
+    for release in releases:
+        install(*release, site=site)
+    return "--python", python
 
 
 def advisory(name, probe=None, more="", **fields):

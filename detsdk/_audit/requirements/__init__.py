@@ -18,37 +18,37 @@ from detsdk.errors import UsageError
 
 
 def read(path: Path, markers: Mapping[str, str], *, is_python_fixed: bool = False) -> ParsedFile:
-    reading = ParsedFile(dict(markers), is_python_fixed=is_python_fixed)
+    """Return what a file asks for. Its name decides how it is read."""
+    parsed = ParsedFile(dict(markers), is_python_fixed=is_python_fixed)
     # pyenv and uv take the project's Python from this file.
     if os.path.isfile(choice := path.parent / ".python-version"):
         named = re.search(r"^(?:\w+[-@]?)??(3\.\d+)\b", read_text(choice, errors="replace"), re.M)
-        reading.use_python(f"=={named[1]}.*" if named else "")
+        parsed.use_python(f"=={named[1]}.*" if named else "")
     suffix = path.suffix.lower()
     if suffix in (".yml", ".yaml"):
         from detsdk._audit.requirements.conda_files import read_environment
 
-        read_environment(reading, path)
+        read_environment(parsed, path)
     # Rye's requirements.lock is in pip's format.
     elif suffix == ".toml" or (suffix == ".lock" and "requirements" not in path.name.lower()):
-        _read_toml(reading, TomlFile(path))
+        _read_toml(parsed, TomlFile(path))
     else:
-        PipFiles(reading).read(path)
-    return reading
+        PipFiles(parsed).read(path)
+    return parsed
 
 
-def _read_toml(reading: ParsedFile, file: TomlFile) -> None:
+def _read_toml(parsed: ParsedFile, file: TomlFile) -> None:
     for holder in file.data, file.get(dict, "project"):
-        reading.use_python(holder.get("requires-python", ""))
+        parsed.use_python(holder.get("requires-python", ""))
     poetry = file.get(dict, "tool", "poetry", "dependencies").get("python")
     with contextlib.suppress(ValueError):  # as in use_python()
-        reading.use_python(
+        parsed.use_python(
             poetry_ranges(poetry or file.get(dict, "metadata").get("python-versions"))[0]
         )
     if {"lock-version", "package", "content-hash"} & {*file.data, *file.get(dict, "metadata")}:
-        read_lock(reading, file)
+        read_lock(parsed, file)
     elif {"project", "tool", "dependency-groups", "build-system"} & file.data.keys():
-        read_pyproject(reading, file)
+        read_pyproject(parsed, file)
     else:
-        raise UsageError(
-            f"{file.path} is neither a pyproject.toml nor a lock file of pip, uv or Poetry."
-        )
+        message = f"{file.path} is neither a pyproject.toml nor a lock file of pip, uv or Poetry."
+        raise UsageError(message, code="bad-requirements")

@@ -24,16 +24,17 @@ _SPEC = re.compile(
 _CLAUSE = re.compile(r"([<>!~=]=|[<>=]?)(?:\d+!)?(\d+(?:\.\d+)*)([\w.+]*?)(\.?\*)?")
 
 
-def read_environment(reading: ParsedFile, path: Path) -> None:
+def read_environment(parsed: ParsedFile, path: Path) -> None:
+    """Add what an environment.yml asks for, of conda and of pip."""
     entries = _dependencies(path)
     for node in entries:
         if isinstance(node, yaml.ScalarNode):
-            _add(reading, _line(path, node))
+            _add(parsed, _line(path, node))
     # After conda's own, among which is the Python that pip's markers are about.
     for node in entries:
         if not isinstance(node, yaml.ScalarNode):
-            files = PipFiles(reading, "pip")
-            for line in _pip_lines(reading, path, node):
+            files = PipFiles(parsed, "pip")
+            for line in _pip_lines(parsed, path, node):
                 files.take(line)
 
 
@@ -44,13 +45,13 @@ def _dependencies(path: Path) -> list[yaml.Node]:
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else path
-        raise UsageError(
-            f"{place}: this is not valid YAML: {getattr(error, 'problem', error)}"
-        ) from None
+        message = f"{place}: this is not valid YAML: {getattr(error, 'problem', error)}"
+        raise UsageError(message, code="bad-syntax") from None
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
     lists = [value for key, value in pairs if key.value == "dependencies"]
     if not lists or not all(isinstance(each, yaml.SequenceNode) for each in lists):
-        raise UsageError(f"{path} is not a conda environment: it has no list of dependencies.")
+        message = f"{path} is not a conda environment: it has no list of dependencies."
+        raise UsageError(message, code="bad-requirements")
     return list(dict.fromkeys(node for each in lists for node in each.value))
 
 
@@ -59,19 +60,19 @@ def _line(path: Path, node: yaml.Node) -> Line:
     return Line(str(path), node.start_mark.line + 1, without_comment(text).strip())
 
 
-def _pip_lines(reading: ParsedFile, path: Path, node: yaml.Node) -> Iterator[Line]:
+def _pip_lines(parsed: ParsedFile, path: Path, node: yaml.Node) -> Iterator[Line]:
     for key, value in node.value if isinstance(node, yaml.MappingNode) else [(node, node)]:
         if key.value != "pip" or not (isinstance(value, yaml.SequenceNode) or value.value == ""):
-            reading.refuse(_line(path, key), "the only list that can stand here is pip's")
+            parsed.refuse(_line(path, key), "the only list that can stand here is pip's")
             continue
         for item in value.value:
             if not isinstance(item, yaml.ScalarNode):
-                reading.refuse(_line(path, item), "it is not a string")
+                parsed.refuse(_line(path, item), "it is not a string")
             elif item.value:
                 yield _line(path, item)
 
 
-def _add(reading: ParsedFile, line: Line) -> None:
+def _add(parsed: ParsedFile, line: Line) -> None:
     text = re.sub(r"(?<=[<>=,|])\s+|\s+(?=[,|])", "", line.text[:1000])
     spec = _SPEC.fullmatch(text)
     keys = dict(re.findall(r"(\w+)=('[^']*'|\"[^\"]*\"|[^,]*)", (spec and spec["keys"]) or ""))
@@ -80,21 +81,21 @@ def _add(reading: ParsedFile, line: Line) -> None:
     ranges = [conda_range(each, is_exact=has_build) for each in version.split("|")]
     if spec is None or None in ranges or (has_build and not version):
         if text:
-            reading.refuse(line, "that is not a conda package with a version")
+            parsed.refuse(line, "that is not a conda package with a version")
         return
     name = distribution_name(spec["name"])
     if name == "python":
-        reading.use_python(ranges[0])
-    reading.is_cpu_only |= name == "cpuonly"
+        parsed.use_python(ranges[0])
+    parsed.is_cpu_only |= name == "cpuonly"
     build: BuildFacts = {"bundled_blas": False}
     if "cpu" in f"{spec['name']} {spec['build']} {keys.get('build')}":
         build["cuda"] = False
     for each in ranges:
-        reading.add(name, each or "", line, group="conda", build=build, is_certain=len(ranges) == 1)
+        parsed.add(name, each or "", line, group="conda", build=build, is_certain=len(ranges) == 1)
 
 
 def conda_range(version: str, *, is_exact: bool = False) -> str | None:
-    """As a version specifier on the release numbers, since conda also has versions like 9e."""
+    """Return a specifier on the release numbers, since conda also has versions like 9e."""
     specifiers = []
     for clause in re.sub(r"^=(?=[<>!~])", "", version).split(","):
         if clause.lstrip("=") in ("", "*"):

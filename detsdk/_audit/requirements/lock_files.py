@@ -13,30 +13,32 @@ from detsdk.errors import UsageError
 _UV_TABLES = ("dependencies", "optional-dependencies", "dev-dependencies")
 
 
-def read_lock(reading: ParsedFile, file: TomlFile) -> None:
+def read_lock(parsed: ParsedFile, file: TomlFile) -> None:
+    """Add every package of a lock file."""
     key = "packages" if "lock-version" in file.data else "package"
     if str(file.data.get("lock-version", "1")).partition(".")[0] != "1":
-        raise UsageError(f"{file.path} has a lock-version that this detsdk does not know.")
+        message = f"{file.path} has a lock-version that this detsdk does not know."
+        raise UsageError(message, code="bad-requirements")
     header = re.compile(rf"\s*\[\[\s*{key}\s*\]\]")
     starts = [number for number, text in enumerate(file.lines, 1) if header.match(text)]
     conditions = _conditions_of_edges(file.get(list, key))
     for index, entry in enumerate(file.get(list, key)):
         start = starts[index] if index < len(starts) else 1
         if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
-            reading.refuse(file.find("", start), "this package has no name")
+            parsed.refuse(file.find("", start), "this package has no name")
             continue
         version = entry.get("version") or _version_in_address(entry)
         number = file.find(r"^\s*version\s*=" if "version" in entry else "", start).number
         line = Line(str(file.path), number, f"{entry['name']} {version or ''}".strip())
         if version is None:
-            reading.note(line, "its version is not in the file")
+            parsed.note(line, "its version is not in the file")
         # A lock can hold several releases of one package, each for other platforms.
         specifier = "" if version is None else f"==={version}"
         own, edges = _markers(entry), conditions.get(entry["name"])
         markers = (
             [f"({a}) and ({b})" for a in own for b in edges] if own and edges else own or edges
         )
-        reading.add(entry["name"], specifier, line, markers or [], group=f"entry {index}")
+        parsed.add(entry["name"], specifier, line, markers or [], group=f"entry {index}")
 
 
 def _version_in_address(entry: dict[str, Any]) -> str | None:
@@ -46,7 +48,7 @@ def _version_in_address(entry: dict[str, Any]) -> str | None:
 
 
 def _conditions_of_edges(entries: list[Any]) -> dict[str, list[object]]:
-    """uv puts a marker on each line that asks for a package. By package, if all lines have one."""
+    """Return the markers of uv's lines that ask for each package, if all such lines have one."""
     asked: dict[str, dict[str | None, None]] = {}
     for entry in entries:
         tables = [entry.get(key) for key in _UV_TABLES] if isinstance(entry, dict) else []

@@ -18,54 +18,57 @@ from detsdk._audit.requirements.parsed import LineNote, ParsedFile, ParsedRequir
 from detsdk._environment import packages
 
 
-def findings_for(reading: ParsedFile, advisories: Sequence[Advisory], host: Host) -> list[Finding]:
-    demands = [*reading.demands, *_pulled_in(reading.demands, advisories)]
-    pins = {each.package: pinned_version(each.specifier) for each in reading.demands}
-    host = replace(host, python=reading.markers["python_full_version"], packages=pins)
+def findings_for(parsed: ParsedFile, advisories: Sequence[Advisory], host: Host) -> list[Finding]:
+    """Return a finding for each advisory that a file's requirements can meet."""
+    requirements = [*parsed.requirements, *_pulled_in(parsed.requirements, advisories)]
+    pins = {each.package: pinned_version(each.specifier) for each in parsed.requirements}
+    host = replace(host, python=parsed.markers["python_full_version"], packages=pins)
     by_package: dict[str, list[ParsedRequirement]] = {}
-    for demand in demands:
-        by_package.setdefault(demand.package, []).append(demand)
+    for requirement in requirements:
+        by_package.setdefault(requirement.package, []).append(requirement)
     found: list[Finding] = []
     for package, own in by_package.items():
         if relevant := list(about(package, advisories, host)):
-            for demand in _combined(own):
-                found += _findings(demand, relevant, is_cpu_only=reading.is_cpu_only)
+            for requirement in _combined(own):
+                found += _findings(requirement, relevant, is_cpu_only=parsed.is_cpu_only)
     return found
 
 
 def notes_on_other_platforms(
-    reading: ParsedFile, advisories: Sequence[Advisory]
+    parsed: ParsedFile, advisories: Sequence[Advisory]
 ) -> Iterator[LineNote]:
-    """A marker leaves a line out here, but a colleague or a server may still install it."""
-    for demand in reading.elsewhere:
+    """Yield a note for each bad pin that a marker leaves out here, but a server may install."""
+    for requirement in parsed.elsewhere:
         severities = [
             each.severity
             for each in advisories
-            if packages.matches(demand.package, each.packages)
-            and overlap(demand.specifier, each.affected) == "all"
+            if packages.matches(requirement.package, each.packages)
+            and overlap(requirement.specifier, each.affected) == "all"
         ]
         if severities and (worst := min(severities, key=SEVERITIES.index)) != "notice":
             reason = f"its marker leaves it out here; where it applies, it can have a known {worst}"
-            yield LineNote.on(demand.line, reason)
+            yield LineNote.on(requirement.line, reason)
 
 
 def _pulled_in(
-    demands: Sequence[ParsedRequirement], advisories: Sequence[Advisory]
+    requirements: Sequence[ParsedRequirement], advisories: Sequence[Advisory]
 ) -> Iterator[ParsedRequirement]:
-    """jax brings the jaxlib of its own version."""
-    listed = {demand.package for demand in demands}
+    """Yield what is installed with the listed packages: jax brings the jaxlib of its version."""
+    listed = {requirement.package for requirement in requirements}
     pairs = {(each.packages, each.released_with) for each in advisories if each.released_with}
     for own, others in sorted(pairs):
         if not any(packages.matches(name, own) for name in listed):
-            for demand in demands:
-                if packages.matches(demand.package, others):
-                    yield replace(demand, package=own[0])
+            for requirement in requirements:
+                if packages.matches(requirement.package, others):
+                    yield replace(requirement, package=own[0])
 
 
-def _combined(demands: Sequence[ParsedRequirement]) -> Iterator[ParsedRequirement]:
-    """One demand for each group, narrowed by all the lines that are installed together."""
+def _combined(requirements: Sequence[ParsedRequirement]) -> Iterator[ParsedRequirement]:
+    """One requirement for each group, narrowed by all the lines that are installed together."""
     unique = list(
-        {(each.group, each.specifier, each.is_certain): each for each in demands[::-1]}.values()
+        {
+            (each.group, each.specifier, each.is_certain): each for each in requirements[::-1]
+        }.values()
     )[::-1]
     certain = [each for each in unique if each.is_certain]
     shared = [each for each in certain if not each.group]
@@ -84,36 +87,36 @@ def _combined(demands: Sequence[ParsedRequirement]) -> Iterator[ParsedRequiremen
 
 
 def _findings(
-    demand: ParsedRequirement, advisories: Sequence[Advisory], *, is_cpu_only: bool
+    requirement: ParsedRequirement, advisories: Sequence[Advisory], *, is_cpu_only: bool
 ) -> Iterator[Finding]:
-    pin = pinned_version(demand.specifier)
-    build = {**packages.build_from_version(pin), **demand.build}
-    if is_cpu_only and demand.package == "torch":
+    pin = pinned_version(requirement.specifier)
+    build = {**packages.build_from_version(pin), **requirement.build}
+    if is_cpu_only and requirement.package == "torch":
         build["cuda"] = False
     for advisory in advisories:
-        extent = overlap(demand.specifier, advisory.affected)
+        extent = overlap(requirement.specifier, advisory.affected)
         if extent != "none" and suits_build(advisory.conditions, build):
             yield Finding.of(
                 advisory,
-                demand.package,
-                pin or _in_order(demand.specifier) or "(any version)",
-                match="required" if extent == "all" and demand.is_certain else "may-install",
-                file=demand.line.file,
-                line=demand.line.number,
+                requirement.package,
+                pin or _in_order(requirement.specifier) or "(any version)",
+                match="required" if extent == "all" and requirement.is_certain else "may-install",
+                file=requirement.line.file,
+                line=requirement.line.number,
             )
 
 
 def _in_order(specifier: SpecifierSet) -> str:
-    """The lower bound first."""
+    """Return a specifier's text, with the lower bound first."""
     return ",".join(sorted(map(str, specifier), key=lambda text: (text[0] != ">", text)))
 
 
-def versions_asked_for(readings: Sequence[ParsedFile]) -> dict[str, str]:
-    """By package: its pins, or else its ranges."""
+def versions_asked_for(files: Sequence[ParsedFile]) -> dict[str, str]:
+    """Return each package's pins, or else its ranges."""
     asked: dict[str, list[SpecifierSet]] = {}
-    for reading in readings:
-        for demand in reading.demands:
-            asked.setdefault(demand.package, []).append(demand.specifier)
+    for parsed in files:
+        for requirement in parsed.requirements:
+            asked.setdefault(requirement.package, []).append(requirement.specifier)
     versions = {}
     for name in sorted(asked):
         texts = [pin for pin in map(pinned_version, asked[name]) if pin]

@@ -23,6 +23,8 @@ _ABOUT_EXTRAS = re.compile(
 
 @dataclass(frozen=True)
 class Line:
+    """A line of a file, or several that continue each other."""
+
     file: str
     number: int
     text: str
@@ -30,10 +32,12 @@ class Line:
 
 @dataclass(frozen=True)
 class ParsedRequirement:
+    """A package that a line asks for, with the versions that it allows."""
+
     package: str
     specifier: SpecifierSet
     line: Line
-    #: Demands of one group are installed together, and with those of the group "".
+    #: Requirements of one group are installed together, and with those of the group "".
     group: str = ""
     build: BuildFacts = field(default_factory=dict)
     #: False for one of several alternatives.
@@ -42,6 +46,8 @@ class ParsedRequirement:
 
 @dataclass(frozen=True)
 class LineNote:
+    """A line that was not understood or not audited, and why."""
+
     file: str
     line: int
     text: str
@@ -49,7 +55,7 @@ class LineNote:
 
     @classmethod
     def on(cls, line: Line, reason: str) -> LineNote:
-        """Reports get pasted, so an address loses its password and its query."""
+        """Return a note without an address's password or query, since reports get pasted."""
         text = _SECRET.sub(lambda match: "***@" if match[0][-1] == "@" else "***", line.text[:2000])
         ending = "..." if len(text) > _LONGEST_QUOTE else ""
         return cls(line.file, line.number, text[:_LONGEST_QUOTE] + ending, reason)
@@ -57,9 +63,11 @@ class LineNote:
 
 @dataclass
 class ParsedFile:
+    """The requirements and the notes that the readers collect from one file."""
+
     markers: dict[str, str]
-    demands: list[ParsedRequirement] = field(default_factory=list)
-    #: Demands whose markers do not hold here.
+    requirements: list[ParsedRequirement] = field(default_factory=list)
+    #: Requirements whose markers do not hold here.
     elsewhere: list[ParsedRequirement] = field(default_factory=list)
     unread: list[LineNote] = field(default_factory=list)
     notes: list[LineNote] = field(default_factory=list)
@@ -94,7 +102,7 @@ class ParsedFile:
         build: BuildFacts | None = None,
         is_certain: bool = True,
     ) -> None:
-        """One of the markers, if there are any, must hold."""
+        """Add a requirement. One of its markers, if it has any, must hold for it to apply here."""
         try:
             wanted = SpecifierSet(specifier)
             if re.search(r"\d{30}", specifier):
@@ -103,8 +111,10 @@ class ParsedFile:
         except (ValueError, KeyError, RecursionError) as error:
             self.refuse(line, str(error).partition("\n")[0])
             return
-        demand = ParsedRequirement(normalised(name), wanted, line, group, build or {}, is_certain)
-        (self.demands if any(verdicts) or not verdicts else self.elsewhere).append(demand)
+        requirement = ParsedRequirement(
+            normalised(name), wanted, line, group, build or {}, is_certain
+        )
+        (self.requirements if any(verdicts) or not verdicts else self.elsewhere).append(requirement)
 
     def refuse(self, line: Line, reason: str) -> None:
         self.unread.append(LineNote.on(line, reason))
@@ -118,5 +128,5 @@ class ParsedFile:
 
 
 def lines_of(text: str) -> list[str]:
-    """Numbered as an editor would, which `str.splitlines` does not do."""
+    """Return the lines as an editor counts them, which `str.splitlines` does not do."""
     return re.split(r"\r\n|\r|\n", text)

@@ -1,4 +1,8 @@
-"""Requirements and constraints files."""
+"""Requirements and constraints files.
+
+pip has no public parser, and the copies of it refuse its newer options, Windows paths and a
+comment in another encoding.
+"""
 
 from __future__ import annotations
 
@@ -44,10 +48,10 @@ def _parser() -> _Parser:
 
 
 class PipFiles:
-    """Reads each file once, however often it is included."""
+    """A reader of pip's format, which reads each file once, however often it is included."""
 
-    def __init__(self, reading: ParsedFile, group: str = "") -> None:
-        self._reading, self._group = reading, group
+    def __init__(self, parsed: ParsedFile, group: str = "") -> None:
+        self._reading, self._group = parsed, group
         self._open: dict[str, Path] = {}
         self._done: set[str] = set()
 
@@ -100,16 +104,18 @@ class PipFiles:
         real, place = os.path.realpath(path), f"{line.file}:{line.number}"
         if real in self._open:
             chain = " -> ".join(map(str, [*self._open.values(), path]))
-            raise UsageError(f"{place}: these files include each other in a loop: {chain}.")
+            message = f"{place}: these files include each other in a loop: {chain}."
+            raise UsageError(message, code="bad-requirements")
         if len(self._open) > _DEEPEST:
-            raise UsageError(f"{place}: includes are nested more than {_DEEPEST} deep.")
+            message = f"{place}: includes are nested more than {_DEEPEST} deep."
+            raise UsageError(message, code="bad-requirements")
         if real not in self._done:
             tidy = os.path.normpath(path)  # differs from `path` only behind a link
             self.read(Path(tidy) if os.path.realpath(tidy) == real else path)
 
 
 def _words(text: str) -> list[str]:
-    """A backslash is part of a Windows path, and a marker keeps its quotes."""
+    """Split options into words. A backslash is part of a path, and a marker keeps its quotes."""
     text, sign, marker = text.partition("; ")
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
@@ -117,7 +123,7 @@ def _words(text: str) -> list[str]:
 
 
 def _logical_lines(path: Path, text: str) -> Iterator[Line]:
-    """Without comments, and with continued lines joined under the number of their first."""
+    """Yield lines without comments, with continued ones joined under the number of their first."""
     parts: list[str] = []
     first = 0
     # pip also ends a line at a form feed and its relatives, which editors do not count.

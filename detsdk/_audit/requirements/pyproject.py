@@ -25,14 +25,15 @@ _POETRY = ("tool", "poetry")
 _CLAUSE = re.compile(r"\s*(\^|~=?|[<>]=?|[=!]?==?|!=)?\s*(v?\d[^\s,|]*|\*)\s*,?")
 
 
-def read_pyproject(reading: ParsedFile, file: TomlFile) -> None:
+def read_pyproject(parsed: ParsedFile, file: TomlFile) -> None:
+    """Add what a pyproject.toml asks for, with each extra or group on its own."""
     grouped = [(*keys, name) for keys in _GROUPED for name in file.get(dict, *keys)]
     for name in file.get(dict, *_HATCH):
         grouped += [(*_HATCH, name, key) for key in ("dependencies", "extra-dependencies")]
     for keys in *_ALWAYS, *_ALONE, *grouped:
         if entries := file.get(list, *keys):
             group = "" if keys in _ALWAYS else ".".join(keys)
-            _read_list(reading, file, entries, file.find_keys(*keys).number, group)
+            _read_list(parsed, file, entries, file.find_keys(*keys).number, group)
     groups = [("group", name, "dependencies") for name in file.get(dict, *_POETRY, "group")]
     for keys in ("dependencies",), ("dev-dependencies",), *groups:
         for name, wanted in file.get(dict, *_POETRY, *keys).items():
@@ -40,47 +41,47 @@ def read_pyproject(reading: ParsedFile, file: TomlFile) -> None:
                 line = file.find_keys(*_POETRY, *keys, name)
                 group = "" if keys == ("dependencies",) else ".".join(keys)
                 for each in wanted if isinstance(wanted, list) else [wanted]:
-                    _add_poetry(reading, name, each, line, group)
-    _read_dynamic(reading, file)
-    _apply_uv_settings(reading, file)
+                    _add_poetry(parsed, name, each, line, group)
+    _read_dynamic(parsed, file)
+    _apply_uv_settings(parsed, file)
     for keys in _PIXI:
         if file.get(dict, *keys):
-            reading.refuse(file.find_keys(*keys), "pixi's tables are not read; audit with --python")
+            parsed.refuse(file.find_keys(*keys), "pixi's tables are not read; audit with --python")
 
 
-def _apply_uv_settings(reading: ParsedFile, file: TomlFile) -> None:
-    """A source, and then an override, takes the place of what the lists say of a package."""
+def _apply_uv_settings(parsed: ParsedFile, file: TomlFile) -> None:
+    """Let a source, and then an override, replace what the lists say of a package."""
     keys = "tool", "uv", "sources"
     for name, sources in file.get(dict, *keys).items():
         for source in sources if isinstance(sources, list) else [sources]:
             if isinstance(source, dict) and source.keys() & {"git", "url", "path"}:
                 table = {**source, **({"markers": source["marker"]} if "marker" in source else {})}
-                _add_poetry(reading, name, table, file.find_keys(*keys, name), ".".join(keys))
+                _add_poetry(parsed, name, table, file.find_keys(*keys, name), ".".join(keys))
     for group in ".".join(keys), ".".join(_OVERRIDES):
-        decided = {each.package for each in reading.demands if each.group == group}
-        reading.demands[:] = [
+        decided = {each.package for each in parsed.requirements if each.group == group}
+        parsed.requirements[:] = [
             each
-            for each in reading.demands
+            for each in parsed.requirements
             if each.package not in decided or each.group in (group, ".".join(_OVERRIDES))
         ]
 
 
 def _read_list(
-    reading: ParsedFile, file: TomlFile, entries: list[Any], start: int, group: str
+    parsed: ParsedFile, file: TomlFile, entries: list[Any], start: int, group: str
 ) -> None:
-    files = PipFiles(reading, group)
+    files = PipFiles(parsed, group)
     for entry in entries:
         line = file.find_string(entry, start)
         start = line.number
         if isinstance(entry, str) and "{root:" in entry:  # Hatch's name for this project
-            reading.note(line, "its version and its own requirements are not known from here")
+            parsed.note(line, "its version and its own requirements are not known from here")
         elif isinstance(entry, str):
             files.take(line)
         elif not (isinstance(entry, dict) and "include-group" in entry):  # that is read anyway
-            reading.refuse(line, "it is not a string")
+            parsed.refuse(line, "it is not a string")
 
 
-def _read_dynamic(reading: ParsedFile, file: TomlFile) -> None:
+def _read_dynamic(parsed: ParsedFile, file: TomlFile) -> None:
     dynamic = file.get(list, "project", "dynamic")
     keys = ("tool", "setuptools", "dynamic")
     extras = {(name,): name for name in file.get(dict, *keys, "optional-dependencies")}
@@ -89,28 +90,28 @@ def _read_dynamic(reading: ParsedFile, file: TomlFile) -> None:
             continue
         if not file.get(dict, *keys, field) and not file.get(dict, *_POETRY, "dependencies"):
             reason = f"the build computes its {field}; audit the file that they come from"
-            reading.refuse(file.find_keys("project", "dynamic"), reason)
+            parsed.refuse(file.find_keys("project", "dynamic"), reason)
         for inner, group in groups.items():
             names = file.get(dict, *keys, field, *inner).get("file", [])
             for name in names if isinstance(names, list) else [names]:
-                PipFiles(reading, group).include(str(name), file.find_string(name, 1))
+                PipFiles(parsed, group).include(str(name), file.find_string(name, 1))
 
 
-def _add_poetry(reading: ParsedFile, name: str, wanted: Any, line: Line, group: str) -> None:
+def _add_poetry(parsed: ParsedFile, name: str, wanted: Any, line: Line, group: str) -> None:
     table = wanted if isinstance(wanted, dict) else {"version": wanted}
     if places := [str(table[key]) for key in ("url", "path", "git", "file") if key in table]:
         tag = str(table.get("tag", table.get("rev", "")))
         version = version_of_tag(tag) or name_and_version(places[0])[1]
         if version is None:
-            reading.note(line, "its version and its own requirements are not known from here")
+            parsed.note(line, "its version and its own requirements are not known from here")
         table = {**table, "version": version or "*"}
     try:
         ranges, markers = poetry_ranges(table.get("version", "*")), _poetry_markers(table)
     except ValueError as error:
-        reading.refuse(line, str(error))
+        parsed.refuse(line, str(error))
         return
     for each in ranges:
-        reading.add(name, each, line, markers, group=group, is_certain=len(ranges) == 1)
+        parsed.add(name, each, line, markers, group=group, is_certain=len(ranges) == 1)
 
 
 def _poetry_markers(table: dict[str, Any]) -> list[str]:
@@ -129,7 +130,7 @@ def _poetry_markers(table: dict[str, Any]) -> list[str]:
 
 
 def poetry_ranges(constraint: object) -> list[str]:
-    """Its alternatives, as version specifiers."""
+    """Return the alternatives of one of Poetry's constraints, as version specifiers."""
     if not isinstance(constraint, str):
         raise ValueError("its version is not a string")
     ranges = []

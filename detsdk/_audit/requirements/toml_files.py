@@ -14,6 +14,8 @@ _KINDS: dict[type, str] = {dict: "a table", list: "a list"}
 
 
 class TomlFile:
+    """A parsed TOML file that can find the line of a key or a string."""
+
     def __init__(self, path: Path) -> None:
         text = read_text(path)
         self.path = path
@@ -29,7 +31,8 @@ class TomlFile:
             if not isinstance(value, wanted):
                 line = self.find_keys(*keys[:depth])
                 name = ".".join(keys[:depth])
-                raise UsageError(f"{line.file}:{line.number}: {name} must be {_KINDS[wanted]}.")
+                message = f"{line.file}:{line.number}: {name} must be {_KINDS[wanted]}."
+                raise UsageError(message, code="bad-requirements")
         return value
 
     def find(self, pattern: str, start: int = 1) -> Line:

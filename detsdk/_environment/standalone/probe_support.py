@@ -29,7 +29,7 @@ def _first_few(values: Any) -> List[float]:
 
 
 def import_keras(*backends: str) -> Any:
-    """On the user's backend if that is one of `backends`, else on the first that is installed."""
+    """Import Keras on the user's backend if that is in `backends`, else on the first installed."""
     backends = backends or ("jax", "tensorflow", "torch")
     installed = [name for name in backends if importlib.util.find_spec(name)]
     if not installed:
@@ -74,7 +74,7 @@ def _field(number: int, *values: Any) -> bytes:
 
 
 def node(operator: str, inputs: Sequence[str], output: str, **attributes: Any) -> bytes:
-    """Attributes are whole numbers, or lists of them."""
+    """Return an ONNX node, whose attributes are whole numbers or lists of them."""
     encoded = _field(1, *inputs) + _field(2, output) + _field(4, operator)
     for name, value in attributes.items():
         is_list = isinstance(value, list)
@@ -97,7 +97,7 @@ def _float_value(name: str, shape: Sequence[int]) -> bytes:
 def _model(
     nodes: List[bytes], x: Any, constants: Dict[str, Any], opset: int, shape: Sequence[int] = ()
 ) -> bytes:
-    """From the input "x" to the output "y"."""
+    """Return an ONNX model from the input "x" to the output "y"."""
     graph = _field(1, *nodes) + _field(2, "probe")
     graph += _field(5, *(_tensor(name, array) for name, array in constants.items()))
     graph += _field(11, _float_value("x", x.shape)) + _field(12, _float_value("y", shape))

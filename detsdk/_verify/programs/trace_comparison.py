@@ -6,9 +6,9 @@ import dataclasses
 import re
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from detsdk._blame.explanation import UNSEEN, Explanation
+from detsdk._environment import diff, formats
 from detsdk._verify.programs import verdicts
 from detsdk._verify.programs.compare import NATIVE, Comparison, compare_runs
 from detsdk._verify.programs.diagnosis import diagnose
@@ -87,23 +87,13 @@ def _judge(first: Saved, second: Saved, notes: list[str]) -> tuple[Comparison, E
 
 
 def _changes(first: Saved, second: Saved) -> list[str]:
-    def facts(saved: Saved) -> dict[str, Any]:
-        environment = saved.environment
-        return {
-            "the program": saved.program,
-            "the steps taken": saved.outcome.steps,
-            "Python": environment["python"]["version"],
-            **{f"the system's {name}": value for name, value in environment["system"].items()},
-            **{each["name"]: each["version"] for each in environment["libraries"]},
-            **{f"the lock's {name}": value for name, value in (environment["lock"] or {}).items()},
-        }
-
-    a, b = facts(first), facts(second)
-    notes = [
-        f"The runs differ in {name}: {a.get(name)} and {b.get(name)}."
-        for name in {**a, **b}
-        if a.get(name) != b.get(name)
+    environments = (formats.from_verify(each.environment) for each in (first, second))
+    facts = [
+        ("the program", first.program, second.program),
+        ("the steps taken", first.outcome.steps, second.outcome.steps),
+        *((each.what, each.saved, each.now) for each in diff.changes_between(*environments)),
     ]
+    notes = [f"The runs differ in {name}: {a} and {b}." for name, a, b in facts if a != b]
     ours, theirs = first.outcome.sources, second.outcome.sources
     edited = sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
     return notes + [
