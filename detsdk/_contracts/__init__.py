@@ -164,6 +164,10 @@ class Library:
     runs_workers: bool = False
     #: Its counterpart of `multiprocessing.process`, which tells a process that it is a worker.
     process_module: str = ""
+    #: A command-line argument by which its worker processes can be told from other Pythons.
+    worker_argument: str = ""
+    #: Prefixes of the special methods that it looks up, which a model's wrapper must pass on.
+    special_methods: tuple[str, ...] = ()
 
     #: The rest are no keys of the manifest. These are its `[controls]`, by name and in order.
     control_specs: Mapping[str, ControlSpec] = field(default_factory=dict)

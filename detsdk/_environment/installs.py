@@ -7,12 +7,15 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from detsdk._contracts import Library
-from detsdk._contracts.build import BuildFacts
 from detsdk._environment import conda, packages
 from detsdk._python.modules import location
 from detsdk.errors import describe
+
+if TYPE_CHECKING:
+    from detsdk._contracts.build import BuildFacts
 
 _VERSION_FILES = ("version.py", "_version.py", "src/version.py", "libinfo.py", "__init__.py")
 _VERSION = re.compile(r"^(?:__version__|_version|version) = ['\"](\d[^'\"]*)['\"]", re.MULTILINE)

@@ -13,7 +13,7 @@ from detsdk._contracts.model import Function
 from detsdk._invariance.plan import Plan
 from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
 from detsdk._invariance.tiles import Tiles
-from detsdk._libraries import computing_libraries, loaded_libraries
+from detsdk._libraries import all_libraries, computing_libraries, loaded_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
 from detsdk._python.objects import type_name
@@ -35,6 +35,7 @@ _OTHER_LENGTH = (
     "batch_invariant has been given tokens of several lengths. A row that is padded to another "
     "length is another input, with other bits. Pad to one length, as with padding='max_length'."
 )
+_PASSED_ON = tuple(name for library in all_libraries() for name in library.special_methods)
 
 
 def batch_invariant(
@@ -104,7 +105,7 @@ class BatchInvariant:
         return self._infer(self._function, "", *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and not name.startswith("__sklearn_"):
+        if name.startswith("__") and not name.startswith(_PASSED_ON):
             raise AttributeError(name)
         model = self.__wrapped__
         value = getattr(model, name)

@@ -156,6 +156,7 @@ def _add_plugin(found: dict[str, Library], name: str, target: str) -> None:
         found[word] = Library(word, "sys", control_specs={spec.name: spec}, fault=error.message)
         return
     rivals = [e for e in found.values() if plugin.name == e.name or plugin.module == e.module]
+    rivals.sort(key=lambda each: each.order)
     if not rivals:
         found[plugin.name] = plugin
     elif not (plugin.folder or any(each.control_specs for each in rivals)):

@@ -8,7 +8,7 @@ import os
 import sys
 
 from detsdk._config import messages
-from detsdk._libraries.python import strays
+from detsdk._libraries.python import commands
 from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
 from detsdk._python.frames import Place, users_place
@@ -34,7 +34,7 @@ def _check(locked_process: int, first_lock: Place) -> None:
         problems.append(children.NOT_SEEDED)
     if problems:
         EVENT_LOG.send(problems=problems)
-    problems += [*strays.settle(), *wording.of_gaps(gaps)]
+    problems += [*commands.settle(), *wording.of_gaps(gaps)]
     if layer.settings.strict and (all_told := [*problems, *EVENT_LOG.values("problems")]):
         print("detsdk: error:", *dict.fromkeys(all_told), file=sys.stderr)
         _fail_after_shutdown()

@@ -15,7 +15,6 @@ NOT_SEEDED = (
     "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "
     "To give it that seed too, make `import detsdk.auto` its first line."
 )
-_LOKY_ARGUMENT = "--process-name"  # multiprocessing starts its workers with -c
 
 
 _heir = 0
@@ -72,7 +71,8 @@ def claim_launchers_seed() -> bool:
     rank = ",".join(os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK"))
     holder, _, holders_rank = os.environ.get(SEEDED_VARIABLE, "").partition(":")
     # A parent that names its own rank after it has started passes that on to its workers.
-    is_helper = sys.argv[:1] == ["-c"] or _LOKY_ARGUMENT in sys.argv
+    marks = {library.worker_argument for library in all_libraries()} - {""}
+    is_helper = sys.argv[:1] == ["-c"] or not marks.isdisjoint(sys.argv)  # -c: multiprocessing
     if holder not in ("", str(os.getpid())) and (holders_rank == rank or is_helper):
         return False
     os.environ[SEEDED_VARIABLE] = f"{os.getpid()}:{rank}"

@@ -23,7 +23,7 @@ from detsdk._lock import children
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import Change, Reversible
 from detsdk._random import blocks, managed, scopes
-from detsdk.errors import describe
+from detsdk.errors import DetsdkError, describe
 
 _ever_made: set[str] = set()
 
@@ -71,8 +71,8 @@ class BoundControl:
         if self.is_skipped:
             return ControlStatus("skipped")
         if not self.is_tried and is_loaded(self.module) and not is_importing(self.module):
-            cure = f"{self.module} was loaded past the import hook; call lock() again"
-            return ControlStatus("too-late", "", cure)
+            fix = f"{self.module} was loaded past the import hook; call lock() again"
+            return ControlStatus("too-late", "", fix)
         if not self.is_tried:
             return ControlStatus("pending", "", f"until {self.module} is imported")
         try:
@@ -109,8 +109,9 @@ def _route_to_blocks(library: Library) -> Iterator[Change]:
 def _unsupported(error: Exception, name: str) -> ControlStatus:
     if isinstance(error, AbsentError):
         return ControlStatus("unsupported", "", str(error), notice=True)
-    cure = f"set it by hand, and pass skip=[{name!r}]"
-    return ControlStatus("unsupported", "", f"{describe(error)}; {cure}")
+    cause = error.message if isinstance(error, DetsdkError) else describe(error)
+    fix = f"set it by hand, and pass skip=[{name!r}]"
+    return ControlStatus("unsupported", "", f"{cause}; {fix}")
 
 
 def _slots(settings: Settings) -> dict[str, BoundControl]:

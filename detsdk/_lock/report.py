@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from detsdk._contracts.controls import State
 from detsdk._libraries import superseded
-from detsdk._libraries.python import strays
+from detsdk._libraries.python import commands
 from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.frame import BoundControl, LockFrame
@@ -145,7 +145,7 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
     layer, callers = ENGINE.top, request or ENGINE.process_layer()
     if layer is None or callers is None:
         return LockReport(False, None, None, (), (), ENGINE.leftovers)
-    strays.settle()
+    commands.settle()
     settings = callers.settings
     slots = {**layer.slots, **(request.seeding.slots if request else {})}
     libraries = dict.fromkeys(slot.library for slot in slots.values())

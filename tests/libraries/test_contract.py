@@ -345,6 +345,8 @@ MAY_NAME_LIBRARIES = {
     "_environment/conda.py": "conda's names for packages",
     "_audit/requirements/": "package indexes' names for packages",
     "_environment/standalone/probe_support.py": "what the advisories' probes share",
+    "_audit/probes.py": "the variables under which the advisories' probes run",
+    "_system/ranks.py": "the variables that launchers set",
     "_workspace/cache_rules.py": "the places of caches",
 }
 #: detsdk's own tools, and what lies under every library.

@@ -105,8 +105,8 @@ class Pools(Control):
         value = ", ".join(sorted(counts))
         if all(self._holds(pool) for pool in found):
             return ControlStatus("applied", value)
-        cure = f"set to {self._threads} and changed since; pass the count to lock() as threads="
-        return ControlStatus("drifted", value, cure)
+        fix = f"set to {self._threads} and changed since; pass the count to lock() as threads="
+        return ControlStatus("drifted", value, fix)
 
     def _holds(self, pool: Any) -> bool:
         count = pool.get_num_threads()
@@ -154,8 +154,8 @@ class MklMode(Control):
         branch = self._getter()(_MKL_CBWR_BRANCH)
         mode = _MKL_MODES.get(branch, f"branch {branch}")
         if mode == "off":
-            cure = "results can depend on memory alignment; call lock() before the first operation"
-            return ControlStatus("too-late", mode, cure)
+            fix = "results can depend on memory alignment; call lock() before the first operation"
+            return ControlStatus("too-late", mode, fix)
         if self._is_portable and mode != "COMPATIBLE":
             return ControlStatus("too-late", mode, "call lock() before MKL's first operation")
         return ControlStatus("applied", mode)

@@ -63,7 +63,8 @@ def with_plain_engines(definition: Any) -> Any:
             getattr(layer, _ENGINES[layer.type]).engine = _PLAIN_ENGINE
     if definition.layers:
         raise UsageError(
-            "This prototxt has the old `layers` form. Run upgrade_net_proto_text on it."
+            "This prototxt has the old `layers` form. Run upgrade_net_proto_text on it.",
+            code="bad-model",
         )
     return definition
 

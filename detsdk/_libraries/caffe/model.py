@@ -49,7 +49,8 @@ class _Net:
             if name not in self.net.inputs or array.shape[1:] != blobs[name].data.shape[1:]:
                 shapes = {each: blobs[each].data.shape for each in self.net.inputs}
                 raise UsageError(
-                    f"{name!r} of shape {array.shape} does not fit the inputs {shapes}."
+                    f"{name!r} of shape {array.shape} does not fit the inputs {shapes}.",
+                    code="bad-model-input",
                 )
         with self._mutex:
             kept = {name: blobs[name].data.copy() for name in self.net.inputs}

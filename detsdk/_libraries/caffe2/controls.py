@@ -77,13 +77,13 @@ def _drop_engines(operator: Any, _: Any) -> None:
 
 class _PlainEngines(PatchControl):
     def read(self) -> ControlStatus:
-        reading, unwanted = super().read(), _unwanted(lock_state.settings)
+        status, unwanted = super().read(), _unwanted(lock_state.settings)
         if not unwanted:
             return ControlStatus("skipped", "", "left as they are")
         return (
             ControlStatus("applied", f"no {' or '.join(unwanted)}")
-            if reading.state == "applied"
-            else reading
+            if status.state == "applied"
+            else status
         )
 
 

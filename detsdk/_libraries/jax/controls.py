@@ -87,12 +87,12 @@ class DeterministicOps(ReadOnceEnvControl):
         return undo
 
     def read(self) -> ControlStatus:
-        reading = super().read()
-        if reading.is_problem and _has_started() and loaded("jax").default_backend() == "cpu":
+        status = super().read()
+        if status.is_problem and _has_started() and loaded("jax").default_backend() == "cpu":
             return ControlStatus(
-                reading.state, reading.value, "it matters only on a GPU", notice=True
+                status.state, status.value, "it matters only on a GPU", notice=True
             )
-        return reading
+        return status
 
 
 class PortableFlags(ReadOnceEnvControl):

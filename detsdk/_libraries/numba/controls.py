@@ -69,10 +69,10 @@ def _is_forked_from_pool() -> bool:
 class _PoolSeeds(_OnceThePoolRuns):
     def read(self) -> ControlStatus:
         if parallel()._threading_layer == "tbb":
-            cure = (
+            fix = (
                 "TBB hands out work by timing; if prange loops draw, set NUMBA_THREADING_LAYER=omp"
             )
-            return ControlStatus("unsupported", "tbb", cure, notice=True)
+            return ControlStatus("unsupported", "tbb", fix, notice=True)
         return super().read()
 
 
@@ -93,9 +93,9 @@ def _set_count() -> None:
 
 class _Threads(_OnceThePoolRuns):
     def read(self) -> ControlStatus:
-        reading = super().read()
-        if reading.state != "applied" or lock_state.settings is None:
-            return reading
+        status = super().read()
+        if status.state != "applied" or lock_state.settings is None:
+            return status
         if not parallel()._is_initialized:
             return ControlStatus("pending", "", "set when numba starts its pool")
         if _counted_in != (os.getpid(), thread_basics.get_ident()):

@@ -80,9 +80,9 @@ class Sessions(Control):
             return WRAPPER_REPLACED
         options = [session.get_session_options() for session in _sessions]
         if loose := sum(not self._holds_in(session) for session in _sessions):
-            cure = "call lock() before making an InferenceSession"
+            fix = "call lock() before making an InferenceSession"
             return ControlStatus(
-                "too-late", f"{loose} of {len(options)} sessions have other settings", cure
+                "too-late", f"{loose} of {len(options)} sessions have other settings", fix
             )
         counts = sorted({each.intra_op_num_threads for each in options} or {self._threads or 0})
         return ControlStatus(
@@ -134,8 +134,8 @@ class RandomNodes(Control):
         if self._confirmed is None:
             return ControlStatus("pending", "", "set, and read back once there is a session")
         if self._earlier_sessions:
-            cure = "random nodes in the sessions made before lock() keep their seed; make them anew"
-            return ControlStatus("too-late", "", cure, notice=True)  # few models have any
+            fix = "random nodes in the sessions made before lock() keep their seed; make them anew"
+            return ControlStatus("too-late", "", fix, notice=True)  # few models have any
         if not self._confirmed:
             return ControlStatus("skipped", "", "the program has set a seed of its own")
         return ControlStatus("applied", f"derived from {self._seed}")

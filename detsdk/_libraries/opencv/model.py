@@ -99,7 +99,9 @@ class _Net:
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if len(args) > 1 or not (args or kwargs):
-            raise UsageError("Give a cv2.dnn net one array, or its inputs by name.")
+            raise UsageError(
+                "Give a cv2.dnn net one array, or its inputs by name.", code="bad-model-input"
+            )
         feed = {"": args[0]} if args and not isinstance(args[0], Mapping) else dict(*args)
         with self._mutex:
             for name, array in {**feed, **kwargs}.items():

@@ -1,4 +1,8 @@
-"""Commands get their key in a variable, which a start-up hook reads in each Python among them."""
+"""Commands get their key in a variable, which a start-up hook reads in each Python among them.
+
+Where it is in doubt whether such a Python locks itself, it is asked to answer through the event
+log. One that has ended without an answer was not locked.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +10,16 @@ import functools
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Mapping
-from typing import Any
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from detsdk._contracts.controls import AbsentError
-from detsdk._libraries.python import strays
-from detsdk._python.modules import loaded
+from detsdk._python.modules import is_user_file, loaded
 from detsdk._python.patches import Patch, PatchWithAliases
 from detsdk._random import lock_state, scopes, start_order
+from detsdk._random.event_log import EVENT_LOG
 from detsdk._system import ranks
 from detsdk._system.environ import (
     PARENT_VARIABLE,
@@ -21,6 +27,141 @@ from detsdk._system.environ import (
     STARTUP_FOLDER,
     exported_variables,
 )
+
+_SHELLS = "sh", "bash", "dash", "zsh"
+_PREFIXES = "env", "exec", "nice", "nohup", "stdbuf", "taskset", "time", "timeout"
+_QUERIES = "-V", "-VV", "--version", "-h", "--help"
+_NOT_LOCKED = (
+    "The child `{}` was not locked, so its results need not repeat. Install detsdk in that "
+    "Python, start it without -S, -I or -E, and leave _DETSDK_PARENT in its environment."
+)
+
+
+class Doubt(NamedTuple):
+    word: str
+    command: str
+
+
+#: The children that have not answered yet, with what gives each one's exit status.
+_awaited: dict[Doubt, Callable[[], int | None]] = {}
+
+
+def is_python(path: str) -> bool:
+    name = os.path.basename(path)
+    return path == sys.executable or bool(re.fullmatch(r"python[\d.]*[tw]?(\.exe)?", name))
+
+
+def doubt_about(command: Sequence[str], *, is_reached: bool) -> Doubt | None:
+    """`is_reached` if the command's environment holds the lock. Libraries' helpers do not count."""
+    for words, is_cleared in _pythons_in(command):
+        flags = "".join(_flags(words))
+        is_ours = words[0] == sys.executable and set(flags).isdisjoint("SIE")
+        is_query = len(words) > 1 and words[1] in _QUERIES
+        if is_query or (is_ours and is_reached and not is_cleared):
+            continue
+        scripts = [each for each in words[1:] if each.endswith(".py") and os.path.isfile(each)]
+        if _is_called_by_user() or any(is_user_file(os.path.abspath(each)) for each in scripts):
+            if not EVENT_LOG.can_be_written():
+                return None
+            return Doubt(os.urandom(8).hex(), " ".join(" ".join(words).split())[:200])
+    return None
+
+
+def await_answer(doubt: Doubt, status: Callable[[], int | None]) -> None:
+    _awaited[doubt] = status
+
+
+def settle() -> list[str]:
+    """The problems with the children that have ended since the last call."""
+    ended = {
+        doubt: code for doubt, status in list(_awaited.items()) if (code := status()) is not None
+    }
+    answers = EVENT_LOG.values("answers") if ended else []
+    for doubt in ended:
+        _awaited.pop(doubt, None)
+    # One that failed, or was killed, may not have got as far as starting Python.
+    silent = [doubt for doubt, code in ended.items() if code == 0 and doubt.word not in answers]
+    problems = [_NOT_LOCKED.format(doubt.command) for doubt in silent]
+    for problem in problems:
+        EVENT_LOG.write(problems=[problem])
+    return problems
+
+
+def complain() -> None:
+    for problem in settle():
+        lock_state.warn_or_raise(problem)
+
+
+def _is_called_by_user() -> bool:
+    frame = scopes.asking_frame("subprocess", "os", "asyncio")
+    return frame is not None and is_user_file(frame.f_code.co_filename)
+
+
+def _flags(words: Sequence[str]) -> Iterator[str]:
+    for word, before in zip(words[1:], words):
+        if word.startswith("-") and not word.startswith("--"):
+            yield re.split("[cmWX]", word)[0]
+            if re.match("-[^WX]*[cm]", word):
+                return
+        elif before not in ("-W", "-X"):
+            return
+
+
+def _pythons_in(
+    words: Sequence[str], is_cleared: bool = False
+) -> Iterator[tuple[Sequence[str], bool]]:
+    """Each Python command, and whether `env -i` stands before it."""
+    has_prefix = False
+    while words and (
+        os.path.basename(words[0]) in _PREFIXES
+        or re.match(r"\w+=", words[0])
+        or (has_prefix and re.match(r"-|\d", words[0]))
+    ):
+        is_cleared = is_cleared or words[0] in ("-i", "-", "--ignore-environment")
+        has_prefix, words = True, words[1:]
+    if not words:
+        return
+    if is_python(words[0]):
+        yield words, is_cleared
+    elif os.path.basename(words[0]) in _SHELLS and "-c" in words[1:-1]:
+        for each in _commands_in(words[words.index("-c") + 1]):
+            yield from _pythons_in(each, is_cleared)
+    elif interpreter := _interpreter_of(words[0]):
+        yield [*interpreter, *words], is_cleared
+
+
+def _commands_in(line: str) -> Iterator[list[str]]:
+    """Without those after `||`, which run only if another has failed."""
+    import shlex
+
+    lexer = shlex.shlex(line.replace("\n", ";"), posix=True, punctuation_chars=";&|()")
+    lexer.whitespace_split = True
+    try:
+        tokens = list(lexer)
+    except ValueError:  # the shell reports it
+        return
+    command, separator = list[str](), ""
+    for token in [*tokens, ";"]:
+        if token.strip(";&|()"):
+            command.append(token)
+            continue
+        if separator != "||":
+            yield command
+        command, separator = [], token
+
+
+def _interpreter_of(script: str) -> list[str]:
+    """The Python that the first line of the program's own script names."""
+    if not (script.endswith(".py") and os.path.isfile(script) and os.access(script, os.R_OK)):
+        return []
+    with open(script, "rb") as file:
+        line = os.fsdecode(file.readline(256))
+    found = (
+        next(_pythons_in(line[2:].split()), None)
+        if line.startswith("#!") and "python" in line
+        else None
+    )
+    return list(found[0]) if found else []
 
 
 def startup_path(environment: Mapping[str, str]) -> str:
@@ -51,7 +192,7 @@ def _count_launch(environment: Mapping[str, str]) -> int:
 
 
 def _variables(
-    environment: Mapping[Any, Any], doubt: strays.Doubt | None, *, is_python: bool
+    environment: Mapping[Any, Any], doubt: Doubt | None, *, is_python: bool
 ) -> dict[str, str]:
     key = scopes.next_key("command", scopes.site("subprocess", "os", "asyncio"))
     # Anything else may start several Pythons, which must not share the key.
@@ -69,7 +210,7 @@ def _is_python(call: Mapping[str, Any]) -> bool:
         command = command[0]
     if call.get("shell") or not isinstance(command, (str, bytes, os.PathLike)):
         return False
-    return strays.is_python(os.fsdecode(command))
+    return is_python(os.fsdecode(command))
 
 
 def _words(call: Mapping[str, Any]) -> list[str]:
@@ -97,9 +238,9 @@ def _process_environment() -> Mapping[str, str]:
     return {name: value for name, sign, value in reversed(pairs) if name and sign}
 
 
-def _environment(call: Mapping[str, Any]) -> tuple[Any, strays.Doubt | None]:
+def _environment(call: Mapping[str, Any]) -> tuple[Any, Doubt | None]:
     given, is_python = call.get("env"), _is_python(call)
-    doubt = strays.doubt_about(_words(call), is_reached=True)
+    doubt = doubt_about(_words(call), is_reached=True)
     if given is None:
         inherited = _process_environment()
         return {**inherited, **_variables(inherited, doubt, is_python=is_python)}, doubt
@@ -108,7 +249,7 @@ def _environment(call: Mapping[str, Any]) -> tuple[Any, strays.Doubt | None]:
     ours = exported_variables()
     if not is_python and not any(name in given for name in ours):
         # The program has built this environment, and may depend on all of it.
-        doubt = strays.doubt_about(_words(call), is_reached=False)
+        doubt = doubt_about(_words(call), is_reached=False)
         if doubt is None:
             return given, None
     if any(isinstance(name, bytes) for name in given):
@@ -132,7 +273,7 @@ def _bequeathing(original: Callable[..., None]) -> Callable[..., None]:
         call.arguments["env"], doubt = _environment(call.arguments)
         original(*call.args, **call.kwargs)
         if doubt is not None:
-            strays.await_answer(doubt, lambda: args[0].returncode)
+            await_answer(doubt, lambda: args[0].returncode)
         return None
 
     return init
@@ -142,7 +283,7 @@ def _settling(original: Callable[..., int]) -> Callable[..., int]:
     @functools.wraps(original)
     def wait(*args: Any, **kwargs: Any) -> int:
         status = original(*args, **kwargs)
-        strays.complain()
+        complain()
         return status
 
     return wait
@@ -184,12 +325,12 @@ def _bequeathing_to_shell(original: Callable[[Any], int]) -> Callable[[Any], int
         import shlex
 
         # In the command, because threads that set a variable in turn would take each other's.
-        doubt = strays.doubt_about(_words({"args": command, "shell": True}), is_reached=True)
+        doubt = doubt_about(_words({"args": command, "shell": True}), is_reached=True)
         [(name, value)] = _variables({}, doubt, is_python=False).items()
         status = original(f"export {name}={shlex.quote(value)}; {os.fsdecode(command)}")
         if doubt is not None and not os.fsdecode(command).rstrip().endswith("&"):
-            strays.await_answer(doubt, lambda: status)
-            strays.complain()
+            await_answer(doubt, lambda: status)
+            complain()
         return status
 
     system.__module__ = "os"  # pickle looks it up there

@@ -49,8 +49,8 @@ class HashOrder(Control):
         if value.isdecimal() and _started_with_hash_seed(value):
             return ControlStatus("applied", f"{HASH_SEED}={value}")
         first_line = "make lock() the script's first line, " if sys.version_info >= (3, 10) else ""
-        cure = f"{first_line}start Python with {HASH_SEED}=0, or use `detsdk run`"
-        detail = f"sets of strings change their order from run to run; {cure}"
+        fix = f"{first_line}start Python with {HASH_SEED}=0, or use `detsdk run`"
+        detail = f"sets of strings change their order from run to run; {fix}"
         return ControlStatus("too-late", "random", detail, notice=True)
 
 

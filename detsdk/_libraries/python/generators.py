@@ -1,20 +1,21 @@
-"""`random`. Every way to seed it, under any alias, ends in one method of its base class."""
+"""The generators of `random`, and which of a library's draws from them follow the seed."""
 
 from __future__ import annotations
 
 import functools
 import random
+import sys
 import weakref
 from collections.abc import Callable, Iterable
+from types import FrameType
 from typing import Any
 
 from detsdk._contracts.controls import (
     Undo,
 )
 from detsdk._contracts.generators import Generators
-from detsdk._libraries.python import draws
-from detsdk._python.patches import Patch
-from detsdk._random import draw_purposes, scopes, unseeded
+from detsdk._python.patches import Patch, StandIn
+from detsdk._random import draw_purposes, lock_state, scopes, unseeded
 from detsdk._random.draw_sources import Asker, asker_of
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
@@ -100,7 +101,7 @@ def _derived_seed(generator: Any) -> _Derived | None:
         unseeded.track(generator, key)
     if asker is Asker.UNKNOWN and isinstance(generator, random.Random):
         address = id(generator)
-        draws.judge_each_draw(generator, lambda: address in _given_a_seed)
+        judge_each_draw(generator, lambda: address in _given_a_seed)
     return _Derived(key.wide("python"))
 
 
@@ -129,6 +130,80 @@ def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], 
 
 def patch_entropy() -> list[Patch]:
     return [Patch(_BASE, "seed", _deriving), Patch(random.Random, "__setstate__", _noting_copies)]
+
+
+#: The methods of `random.Random` that draw.
+METHODS = tuple(
+    name
+    for name in random.__all__
+    if name not in ("seed", "getstate", "setstate") and hasattr(random.Random, name)
+)
+_SYSTEM = random.SystemRandom()
+
+
+class Judge:
+    """Decides once for each place and caller, under each lock."""
+
+    def __init__(self) -> None:
+        self._settings: object = None
+        # By id(), since code is slow to hash. The value keeps the code alive.
+        self._verdicts: dict[tuple[int, int, int], tuple[bool | None, object]] = {}
+        self._named: set[tuple[int, int, int]] = set()
+
+    def is_seeded(
+        self, frame: FrameType, method: str, args: tuple[Any, ...], is_explicit: Callable[[], bool]
+    ) -> bool:
+        if lock_state.settings is not self._settings:
+            self._settings, self._verdicts, self._named = lock_state.settings, {}, set()
+        caller = frame.f_back and frame.f_back.f_code
+        place = id(frame.f_code), frame.f_lasti, id(caller)
+        if (known := self._verdicts.get(place)) is None:
+            asker = asker_of(frame.f_globals)
+            verdict: bool | None = asker is Asker.COMPUTES
+            if asker is Asker.UNKNOWN:
+                verdict = draw_purposes.is_computation(frame, method, args)
+            known = self._verdicts[place] = verdict, (frame.f_code, caller)
+        if known[0] or (known[0] is None and is_explicit()):
+            return True
+        if place not in self._named:
+            self._named.add(place)
+            is_known = asker_of(frame.f_globals) is Asker.KEEPS_BOOKS
+            draw_purposes.note_left_random(frame, is_known=is_known)
+        return False
+
+
+JUDGE = Judge()
+
+
+def from_system(method: str) -> Any:
+    return getattr(_SYSTEM, method)
+
+
+class _OwnDraw(StandIn):
+    """A method of a generator that an unknown library has made without a seed."""
+
+    def __init__(self, method: Any, has_seed: Callable[[], bool]) -> None:
+        super().__init__(method)
+        self._has_seed = has_seed
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        frame, method = sys._getframe(1), self.__wrapped__
+        if frame.f_globals is not _RANDOM and not self._has_seed():  # else one method calls another
+            name = method.__name__
+            if not JUDGE.is_seeded(frame, name, args, bool):
+                method = from_system(name)
+        return method(*args, **kwargs)
+
+
+_RANDOM = vars(random)
+
+
+def judge_each_draw(generator: Any, has_seed: Callable[[], bool]) -> None:
+    """What it is for shows only when it is used, and one generator can serve several purposes."""
+    for name in METHODS:
+        is_standard = getattr(type(generator), name) is getattr(random.Random, name)
+        if is_standard and name not in vars(generator):
+            vars(generator)[name] = _OwnDraw(getattr(generator, name), has_seed)
 
 
 class PythonGenerators(Generators):

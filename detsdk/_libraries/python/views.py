@@ -16,7 +16,7 @@ from importlib import import_module
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from detsdk._libraries.python import draws, generators
+from detsdk._libraries.python import generators
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import StandIn
 from detsdk._random import draw_purposes
@@ -40,9 +40,9 @@ class _GlobalDraw(StandIn):
             VIEWS.is_on
             and function == self.__wrapped__  # else the program has put a mock there
             and frame.f_globals.get("__name__") not in _seeding
-            and not draws.JUDGE.is_seeded(frame, name, args, generators.GLOBAL.is_explicit)
+            and not generators.JUDGE.is_seeded(frame, name, args, generators.GLOBAL.is_explicit)
         ):
-            function = draws.from_system(name)
+            function = generators.from_system(name)
         return function(*args, **kwargs)
 
 
@@ -62,7 +62,7 @@ class _NumPyDraw(StandIn):
         if VIEWS.is_on and is_library and draw_purposes.makes_labels(frame.f_code):
             draw_purposes.note_left_random(frame, is_known=False)
             module = sys.modules["numpy.random"]
-            bits = module.PCG64(draws.from_system("getrandbits")(128))
+            bits = module.PCG64(generators.from_system("getrandbits")(128))
             function = getattr(module.RandomState(bits), function.__name__)
         return function(*args, **kwargs)
 
@@ -88,7 +88,7 @@ class Views:
         self._holders: dict[int, dict[str, Any]] = {}
         shared = vars(random)["_inst"]
         functions: dict[str, StandIn] = {
-            **{name: _GlobalDraw(getattr(shared, name)) for name in draws.METHODS},
+            **{name: _GlobalDraw(getattr(shared, name)) for name in generators.METHODS},
             **{name: _Seeding(getattr(shared, name)) for name in ("seed", "setstate")},
         }
         self._add_view(random, functions)

@@ -61,7 +61,9 @@ class _Saved:
         self._path, self.model = path, tf.saved_model.load(str(path))
         signatures = dict(self.model.signatures)
         if not signatures:
-            raise UsageError(f"{path} has no signature. Load it in a module:function instead.")
+            raise UsageError(
+                f"{path} has no signature. Load it in a module:function instead.", code="bad-model"
+            )
         self.signature = signatures.get("serving_default") or signatures[min(signatures)]
         self.specs = dict(sorted(self.signature.structured_input_signature[1].items()))
 

@@ -84,8 +84,8 @@ class Pool(Control):
         if count == self._threads:
             return ControlStatus("applied", str(count))
         if self._kind in self._started_with:
-            cure = f"call lock() before TensorFlow's first operation to get {self._threads}"
-            return ControlStatus("too-late", str(count), cure, notice=not self._given)
+            fix = f"call lock() before TensorFlow's first operation to get {self._threads}"
+            return ControlStatus("too-late", str(count), fix, notice=not self._given)
         if not self._insist:
             return ControlStatus("applied", str(count), "the program's own choice")
         return changed_since(count, self._threads, self.name)

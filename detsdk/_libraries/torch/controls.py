@@ -59,8 +59,8 @@ class Algorithms(ValueControl):
         )
 
     def read(self) -> ControlStatus:
-        reading = super().read()
-        return ControlStatus("applied", "raise") if reading.value == "raise" else reading
+        status = super().read()
+        return ControlStatus("applied", "raise") if status.value == "raise" else status
 
 
 class Inductor(Control):
@@ -127,8 +127,8 @@ class InterOpThreads(Control):
             return ControlStatus("applied", str(count))
         if not self._refusal:
             return ControlStatus("applied", str(count), "the program's own choice")
-        cure = f"{self._refusal}; to get {self._threads}, ask for it in the first lock() call"
-        return ControlStatus("too-late", str(count), cure, notice=not self._insist)
+        fix = f"{self._refusal}; to get {self._threads}, ask for it in the first lock() call"
+        return ControlStatus("too-late", str(count), fix, notice=not self._insist)
 
 
 def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], None]:

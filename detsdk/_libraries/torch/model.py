@@ -171,7 +171,9 @@ class TorchModel(Model):
         models = modules_among(objects)
         for model in models:
             if layer := next(iter(training_layers(model).values()), None):
-                raise UsageError(f"{layer} is in training mode. Call model.eval() first.")
+                raise UsageError(
+                    f"{layer} is in training mode. Call model.eval() first.", code="training-mode"
+                )
         weights = [next(model.parameters(), None) for model in models]
         kinds = tuple((each.dtype, each.device) for each in weights if each is not None)
         with torch.no_grad():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,14 +9,11 @@ from detsdk._config.settings import (
     CHILDREN,
     FILE_ORDER,
     HASH_ORDER,
-    OPTION_VARIABLES,
     THREADS,
     Settings,
 )
 from detsdk._libraries import all_libraries
-from detsdk._lock.launch import locked_environment
 
-_SKIP = OPTION_VARIABLES["skip"]
 _GROUPS = {
     HASH_ORDER: "start Python with PYTHONHASHSEED=0, or sort the set",
     FILE_ORDER: "sort each directory listing",
@@ -44,16 +40,6 @@ def units_for(libraries: Iterable[str]) -> list[Unit]:
         for s in specs
     ]
     return [*(Unit(*each) for each in reversed(_GROUPS.items())), *singles]
-
-
-def environment_without(units: Iterable[Unit]) -> dict[str, str]:
-    before = os.environ.get(_SKIP)
-    os.environ[_SKIP] = ",".join(["audit", *(each.name for each in units)])
-    try:
-        return locked_environment()
-    finally:
-        del os.environ[_SKIP]
-        os.environ.update({} if before is None else {_SKIP: before})
 
 
 def needed(units: Sequence[Unit], repeats_without: Callable[[Sequence[Unit]], bool]) -> list[Unit]:
