@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import functools
 import re
 import runpy
 import shutil
@@ -95,9 +96,10 @@ def check_controls(library, settings):
             assert ours.read() == before, spec.name
 
 
-def check_generator(generator, draw):
+def check_generator(generator, draw, *others):
     def draws(name):
-        generator.reseed(Key.of(name))
+        for each in (*others, generator):
+            each.reseed(Key.of(name))
         return draw()
 
     assert draws("one") == draws("one") != draws("another")
@@ -108,9 +110,12 @@ def check_generators(library, module, sample):
     assert generators.global_generator.name == library.name
     assert generators.as_managed(object(), "x") is None
     if sample.draw:
-        check_generator(generators.global_generator, lambda: sample.draw(module))
+        pythons = by_name()["python"].generators  # Keras 3 takes its seeds from there
+        draw = functools.partial(sample.draw, module)
+        check_generator(generators.global_generator, draw, pythons.global_generator)
         if rewind := generators.replay_random():
-            first, second = [(rewind(), sample.draw(module))[1] for _ in range(2)]
+            rewind_python = pythons.replay_random()
+            first, second = [(rewind(), rewind_python(), draw())[2] for _ in range(2)]
             assert first == second != sample.draw(module)
     if sample.generator:
         value, draw = sample.generator(module)
@@ -180,6 +185,8 @@ def does_its_jobs(name):
     library, sample = by_name()[name], SAMPLES.get(name, Sample())
     detsdk.lock(1, threads=1, skip=["audit"])
     module = import_module(library.module)
+    for spec in library.specs_under(Settings()):
+        import_module(spec.waits_for or library.module)
     for capability in filter(library.has, CAPABILITIES):
         assert type(getattr(library, capability)).__module__ == f"{library.package}.{capability}"
     check_controls(library, Settings(seed=1, threads=1, threads_given=True))
