@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from detsdk._audit.advisory import Advisory
+from detsdk._audit.advisory import FOLDER, Advisory
 from detsdk._audit.finding import Finding
 from detsdk._contracts import Library
 from detsdk._libraries import by_name
@@ -39,4 +39,8 @@ def error_findings(library: Library) -> list[Finding]:
 def errors_of(library: Library) -> list[Advisory]:
     paths = by_name().get(library.advisories_of, library).advisory_files()
     errors = [path for path in paths if b'severity = "error"' in path.read_bytes()]
+    if errors and not errors[0].is_relative_to(FOLDER):  # a plugin's, which no test has checked
+        from detsdk._audit.catalogue import read_checked
+
+        return list(map(read_checked, errors))
     return [Advisory.of(path, read_toml(path)) for path in errors]

@@ -10,6 +10,8 @@ from pathlib import Path
 from detsdk._audit import schema
 from detsdk._audit.advisory import FOLDER, Advisory
 from detsdk._audit.config import audit_config
+from detsdk._contracts import BrokenLibraryError
+from detsdk._libraries import all_libraries
 from detsdk._system.toml import read_toml
 from detsdk.errors import UsageError, suggestion
 
@@ -39,18 +41,27 @@ def load(folders: Iterable[Path] = ()) -> Catalogue:
     """Return the advisories in force, with those in `folders`."""
     config = audit_config()
     advisories = {each.id: each for each in built_in()}
-    paths = {path.resolve(): path for each in (*config.folders, *folders) for path in _files(each)}
+    own = [path for each in (*config.folders, *folders) for path in _files(each)]
+    paths = {path.resolve(): path for path in (*_of_plugins(), *own)}
     for path in paths.values():
         if path.stem in advisories:
             message = f"{path}: another advisory has the id {path.stem!r}. Rename the file."
             raise UsageError(message, code="bad-advisory")
-        advisories[path.stem] = _read_checked(path)
+        advisories[path.stem] = read_checked(path)
     for name in config.ignored.keys() - advisories.keys():
         close = suggestion(name, advisories)
         hint = f" Did you mean {close!r}?" if close else ""
         message = f"{config.origin} ignores {name!r}, but no advisory has that id.{hint}"
         raise UsageError(message, code="bad-config")
     return Catalogue(tuple(advisories.values()), config.ignored)
+
+
+def _of_plugins() -> Iterable[Path]:
+    for library in all_libraries():
+        if library.fault:  # or the audit would pass without the plugin's advisories
+            raise BrokenLibraryError(library.fault, code="broken-library")
+        if Path(library.folder).parent != FOLDER:
+            yield from library.advisory_files()
 
 
 def _files(folder: Path) -> list[Path]:
@@ -64,7 +75,7 @@ def _files(folder: Path) -> list[Path]:
     return paths
 
 
-def _read_checked(path: Path) -> Advisory:
+def read_checked(path: Path) -> Advisory:
     table = read_toml(path)
     faults = list(schema.faults(table))
     has_script = path.with_suffix(".py").is_file()

@@ -12,8 +12,11 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from detsdk._contracts.adapter import BuildFacts
+if TYPE_CHECKING:
+    from detsdk._contracts.build import BuildFacts
+
 
 _SAYS_VERSION = re.compile(r"[^/]+/(__init__|_?version)\.py")
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from detsdk._libraries.watchers import downloads
+from detsdk._libraries.python import downloads
 from detsdk._workspace.cache_rules import CacheFile, CacheRules
 from detsdk._workspace.interface import Change
 

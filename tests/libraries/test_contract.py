@@ -309,6 +309,15 @@ def test_a_plugin_with_broken_code_is_reported(old, new, message):
     assert f"controls.py: {message}" in result.stderr
 
 
+def test_the_lock_heeds_and_checks_a_plugins_error_advisory():
+    install_plugin()
+    advisory = Path("detsdk_dice/advisories/dice-short-period.toml")
+    advisory.write_text(advisory.read_text().replace('"notice"', '"error"'))
+    assert "dice-short-period" in python("-c", _LOCKS.format([])).stderr
+    advisory.write_text(advisory.read_text().replace("fix =", "fixes ="))
+    assert "not a valid advisory" in python("-c", _LOCKS.format([]), status=1).stderr
+
+
 def test_a_plugin_does_not_replace_built_in_support_and_says_so():
     install_plugin(('module = "dice"', 'module = "numpy"'))
     result = python("-c", "import detsdk; print(*detsdk.lock(1).notices)")

@@ -10,7 +10,7 @@ import yaml
 
 from detsdk._audit.requirements.parsed import Line, ParsedFile
 from detsdk._audit.requirements.pip_files import PipFiles, without_comment
-from detsdk._contracts.adapter import BuildFacts
+from detsdk._contracts.build import BuildFacts
 from detsdk._environment.conda import distribution_name
 from detsdk._system.toml import read_text
 from detsdk.errors import UsageError

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 
-from detsdk._contracts.adapter import BuildFacts
+from detsdk._contracts.build import BuildFacts
 from detsdk._environment.packages import normalised
 
 _LONGEST_QUOTE = 120
