@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
-from detsdk._environment import formats, packages
+from detsdk._environment import packages
 from detsdk._environment.model import Environment
 from detsdk._environment.versions import release_of
 
@@ -145,10 +144,3 @@ def _machine_facts(environment: Environment) -> Iterator[_Fact]:
         yield "gpu", "GPUs", ", ".join(gpu.name for gpu in gpus or ())
     if gpus:
         yield "driver", "GPU driver", gpus[0].driver
-
-
-def differences(saved: Any, now: Any) -> tuple[EnvironmentChange, ...]:
-    """Return what differs between the environments of two references."""
-    return changes_between(
-        *(formats.from_audit_or_reference(each["environment"]) for each in (saved, now))
-    )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import platform
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from detsdk._config.messages import warn_once
-from detsdk._contracts import Library
 from detsdk._contracts.arrays import Array
-from detsdk._environment.installs import versions_of
+from detsdk._environment import current
 from detsdk._libraries import loaded_libraries
 from detsdk._lock.api import status
 from detsdk._python.objects import type_name
@@ -182,20 +180,15 @@ def _differences(kind: str, everyone: Sequence[Facts]) -> Iterator[RankDifferenc
 
 
 def _builds() -> dict[str, str]:
-    facts = {"python": platform.python_version(), "machine": platform.machine()}
-    for library in loaded_libraries():
-        if library.packages:
-            facts[library.name] = " ".join(map(str, versions_of(library).values()))
-            facts.update({f"{library.name} {k}": str(v) for k, v in _build_of(library).items()})
+    here = current.in_brief(current.loaded_builds())
+    facts = {"python": here.python.version, "machine": here.system.machine}
+    for install in here.libraries:
+        name, build = str(install.library), dict(install.build)
+        if reason := build.pop("unknown", None):
+            warn_once([f"compare_ranks() compares only {name}'s version: {reason}."])
+        facts[name] = f"{facts.get(name, '')} {install.version}".strip()
+        facts.update({f"{name} {key}": str(value) for key, value in build.items()})
     return facts
-
-
-def _build_of(library: Library) -> Mapping[str, object]:
-    try:
-        return library.build.inspect_build()
-    except (AttributeError, LookupError) as error:  # a release that detsdk does not know
-        warn_once([f"compare_ranks() compares only {library.name}'s version: {describe(error)}."])
-        return {}
 
 
 def _settings() -> dict[str, str]:

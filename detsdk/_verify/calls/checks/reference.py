@@ -17,7 +17,7 @@ from detsdk._values.difference import Difference
 from detsdk._values.flatten import Leaves, count_results, flatten
 from detsdk._verify.calls import cases
 from detsdk._verify.calls.call_under_test import NOTHING, CallUnderTest
-from detsdk._verify.calls.reference_environment import surroundings
+from detsdk._verify.calls.reference_environment import changes_since, recorded
 from detsdk._verify.report import Case, Check, status_of
 from detsdk.errors import UsageTypeError
 
@@ -35,7 +35,7 @@ def record(trial: CallUnderTest, *, store_values: bool | None) -> dict[str, Any]
         "inputs": manifest.entries_of(_inputs(trial)),
         "weights": _weights(trial),
         "outputs": manifest.entries_of(trial.baseline),
-        **surroundings(),
+        **recorded(),
         "values": manifest.values_of(trial.baseline, store_values),
     }
 
@@ -111,19 +111,9 @@ def _weights(trial: CallUnderTest) -> str | None:
 
 
 def _changes(stored: Mapping[str, Any], weights: str | None) -> Iterator[diff.EnvironmentChange]:
-    now = surroundings()
     if weights and stored["weights"] not in (None, weights):
         reason = "the model was trained, loaded or initialised otherwise"
         yield diff.EnvironmentChange(
             "the weights", stored["weights"][:12], weights[:12], "high", reason
         )
-    locks = stored["lock"] or {"state": "not locked"}, now["lock"] or {"state": "not locked"}
-    if bool(stored["lock"]) != bool(now["lock"]):
-        locks = tuple({"state": each.get("state", "locked")} for each in locks)  # type: ignore[assignment]
-    for key in locks[0].keys() & locks[1].keys():
-        old, new = (str(each[key]) for each in locks)
-        if old != new:
-            yield diff.EnvironmentChange(
-                f"the lock's {key}", old, new, "high", "it is part of the result"
-            )
-    yield from diff.differences({**stored, "findings": []}, {**now, "findings": []})
+    yield from changes_since(stored)
