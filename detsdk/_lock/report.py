@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ControlReport:
+    """One control, as it was read back."""
+
     name: str
     library: str
     state: State

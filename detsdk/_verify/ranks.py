@@ -41,6 +41,8 @@ _CURES = {
 
 @dataclass(frozen=True)
 class RankDifference:
+    """One thing in which the ranks of a job differ."""
+
     #: "builds", "settings", "weights" or "buffers".
     kind: str
     name: str
