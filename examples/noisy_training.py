@@ -1,4 +1,4 @@
-"""A training script with a fault that no seed cures. Try `detsdk verify` on it. Needs torch."""
+"""A training script with a fault that no seed fixes. Try `detsdk verify` on it. Needs torch."""
 
 import os
 import time

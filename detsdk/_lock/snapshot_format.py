@@ -1,4 +1,4 @@
-"""A snapshot as plain data and as a file. docs/resuming.md describes both."""
+"""A snapshot as plain data and as a file. docs/reference/formats.md describes both."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The entries of a trace. docs/traces.md gives the format."""
+"""The entries of a trace. docs/reference/formats.md gives the format."""
 
 from __future__ import annotations
 

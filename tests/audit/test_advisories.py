@@ -178,7 +178,7 @@ def test_an_unreadable_version_does_not_hide_a_finding():
 
 
 def test_the_documented_advisory_works_and_runs_only_when_probed():
-    page = (ROOT / "docs/advisories.md").read_text()
+    page = (ROOT / "docs/how-to/write-an-advisory.md").read_text()
     table, probe = re.findall(r"```(?:toml|python)\n(.*?)```", page, re.DOTALL)
     script(table.partition("[conditions]")[0], "project/ours/ourlib-mean-overflow.toml")
     mark = os.path.abspath("ran")

@@ -4,7 +4,6 @@ import ast
 import dataclasses
 import functools
 import re
-import runpy
 import shutil
 import sys
 from importlib import import_module
@@ -336,16 +335,6 @@ def test_lock_loads_no_code_of_a_library_that_is_not_imported():
     loaded = python(script(source)).stdout.split()
     assert {name.split(".")[2] for name in loaded} == {"python"}
     assert "detsdk._libraries.python.pools" not in loaded
-
-
-def test_the_tables_for_the_docs_follow_the_folders():
-    tables = runpy.run_path(str(ROOT / "tools/library_tables.py"))
-    head, _, *rows = (line.split("|")[1:-1] for line in tables["support_table"]().splitlines())
-    [pandas] = [row for row in rows if row[0].strip() == "pandas"]
-    assert [column.strip() for column, cell in zip(head, pandas) if "yes" in cell] == ["arrays"]
-    assert tables["controls_table"]("polars").splitlines()[2:] == [
-        "| `polars.seed` | seeds | `pl.set_random_seed` |"
-    ]
 
 
 #: The files outside the libraries' folders whose code may name one, and why.

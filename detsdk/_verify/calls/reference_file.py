@@ -1,4 +1,4 @@
-"""Reading and writing a reference. docs/references.md gives the format."""
+"""Reading and writing a reference. docs/reference/formats.md gives the format."""
 
 from __future__ import annotations
 

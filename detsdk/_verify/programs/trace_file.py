@@ -1,4 +1,4 @@
-"""A traced run as one file. docs/traces.md gives the format."""
+"""A traced run as one file. docs/reference/formats.md gives the format."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `lock(portable=True)` sets in PyTorch. docs/portable.md gives the reasons."""
+"""What `lock(portable=True)` sets in PyTorch. docs/explanation/portable-mode.md says why."""
 
 from __future__ import annotations
 
