@@ -1,14 +1,19 @@
 #!/usr/bin/env python3
-"""Times each row beside its baseline, in turns, and prints the median ratio with its quartiles."""
+"""Times each row beside its baseline, in turns, and prints the table for docs/evidence.md.
+
+A row that exceeds its budget is named on stderr, and makes the exit status 1.
+"""
 
 from __future__ import annotations
 
 import argparse
+import platform
 import statistics
 import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib import metadata
 from pathlib import Path
 
 from rows import GROWTH, ROWS, Growth, Row
@@ -42,15 +47,10 @@ def seconds(samples: Sequence[Sample]) -> str:
 def report(row: Row, folder: Path, effort: int) -> bool:
     sides = [row.work, *row.baselines.values()]
     ours, *others = in_turns(sides, row.rounds, row.starts * effort, folder)
-    are_met = []
-    for number, (name, theirs) in enumerate(zip(row.baselines, others)):
-        median, shown = ratio(ours, theirs)
-        target = row.target if number == 0 else None
-        are_met.append(target is None or round(median, 2) <= target)
-        verdict = "" if target is None else f"{target}x: {'met' if are_met[-1] else 'MISSED'}"
-        cells = row.name, name, f"{seconds(ours)} / {seconds(theirs)}", shown, verdict
+    for name, theirs in zip(row.baselines, others):
+        cells = row.name, name, f"{seconds(ours)} / {seconds(theirs)}", ratio(ours, theirs)[1]
         print(f"| {' | '.join(cells)} |", flush=True)
-    return all(are_met)
+    return row.target is None or round(ratio(ours, others[0])[0], 2) <= row.target
 
 
 def report_growth(row: Growth, folder: Path, effort: int) -> bool:
@@ -60,8 +60,16 @@ def report_growth(row: Growth, folder: Path, effort: int) -> bool:
     # Twice the allowance, for caches; a quadratic cost would show as 100. Small peaks are noise.
     is_met = median <= 2 * row.time and memory[1] <= 1.2 * row.memory * max(memory[0], 20)
     cells = row.name, shown, f"{memory[0]:.0f} MB, then {memory[1]:.0f} MB"
-    print(f"| {' | '.join(cells)} | {'met' if is_met else 'MISSED'} |", flush=True)
+    print(f"| {' | '.join(cells)} |", flush=True)
     return is_met
+
+
+def machine() -> str:
+    versions = [f"Python {platform.python_version()}"]
+    for name in "numpy", "torch", "tensorflow-cpu":
+        versions += [f"{name} {each.version}" for each in metadata.distributions(name=name)]
+    processor = "{model}, {usable_cores} cores".format(**cpu())
+    return f"Measured on {processor}, with {', '.join(versions)}."
 
 
 def main() -> None:
@@ -77,13 +85,15 @@ def main() -> None:
     ]
     if not rows:
         parser.error(f"no row has {' or '.join(arguments.words)} in its name")
-    print("{model}, {usable_cores} cores\n".format(**cpu()))
-    titles = ("Work", "Baseline", "Medians", "Ratio (quartiles)", "Target")
-    titles = ("Work", "Time", "Extra memory", "Linear") if arguments.growth else titles
+    print(f"{machine()}\n")
+    titles = ("Work", "Baseline", "Medians", "Ratio (quartiles)")
+    titles = ("Work", "Time (quartiles)", "Extra memory") if arguments.growth else titles
     print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
     with tempfile.TemporaryDirectory() as folder:
         measure = report_growth if arguments.growth else report
-        sys.exit(not all([measure(row, Path(folder), arguments.effort) for row in rows]))  # noqa: C419
+        over = [row.name for row in rows if not measure(row, Path(folder), arguments.effort)]
+    if over:
+        sys.exit("\n".join(["Over their budgets:", *over]))
 
 
 if __name__ == "__main__":
