@@ -67,7 +67,7 @@ STACKS = {
     **{
         f"smoke-{version}": Stack(version, "not needs and smoke")
         for version in PYTHONS
-        if version not in ("3.9", NEWEST)
+        if version not in ("3.9", "3.11", NEWEST)  # other stacks run on these
     },
     "tensorflow": Stack(
         "3.11",
@@ -134,6 +134,8 @@ def add_tests(name: str, stack: Stack) -> None:
         if stack.without_dependencies:
             session.install("--no-deps", *stack.without_dependencies)
         folder = Path(session.virtualenv.location)
+        for packages in folder.glob("lib/*/site-packages") if stack.modules else ():
+            shutil.copy(ROOT / "tools/lazy_collector.pth", packages)
         command = [
             *("pytest", "-q", "--durations=10", f"-n{stack.workers}", "--maxschedchunk=1"),
             *(f"--elsewhere={stack.elsewhere}", "-m", f"({stack.markers}) and not extended"),
