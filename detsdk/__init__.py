@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import ControlReport, LockReport
     from detsdk._lock.snapshots import restore, snapshot
-    from detsdk._observer.api import record
+    from detsdk._receipt.api import record
     from detsdk._values.difference import Difference
     from detsdk._verify.calls.api import verify
     from detsdk._verify.programs.api import verify_program
@@ -86,7 +86,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
         elif name in ("ControlReport", "LockReport"):
             import detsdk._lock.report as home
         elif name == "record":
-            import detsdk._observer.api as home
+            import detsdk._receipt.api as home
         elif name == "audit":
             import detsdk._audit.api as home
         elif name == "AuditReport":

@@ -85,7 +85,7 @@ def _once(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def _called_by(body: Sequence[ast.stmt]) -> Iterator[str]:
-    """What a function returns into a variable is seen there, so only other calls count."""
+    """The functions that a body calls once. What one returns into a variable is seen there."""
     statements = (
         each for each in _once(body) if isinstance(each, (ast.Expr, ast.Return, ast.Raise))
     )
@@ -173,11 +173,13 @@ def _start(code: CodeType) -> tuple[str, int]:
 
 
 def codes_of(module: CodeType, functions: Iterable[Function]) -> list[CodeType]:
+    """The code objects of these functions."""
     starts = {(f.name, min(each.lineno for each in (f, *f.decorator_list))) for f in functions}
     return [code for *_, code in _constants(module) if _start(code) in starts]
 
 
 def set_hook(on_return: Callable[[], None]) -> None:
+    """Say what the functions that were given to `add_hook` call."""
     setattr(builtins, _HOOK, on_return)
 
 
@@ -200,7 +202,7 @@ def add_hook(module: CodeType, tree: ast.Module, functions: Sequence[Function]) 
 
 
 def _replace_item(items: tuple[Any, ...], position: int, new: object) -> None:
-    """The module's code is about to run, and Python offers no way to exchange it."""
+    """Change a tuple in place: the code is about to run, and Python cannot exchange it."""
     import ctypes
 
     slot = ctypes.c_void_p.from_address(

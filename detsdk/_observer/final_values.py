@@ -13,8 +13,9 @@ from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
 from detsdk._contracts import Library
-from detsdk._observer import entry_points, variables
+from detsdk._observer import entry_points, events, variables
 from detsdk._random import managed
+from detsdk._run_context.listings import ANY_ORDER
 from detsdk._run_context.program_code import COMMAND, is_program_file
 from detsdk._tracing.digests import Fingerprints
 
@@ -26,9 +27,11 @@ _MOST_RETURNS = 20
 _BY_CHANCE = "it is set in a loop that takes results in the order in which they finish"
 
 
-class Endings:
+class FinalValues:
+    """Lists the variables of the script as it exits, and of its entry points as they return."""
+
     def __init__(self, observer: Observer) -> None:
-        self._observer, self._prints = observer, Fingerprints(observer.plan.home)
+        self._observer, self._digests = observer, Fingerprints(observer.config.home)
         self._command: str | None = None
         #: Each entry point's file and name, or None for the script, and what it leaves by chance.
         self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
@@ -39,11 +42,13 @@ class Endings:
         self._wanted = {"main"}
 
     def add_library(self, library: Library) -> None:
-        self._prints.add_library(library)
+        """Learn to read a library's arrays and generators."""
+        self._digests.add_library(library)
         # Exit handlers run latest first, and the library's own may free its arrays.
         self.watch_exit()
 
     def watch_exit(self) -> None:
+        """Be the first exit handler to run."""
         atexit.unregister(self._at_exit)
         atexit.register(self._at_exit)
         entry_points.set_hook(lambda: self._on_return(sys._getframe(1)))
@@ -73,10 +78,10 @@ class Endings:
         tracer, tree = self._observer.tracer, ast.parse(text)
         if is_command and tracer is not None:
             tracer.add_command(code, text)
-            self._observer.write("source", name=COMMAND, text=text)
+            self._observer.write(events.SourceText(COMMAND, text))
         if is_main:
             self._by_chance[None] = entry_points.left_by_chance(tree.body)
-            self._observer.write("script")
+            self._observer.write(events.Script(is_running=True))
             self._wanted |= entry_points.called_once(tree)
         self._filled_by_chance |= entry_points.filled_by_chance(tree)
         functions = entry_points.find(tree, self._wanted, is_main=is_main)
@@ -94,7 +99,8 @@ class Endings:
             return
         count = self._returns[name] = self._returns.get(name, 0) + 1
         if count > _MOST_RETURNS:
-            self._observer.note_gap(f"{name}()", f"only its first {_MOST_RETURNS} calls count")
+            reason = f"only its first {_MOST_RETURNS} calls count"
+            self._observer.write_once(events.Gap(f"{name}()", reason))
             return
         by_chance = self._by_chance.get((frame.f_code.co_filename, name), frozenset())
         self._report(f"{name}(): ", frame.f_locals, by_chance)
@@ -105,15 +111,15 @@ class Endings:
         self._is_over = True
         values = {**vars(sys.modules["__main__"]), **dict(self._seeded_generators())}
         self._report("", values, self._by_chance[None])
-        self._observer.write("ended")
+        self._observer.write(events.Script(is_running=False))
 
     def on_logged(self, name: str, value: object) -> None:
-        """What a tracker is given counts as one more value of a variable."""
+        """Report what a tracker is given, as one more value of a variable."""
         if not self._is_over:
             self._report("", {name: value}, frozenset())
 
     def cut_short(self) -> None:
-        """Only models count in mid-run, since loaders and threads have worked ahead."""
+        """Report only the models, since in mid-run loaders and threads have worked ahead."""
         self._is_over = True
         frame: FrameType | None = sys._getframe(1)
         while frame is not None:
@@ -124,9 +130,9 @@ class Endings:
             frame = frame.f_back
 
     def _seeded_generators(self) -> Iterator[tuple[str, Any]]:
-        """An unseeded one differs whether or not anything has drawn from it."""
+        """The global generators that the lock has seeded. Others differ whether used or not."""
         found = {"python": ("random", vars(random)["_inst"])}
-        for tracing in self._prints.tracings:
+        for tracing in self._digests.tracings:
             for label, generator in tracing.global_generators().items():
                 found[type(generator).__module__.partition(".")[0]] = label, generator
         for name in found.keys() & managed.active.keys():
@@ -146,21 +152,21 @@ class Endings:
         with observer.guarded("Some variables are not compared"), observer.untraced():
             for name, value in sorted(kept.items()):
                 if name in by_chance and observer.has_workers:
-                    observer.note_gap(scope + name, _BY_CHANCE)
+                    observer.write_once(events.Gap(scope + name, _BY_CHANCE))
                     continue
                 policy = variables.Policy(
-                    name in unordered, observer.plan.compares_key_order, weights_only
+                    name in unordered, observer.config.compares_key_order, weights_only
                 )
-                lines, gap = variables.listed(scope + name, value, self._prints, policy)
+                lines, gap = variables.listed(scope + name, value, self._digests, policy)
                 if lines:
                     sections[name] = lines
                 if gap is not None:
-                    observer.note_gap(scope + name, gap)
+                    observer.write_once(events.Gap(scope + name, gap))
             named = {
-                scope + name + variables.ANY_ORDER * (name in unordered): lines
+                scope + name + ANY_ORDER * (name in unordered): lines
                 for name, lines in sections.items()
             }
-            observer.write("variables", sections=named, strand=observer.strand())
+            observer.write(events.Variables(named, observer.scope_name()))
         for name in sections if observer.tracer is not None else ():
             assert observer.tracer
             observer.tracer.recording.note_result("variable", [kept[name]], name=scope + name)

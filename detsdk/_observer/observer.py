@@ -10,17 +10,19 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from detsdk._contracts import Library
 from detsdk._libraries import all_libraries
 from detsdk._libraries.python import activity, clocks, downloads, identifiers
-from detsdk._observer import api, digests, output
-from detsdk._observer.final_values import Endings
+from detsdk._observer import events, output
+from detsdk._observer.final_values import FinalValues
 from detsdk._observer.readings import Readings
 from detsdk._python import thread_basics
 from detsdk._python.import_hook import ImportHook
 from detsdk._python.modules import is_loaded, is_stdlib_file, is_user_file
+from detsdk._receipt import api
+from detsdk._receipt.recorder import Recorder
 from detsdk._run_context import process_role, program_code
 from detsdk._run_context.journal import Journal
 from detsdk._run_context.run_config import RunConfig
@@ -42,42 +44,58 @@ class _Local(thread_basics.local):
     is_in_hook = False
 
 
+class _Watch(NamedTuple):
+    """A patch to make once a module is imported."""
+
+    module: str
+    #: What it means if the patch fails, to follow "What <module>".
+    consequence: str
+    apply: Callable[[], None]
+
+
 class Observer:
-    def __init__(self, plan: RunConfig) -> None:
-        self.plan, self._journal, self._local = plan, Journal(plan.folder, "journal"), _Local()
-        self.role = process_role.at_start(plan.folder)
+    """Watches the process that it is in, and writes what it sees to the run's journal."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config, self._local = config, _Local()
+        self._journal = Journal(config.folder, events.EVENTS)
+        self.role = process_role.at_start(config.folder)
         self.tracer: Tracer | None = None
         #: Whether the program's own code runs in several threads or processes.
         self.has_workers = False
-        self._steps = itertools.count(1)
         self._identifiers = itertools.count()
         self._noted: set[tuple[object, ...]] = set()
-        self._readings = Readings(plan, process_role.strand_name)
-        self._output, self._endings = output.Output(plan.folder, self.strand), Endings(self)
+        self._readings = Readings(config, process_role.thread_label)
+        self._output = output.Output(config.folder, self.scope_name)
+        self._final_values = FinalValues(self)
 
     def start(self) -> None:
-        if self.plan.package:
-            program_code.add_package(self.plan.package)
+        """Install the hooks, before the program's first line."""
+        if self.config.package:
+            program_code.add_package(self.config.package)
         self._begin_process()
         api.listener = self._on_record
         sys.addaudithook(self._on_audit)
         self._output.start()
-        self._endings.watch_exit()
+        self._final_values.watch_exit()
         atexit.register(self._note_threads)
         clocks.watch_time(self._readings.hand_out)
         self._watches = list(self._watches_by_module())
-        watched = {*_LIBRARIES, *(module for module, _, _ in self._watches)}
+        watched = {*_LIBRARIES, *(each.module for each in self._watches)}
         for module in list(filter(is_loaded, watched)):
             self._after_import(module)
-        ImportHook(self._around_import).watch({*watched, *(_HEAVY if self.plan.traces else ())})
+        ImportHook(self._around_import).watch({*watched, *(_HEAVY if self.config.traces else ())})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
     def start_tracing(self) -> None:
+        """Also trace the program's statements, and its operations if the run asks for that."""
         from detsdk._tracing.tracer import Tracer
 
-        plan = self.plan
-        self.tracer = Tracer(plan.folder, plan.home, sees_operations=plan.traces == "operations")
+        config = self.config
+        self.tracer = Tracer(
+            config.folder, config.home, sees_operations=config.traces == "operations"
+        )
         self.tracer.rank, self.tracer.is_child = self.role.rank, self.role.is_child
         self.tracer.start()
         self._output.listener = self.tracer.recording.note_output
@@ -85,39 +103,39 @@ class Observer:
     def _begin_process(self) -> None:
         self._readings.begin_process(f"{self.role.kind} {self.role.rank}")
         self._output.begin_process(is_child=self.role.kind != "main")
-        self.write(
-            "start",
+        self._steps = itertools.count(1)
+        self._recorder = Recorder(self.write, self.role.rank, self.scope_name)
+        started = events.Started(
             role=self.role.kind,
             rank=self.role.rank,
             time=time.time(),
             parent=os.getppid(),
             prefix=sys.prefix,
             has_fixed_hashing=not sys.flags.hash_randomization,
-            # Of Python's small objects, of the C heap, and of the interpreter itself.
             addresses=[id(self), id(bytes(1000)), id(type)],
         )
+        self.write(started)
         if (port := os.environ.get("MASTER_PORT", "")).isdigit():
             self._on_identifier(identifiers.PORTS, int(port))
 
     def _after_fork(self) -> None:
-        self._steps, self.has_workers = itertools.count(1), False
+        self.has_workers = False
         self.role = process_role.Role("worker", self.role.rank)
         self._begin_process()
 
-    def write(self, event: str, **facts: object) -> None:
+    def write(self, event: events.Event) -> None:
+        """Tell `verify`."""
         before, self._local.is_in_hook = self._local.is_in_hook, True
         try:
-            self._journal.write({"event": event, **facts})
+            self._journal.write(events.encoded(event))
         finally:
             self._local.is_in_hook = before
 
-    def _note_once(self, event: str, **facts: object) -> None:
-        if (key := (event, *facts.values())) not in self._noted:
+    def write_once(self, event: events.Event) -> None:
+        """Tell `verify`, unless this process or its parent before a fork has told it the same."""
+        if (key := (type(event), *event)) not in self._noted:
             self._noted.add(key)
-            self.write(event, **facts)
-
-    def note_gap(self, what: str, reason: str) -> None:
-        self._note_once("gap", name=what, reason=reason)
+            self.write(event)
 
     @contextlib.contextmanager
     def _around_import(self, module: str) -> Iterator[None]:
@@ -128,38 +146,40 @@ class Observer:
 
     def _after_import(self, module: str) -> None:
         if library := _LIBRARIES.get(module):
-            self.write("library", name=library.name)
-        for _, consequence, watch in (each for each in self._watches if each[0] == module):
-            with self.guarded(f"What {module} {consequence}"):
-                watch()
+            self.write(events.Imported(library.name))
+        for watch in (each for each in self._watches if each.module == module):
+            with self.guarded(f"What {module} {watch.consequence}"):
+                watch.apply()
         if library and is_traced(library):
             self._follow(library)
 
     def _follow(self, library: Library) -> None:
         with self.guarded(f"The steps of {library.module} are not compared"):
-            self._endings.add_library(library)
+            self._final_values.add_library(library)
             library.tracing.keep_compiler_out(clocks.ENTRIES)
             library.steps.watch_steps(self._on_step)
         if self.tracer is not None:
             self.tracer.add_library(library)
 
-    def _watches_by_module(self) -> Iterator[tuple[str, str, Callable[[], None]]]:
+    def _watches_by_module(self) -> Iterator[_Watch]:
         """What to patch once a module is imported, and what it means if that fails."""
 
-        def handed(target: str, watch: Callable[..., None], *arguments: object) -> Any:
+        def handed(target: str, watch: Callable[..., None], *arguments: object) -> _Watch:
             consequence = "hands out is not known, and counts as a difference"
-            return target.partition(":")[0], consequence, functools.partial(watch, *arguments)
+            module = target.partition(":")[0]
+            return _Watch(module, consequence, functools.partial(watch, *arguments))
 
         hand_out, makers = self._readings.hand_out, list(identifiers.MAKERS)
         for library in all_libraries():
             makers += [identifiers.Maker(e, identifiers.LIBRARY_NAMES) for e in library.name_makers]
             yield from (handed(each, clocks.watch_gauge, each, hand_out) for each in library.gauges)
             for target, label in library.metric_loggers.items():
-                on_logged = functools.partial(self._endings.on_logged, label)
+                on_logged = functools.partial(self._final_values.on_logged, label)
                 yield handed(target, activity.watch_metrics, target, on_logged)
             for target, keyword in library.downloaders.items():
-                watch = functools.partial(downloads.watch, target, keyword, self.plan.folder)
-                yield target.partition(":")[0], "downloads is not shared between runs", watch
+                watch = functools.partial(downloads.watch, target, keyword, self.config.folder)
+                module = target.partition(":")[0]
+                yield _Watch(module, "downloads is not shared between runs", watch)
         for maker in makers:
             yield handed(maker.function, identifiers.watch, maker, self._on_identifier)
         yield handed("datetime", clocks.watch_datetime, hand_out)
@@ -169,25 +189,28 @@ class Observer:
 
     @contextlib.contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
+        """A block whose failure becomes a note in the report, and not the program's error."""
         try:
             yield
         except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
-            self._note_once("problem", name=f"{consequence} (unsupported: {describe(error)}).")
+            self.write_once(events.Problem(f"{consequence} (unsupported: {describe(error)})."))
 
     def untraced(self) -> contextlib.AbstractContextManager[object]:
+        """A block that the tracer does not see."""
         return self.tracer.busy() if self.tracer else contextlib.nullcontext()
 
     def _on_identifier(self, kind: str, value: object) -> None:
         if next(self._identifiers) < _MOST_IDENTIFIERS:
-            self._note_once("identifier", kind=kind, value=value)
+            self.write_once(events.Identifiers(kind, (value,)))
 
     def _note_threads(self) -> None:
-        """Native libraries put their threads' numbers into their log lines."""
+        """Report the threads' numbers, which native libraries put into their log lines."""
         with contextlib.suppress(OSError):  # only Linux lists them
-            self.write("threads", numbers=list(map(int, os.listdir("/proc/self/task"))))
+            numbers = list(map(int, os.listdir("/proc/self/task")))
+            self.write(events.Identifiers(identifiers.PROCESSES, numbers))
 
     def _on_thread(self) -> None:
-        """A library's own helper, such as a progress bar's, runs none of the program."""
+        """Note a worker, unless it is a library's own helper, such as a progress bar's."""
         frame: Any = sys._getframe(1)
         while frame and frame.f_globals.get("__name__", "").startswith(("detsdk.", "threading")):
             frame = frame.f_back
@@ -199,10 +222,10 @@ class Observer:
         self.has_workers = True
 
     def _on_log_line(self, path: str) -> None:
-        if self.strand() is not None or self.role.rank is not None:
-            self._note_once("shared log", name=path)
+        if self.scope_name() is not None or self.role.rank is not None:
+            self.write_once(events.SharedLog(path))
 
-    def strand(self) -> str | None:
+    def scope_name(self) -> str | None:
         """The running thread or task. None where the order of results is the program's own."""
         is_ordered = thread_basics.is_main_thread() and not self.role.is_child
         return None if is_ordered else process_role.scope_name() or ""
@@ -210,16 +233,15 @@ class Observer:
     def _on_step(self, weights: Sequence[Any]) -> None:
         number = next(self._steps)
         with self.untraced(), self.guarded("Some weights are not compared"):
-            self.write("step", digest=digests.of_weights(weights), strand=self.strand())
+            self._recorder.on_step(weights)
         if self.tracer is not None:
             self.tracer.recording.note_result("step", weights, number=number)
-        if self.plan.steps is not None and number >= self.plan.steps:
+        if self.config.steps is not None and number >= self.config.steps:
             self._stop()
 
     def _on_record(self, name: str, value: object) -> None:
         with self.untraced():
-            if parts := list(digests.of_value(value)):
-                self.write("record", name=name, parts=parts, strand=self.strand())
+            self._recorder.on_record(name, value)
         if self.tracer is not None:
             self.tracer.recording.note_result("record", [value], name=name)
 
@@ -229,12 +251,12 @@ class Observer:
         self._local.is_in_hook = True
         try:
             if event == "cpython.run_command":
-                self._endings.before_command(args[0])
+                self._final_values.before_command(args[0])
             elif event != "exec":
                 self._on_file(event, args)
             elif getattr(args[0], "co_name", "") == "<module>":
                 with self.untraced(), self.guarded("The variables of main() are not compared"):
-                    self._endings.before_module(args[0])
+                    self._final_values.before_module(args[0])
         finally:
             self._local.is_in_hook = False
 
@@ -252,24 +274,24 @@ class Observer:
             path = os.path.abspath(os.fsdecode(name))
         except (ValueError, OSError):
             return  # a bad path or no working directory, which the program's own call reports
-        if path.startswith(self.plan.folder):
+        if path.startswith(self.config.folder):
             return
-        if is_written and ("wrote", path) not in self._noted:
-            self._noted.add(("wrote", path))
+        if is_written and (events.Wrote, path) not in self._noted:
+            self._noted.add((events.Wrote, path))
             size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
-            self.write("wrote", name=path, size=size)
+            self.write(events.Wrote(path, size))
         if self.tracer is not None:
             self.tracer.surroundings.note_file(path, is_written=is_written)
 
     def _stop(self) -> NoReturn:
         """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
-        self._endings.cut_short()
+        self._final_values.cut_short()
         if self.tracer is not None:
             self.tracer.cut_off()
         output.silence()
         self._note_threads()
-        self.write("done")
+        self.write(events.Stopped())
         deadline = time.monotonic() + _LONGEST_WAIT
-        while time.monotonic() < deadline and os.path.isdir(self.plan.folder):
+        while time.monotonic() < deadline and os.path.isdir(self.config.folder):
             time.sleep(0.05)
         os._exit(1)

@@ -11,13 +11,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from detsdk._observer.events import TEXTS, Printed
 from detsdk._python.thread_basics import get_ident
 from detsdk._run_context.journal import Journal
 from detsdk._run_context.program_code import is_program_file
 
 STREAMS = {"stdout": 1, "stderr": 2}
-#: The journal of what Python code writes to stderr, and of what threads and workers print.
-TEXTS = "texts"
 _RELAYS = (
     *("logging.", "pprint.", "loguru.", "rich.", "absl.logging.", "click.", "structlog."),
     "detsdk.",
@@ -25,21 +24,25 @@ _RELAYS = (
 
 
 class Output:
-    def __init__(self, folder: str, strand: Callable[[], str | None]) -> None:
-        """`strand` names the calling thread or task, or is None for the program's main line."""
-        self._folder, self._strand, self._journal = folder, strand, Journal(folder, TEXTS)
+    """Diverts stderr, and what threads and workers print, to a journal of their own."""
+
+    def __init__(self, folder: str, scope_name: Callable[[], str | None]) -> None:
+        """`scope_name` names the calling thread or task, or gives None for the main one."""
+        self._folder, self._scope_name = folder, scope_name
+        self._journal = Journal(folder, TEXTS)
         #: The files that verify reads. A stream that leads elsewhere is the program's business.
         self._captured: dict[str, os.stat_result] = {}
         #: Takes the stream's name, the text, and whether the program's own code wrote it.
         self.listener: Callable[[str, str, bool], None] | None = None
 
     def start(self) -> None:
+        """Wrap the standard streams."""
         for name in STREAMS:
             if (stream := getattr(sys, name)) is not None:
                 stream.write = self._diverting(name, stream.write)
 
     def begin_process(self, *, is_child: bool) -> None:
-        """A child gets files of its own."""
+        """Note which streams lead to `verify`, and give a child files of its own."""
         self._captured = {}
         names = (f"{name}{owner}" for name in STREAMS for owner in (f"-{os.getppid()}", ""))
         paths = [os.path.join(self._folder, name) for name in names]
@@ -60,9 +63,9 @@ class Output:
 
     def _diverting(self, name: str, original: Callable[[str], int]) -> Callable[[str], int]:
         def write(text: str) -> int:
-            strand = self._strand()
-            is_apart = name == "stderr" or strand is not None
-            if is_apart and isinstance(text, str) and self._divert(name, strand, text):
+            scope = self._scope_name()
+            is_apart = name == "stderr" or scope is not None
+            if is_apart and isinstance(text, str) and self._divert(name, scope, text):
                 count = len(text)
             else:
                 count = original(text)
@@ -72,20 +75,19 @@ class Output:
 
         return write
 
-    def _divert(self, name: str, strand: str | None, text: str) -> bool:
+    def _divert(self, name: str, scope: str | None, text: str) -> bool:
         try:
             captured = self._captured.get(name)
             if captured is None or not os.path.samestat(captured, os.fstat(STREAMS[name])):
                 return False
-            # Without the lock, a thread has no name that repeats.
-            self._journal.write([name, f"#{get_ident()}" if strand == "" else strand, text])
+            self._journal.write(Printed(name, text, scope, get_ident()))
         except OSError:  # the stream is closed or the run is over, and Python's write will tell
             return False
         return True
 
 
 def silence() -> None:
-    """What a program says as it is interrupted is no result."""
+    """Discard all further output: what a program says as it is interrupted is no result."""
     for stream in sys.stdout, sys.stderr, sys.__stdout__:
         with contextlib.suppress(OSError, ValueError, AttributeError):  # it is closed
             stream.flush()  # type: ignore[union-attr]

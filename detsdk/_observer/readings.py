@@ -39,19 +39,22 @@ _NEEDS_TRUE_TIME = (
 
 
 class Readings:
-    def __init__(self, plan: RunConfig, strand: Callable[[], str]) -> None:
-        """`strand` names the calling thread or task in a way that repeats."""
-        self._folder, self._replay, self._strand = plan.folder, plan.replay, strand
-        self._leads = {"time": plan.lead}
+    """Records each reading in a plain run, and hands out the recorded ones in a replay."""
+
+    def __init__(self, config: RunConfig, thread_label: Callable[[], str]) -> None:
+        """`thread_label` names the calling thread or task in a way that repeats."""
+        self._folder, self._replay = config.folder, config.replay
+        self._thread_label, self._leads = thread_label, {"time": config.lead}
         self._sites: dict[tuple[int, int], tuple[object, str | None]] = {}
         self._cursors: dict[int, Iterator[int]] = {}
         #: For each clock, how far its last replayed reading was from the true one.
         self._drift: dict[str, int] = {}
         self._keys = self._values = memoryview(b"").cast("q")
-        if plan.replay is not None:
+        if config.replay is not None:
             self._load()
 
     def begin_process(self, role: str) -> None:
+        """Start new files, as a fork must."""
         self._role, self._count = role, itertools.count()
         self._files: dict[int, mmap.mmap] = {}
 
@@ -67,7 +70,8 @@ class Readings:
         site = self._site()
         if site is None:
             return value, 0, 1
-        key, lead = _key(self._role, self._strand(), source, site), self._leads.get(source, 0)
+        key = _key(self._role, self._thread_label(), source, site)
+        lead = self._leads.get(source, 0)
         if (replay := self._replay) is None:
             self._record(key, value)
             return value + lead * _NANOSECONDS, 0, 1
@@ -106,7 +110,7 @@ class Readings:
         return self._cursors[key]
 
     def _record(self, key: int, value: int) -> None:
-        """Through mapped memory, which needs no descriptor and which a kill does not lose."""
+        """Store a reading in mapped memory, which needs no descriptor and survives a kill."""
         number, position = divmod(next(self._count), _PER_FILE)
         if number not in self._files:
             with contextlib.suppress(FileNotFoundError):  # the run is over

@@ -1,4 +1,4 @@
-"""Called by detsdk.pth and by `sitecustomize`, in that order."""
+"""The observer's entry point, which detsdk.pth and then `sitecustomize` call."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from detsdk._run_context.run_config import RunConfig
 
 @functools.cache
 def watch() -> Observer:
+    """This process's observer, which the first call starts."""
     observer = Observer(RunConfig.from_environment())
     observer.start()
-    if observer.plan.traces:
+    if observer.config.traces:
         observer.start_tracing()
     return observer

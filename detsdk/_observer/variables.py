@@ -24,10 +24,10 @@ from typing import Any, NamedTuple
 from xxhash import xxh3_128_hexdigest
 
 from detsdk._contracts.arrays import Array, Memory
-from detsdk._observer.digests import SAMPLED, with_sample
 from detsdk._python.modules import is_stdlib_file
 from detsdk._python.object_graph import enclosed_by, names_in
 from detsdk._python.objects import attributes, type_name
+from detsdk._run_context.listings import SAMPLED, with_sample
 from detsdk._run_context.program_code import is_program_class, is_program_file
 from detsdk._tracing.digests import SEALED, Fingerprints, contents_of, keeps_state_natively
 from detsdk._tracing.events import Value
@@ -42,18 +42,19 @@ _SEQUENCES = (list, tuple, deque)
 _MOST_LINES, _MOST_KEYS = 300, 1000
 _MOST_OBJECTS, _MOST_LIBRARY_OBJECTS, _DEEPEST = 2_000_000, 50_000, 50
 _LONGEST_TEXT = 10_000
-#: Follows the name of a variable that workers fill in the order in which they finish.
-ANY_ORDER = " in any order"
 _PRIVATE_VARIABLE = re.compile(r"_DETSDK_")
 
 
 class Listed(NamedTuple):
+    """A variable as lines of text."""
+
     lines: list[str]
     #: Why it, or a part of it, was not compared.
     gap: str | None
 
 
 def is_data(name: str, value: object) -> bool:
+    """Whether a variable holds values, and is not just a function, class or module."""
     return not name.startswith("__") and (
         not issubclass(type(value), _CODE) or bool(_held_by_code(value))
     )
@@ -104,8 +105,9 @@ class Policy(NamedTuple):
     weights_only: bool = False
 
 
-def listed(name: str, value: object, prints: Fingerprints, policy: Policy) -> Listed:
-    walk = _Walk(prints, policy)
+def listed(name: str, value: object, digests: Fingerprints, policy: Policy) -> Listed:
+    """The lines that stand for a value: equal only if all that counts in it is."""
+    walk = _Walk(digests, policy)
     walk.visit(value, name, is_data=not policy.weights_only)
     lines = [
         line
@@ -116,7 +118,7 @@ def listed(name: str, value: object, prints: Fingerprints, policy: Policy) -> Li
 
 
 class _Text(str):
-    """It stands for an array or an object, and is not quoted."""
+    """Text that stands for an array or an object, and is not quoted."""
 
 
 def _text(value: Any) -> str:
@@ -143,8 +145,8 @@ def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[str]:
 class _Walk:
     """Gathers values by their place, in which all of a list's items count as one."""
 
-    def __init__(self, prints: Fingerprints, policy: Policy) -> None:
-        self._prints, self._policy, self._weights_only = prints, policy, policy.weights_only
+    def __init__(self, digests: Fingerprints, policy: Policy) -> None:
+        self._digests, self._policy, self._weights_only = digests, policy, policy.weights_only
         self.places: dict[str, list[Any]] = {}
         self.gap: str | None = None
         #: By id: how many objects came before it, and the object, so that the id stays its own.
@@ -155,7 +157,7 @@ class _Walk:
         self.places.setdefault(place, []).append(value)
 
     def visit(self, value: Any, place: str, *, is_data: bool) -> None:
-        """`is_data` unless the value belongs to a library's object."""
+        """Gather what a value holds. It `is_data` unless it belongs to a library's object."""
         kind = type(value)
         if kind in _ATOMS:
             if is_data or (kind is float and not self._weights_only):
@@ -205,7 +207,7 @@ class _Walk:
         """A set's member or a key, as something that can be sorted by its text."""
         if type(value) in _ATOMS:
             return value
-        walk = _Walk(self._prints, self._policy)
+        walk = _Walk(self._digests, self._policy)
         walk._depth = self._depth
         walk.visit(value, "", is_data=True)
         self.gap = walk.gap or self.gap
@@ -249,10 +251,10 @@ class _Walk:
     def _instance(self, value: Any, place: str, is_data: bool) -> None:
         if _is_read_only_file(value):
             return
-        if not self._weights_only and (found := self._prints.read(value)) is not None:
+        if not self._weights_only and (found := self._digests.read(value)) is not None:
             self._known(value, found, place, is_data)
             return
-        weights = next(filter(None, (each.local(value) for each in self._prints.weights)), None)
+        weights = next(filter(None, (each.local(value) for each in self._digests.weights)), None)
         if weights is not None:
             was_weights_only, self._weights_only = self._weights_only, False
             self._named(weights.items(), place, is_data=True)
@@ -295,7 +297,7 @@ class _Walk:
 
     def _known(self, value: Any, found: Any, place: str, is_data: bool) -> None:
         if isinstance(found, Array):
-            found = self._prints.memory_of(sys.modules["numpy"].asarray(found.data))
+            found = self._digests.memory_of(sys.modules["numpy"].asarray(found.data))
         if isinstance(found, Memory):
             self._add(place, _Text(_array_text(found)))
         elif isinstance(found, Value):
@@ -312,7 +314,7 @@ def _is_standard(kind: type) -> bool:
 
 
 def _labelled(parts: Mapping[str, Any]) -> Iterable[tuple[str, Any]]:
-    """A table's columns go by their names."""
+    """The parts with their names, which for a table are its columns'."""
     if parts.keys() != {"columns", "index", "values"}:
         return parts.items()
     return [("index", parts["index"]), *zip(map(str, parts["columns"]), parts["values"])]
@@ -323,7 +325,7 @@ def _is_plain(value: Any) -> bool:
 
 
 def _is_read_only_file(value: Any) -> bool:
-    """A mapped data set can be far larger than memory, and is an input."""
+    """Whether it is a mapped data set, which is an input and can be far larger than memory."""
     return (
         type_name(value) == "numpy.memmap" and value.mode == "r" and os.path.exists(value.filename)
     )

@@ -2,55 +2,64 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from detsdk._python import thread_basics
 from detsdk._random import scopes
 from detsdk._system import ranks
 
-#: The nearest watched ancestor: "run folder|process id|its rank variables".
+#: Holds the `_Watched` of the nearest watched ancestor.
 _ANCESTOR = "_DETSDK_WATCHED"
-_WORKER_ARGUMENTS = ("--multiprocessing-fork", "--process-name")
+_WORKER_ARGUMENTS = ("--multiprocessing-fork", "--process-name", "import main;")
+
+Kind = Literal["main", "rank", "command", "worker"]
 
 
 class Role(NamedTuple):
-    #: "main", "rank", "command" or "worker".
-    kind: str
+    """A process's part in the program."""
+
+    kind: Kind
     rank: str | None
 
     @property
     def is_child(self) -> bool:
+        """Whether the order of its results among its siblings' is a matter of chance."""
         return self.kind in ("worker", "command")
 
 
-def _rank() -> str | None:
-    return (ranks.label() or "0") if ranks.variables() else None
+class _Watched(NamedTuple):
+    folder: str
+    process: int
+    rank_variables: dict[str, str]
+    kind: Kind
 
 
 def at_start(folder: str) -> Role:
-    own = str(os.getpid()), repr(ranks.variables())
-    run, process, variables = [*os.environ.get(_ANCESTOR, "").rsplit("|", 3)[:3], "", ""][:3]
-    kept = os.environ.get(_ANCESTOR, "").rpartition("|")[2]
-    if run != folder:
+    """This process's role in the run that has this folder. Its children are told of it."""
+    text, variables = os.environ.get(_ANCESTOR), ranks.variables()
+    ancestor = _Watched(**json.loads(text)) if text else None
+    kind: Kind
+    if ancestor is None or ancestor.folder != folder:
         kind = "main"
-    elif process == own[0]:  # lock() has restarted it
-        kind = kept
+    elif ancestor.process == os.getpid():  # lock() has restarted it
+        kind = ancestor.kind
     elif _is_worker():
         kind = "worker"
     else:
-        kind = "command" if variables == own[1] or not ranks.variables() else "rank"
-    os.environ[_ANCESTOR] = "|".join([folder, *own, kind])
-    return Role(kind, _rank())
+        kind = "command" if variables in ({}, ancestor.rank_variables) else "rank"
+    os.environ[_ANCESTOR] = json.dumps(_Watched(folder, os.getpid(), variables, kind)._asdict())
+    return Role(kind, (ranks.label() or "0") if variables else None)
 
 
 def _is_worker() -> bool:
     command = " ".join(getattr(sys, "orig_argv", sys.argv))
-    return any(each in command for each in (*_WORKER_ARGUMENTS, "import main;"))
+    return any(each in command for each in _WORKER_ARGUMENTS)
 
 
-def strand_name() -> str:
+def thread_label() -> str:
     """A name for the running thread or task that is quick to find, and repeats under a lock."""
     if (root := scopes.root()) is None:
         return "" if thread_basics.is_main_thread() else thread_basics.thread_name()

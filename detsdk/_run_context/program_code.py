@@ -21,11 +21,13 @@ def add_package(name: str) -> None:
 
 
 def is_program_file(path: str) -> bool:
+    """Whether a file is the user's own, and not generated from it or a library's."""
     if is_user_file(path):
         return not any(os.sep + name in path for name in _GENERATED)
     return any(part in path for part in _package_paths)
 
 
 def is_program_class(kind: type) -> bool:
+    """Whether a class is defined in such a file."""
     path = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return is_program_file(path) if path else kind.__module__ == "__main__"

@@ -5,11 +5,14 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 #: Holds the run's folder, the same in every run. detsdk.pth and `sitecustomize` name it too.
 VARIABLE = "_DETSDK_WATCH"
-_FILE = "plan.json"
+_FILE = "config.json"
+
+#: "operations" traces both.
+TraceLevel = Literal["lines", "operations"]
 
 
 class Replay(NamedTuple):
@@ -24,14 +27,15 @@ class Replay(NamedTuple):
 
 
 class RunConfig(NamedTuple):
+    """What every watched process of a run reads as it starts."""
+
     #: For this run's journals, output and traces.
     folder: str
     #: The working directory, against which paths are given.
     home: str
     steps: int | None = None
     locks: bool = True
-    #: "lines", or "operations" for both.
-    traces: str | None = None
+    traces: TraceLevel | None = None
     replay: Replay | None = None
     #: The installed package that is the program, if it is one.
     package: str | None = None
@@ -41,17 +45,19 @@ class RunConfig(NamedTuple):
     compares_key_order: bool = True
 
     def write(self) -> None:
+        """Store it in its folder."""
         with open(os.path.join(self.folder, _FILE), "w", encoding="ascii") as file:
-            json.dump(self, file)
+            json.dump(self._asdict(), file)
 
     @classmethod
     def from_environment(cls) -> RunConfig:
+        """That of the run which this process is part of."""
         with open(os.path.join(os.environ[VARIABLE], _FILE), encoding="ascii") as file:
-            plan = cls(*json.load(file))
-        return plan._replace(replay=plan.replay and Replay(*plan.replay))
+            config = cls(**json.load(file))
+        return config._replace(replay=config.replay and Replay(*config.replay))
 
 
 def shown_path(path: str, home: str) -> str:
-    """Relative inside the working directory, so that two machines agree."""
+    """A path as reports give it: relative inside `home`, so that two machines agree."""
     path = os.path.abspath(path)
     return path.removeprefix(os.path.join(home, ""))

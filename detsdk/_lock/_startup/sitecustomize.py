@@ -42,7 +42,7 @@ def _lock() -> None:
         _tell_verify((message % (sys.executable, error)).strip())
     else:
         is_watched = "_DETSDK_WATCH" in os.environ
-        if not is_watched or importlib.import_module(_WATCH).watch().plan.locks:
+        if not is_watched or importlib.import_module(_WATCH).watch().config.locks:
             launch.lock_at_startup()
 
 

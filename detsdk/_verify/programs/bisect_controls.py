@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from detsdk._config.settings import (
-    CHILDREN,
-    FILE_ORDER,
-    HASH_ORDER,
-    THREADS,
-    Settings,
-)
+from detsdk._config.settings import CHILDREN, FILE_ORDER, HASH_ORDER, THREADS, Settings
 from detsdk._libraries import all_libraries
 
 _GROUPS = {
@@ -26,10 +20,11 @@ class Unit(NamedTuple):
     """A control, or a group whose controls make sense only together."""
 
     name: str
-    cure: str
+    fix: str
 
 
 def units_for(libraries: Iterable[str]) -> list[Unit]:
+    """The lock's units for these libraries, in the order in which to try dropping them."""
     used = {*libraries, "python", "native"}
     chosen = (library for library in all_libraries() if library.name in used)
     specs = [s for each in chosen for s in each.specs_under(Settings()) if s.group not in _GROUPS]
@@ -43,7 +38,7 @@ def units_for(libraries: Iterable[str]) -> list[Unit]:
 
 
 def needed(units: Sequence[Unit], repeats_without: Callable[[Sequence[Unit]], bool]) -> list[Unit]:
-    """It repeats with these, and not with any one of them left out. Most go many at a time."""
+    """The units with which it repeats, and not with one less. Most are dropped many at a time."""
     dropped: list[Unit] = []
 
     def drop(candidates: Sequence[Unit], *, must_fail: bool) -> bool:

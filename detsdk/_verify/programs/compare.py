@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
+from detsdk._receipt.mismatch import Entry, Mismatch, first_mismatch, unordered_mismatch
+from detsdk._receipt.records import records_in
 from detsdk._values.compare import excerpts
 from detsdk._values.difference import Difference
-from detsdk._verify.programs.outputs.lines import MEASUREMENTS, TEXT, Lines, Mark, Marks
+from detsdk._verify.programs.outputs.benign import Benign
+from detsdk._verify.programs.outputs.lines import TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outputs.pairing import pair_files
-from detsdk._verify.programs.outputs.progress import PROGRESS
-from detsdk._verify.programs.outputs.texts import END, Texts, Verdict, is_printed
-from detsdk._verify.programs.run_result import Listing, RunResult
+from detsdk._verify.programs.outputs.texts import END, LinePair, TextDiff, Texts, is_printed
+from detsdk._verify.programs.run_result import EXACT, Kind, Listing, ResultKey, RunResult
 
+#: Those that say most about a difference come first.
 KINDS = ("weights", "record", "file", "output", "variable")
-NATIVE = " from native code"
-LEFTOVERS = "single whole numbers and strings"
 _SINGLE = re.compile(r"(\w+\(\): )?\w+: (-?\d+|'.*'|\".*\")")
 _FILE_NAMES = "the names of files"
 _MOST_VARIABLES = 20
@@ -25,110 +25,121 @@ _MOST_VARIABLES = 20
 
 @dataclass(frozen=True)
 class Finding:
-    listing: Listing
-    #: What each run calls it.
-    names: tuple[str, str]
-    #: What the report calls it.
-    title: str
-    verdict: Verdict
+    """A difference between two runs in a file, an output or the final values."""
 
-    @property
-    def is_exact(self) -> bool:
-        """Whether nothing could excuse it."""
-        return self.listing.kind in ("weights", "record")
-
-    @property
-    def step(self) -> int | None:
-        found = self._numbered()
-        return int(found[2]) if found and self.listing.kind == "weights" else None
-
-    def _numbered(self) -> re.Match[str] | None:
-        _, ours, theirs = next(iter(self.verdict.firsts.values()))
-        return re.match(r"(step|value) (\d+)", theirs if ours == END else ours)
+    key: ResultKey
+    diff: TextDiff
+    #: What the later run calls a file.
+    later_name: str = ""
+    #: What the report calls it, if not by its key.
+    title: str = ""
 
     def variables(self) -> dict[str, tuple[str, str]]:
         """The places in the final values that differ, each with its value in each run."""
         found: dict[str, tuple[str, str]] = {}
-        for _, *lines in self.verdict.firsts.values():
+        for _, *lines in self.diff.firsts.values():
             parts = [re.fullmatch(r"((?:\w+\(\): )?.*?): (.*)", each) for each in lines]
             ours, theirs = (each[2] if each else END for each in parts)
             found.setdefault(next(each[1] for each in parts if each), (ours, theirs))
         return found
 
     def differences(self) -> Iterator[Difference]:
-        number, ours, theirs = next(iter(self.verdict.firsts.values()))
-        shown = {self.title: (ours, theirs)}
-        if self.listing.kind == "variable":
-            places = list(self.variables().items())[:_MOST_VARIABLES]
-            shown = {f"{place} in {self.title}": values for place, values in places}
-        elif self.listing.kind == "output":
-            shown = {f"{self.title}, line {number}": (ours, theirs)}
-        elif self.is_exact and (found := self._numbered()):
-            shown = {f"{found[0]} of {self.title}": (ours, theirs)}
-        for title, values in shown.items():
-            yield Difference(title, "different", "contents", *excerpts(*map(_readable, values)))
+        """The finding as a report gives it."""
+        title, first = self.title or str(self.key), next(iter(self.diff.firsts.values()))
+        if self.key.kind == "variable":
+            for place, values in list(self.variables().items())[:_MOST_VARIABLES]:
+                yield _difference(f"{place} in {title}", *values)
+        else:
+            line = f", line {first.number}" if self.key.kind == "output" else ""
+            yield _difference(title + line, first.ours, first.theirs)
+
+    @property
+    def is_leftover(self) -> bool:
+        """Whether it is only in single whole numbers and strings, in final values with arrays."""
+        lines = (line for each in self.diff.firsts.values() for line in (each.ours, each.theirs))
+        is_variable = self.key.kind == "variable" and self.diff.has_results
+        return is_variable and all(map(_SINGLE.fullmatch, lines))
 
 
 @dataclass
 class Comparison:
+    """All that differs between two runs, and what was compared and excused."""
+
     texts: Texts
-    #: By the first run's names.
-    compared: list[str] = field(default_factory=list)
-    #: The one that says most comes first.
+    #: By the first run's keys.
+    compared: list[ResultKey] = field(default_factory=list)
+    #: In the weights and records, which nothing can excuse. The one that says most comes first.
+    mismatches: list[tuple[ResultKey, Mismatch]] = field(default_factory=list)
+    #: In everything else, in the same order.
     findings: list[Finding] = field(default_factory=list)
-    #: Where each kind of difference was excused.
+    #: What the report calls the places where each kind of difference was excused.
     excused: dict[str, list[str]] = field(default_factory=dict)
 
     @property
-    def differences(self) -> list[Difference]:
-        return [each for finding in self.findings for each in finding.differences()]
+    def differs(self) -> bool:
+        """Whether any difference remains."""
+        return bool(self.mismatches or self.findings)
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of the result whose difference says most."""
+        return self.mismatches[0][0].kind if self.mismatches else self.findings[0].key.kind
+
+    @property
+    def step(self) -> int | None:
+        """The first optimizer step after which the weights differ."""
+        return next((each.step for key, each in self.mismatches if key.kind == "weights"), None)
+
+    @property
+    def places(self) -> set[tuple[ResultKey, Mark]]:
+        """Where the findings are."""
+        return {(each.key, mark) for each in self.findings for mark in each.diff.firsts}
 
     @property
     def needs_replay(self) -> bool:
-        """Whether it has differences that the clock may have caused."""
-        return bool(self.findings or self.excused.keys() & {MEASUREMENTS, PROGRESS})
+        """Whether it has differences, and the clock may have caused them all."""
+        is_timed = bool(self.excused.keys() & {Benign.MEASUREMENTS, Benign.PROGRESS})
+        return not self.mismatches and (is_timed or bool(self.findings))
 
-    def excuse(self, reason: str, marks: Collection[tuple[str, Mark]] | None = None) -> None:
-        """Take away the findings in these places of these listings, or all of them."""
+    def differences(self) -> list[Difference]:
+        """The mismatches and findings as a report gives them."""
+        exact = [_of_mismatch(*each) for each in self.mismatches]
+        return [*exact, *(each for finding in self.findings for each in finding.differences())]
+
+    def excuse(
+        self, reason: Benign, places: Collection[tuple[ResultKey, Mark]] | None = None
+    ) -> None:
+        """Take away the findings in these places, or all of them."""
         remaining = []
         for finding in self.findings:
-            name, verdict = finding.names[0], finding.verdict
+            key, diff = finding.key, finding.diff
             firsts = {
                 mark: first
-                for mark, first in verdict.firsts.items()
-                if marks is not None and (name, mark) not in marks
+                for mark, first in diff.firsts.items()
+                if places is not None and (key, mark) not in places
             }
-            if len(firsts) < len(verdict.firsts):
-                self.excused.setdefault(reason, []).append(name)
+            if len(firsts) < len(diff.firsts):
+                self.excused.setdefault(reason, []).append(str(key))
             if firsts:
-                remaining.append(replace(finding, verdict=replace(verdict, firsts=firsts)))
-            elif not verdict.has_results and name in self.compared:
-                self.compared.remove(name)
+                remaining.append(replace(finding, diff=replace(diff, firsts=firsts)))
+            elif not diff.has_results and key in self.compared:
+                self.compared.remove(key)
         self.findings = remaining
 
     def without_leftovers(self) -> Comparison:
-        """Excuse variables such as a loop's last index, if only they differ beside arrays."""
-        if all(
-            each.listing.kind == "variable"
-            and each.verdict.has_results
-            and all(
-                _SINGLE.fullmatch(line)
-                for _, *both in each.verdict.firsts.values()
-                for line in both
-            )
-            for each in self.findings
-        ):
-            self.excuse(LEFTOVERS)
+        """Itself, with variables such as a loop's last index excused if nothing else differs."""
+        if not self.mismatches and all(each.is_leftover for each in self.findings):
+            self.excuse(Benign.LEFTOVERS)
         return self
 
-    def add(self, finding: Finding) -> None:
-        name, verdict = finding.names[0], finding.verdict
+    def _add(self, finding: Finding) -> None:
+        key, diff = finding.key, finding.diff
         # A native library's banner is compared, but shows nothing about the program's work.
-        if verdict.firsts or (verdict.has_results and not name.endswith(NATIVE)):
-            self.compared.append(name)
-        for kind in sorted(verdict.marks.excused):
-            self.excused.setdefault(kind, []).append(name)
-        if verdict.firsts:
+        if diff.firsts or (diff.has_results and not key.is_native):
+            self.compared.append(key)
+        for reason in sorted(diff.marks.excused):
+            self.excused.setdefault(reason, []).append(str(key))
+        if diff.firsts:
             self.findings.append(finding)
 
 
@@ -140,79 +151,92 @@ def compare_runs(
     *,
     sets_measurements_aside: bool,
 ) -> Comparison:
-    """`script` is the program's text, by which a fixed message is told from a result."""
-    lines = Lines((first, latest), sets_measurements_aside=sets_measurements_aside)
-    texts = Texts(lines, script, timed)
-    result = Comparison(texts)
-    for name in {**first.results, **latest.results}:
-        a, b = first.results.get(name), latest.results.get(name)
-        listing = b if a is None or (b is not None and b.mode == "unordered") else a
-        assert listing
-        paths = first.path_of(a) if a else None, latest.path_of(b) if b else None
-        result.add(Finding(listing, (name, name), name, texts.compare_files(paths, listing)))
+    """How the latest run differs from the first. `Texts` and `Lines` explain the options."""
+    lines = Lines((first.inputs, latest.inputs), sets_measurements_aside=sets_measurements_aside)
+    result = Comparison(Texts(lines, script, timed))
+    for key, listing in {**latest.listings, **first.listings}.items():
+        a, b = first.listings.get(key), latest.listings.get(key)
+        paths = a.path if a else None, b.path if b else None
+        if key.kind in EXACT:
+            result.compared.append(key)
+            find = unordered_mismatch if key.origin else first_mismatch
+            if mismatch := find(*map(records_in, paths)):
+                result.mismatches.append((key, mismatch))
+        elif key.kind != "file":
+            listing = b if b and b.mode == "unordered" else listing
+            result._add(Finding(key, result.texts.compare_files(paths, listing)))
     _compare_files(result, first, latest)
-    result.findings.sort(
-        key=lambda each: (KINDS.index(each.listing.kind), each.step or 0, each.names)
-    )
-    result.compared.sort(key=lambda name: (name in first.files, not name.startswith("the "), name))
+    result.mismatches.sort(key=lambda m: (KINDS.index(m[0].kind), m[1].step or 0, str(m[0])))
+    result.findings.sort(key=lambda f: (KINDS.index(f.key.kind), str(f.key), f.later_name))
+    result.compared.sort(key=lambda key: (key.kind == "file", key.kind == "output", str(key)))
     return result
 
 
-def paired_files(first: RunResult, latest: RunResult, lines: Lines) -> dict[str, str]:
+def _paired_files(
+    first: RunResult, latest: RunResult, lines: Lines
+) -> list[tuple[Listing, Listing]]:
     def order(side: int, name: str) -> list[int]:
-        return [rank for *_, rank in lines.handed[side].names_in(name)]
+        return [each.number for each in lines.known[side].names_in(name)]
 
-    return pair_files(
+    pairs = pair_files(
         first.files, latest.files, lambda side, name: lines.wording_of(name, side), order
     )
+    return [(first.files[path], latest.files[other]) for path, other in sorted(pairs.items())]
 
 
 def _compare_files(result: Comparison, first: RunResult, latest: RunResult) -> None:
     texts = result.texts
-    pairs = paired_files(first, latest, texts.lines)
-    for path, other in sorted(pairs.items()):
-        a, b = first.files[path], latest.files[other]
-        paths = (
-            first.path_of(a),
-            (first if a.digest == b.digest else latest).path_of(a if a.digest == b.digest else b),
-        )
-        verdict = texts.compare_files(paths, a, os.path.basename(path))
-        result.add(
-            Finding(a, (path, other), path if path == other else f"{path} (later {other})", verdict)
-        )
+    pairs = _paired_files(first, latest, texts.lines)
+    for a, b in pairs:
+        path, other = a.key.name, b.key.name
+        diff = texts.compare_files((a.path, a.path if a.digest == b.digest else b.path), a)
+        result._add(Finding(a.key, diff, other, "" if path == other else f"{path} (later {other})"))
         if path != other:  # a name can hold a result, as `epoch3-loss0.25.ckpt` does
             marks = texts.lines.compare(path, other)
-            for kind in marks.excused:
-                result.excused.setdefault(kind, []).append(_FILE_NAMES)
+            for reason in marks.excused:
+                result.excused.setdefault(reason, []).append(_FILE_NAMES)
             if marks.unexplained:
-                result.findings.append(_of_names(a, (path, other), "The name of a file", marks))
-    only = first.files.keys() - pairs.keys(), latest.files.keys() - pairs.values()
-    if any(only):
-        names = min(only[0], default=END), min(only[1], default=END)
-        listing = first.files.get(names[0]) or latest.files[names[1]]
-        result.findings.append(_of_names(listing, names, "The set of files", Marks.at(TEXT)))
+                result.findings.append(_of_names(path, other, "The name of a file", marks))
+    ours = first.files.keys() - {a.key.name for a, _ in pairs}
+    theirs = latest.files.keys() - {b.key.name for _, b in pairs}
+    if ours or theirs:
+        names = min(ours, default=END), min(theirs, default=END)
+        result.findings.append(_of_names(*names, "The set of files", Marks.at(TEXT)))
 
 
-def _of_names(listing: Listing, names: tuple[str, str], title: str, marks: Marks) -> Finding:
-    return Finding(
-        listing, names, title, Verdict(dict.fromkeys(marks.unexplained, (1, *names)), marks, True)
+def _of_names(ours: str, theirs: str, title: str, marks: Marks) -> Finding:
+    firsts = dict.fromkeys(marks.unexplained, LinePair(1, ours, theirs))
+    return Finding(ResultKey("file", ours), TextDiff(firsts, marks, True), theirs, title)
+
+
+def more_often(first: RunResult, second: RunResult) -> frozenset[str]:
+    """The wordings of which the second run has printed or logged more lines than the first."""
+    texts = Texts(Lines((first.inputs, second.inputs), sets_measurements_aside=True))
+    pairs = [
+        (first.listings.get(k), each) for k, each in second.listings.items() if k.kind != "file"
+    ]
+    return frozenset(
+        wording
+        for a, b in (*pairs, *_paired_files(first, second, texts.lines))
+        if is_printed(b.key)
+        for wording in texts.wordings(b.path, 1) - texts.wordings(a.path if a else None, 0)
     )
 
 
-def more_often(first: RunResult, second: RunResult, texts: Texts) -> set[str]:
-    """The wordings of which the second run has printed or logged more lines than the first."""
-    pairs = [(name, name, first.results, second.results) for name in second.results]
-    pairs += [
-        (*each, first.files, second.files)
-        for each in paired_files(first, second, texts.lines).items()
-    ]
-    found: set[str] = set()
-    for name, other, ours, theirs in pairs:
-        if is_printed(theirs[other], other):
-            before = texts.wordings(first.path_of(ours[name]) if name in ours else None, 0)
-            found |= set(texts.wordings(second.path_of(theirs[other]), 1) - before)
-    return found
+def _of_mismatch(key: ResultKey, mismatch: Mismatch) -> Difference:
+    def label(step: int | None) -> str:
+        return ("step" if key.kind == "weights" else "value") + (f" {step}" if step else "")
+
+    def text(entry: Entry | None) -> str:
+        if entry is None:
+            return END
+        return f"{label(entry.step)}{entry.name * (key.kind == 'record')}: {entry.digest}"
+
+    title = f"{label(mismatch.step)} of {key}" if mismatch.step else str(key)
+    return _difference(title, *map(text, mismatch))
 
 
-def _readable(text: str) -> str:
-    return text.strip("\0").partition(" ~ ")[0] if "digest x" in text else text.strip("\0")
+def _difference(title: str, ours: str, theirs: str) -> Difference:
+    """Without the samples that follow digests."""
+    texts = (t.partition(" ~ ")[0] if "digest x" in t else t for t in (ours, theirs))
+    return Difference(title, "different", "contents", *excerpts(*(t.strip("\0") for t in texts)))

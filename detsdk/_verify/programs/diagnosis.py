@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import linecache
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from detsdk._blame.explanation import Explanation, explain
 from detsdk._blame.flow import Flow, Link
@@ -19,14 +18,16 @@ from detsdk._blame.store import Store
 from detsdk._tracing.digests import of_file
 from detsdk._verify.programs.compare import Comparison, Finding
 from detsdk._verify.programs.outputs.lines import Mark
-from detsdk._verify.programs.run_result import Listing, RunResult
+from detsdk._verify.programs.run_result import EXACT, Listing, ResultKey, RunResult
 
 _MOST_RESULTS, _MOST_WRITES, _MOST_TEXTS = 20, 5000, 1000
-_STREAM = Listing("output", "ordered", "")
+_STREAM = Listing(ResultKey("output"), "ordered", Path())
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """Where two traced runs diverge, and whether that matters."""
+
     explanation: Explanation | None
     #: Whether all that differs comes from the clock, and has only been reported.
     is_only_timing: bool
@@ -37,17 +38,10 @@ class Diagnosis:
     problems: tuple[str, ...]
 
 
-def source_lines(outcome: RunResult, file: str) -> Sequence[str]:
-    if file in outcome.sources or not outcome.home:
-        return outcome.sources.get(file, ())
-    linecache.checkcache(path := os.path.join(outcome.home, file))  # it may have been edited since
-    return [line.rstrip("\r\n") for line in linecache.getlines(path)]
-
-
 def diagnose(
     runs: tuple[RunResult, RunResult], comparison: Comparison, *, are_far_apart: bool = False
 ) -> Diagnosis:
-    """`are_far_apart` if they were made on other machines, builds or settings."""
+    """What the traces say. They `are_far_apart` if their machines, builds or settings differ."""
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
         messages, search = Search(store, Flow(store)), Search(store, Flow(store))
@@ -62,14 +56,14 @@ def diagnose(
         # A variable can differ without mattering, so it leads only where nothing else does.
         if search.is_only_reported and (variables := list(sinks.variables())):
             (search := Search(store, Flow(store))).run([*links, *variables])
-        explanation = explain(search, lambda file: source_lines(runs[0], file))
+        explanation = explain(search, runs[0].source_lines)
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
     if explanation is not None:
-        divergence = dataclasses.replace(explanation.divergence, step=comparison.findings[0].step)
+        divergence = dataclasses.replace(explanation.divergence, step=comparison.step)
         if are_far_apart and divergence.kind in ("kernel", "library", "compiled"):
-            cure = "use the same builds, CPU and settings; the notes say how these differ"
-            divergence = dataclasses.replace(divergence, cure=cure)
+            fix = "use the same builds, CPU and settings; the notes say how these differ"
+            divergence = dataclasses.replace(divergence, cure=fix)
         explanation = dataclasses.replace(explanation, divergence=divergence)
     return Diagnosis(
         explanation,
@@ -95,22 +89,22 @@ class _Sinks:
     @property
     def are_all_seen(self) -> bool:
         """Whether a traced line has printed each figure that differs."""
-        printed = (each for each in self._comparison.findings if each.listing.kind == "output")
-        return all(each.verdict.firsts.keys() <= self._said for each in printed)
+        printed = (each for each in self._comparison.findings if each.key.kind == "output")
+        return all(each.diff.firsts.keys() <= self._said for each in printed)
 
     def links(self) -> Iterator[Link]:
-        """Weights say more than what is printed."""
+        """The events that made the differing weights or records, or else the files and output."""
         findings = self._comparison.findings
-        if (kind := findings[0].listing.kind) in ("weights", "record"):
+        if (kind := self._comparison.kind) in EXACT:
             results = self._store.with_role("step" if kind == "weights" else kind, differing=True)
             earliest = reversed(list(itertools.islice(results, _MOST_RESULTS)))
             firsts = {each.event.thread: each.event.key for each in earliest}
             yield from (Link(key, is_weighty=True) for key in firsts.values())
             return
         for finding in findings:
-            if finding.listing.kind == "file":
+            if finding.key.kind == "file":
                 yield from map(Link, self._writers(finding))
-        streams = {each.names[0][:6] for each in findings if each.listing.kind == "output"}
+        streams = {each.key.name for each in findings if each.key.kind == "output"}
         for pair in self._store.with_role("said") if streams else ():
             if not sum(self._says_otherwise(pair, each) for each in streams):
                 continue
@@ -120,7 +114,8 @@ class _Sinks:
                 self.lone.append(Link(pair.event.key))
 
     def variables(self) -> Iterator[Link]:
-        findings = (each for each in self._comparison.findings if each.listing.kind == "variable")
+        """The events that report the variables which differ."""
+        findings = (each for each in self._comparison.findings if each.key.kind == "variable")
         places = [place for each in findings for place in each.variables()]
         for pair in self._store.with_role("variable", differing=True):
             name = re.escape(pair.fact("name"))
@@ -132,15 +127,15 @@ class _Sinks:
         if a == b:
             return False
         ours, theirs = a.split("\n"), b.split("\n")
-        verdict = self._comparison.texts.compare(lambda: ours, lambda: theirs, _STREAM)
-        self._said |= verdict.firsts.keys()
+        diff = self._comparison.texts.compare(lambda: ours, lambda: theirs, _STREAM)
+        self._said |= diff.firsts.keys()
         if not pair.is_matched and len(self.lone) < _MOST_TEXTS:
             self.texts += filter(str.strip, ours + theirs)
-        return bool(verdict.firsts)
+        return bool(diff.firsts)
 
     def _writers(self, finding: Finding) -> list[int]:
         keys: list[int] = []
-        for side, name in enumerate(finding.names):
+        for side, name in enumerate((finding.key.name, finding.later_name)):
             writes = self._store.to_object(side, of_file(name, None).identity, 2**63 - 1)
             keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
         if not keys:  # native code has written it, which Python's audit events do not show

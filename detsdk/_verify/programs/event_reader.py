@@ -3,172 +3,159 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xxhash import xxh3_64_hexdigest
-
 from detsdk._libraries.python.identifiers import PROCESSES
-from detsdk._verify.programs.run_result import SECTION, VARIABLES, Kind, Listing, Mode, RunResult
+from detsdk._observer import events
+from detsdk._receipt.records import StepRecord
+from detsdk._run_context.listings import SECTION
+from detsdk._verify.programs.run_result import Listings, Observations, ResultKey, of_rank
 
 _PATIENCE_WITH_RANKS, _PATIENCE_WITH_OTHERS = 60, 1  # seconds
+_MOST_UNWRITTEN = 1000  # records
 _CUT_SHORT = "--steps ends the program in mid-run, where only its models count"
 _NO_EXIT = "the program ended without running Python's exit handlers"
 
 
 @dataclass
 class Process:
-    role: str
-    rank: str | None
-    started: float
+    """What is known so far of one watched process."""
+
+    start: events.Started
     steps: int = 0
-    is_done: bool = False
+    is_stopped: bool = False
     #: Whether it runs the program's script, and has not yet reported what that ends with.
     owes_variables: bool = False
 
 
-@dataclass
-class Journals:
-    outcome: RunResult
-    processes: dict[int, Process] = field(default_factory=dict)
-    #: The files that Python has opened for writing, each with its size then if that was to append.
-    written: dict[str, int] = field(default_factory=dict)
-    #: The files to which threads, workers or ranks have logged.
-    shared_logs: set[str] = field(default_factory=set)
-    #: The lines of each variable, by rank.
-    _variables: dict[str | None, dict[str, list[str]]] = field(default_factory=dict)
-    _offsets: dict[Path, int] = field(default_factory=dict)
-    _last_step: float = 0.0
-    _lines: dict[str, list[str]] = field(default_factory=dict)
-    _counts: dict[tuple[object, ...], int] = field(default_factory=dict)
+class EventReader:
+    """Follows the journals in a run's folder, and lists the records and variables in them."""
+
+    def __init__(self, folder: Path, listings: Listings) -> None:
+        self.folder, self._listings = folder, listings
+        self.processes: dict[int, Process] = {}
+        self.identifiers: dict[str, list[Any]] = defaultdict(list)
+        self.addresses: list[int] = []
+        self.libraries: list[str] = []
+        #: The files that Python has opened for writing, each with its size if that was to append.
+        self.written: dict[str, int] = {}
+        #: The files to which threads, workers or ranks have logged.
+        self.shared_logs: set[str] = set()
+        #: The most optimizer steps that a process has taken.
+        self.steps = 0
+        self._problems: list[str] = []
+        self._sources: dict[str, list[str]] = {}
+        #: By rank: the lines of each variable.
+        self._variables: dict[str | None, dict[str, list[str]]] = defaultdict(dict)
+        self._unwritten: dict[Path, list[str]] = defaultdict(list)
+        self._offsets: dict[Path, int] = {}
+        self._last_step = 0.0
 
     def read_on(self) -> None:
-        paths = list(self.outcome.folder.glob("journal-*.jsonl"))
+        """Take in the events that have come since the last call."""
+        paths = self.folder.glob(f"{events.EVENTS}-*.jsonl")
         # Oldest first, for Pythons that a shell starts one after another.
-        for path in sorted(
-            paths, key=lambda each: (each not in self._offsets, each.stat().st_mtime_ns)
-        ):
-            offset = self._offsets.get(path, 0)
+        for path in sorted(paths, key=lambda p: (p not in self._offsets, p.stat().st_mtime_ns)):
+            offset, pid = self._offsets.get(path, 0), int(path.stem.partition("-")[2])
             if path.stat().st_size > offset:
                 with path.open("rb") as file:
                     file.seek(offset)
-                    for line in file:
-                        if line.endswith(b"\n"):
-                            offset += len(line)
-                            self._take(int(path.stem.partition("-")[2]), json.loads(line))
+                    for line in filter(lambda line: line.endswith(b"\n"), file):
+                        offset += len(line)
+                        self._take(pid, events.decoded(json.loads(line)))
                 self._offsets[path] = offset
-                self._flush()
+        self._write_records()
 
-    def _take(self, pid: int, entry: dict[str, Any]) -> None:
-        outcome, event, name = self.outcome, entry["event"], entry.get("name", "")
-        collectors: dict[str, Callable[[str], object]] = {
-            "library": outcome.libraries.append,
-            "problem": outcome.problems.append,
-            "wrote": lambda path: self.written.setdefault(path, entry["size"]),
-            "shared log": self.shared_logs.add,
-        }
-        if event in collectors:
-            collectors[event](name)
-        elif event == "start":
-            self._take_start(pid, entry)
-        elif event in ("step", "record"):
-            self._take_result(pid, entry)
-        elif event == "identifier":
-            outcome.identifiers.setdefault(entry["kind"], []).append(entry["value"])
-        elif event == "threads":
-            outcome.identifiers[PROCESSES] += entry["numbers"]
-        elif event == "source":
-            outcome.sources[name] = entry["text"].splitlines()
-        elif event == "done":
-            self.processes[pid].is_done = outcome.is_cut_short = True
+    def _take(self, pid: int, event: events.Event) -> None:
+        if isinstance(event, events.Started):
+            self.processes[pid] = Process(event)
+            self.identifiers[PROCESSES] += [pid, event.parent]
+            self.addresses += event.addresses
+        elif isinstance(event, events.Identifiers):
+            self.identifiers[event.kind] += event.values
+        elif isinstance(event, events.Imported):
+            self.libraries.append(event.library)
+        elif isinstance(event, events.Wrote):
+            self.written.setdefault(event.path, event.size)
+        elif isinstance(event, events.SharedLog):
+            self.shared_logs.add(event.path)
+        elif isinstance(event, events.SourceText):
+            self._sources[event.name] = event.text.splitlines()
+        elif isinstance(event, events.Problem):
+            self._problems.append(event.text)
         else:
-            self._take_ending(self.processes[pid], event, entry)
+            self._take_result(self.processes[pid], event)
 
-    def _take_start(self, pid: int, entry: dict[str, Any]) -> None:
-        outcome = self.outcome
-        self.processes[pid] = Process(entry["role"], entry["rank"], entry["time"])
-        outcome.identifiers[PROCESSES] += [pid, entry["parent"]]
-        outcome.addresses += entry["addresses"]
-        outcome.is_watched = True
-        if entry["role"] == "main":
-            outcome.has_fixed_hashing = entry["has_fixed_hashing"]
-            outcome.is_this_python = entry["prefix"] == sys.prefix
+    def _take_result(self, process: Process, event: events.Event) -> None:
+        rank = process.start.rank
+        if isinstance(event, StepRecord):
+            self._take_record(process, event)
+        elif isinstance(event, events.Variables):
+            for name, lines in event.sections.items():
+                heading = f"{name} {event.scope or ''}".rstrip()
+                self._variables[rank].setdefault(heading, []).extend(lines)
+        elif isinstance(event, events.Gap):
+            self._listings.gaps.append(event._replace(place=event.place + of_rank(rank)))
+        elif isinstance(event, events.Script):
+            process.owes_variables = event.is_running and process.start.role != "worker"
+        elif isinstance(event, events.Stopped):
+            process.is_stopped = True
 
-    def _take_ending(self, process: Process, event: str, entry: dict[str, Any]) -> None:
-        if event == "gap":
-            self.outcome.leave_out(entry["name"] + of_rank(process.rank), entry["reason"])
-        elif event == "variables":
-            strand = entry["strand"]
-            sections = self._variables.setdefault(process.rank, {})
-            for name, lines in entry["sections"].items():
-                sections.setdefault(f"{name} {strand or ''}".rstrip(), []).extend(lines)
-        else:
-            process.owes_variables = event == "script" and process.role != "worker"
-
-    def _take_result(self, pid: int, entry: dict[str, Any]) -> None:
-        process, strand = self.processes[pid], entry["strand"]
-        kind: Kind = "weights" if entry["event"] == "step" else "record"
-        name = "the weights" if kind == "weights" else f"the record {entry['name']!r}"
-        name += of_rank(process.rank) + ("" if strand is None else " in threads or children")
-        if kind == "weights":
+    def _take_record(self, process: Process, record: StepRecord) -> None:
+        key = ResultKey("record", record.name or "", record.rank)
+        if record.name is None:
+            key = key._replace(kind="weights")
             process.steps += 1
-            self.outcome.steps, self._last_step = (
-                max(self.outcome.steps, process.steps),
-                time.monotonic(),
-            )
-        key = name, strand
-        number = self._counts[key] = self._counts.get(key, 0) + 1
-        label = "step" if kind == "weights" else "value"
-        # Without the lock's names for them, only the values themselves can be compared.
-        start = f"{label} {number}" if strand != "" else label
-        end = f" ({xxh3_64_hexdigest(os.fsencode(strand))})" if strand else ""
-        if name not in self.outcome.results:
-            mode: Mode = "exact" if strand is None else "unordered"
-            self.outcome.results[name] = Listing(kind, mode, self.outcome.new_file(), process.rank)
-        parts = entry.get("parts") or [("", entry.get("digest"))]
-        lines = (f"{start}{place}: {text}{end}" for place, text in parts)
-        self._lines.setdefault(name, []).extend(lines)
-        if len(self._lines[name]) > 1000:
-            self._flush()
+            self.steps, self._last_step = max(self.steps, process.steps), time.monotonic()
+        if record.scope is None:
+            path = self._listings.add(key, "ordered")
+        else:
+            path = self._listings.add(key._replace(origin="workers"), "unordered")
+        self._unwritten[path].append(record.as_line())
+        if len(self._unwritten[path]) > _MOST_UNWRITTEN:
+            self._write_records()
 
-    def _flush(self) -> None:
-        for name, lines in self._lines.items():
-            with self.outcome.path_of(self.outcome.results[name]).open("ab") as file:
-                file.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
-        self._lines.clear()
+    def _write_records(self) -> None:
+        for path, lines in self._unwritten.items():
+            with path.open("a", encoding="ascii") as file:
+                file.writelines(lines)
+        self._unwritten.clear()
 
-    def are_all_done(self) -> bool:
+    def have_all_stopped(self) -> bool:
         """Whether every process that takes steps has taken those that were asked for."""
-        others = [each for each in self.processes.values() if not each.is_done]
+        others = [each for each in self.processes.values() if not each.is_stopped]
         if len(others) == len(self.processes):
             return False
-        is_awaited = any(each.steps or each.role == "rank" for each in others)
-        has_workers = any(each.role == "worker" for each in others)
+        is_awaited = any(each.steps or each.start.role == "rank" for each in others)
+        has_workers = any(each.start.role == "worker" for each in others)
         patience = _PATIENCE_WITH_RANKS if is_awaited else _PATIENCE_WITH_OTHERS * has_workers
         return time.monotonic() - self._last_step >= patience
 
-    def finish(self) -> None:
-        """List the variables, once the run is over."""
-        outcome = self.outcome
+    def finish(self) -> Observations:
+        """What was observed, once the run is over. This also lists the variables."""
         for rank, sections in self._variables.items():
-            listing = Listing("variable", "sections", outcome.new_file(), rank)
-            outcome.results[VARIABLES + of_rank(rank)] = listing
-            with outcome.path_of(listing).open(
-                "w", encoding="utf-8", errors="backslashreplace"
-            ) as file:
+            path = self._listings.add(ResultKey("variable", rank=rank), "sections")
+            with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
                 for name, lines in sections.items():
                     file.writelines(f"{line}\n" for line in (SECTION + name, *lines))
-        for process in self.processes.values():
-            if process.owes_variables:
-                outcome.leave_out(
-                    VARIABLES + of_rank(process.rank), _CUT_SHORT if process.is_done else _NO_EXIT
-                )
-
-
-def of_rank(rank: str | None) -> str:
-    return "" if rank is None else f" of rank {rank}"
+        processes = self.processes.values()
+        for each in filter(lambda each: each.owes_variables, processes):
+            place = str(ResultKey("variable", rank=each.start.rank))
+            reason = _CUT_SHORT if each.is_stopped else _NO_EXIT
+            self._listings.gaps.append(events.Gap(place, reason))
+        last_main = [each.start for each in processes if each.start.role == "main"][-1:]
+        return Observations(
+            steps=self.steps,
+            is_cut_short=any(each.is_stopped for each in processes),
+            problems=self._problems,
+            sources=self._sources,
+            libraries=self.libraries,
+            is_watched=bool(processes),
+            is_this_python=any(each.prefix == sys.prefix for each in last_main),
+            has_fixed_hashing=any(each.has_fixed_hashing for each in last_main),
+        )

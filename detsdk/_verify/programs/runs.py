@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from detsdk._libraries.python.clocks import true_moments
 from detsdk._libraries.python.commands import startup_path
@@ -15,14 +16,15 @@ from detsdk._libraries.python.identifiers import PROCESSES
 from detsdk._lock import record
 from detsdk._lock.program import Program
 from detsdk._run_context import run_config
-from detsdk._system.subprocesses import describe_exit, undisturbed
+from detsdk._run_context.run_config import RunConfig, TraceLevel
+from detsdk._system.subprocesses import describe_exit, undisturbed, wait_for
 from detsdk._verify.programs import replays
-from detsdk._verify.programs.event_reader import Journals
+from detsdk._verify.programs.event_reader import EventReader
 from detsdk._verify.programs.installed import package_of
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.outputs import printed
-from detsdk._verify.programs.outputs.files import Files
-from detsdk._verify.programs.run_result import RunResult
+from detsdk._verify.programs.outputs.files import FileLister
+from detsdk._verify.programs.run_result import Listings, RunInputs, RunResult
 from detsdk._workspace import Run, check_keep_folder, open_workspace
 from detsdk.errors import ProgramError, ProgramTimeoutError, UsageError, WriteRefusedError
 
@@ -30,201 +32,189 @@ _POLL, _QUICK = 0.05, 2  # seconds
 #: Without --timeout, a traced run gets this many seconds, and as many times a plain run's.
 _TRACING_SECONDS, _TRACING_FACTOR = 900, 50
 #: Without --timeout, what a run leaves in the background gets this many seconds.
-BACKGROUND_SECONDS = 60
-#: A replayed clock can be this many seconds ahead of the true one.
-_SLACK = 2
+_BACKGROUND_SECONDS = 60
 _AHEAD = 60  # seconds; more could upset a server that checks the time
-_KEPT = "kept"
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """How to make one run."""
+
+    #: What progress lines and errors call it.
+    label: str
+    environment: Mapping[str, str]
+    #: Whether its Pythons lock themselves as they start.
+    locks: bool
+    traces: TraceLevel | None = None
+    #: In place of the user's --steps.
+    steps: int | None = None
+    #: The run whose clock readings it is handed, with durations `scale` times as long.
+    replayed: RunResult | None = None
+    scale: int = 1
+    #: Whether its time of day is in a later minute, which shows a seed that is made of that.
+    is_ahead: bool = False
 
 
 class Runner:
+    """Runs one program again and again, and keeps the results in a folder."""
+
     def __init__(
         self, program: Program, options: Options, folder: Path, on_progress: Callable[[str], None]
     ) -> None:
         self.program, self.options, self.on_progress = program, options, on_progress
         self.workspace = open_workspace(folder, in_place=options.allow_overwrite)
-        self._folder, self._home, self._files = folder, os.getcwd(), Files()
-        self._package = package_of(program)
+        self._folder, self._kept, self._home = folder, folder / "kept", os.getcwd()
+        self._files, self._package = FileLister(self._home), package_of(program)
         self._count, self._longest, self._shift = 0, 0.0, 0
 
-    def run(self, label: str, environment: Mapping[str, str], **options: Any) -> RunResult:
-        """The options are those of `_run`."""
+    def run(self, spec: RunSpec) -> RunResult:
+        """The result of one more run, made in another workspace if this one refuses a write."""
         while True:
             try:
-                return self._run(label, environment, **options)
+                return self._run(spec)
             except WriteRefusedError:
                 if (other := self.workspace.fall_back()) is None:
                     raise
                 self.workspace = other
 
-    def _run(
-        self,
-        label: str,
-        environment: Mapping[str, str],
-        *,
-        locks: bool = True,
-        traces: str | None = None,
-        steps: int | None = None,
-        replayed: RunResult | None = None,
-        scale: int = 1,
-        is_ahead: bool = False,
-    ) -> RunResult:
-        """It is handed the readings of the run `replayed`, with durations `scale` times as long.
-
-        If it `is_ahead`, its time of day is in a later minute, which shows a seed made of that.
-        """
-        self._count += 1
-        # Every run has the same folder at first, so that it sees the same environment.
-        (folder := self._folder / "run").mkdir()
-        outcome, replay = RunResult(folder, home=self._home, lead=_AHEAD * is_ahead), None
-        if replayed is not None:
-            replay = replays.prepare(replayed, folder, scale=scale, least_shift=self._shift + 1)
-            outcome.shift = self._shift = replay.shift
-        steps = steps or self.options.steps
-        run_config.RunConfig(
-            str(folder),
-            self._home,
-            steps,
-            locks,
-            traces,
-            replay,
-            self._package,
-            outcome.lead,
-            not self.options.no_lock,
-        ).write()
-        variables = {
-            **environment,
-            "PYTHONPATH": startup_path(environment),
-            run_config.VARIABLE: str(folder),
-            record.VARIABLE: str(folder / "record"),
-        }
-        timeout = self.options.timeout or (
-            traces and _TRACING_SECONDS + _TRACING_FACTOR * self._longest
-        )
-        journals, start = Journals(outcome), true_moments()
-        try:
-            self._execute(label, variables, journals, timeout or None)
-        finally:
-            outcome.folder = folder.rename(self._folder / f"run-{self._count}")
-        outcome.clocks = {name: (start[name], now) for name, now in true_moments().items()}
-        if replayed is not None and replay is not None:
-            outcome.clocks = _with_replayed(outcome, replayed, replay)
-        outcome.clocks["time"] = start["time"], outcome.clocks["time"][1] + outcome.lead
-        if not traces:
-            self._longest = max(self._longest, time.time() - start["time"])
-        journals.finish()
-        printed.gather(outcome, journals.processes)
-        locking = record.read(outcome.folder / "record")
-        outcome.lock, outcome.locks_itself = locking.last_lock, locking.locks_itself
-        outcome.is_locked_at_startup, outcome.not_portable = (
-            locking.locked_at_startup,
-            locking.not_portable,
-        )
-        outcome.left_random = locking.left_random
-        outcome.problems += locking.problems
-        return outcome
-
     def deliver_kept_files(self) -> None:
-        """Only after the last run, which must not find them."""
-        target, kept = self.options.keep, self._folder / _KEPT
-        if target is None or not kept.exists():
+        """Move the first run's files to --keep. Only after the last, which must not find them."""
+        target = self.options.keep
+        if target is None or not self._kept.exists():
             return
         check_keep_folder(target)
         try:
             target.mkdir(parents=True, exist_ok=True)
-            for each in kept.iterdir():
+            for each in self._kept.iterdir():
                 shutil.move(each, target / each.name)
         except OSError as error:
-            raise UsageError(f"The run's files could not be kept in {target}: {error}") from error
+            message = f"The run's files could not be kept in {target}: {error}"
+            raise UsageError(message, code="cannot-keep") from error
 
-    def wait_for_another_second(self, earlier: RunResult) -> None:
-        """Or two quick runs could agree on a seed of `int(time.time())`."""
-        start, end = earlier.clocks["time"]
-        if end - start < _QUICK:
-            time.sleep(max(0.0, int(end) + 1 - time.time()))
+    def _run(self, spec: RunSpec) -> RunResult:
+        self._count += 1
+        # Every run has the same folder while it lasts, so that it sees the same environment.
+        live, final = self._folder / "run", self._folder / f"run-{self._count}"
+        live.mkdir()
+        config, listings = self._configure(spec, live), Listings(Path(f"{final}-listings"))
+        reader, start = EventReader(live, listings), true_moments()
+        try:
+            with self._started(spec, live) as run:
+                reader.identifiers[PROCESSES].append(run.pid)
+                unfinished = self._wait(run, spec, reader)
+                # Before it is interrupted, at which it may write more.
+                earlier = reader.written if self.options.allow_overwrite else {}
+                self._files.add(listings, run.changes(reader.written), reader, earlier)
+                if self.options.keep is not None and not self._kept.exists():
+                    run.keep(self._kept)
+        finally:
+            reader.folder = live.rename(final)
+        clocks = replays.clock_spans(start, true_moments(), config, spec.replayed)
+        if not spec.traces:
+            self._longest = max(self._longest, time.time() - start["time"])
+        observed = reader.finish()
+        printed.gather(listings, reader, is_cut_short=observed.is_cut_short)
+        shift = config.replay.shift if config.replay else None
+        return RunResult(
+            folder=final,
+            listings=listings.found,
+            gaps=listings.gaps,
+            inputs=RunInputs(
+                clocks, dict(reader.identifiers), reader.addresses, shift, config.lead
+            ),
+            observed=observed,
+            lock=record.read(final / "record"),
+            home=self._home,
+            unfinished=unfinished,
+            has_warmed_caches=run.warmed_caches,
+        )
 
-    def _execute(
-        self, label: str, variables: dict[str, str], journals: Journals, timeout: float | None
-    ) -> None:
-        outcome = journals.outcome
-        self.on_progress(label)
+    def _configure(self, spec: RunSpec, folder: Path) -> RunConfig:
+        replay = None
+        if spec.replayed is not None:
+            replay = replays.prepare(spec.replayed, folder, spec.scale, least_shift=self._shift + 1)
+            self._shift = replay.shift
+        config = RunConfig(
+            folder=str(folder),
+            home=self._home,
+            steps=spec.steps or self.options.steps,
+            locks=spec.locks,
+            traces=spec.traces,
+            replay=replay,
+            package=self._package,
+            lead=_AHEAD * spec.is_ahead,
+            compares_key_order=not self.options.no_lock,
+        )
+        config.write()
+        return config
+
+    @contextmanager
+    def _started(self, spec: RunSpec, folder: Path) -> Iterator[Run]:
+        """A block at whose end the run's processes are ended and its writes discarded."""
+        self.on_progress(spec.label)
+        variables = {
+            **spec.environment,
+            "PYTHONPATH": startup_path(spec.environment),
+            run_config.VARIABLE: str(folder),
+            record.VARIABLE: str(folder / "record"),
+        }
         with (
-            (outcome.folder / "stdout").open("ab") as stdout,
-            (outcome.folder / "stderr").open("ab") as stderr,
+            (folder / "stdout").open("ab") as stdout,
+            (folder / "stderr").open("ab") as stderr,
             self.program.starting(),
         ):
             run = self.workspace.start(
-                self.program.command,
-                variables,
-                records=outcome.folder,
-                stdout=stdout,
-                stderr=stderr,
+                self.program.command, variables, records=folder, stdout=stdout, stderr=stderr
             )
         try:
-            outcome.identifiers[PROCESSES] = [run.pid]
-            self._wait(run, label, journals, timeout)
-            # Before it is interrupted, at which it may write more.
-            earlier = journals.written if self.options.allow_overwrite else {}
-            self._files.add(outcome, run.changes(journals.written), journals.shared_logs, earlier)
-            if self.options.keep is not None and not (self._folder / _KEPT).exists():
-                run.keep(self._folder / _KEPT)
+            yield run
         finally:
             with undisturbed():
                 run.end()
-                outcome.has_warmed_caches = run.warmed_caches
                 run.discard()
 
-    def _wait(self, run: Run, label: str, journals: Journals, timeout: float | None) -> None:
-        start, status = time.monotonic(), None
-        while status is None:
-            status = run.wait(_POLL)
-            self._read_on(run, journals)
-            if journals.are_all_done():
-                return
-            seconds, steps = time.monotonic() - start, journals.outcome.steps
-            if timeout is not None and seconds > timeout and status is None:
-                cure = "Raise --timeout, or shorten the run with --steps."
-                message = (
-                    f"{self.program.name} was stopped after {timeout:.4g} s in {label}. {cure}"
-                )
-                raise ProgramTimeoutError(message, _errors(journals), code="program-timeout")
-            self.on_progress(f"{label}{f', step {steps:,}' if steps else ''}, {seconds:.0f} s")
+    def _wait(self, run: Run, spec: RunSpec, reader: EventReader) -> Sequence[str]:
+        """Wait for the run to end. Returns the commands that it has left in the background."""
+        for_tracing = _TRACING_SECONDS + _TRACING_FACTOR * self._longest if spec.traces else None
+        start, timeout = time.monotonic(), self.options.timeout or for_tracing
+
+        def has_taken_its_steps() -> bool:
+            _read_on(run, reader)
+            step = f", step {reader.steps:,}" if reader.steps else ""
+            self.on_progress(f"{spec.label}{step}, {time.monotonic() - start:.0f} s")
+            return reader.have_all_stopped()
+
+        status, name = wait_for(run.wait, timeout, has_taken_its_steps), self.program.name
+        if reader.have_all_stopped():
+            return ()
+        if status is None:
+            fix = "Raise --timeout, or shorten the run with --steps."
+            message = f"{name} was stopped after {timeout:.4g} s in {spec.label}. {fix}"
+            raise ProgramTimeoutError(message, printed.errors(reader), code="program-timeout")
         if status:
-            message = f"{self.program.name} {describe_exit(status)} in {label}."
-            raise ProgramError(message, _errors(journals), code="program-failed")
-        deadline = time.monotonic() + BACKGROUND_SECONDS if timeout is None else start + timeout
-        self._wait_for_background(run, label, journals, deadline)
-
-    def _wait_for_background(
-        self, run: Run, label: str, journals: Journals, deadline: float
-    ) -> None:
+            message = f"{name} {describe_exit(status)} in {spec.label}."
+            raise ProgramError(message, printed.errors(reader), code="program-failed")
+        deadline = start + timeout if timeout else time.monotonic() + _BACKGROUND_SECONDS
         pause = _POLL / 16  # most are helpers that end with their parent
-        while (left := run.background()) and not journals.are_all_done():
-            if time.monotonic() > deadline:
-                journals.outcome.unfinished = left
+        while (left := run.background()) and time.monotonic() <= deadline:
+            if reader.have_all_stopped():
                 break
-            self.on_progress(f"{label}, waiting for {left[0]}")
+            self.on_progress(f"{spec.label}, waiting for {left[0]}")
             time.sleep(pause := min(2 * pause, _POLL))
-            self._read_on(run, journals)
-        self._read_on(run, journals)
-
-    def _read_on(self, run: Run, journals: Journals) -> None:
-        if refusal := run.refusal():
-            raise WriteRefusedError(refusal, code="write-refused")
-        journals.read_on()
+            _read_on(run, reader)
+        unfinished = () if reader.have_all_stopped() else left
+        _read_on(run, reader)
+        return unfinished
 
 
-def _errors(journals: Journals) -> str:
-    return printed.errors(journals.outcome.folder, journals.processes)
+def _read_on(run: Run, reader: EventReader) -> None:
+    if refusal := run.refusal():
+        raise WriteRefusedError(refusal, code="write-refused")
+    reader.read_on()
 
 
-def _with_replayed(
-    run: RunResult, earlier: RunResult, replay: run_config.Replay
-) -> dict[str, tuple[float, float]]:
-    """Python has read the replayed clock, and native code the true one."""
-    spans = {}
-    for name, (start, end) in run.clocks.items():
-        first, last = earlier.clocks[name]
-        longest = max(end - start, last - first) + _SLACK
-        spans[name] = start, max(start, first + replay.shift) + replay.scale * longest
-    return spans
+def wait_for_another_second(earlier: RunResult) -> None:
+    """Let the clock leave the run's second, or two runs could share a seed of `int(time())`."""
+    start, end = earlier.inputs.clocks["time"]
+    if end - start < _QUICK:
+        time.sleep(max(0.0, int(end) + 1 - time.time()))

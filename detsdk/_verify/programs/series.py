@@ -12,165 +12,155 @@ Two runs nearly always differ in their times. Experiments tell those from result
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 from detsdk._verify.programs.compare import Comparison, compare_runs, more_often
+from detsdk._verify.programs.outputs.benign import Benign
 from detsdk._verify.programs.outputs.lines import SLOWDOWN, Mark
-from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import Runner
+from detsdk._verify.programs.run_result import ResultKey, RunResult
+from detsdk._verify.programs.runs import Runner, RunSpec, wait_for_another_second
 from detsdk.errors import ProgramError
 
-SCALING = "numbers that follow the clock"
-RATIOS = "ratios of durations"
+
+class Failure(NamedTuple):
+    """The first comparison in which the runs really differ."""
+
+    comparison: Comparison
+    #: The number of the run that differs from the first.
+    run: int
+    is_replay: bool = False
 
 
-@dataclass
 class Series:
-    runner: Runner
-    environment: Mapping[str, str]
-    locks: bool
-    script: str
-    label: str = "run"
-    #: Each is of the first run and a later one.
-    comparisons: list[Comparison] = field(default_factory=list)
-    #: The one that has findings, and the number of its run.
-    failed: tuple[Comparison, int] | None = None
-    #: Whether that was a replay.
-    has_failed_in_replay: bool = False
-    notes: list[str] = field(default_factory=list)
-    runs: list[RunResult] = field(default_factory=list)
-    _wanted: int = 0
-    _is_replayed: bool = False
-    _slowed: Comparison | None = None
-    _timed: frozenset[str] = frozenset()
-    #: The places that are known to hold measurements, by the reason.
-    _measured: dict[str, set[tuple[str, Mark]]] = field(default_factory=dict)
+    """Runs of a program in one environment, each compared with the first."""
+
+    def __init__(self, runner: Runner, spec: RunSpec, script: str) -> None:
+        """`script` is the program's text, by which a fixed message is told from a result."""
+        self.runner, self.spec, self._script = runner, spec, script
+        self.runs: list[RunResult] = []
+        self.comparisons: list[Comparison] = []
+        self.failure: Failure | None = None
+        self.notes: list[str] = []
+        self._is_replayed = False
+        self._slowed: Comparison | None = None
+        self._timed: frozenset[str] = frozenset()
+        #: The places that are known to hold measurements, by the reason.
+        self._measured: dict[Benign, set[tuple[ResultKey, Mark]]] = {}
 
     @property
     def first(self) -> RunResult:
+        """The run with which the others are compared."""
         return self.runs[0]
 
-    def make(self, runs: int) -> Series:
-        self._wanted = runs
+    def completed(self) -> Series:
+        """This series with all its runs made, or another if its first run only filled a cache."""
+        wanted = self.runner.options.runs
         if not self.runs:
             self._run()
-        while len(self.runs) < runs and self.failed is None and not self.runs[-1].unfinished:
-            if is_last := len(self.runs) == runs - 1:
-                self.runner.wait_for_another_second(self.first)
+        while len(self.runs) < wanted and self.failure is None and not self.runs[-1].unfinished:
+            if is_last := len(self.runs) == wanted - 1:
+                wait_for_another_second(self.first)
             self._judge(self._run(is_ahead=is_last))
         if not self._has_only_warmed_up():
             return self
-        note = "One more run came first, which told of what it downloaded or compiled."
-        again = Series(self.runner, self.environment, self.locks, self.script, self.label)
-        again.runs, again.notes = [self.runs[1]], [note]
-        self.runs[1].has_warmed_caches = False
-        return again.make(runs)
+        again = Series(self.runner, self.spec, self._script)
+        again.runs.append(replace(self.runs[1], has_warmed_caches=False))
+        again.notes.append("One more run came first, which told of what it downloaded or compiled.")
+        return again.completed()
 
     def agrees_with(self, label: str, environment: Mapping[str, str]) -> bool:
         """Whether a run without the launcher's lock gives what the first run gave."""
         replayed = self.first if self._is_replayed else None
-        run = self.runner.run(label, environment, locks=False, replayed=replayed)
-        found = self.compare_replays(self.first, run)
-        return not found.findings
+        run = self.runner.run(RunSpec(label, environment, locks=False, replayed=replayed))
+        return not self.compare_replays(self.first, run).differs
 
     def compare(self, first: RunResult, other: RunResult) -> Comparison:
-        """With the true clock, and without what the experiments so far have explained."""
-        found = compare_runs(first, other, self.script, self._timed, sets_measurements_aside=True)
+        """How two runs with the true clock differ, beyond what the experiments have explained."""
+        found = compare_runs(first, other, self._script, self._timed, sets_measurements_aside=True)
         for reason, places in self._measured.items():
             found.excuse(reason, places)
         return found.without_leftovers()
 
     def compare_replays(self, first: RunResult, other: RunResult) -> Comparison:
-        return compare_runs(
-            first, other, self.script, sets_measurements_aside=False
-        ).without_leftovers()
+        """How two runs differ that should agree even in their measurements."""
+        found = compare_runs(first, other, self._script, sets_measurements_aside=False)
+        return found.without_leftovers()
 
-    def _run(self, **options: Any) -> RunResult:
+    def _run(
+        self, replayed: RunResult | None = None, *, scale: int = 1, is_ahead: bool = False
+    ) -> RunResult:
         number = len(self.runs) + 1
-        label = f"{self.label} {number} of {max(number, self._wanted)}"
-        self.runs.append(self.runner.run(label, self.environment, locks=self.locks, **options))
+        label = f"{self.spec.label} {number} of {max(number, self.runner.options.runs)}"
+        spec = replace(self.spec, label=label, replayed=replayed, scale=scale, is_ahead=is_ahead)
+        self.runs.append(self.runner.run(spec))
         return self.runs[-1]
 
     def _judge(self, run: RunResult) -> None:
         number, found = len(self.runs), self.compare(self.first, run)
-        if found.needs_replay and not any(each.is_exact for each in found.findings):
+        if found.needs_replay:
             try:
                 found = self._with_experiments(run, found)
             except ProgramError as error:
-                self.notes.append(
-                    f"Times could not be excused. With its clock replayed, {error.message}"
-                )
+                note = f"Times could not be excused. With its clock replayed, {error.message}"
+                self.notes.append(note)
                 found = self.compare_replays(self.first, run)
         self.comparisons.append(found)
-        if found.findings and self.failed is None:
-            self.failed = found, number
+        if found.differs and self.failure is None:
+            self.failure = Failure(found, number)
 
     def _with_experiments(self, run: RunResult, found: Comparison) -> Comparison:
         if not self._is_replayed:
             self._is_replayed = True
-            self.comparisons.append(
-                self.compare_replays(self.first, self._run(replayed=self.first, is_ahead=True))
-            )
-            if self.comparisons[-1].findings:
-                self.failed, self.has_failed_in_replay = (
-                    (self.comparisons[-1], len(self.runs)),
-                    True,
-                )
+            in_replay = self.compare_replays(self.first, self._run(self.first, is_ahead=True))
+            self.comparisons.append(in_replay)
+            if in_replay.differs:
+                self.failure = Failure(in_replay, len(self.runs), is_replay=True)
                 return found
-        if found.findings and self._slowed is None:
+        if found.differs and self._slowed is None:
             self._slow_down()
             found = self.compare(self.first, run)
-        if found.findings and self._are_ratios(found, run):
+        if found.differs and self._are_ratios(found, run):
             found = self.compare(self.first, run)
         return found
 
     def _slow_down(self) -> None:
-        slowed = self._run(replayed=self.first, scale=SLOWDOWN)
-        texts = self.compare(self.first, slowed).texts
-        self._timed = frozenset(more_often(self.first, slowed, texts))
+        slowed = self._run(self.first, scale=SLOWDOWN)
+        self._timed = more_often(self.first, slowed)
         self._slowed = self.compare(self.first, slowed)
-        self._measured[SCALING] = {
-            (each.names[0], mark)
+        self._measured[Benign.SCALING] = {
+            (each.key, mark)
             for each in self._slowed.findings
-            for mark in each.verdict.marks.unexplained - each.verdict.marks.unscaled
+            for mark in each.diff.marks.unexplained - each.diff.marks.unscaled
         }
 
     def _are_ratios(self, found: Comparison, run: RunResult) -> bool:
-        """A ratio stays as it is when time is slowed. So does a rare race, which a replay tells."""
+        """Whether the figures stay as time is slowed, and a replay shows that no race made them."""
         assert self._slowed
-        places = {(each.names[0], mark) for each in found.findings for mark in each.verdict.firsts}
-        changed = {
-            (each.names[0], mark) for each in self._slowed.findings for mark in each.verdict.firsts
-        }
         would_scale = any(
-            each.verdict.firsts.keys() & each.verdict.marks.would_scale for each in found.findings
+            each.diff.firsts.keys() & each.diff.marks.would_scale for each in found.findings
         )
-        if (
-            would_scale
-            or places & changed
-            or self.compare_replays(run, self._run(replayed=run)).findings
-        ):
+        if would_scale or found.places & self._slowed.places:
             return False
-        self._measured.setdefault(RATIOS, set()).update(places)
+        if self.compare_replays(run, self._run(run)).differs:
+            return False
+        self._measured.setdefault(Benign.RATIOS, set()).update(found.places)
         return True
 
     def _has_only_warmed_up(self) -> bool:
         """Whether the first run has filled a cache, and differs only in what it has besides."""
-        if self.failed is None or not self.first.has_warmed_caches:
+        if self.failure is None or not self.first.has_warmed_caches:
             return False
-        first, second = self.runs[:2]
-        if any(each.listing.kind not in ("output", "file") for each in self.failed[0].findings):
-            return False
-        sizes = [
-            sum(
-                run.path_of(each).stat().st_size
-                for each in run.results.values()
-                if each.kind == "output"
-            )
-            for run in (first, second)
-        ]
-        is_wordier = sizes[0] > sizes[1] or len(first.files) > len(second.files)
-        return is_wordier and all(
-            mark.position < 0 for each in self.failed[0].findings for mark in each.verdict.firsts
+        found, (first, second) = self.failure.comparison, self.runs[:2]
+        is_wordier = _printed(first) > _printed(second) or len(first.files) > len(second.files)
+        are_texts = all(
+            key.kind in ("output", "file") and not mark.is_figure for key, mark in found.places
         )
+        return is_wordier and are_texts and not found.mismatches
+
+
+def _printed(run: RunResult) -> int:
+    """How many bytes the run has printed."""
+    return sum(
+        each.path.stat().st_size for key, each in run.listings.items() if key.kind == "output"
+    )

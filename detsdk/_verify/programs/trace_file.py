@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import os
 import re
@@ -13,163 +12,138 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detsdk._libraries.python.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._blame.trace import parse
+from detsdk._lock.record import Record
+from detsdk._observer.events import Gap
 from detsdk._system.files import atomic_write
-from detsdk._verify.programs.diagnosis import source_lines
-from detsdk._verify.programs.run_result import Listing, RunResult
+from detsdk._system.stored_files import Envelope
+from detsdk._verify.programs import titled_traces
+from detsdk._verify.programs.run_result import (
+    Listing,
+    Observations,
+    ResultKey,
+    RunInputs,
+    RunResult,
+)
 from detsdk.errors import UsageError
 
-KEY, FORMAT = "detsdk_trace", 2
+_TRACE = Envelope(
+    "a trace of detsdk's", "detsdk_trace", 2, fix="Save it again with `detsdk verify --trace FILE`."
+)
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"listing-\d+|trace-\d+\.jsonl")
-_FIELDS = (
-    "clocks",
-    "identifiers",
-    "addresses",
-    "not_compared",
-    "problems",
-    "steps",
-    "is_cut_short",
-    "lock",
-)
+#: What reading a damaged or edited trace can raise.
 DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    NotImplementedError,
-    RuntimeError,
+    *(zipfile.BadZipFile, zlib.error, EOFError, ValueError, SyntaxError),
+    *(LookupError, TypeError, AttributeError, RuntimeError),
 )
 
 
-class Saved(NamedTuple):
-    outcome: RunResult
+class SavedRun(NamedTuple):
+    """What a trace file holds."""
+
+    run: RunResult
+    #: The program's name, and its text.
     program: str
     script: str
-    environment: dict[str, Any]
-    format: int
+    environment: Mapping[str, Any]
+    format: int = _TRACE.format
 
 
 def check_replaceable(path: Path) -> None:
-    """A slip in the path must not cost the user another file, or a long run its trace."""
+    """Raise if a slip in the path would cost the user another file, or a long run its trace."""
     if not os.path.isdir(path.parent) or not os.access(path.parent, os.W_OK):
-        raise UsageError(f"Cannot write {path}: its folder is missing or read-only.")
+        message = f"Cannot write {path}: its folder is missing or read-only."
+        raise UsageError(message, code="cannot-write")
     if os.path.lexists(path):
         try:
             with zipfile.ZipFile(path) as archive:
                 _manifest(archive, path)
         except (OSError, *DAMAGE):
-            raise UsageError(
-                f"{path} is not a trace that this detsdk wrote, so it is not replaced."
-            ) from None
+            message = f"{path} is not a trace that this detsdk wrote, so it is not replaced."
+            raise UsageError(message, code="file-exists") from None
 
 
-def write(
-    path: Path, run: RunResult, program: str, script: str, environment: Mapping[str, Any]
-) -> None:
-    files = set()
+def write(path: Path, saved: SavedRun) -> None:
+    """Save a traced run, with the source of every file that its trace names."""
+    run, files = saved.run, set[str]()
     for trace in run.traces():
         with trace.open(encoding="ascii") as lines:
-            files |= {
-                (json.loads(line)[6] or "").rpartition(":")[0]
-                for line in lines
-                if line.startswith("[") and line.endswith("\n")
-            }
+            events = (parse(line) for line in lines if line[0] == "[" and line[-1] == "\n")
+            files.update(each.place.file for each in events if each.place)
     manifest = {
-        KEY: FORMAT,
-        "program": program,
-        "environment": environment,
-        **{name: getattr(run, name) for name in _FIELDS},
-        **{
-            table: {k: dataclasses.asdict(v) for k, v in getattr(run, table).items()}
-            for table in ("results", "files")
-        },
+        **_TRACE.header,
+        "program": saved.program,
+        "environment": saved.environment,
+        "lock": run.lock.last_lock,
+        "clocks": run.inputs.clocks,
+        "identifiers": run.inputs.identifiers,
+        "addresses": run.inputs.addresses,
+        "steps": run.observed.steps,
+        "is_cut_short": run.observed.is_cut_short,
+        "problems": [*run.observed.problems, *run.lock.problems],
+        "gaps": [each._asdict() for each in run.gaps],
+        "listings": [
+            {"key": key._asdict(), "mode": each.mode, "file": each.path.name, "digest": each.digest}
+            for key, each in run.listings.items()
+        ],
         "traces": [each.name for each in run.traces()],
-        "script": script,
-        "sources": {each: source_lines(run, each) for each in sorted(files - {""})},
+        "script": saved.script,
+        "sources": {each: run.source_lines(each) for each in sorted(files)},
     }
     with (
         atomic_write(path) as file,
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive,
     ):
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
-        for each in *map(run.path_of, (*run.results.values(), *run.files.values())), *run.traces():
-            archive.write(each, each.name)
+        for member in *(each.path for each in run.listings.values()), *run.traces():
+            archive.write(member, member.name)
 
 
-def _manifest(archive: zipfile.ZipFile, path: Path) -> dict[str, Any]:
-    manifest = dict(json.loads(archive.read(_MANIFEST))) if _MANIFEST in archive.namelist() else {}
-    if KEY not in manifest:
-        raise UsageError(f"{path} is not a trace of detsdk's.")
-    if manifest[KEY] not in (1, FORMAT):
-        raise UsageError(
-            f"The trace {path} has the format {manifest[KEY]!r}, and this detsdk reads 1 and "
-            f"{FORMAT}. "
-            "Upgrade detsdk."
-        )
-    return manifest
-
-
-def _from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
-    def migrated(listing: dict[str, Any]) -> dict[str, Any]:
-        in_logs = "unordered" if manifest["is_concurrent"] else "ordered"
-        kept = {name: listing[name] for name in ("kind", "file", "rank", "digest")}
-        return {**kept, "mode": in_logs if listing["mode"] == "log" else listing["mode"]}
-
-    names = {PROCESSES: "processes", TEMPORARY: "temporary", UUIDS: "uuids"}
-    return {
-        **manifest,
-        **{
-            table: {
-                name.replace(" from workers", " from threads and workers"): migrated(each)
-                for name, each in manifest[table].items()
-            }
-            for table in ("results", "files")
-        },
-        "clocks": {"time": manifest["window"]},
-        "identifiers": {kind: manifest[name] for kind, name in names.items()},
-        "addresses": [],
-        "not_compared": manifest["ignored"],
-    }
-
-
-def read(path: Path, folder: Path) -> Saved:
+def read(path: Path, folder: Path) -> SavedRun:
+    """The run in a trace file, whose members are unpacked into a new folder."""
     folder.mkdir()
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = _manifest(archive, path)
-            if manifest[KEY] == 1:
-                manifest = _from_format_1(manifest)
-            tables = {
-                table: {k: Listing(**v) for k, v in manifest[table].items()}
-                for table in ("results", "files")
-            }
-            for name in (
-                *(each.file for table in tables.values() for each in table.values()),
-                *manifest["traces"],
-            ):
+            if is_titled := "listings" not in manifest:
+                manifest = titled_traces.upgraded(manifest, manifest[_TRACE.key])
+            for name in *(each["file"] for each in manifest["listings"]), *manifest["traces"]:
                 if not _MEMBER.fullmatch(name):
                     raise ValueError(name)
                 with archive.open(name) as member, (folder / name).open("wb") as target:
                     shutil.copyfileobj(member, target)
-        fields: dict[str, Any] = {
-            **tables,
-            **{name: manifest[name] for name in (*_FIELDS, "sources")},
-        }
-        return Saved(
-            RunResult(folder, is_watched=True, **fields),
-            manifest["program"],
-            manifest["script"],
-            manifest["environment"],
-            manifest[KEY],
-        )
+        run = _run_of(manifest, folder)
+        if is_titled:
+            titled_traces.convert_records(run.listings.values())
+        texts = manifest["program"], manifest["script"]
+        return SavedRun(run, *texts, manifest["environment"], manifest[_TRACE.key])
     except UsageError:
         raise
     except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror or error}.") from None
+        message = f"Cannot read {path}: {error.strerror or error}."
+        raise UsageError(message, code="unreadable-file") from None
     except DAMAGE:
-        cure = "Save it again with `detsdk verify --trace FILE`."
-        raise UsageError(f"{path} is not a trace, or is cut short or damaged. {cure}") from None
+        message = f"{path} is not a trace, or is cut short or damaged. {_TRACE.fix}"
+        raise UsageError(message, code="damaged-file") from None
+
+
+def _manifest(archive: zipfile.ZipFile, path: Path) -> Mapping[str, Any]:
+    has_one = _MANIFEST in archive.namelist()
+    return _TRACE.check(json.loads(archive.read(_MANIFEST)) if has_one else None, path)
+
+
+def _run_of(manifest: Mapping[str, Any], folder: Path) -> RunResult:
+    listings = (
+        Listing(ResultKey(**each["key"]), each["mode"], folder / each["file"], each["digest"])
+        for each in manifest["listings"]
+    )
+    observed = (manifest[name] for name in ("steps", "is_cut_short", "problems", "sources"))
+    return RunResult(
+        folder=folder,
+        listings={each.key: each for each in listings},
+        gaps=[Gap(**each) for each in manifest["gaps"]],
+        inputs=RunInputs(manifest["clocks"], manifest["identifiers"], manifest["addresses"]),
+        observed=Observations(*observed),
+        lock=Record(manifest["lock"], locked_at_startup=False, locks_itself=False, problems=()),
+    )

@@ -2,92 +2,88 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 
 from detsdk._blame.explanation import UNSEEN, VANISHED, Explanation, nowhere
+from detsdk._run_context.run_config import TraceLevel
 from detsdk._verify.programs.compare import KINDS, Comparison
 from detsdk._verify.programs.diagnosis import diagnose
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.series import Series
+from detsdk._verify.programs.runs import wait_for_another_second
+from detsdk._verify.programs.series import Failure, Series
 from detsdk.errors import ProgramError, ProgramTimeoutError
 
 _EXTRA_STEPS, _TRIES = 2, 3
+_LEVELS: tuple[TraceLevel, ...] = ("operations", "lines")
 
 
-@dataclass
-class Tracing:
-    series: Series
-    notes: list[str] = field(default_factory=list)
-    #: A traced run that went as far as the plain ones, with the true clock.
-    whole: RunResult | None = None
-    #: The last traced run.
-    latest: RunResult | None = None
-    _count: int = 0
+class TracedRuns:
+    """Traced runs in the environment of a series. What goes wrong is added to `notes`."""
 
-    @property
-    def _environment(self) -> Mapping[str, str]:
+    def __init__(self, series: Series, notes: list[str]) -> None:
+        self._series, self._notes, self._count = series, notes, 0
         # A script's own lock() restarts Python to fix hashing, but not under a tracer.
-        hashing = {"PYTHONHASHSEED": "0"} if self.series.first.has_fixed_hashing else {}
-        return {**self.series.environment, **hashing}
+        hashing = {"PYTHONHASHSEED": "0"} if series.first.observed.has_fixed_hashing else {}
+        self._spec = replace(series.spec, environment={**series.spec.environment, **hashing})
+        self._whole: RunResult | None = None
+        self.latest: RunResult | None = None
 
-    def run(
+    def whole_run(self) -> RunResult:
+        """A traced run that went as far as the plain ones, with the true clock."""
+        return self._whole or self._run("operations")
+
+    def explanation(self, failure: Failure) -> Explanation:
+        """Where the runs diverge. If tracing operations breaks the program, only lines are."""
+        for level in _LEVELS:
+            try:
+                return self._try(failure, level) or VANISHED
+            except ProgramError as error:
+                last_line = error.stderr.strip().rpartition("\n")[2][:200]
+                self._notes.append(f"With its {level} traced, {error.message} {last_line}".strip())
+                if isinstance(error, ProgramTimeoutError):
+                    break
+        return nowhere("untraced", "the traced runs did not finish", "see the notes")
+
+    def _run(
         self,
-        traces: str = "operations",
+        traces: TraceLevel,
         steps: int | None = None,
         replayed: RunResult | None = None,
         *,
         is_ahead: bool = False,
     ) -> RunResult:
         self._count += 1
-        self.latest = self.series.runner.run(
-            f"traced run {self._count}",
-            self._environment,
-            locks=self.series.locks,
-            traces=traces,
-            steps=steps,
-            replayed=replayed,
-            is_ahead=is_ahead,
-        )
+        spec = replace(self._spec, label=f"traced run {self._count}", traces=traces, steps=steps)
+        self.latest = self._series.runner.run(replace(spec, replayed=replayed, is_ahead=is_ahead))
         if steps is None and replayed is None:
-            self.whole = self.latest
+            self._whole = self.latest
         return self.latest
 
-    def explanation(self, seen: Comparison) -> Explanation:
-        for traces in "operations", "lines":
-            try:
-                return self._try(seen, traces) or VANISHED
-            except ProgramError as error:
-                last_line = error.stderr.strip().rpartition("\n")[2][:200]
-                self.notes.append(f"With its {traces} traced, {error.message} {last_line}".strip())
-                if isinstance(error, ProgramTimeoutError):
-                    break
-        return nowhere("untraced", "the traced runs did not finish", "see the notes")
-
-    def _try(self, seen: Comparison, traces: str) -> Explanation | None:
-        """A race can begin later than it did before, and can stay away from a run."""
-        series, runner = self.series, self.series.runner
-        step, limit = seen.findings[0].step, runner.options.steps
+    def _try(self, failure: Failure, level: TraceLevel) -> Explanation | None:
+        series, seen = self._series, failure.comparison
+        # A race can begin later than it did before, and can stay away from a run.
         plans: list[tuple[int | None, int]] = [(None, _TRIES)]
-        if step is not None and (limit is None or step + _EXTRA_STEPS < limit):
-            plans.insert(0, (step + _EXTRA_STEPS, 1))
+        limit = series.runner.options.steps
+        if seen.step is not None and (limit is None or seen.step + _EXTRA_STEPS < limit):
+            plans.insert(0, (seen.step + _EXTRA_STEPS, 1))
         # What differs in a replay too is found best in one, where no duration distracts.
-        replays = series.has_failed_in_replay
-        compare = series.compare_replays if replays else series.compare
+        compare = series.compare_replays if failure.is_replay else series.compare
         for steps, tries in plans:
-            first = self.run(traces, steps)
+            first = self._run(level, steps)
             for _ in range(tries):
-                runner.wait_for_another_second(first)
-                second = self.run(traces, steps, first if replays else None, is_ahead=True)
+                wait_for_another_second(first)
+                second = self._run(
+                    level, steps, first if failure.is_replay else None, is_ahead=True
+                )
                 comparison = compare(first, second)
-                if comparison.findings and _weight(comparison) <= _weight(seen):
-                    runner.on_progress("comparing the traces")
+                if comparison.differs and _weight(comparison) <= _weight(seen):
+                    series.runner.on_progress("comparing the traces")
                     diagnosis = diagnose((first, second), comparison)
-                    self.notes += diagnosis.problems
+                    self._notes += diagnosis.problems
                     return diagnosis.explanation or UNSEEN
         return None
 
 
 def _weight(comparison: Comparison) -> int:
-    """Files, output and variables count alike, since one value can go to all."""
-    return min(KINDS.index(comparison.findings[0].listing.kind), KINDS.index("file"))
+    """How little a difference says. Files, output and variables tie: one value can go to all."""
+    return min(KINDS.index(comparison.kind), KINDS.index("file"))

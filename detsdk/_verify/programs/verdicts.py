@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from detsdk._blame.explanation import Explanation
 from detsdk._render.page import Excerpt, Figure, Page
-from detsdk._verify.programs.compare import LEFTOVERS, Comparison
-from detsdk._verify.programs.diagnosis import source_lines
-from detsdk._verify.programs.outputs.known_values import ADDRESSES, TIMESTAMPS
-from detsdk._verify.programs.outputs.lines import MEASUREMENTS, ORDER
-from detsdk._verify.programs.outputs.progress import PROGRESS
-from detsdk._verify.programs.outputs.texts import TIMED
-from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.series import RATIOS, SCALING
+from detsdk._verify.programs.compare import Comparison
+from detsdk._verify.programs.outputs.benign import Benign
+from detsdk._verify.programs.run_result import ResultKey, RunResult
+from detsdk._verify.programs.series import Failure
 from detsdk._verify.report import (
     RERUN,
     Caveat,
@@ -27,7 +24,6 @@ from detsdk._verify.report import (
     verdict_for,
 )
 
-TRACED_TIMES = "numbers that a trace shows to be times"
 _AROUND, _MOST_PLACES = 4, 1000
 NEEDS_LAUNCHER = "needs-launcher"
 _NOTHING = Caveat(
@@ -39,18 +35,19 @@ _NOTHING = Caveat(
 _BY_REPLAY = "they came out the same when the clock was replayed"
 _BY_TRACE = "the traces lead them back to the clock"
 #: For each kind of difference, why it is no result's. For the others it is `_HANDED`.
-_EVIDENCE = {
-    MEASUREMENTS: _BY_REPLAY,
-    PROGRESS: _BY_REPLAY,
-    SCALING: f"{_BY_REPLAY}, and changed in step when it was slowed",
-    RATIOS: "each run's came out the same when its clock was replayed",
-    TIMED: f"{_BY_REPLAY}, and more often when it was slowed",
-    TRACED_TIMES: _BY_TRACE,
-    TIMESTAMPS: "they are moments of their own run",
-    ADDRESSES: "they lie in their own run's memory",
-    LEFTOVERS: "no array, other number or output has changed with them",
-    ORDER: "the same lines came from several threads or processes",
+_EVIDENCE: dict[str, str] = {
+    Benign.MEASUREMENTS: _BY_REPLAY,
+    Benign.PROGRESS: _BY_REPLAY,
+    Benign.SCALING: f"{_BY_REPLAY}, and changed in step when it was slowed",
+    Benign.RATIOS: "each run's came out the same when its clock was replayed",
+    Benign.TIMED: f"{_BY_REPLAY}, and more often when it was slowed",
+    Benign.TRACED_TIMES: _BY_TRACE,
+    Benign.TIMESTAMPS: "they are moments of their own run",
+    Benign.ADDRESSES: "they lie in their own run's memory",
+    Benign.LEFTOVERS: "no array, other number or output has changed with them",
+    Benign.ORDER: "the same lines came from several threads or processes",
 }
+_NEED_A_REPLAY = (Benign.MEASUREMENTS, Benign.PROGRESS, Benign.SCALING, Benign.TIMED)
 _HANDED = "each run was seen to be handed its own"
 
 
@@ -61,13 +58,14 @@ class Evidence:
     runs: Sequence[RunResult]
     #: Each is of the first run and a later one.
     comparisons: Sequence[Comparison]
-    #: The one that has findings, and the number of its run.
-    failed: tuple[Comparison, int] | None
+    failure: Failure | None
     explanation: Explanation | None
+    #: The run whose source the page shows.
+    traced: RunResult | None
     is_replayed: bool = True
 
 
-def compared_in_all(comparisons: Sequence[Comparison]) -> list[str]:
+def compared_in_all(comparisons: Sequence[Comparison]) -> list[ResultKey]:
     """What counts as repeated: the results that every run had."""
     common = set.intersection(*(set(each.compared) for each in comparisons)) if comparisons else ()
     return [name for each in comparisons[:1] for name in each.compared if name in common]
@@ -81,15 +79,15 @@ def report_of(
     launcher: Caveat | None = None,
 ) -> VerifyReport:
     """The report. `launcher` says why the program is shown to repeat only under `detsdk run`."""
-    first, explanation = evidence.runs[0], evidence.explanation
-    if evidence.failed is None:
+    explanation = evidence.explanation
+    if evidence.failure is None:
         check, verdict, caveats = _agreement(name, evidence, launcher)
     else:
         assert explanation
-        failed, number = evidence.failed
-        step = explanation.divergence.step or failed.findings[0].step
+        failed, number, _ = evidence.failure
+        step = explanation.divergence.step or failed.step
         explanation = replace(explanation, divergence=replace(explanation.divergence, step=step))
-        check, caveats = check_from(RERUN, number, len(failed.compared), failed.differences), []
+        check, caveats = check_from(RERUN, number, len(failed.compared), failed.differences()), []
         where = _where(explanation)
         verdict = f"{name} does not repeat: the runs diverge {where}."
         verdict = verdict if where else verdict_for(name, check)
@@ -99,7 +97,7 @@ def report_of(
         environment,
         tuple(dict.fromkeys([*_notes(evidence), *notes])),
         explanation.divergence if explanation else None,
-        _page(first, explanation) if explanation else Page(),
+        _page(evidence.traced, explanation) if explanation and evidence.traced else Page(),
         excused=tuple(_excused(evidence)),
         not_compared=tuple(_not_compared(evidence)),
         caveats=tuple(caveats),
@@ -121,11 +119,12 @@ def _agreement(
         check = Check(RERUN, "skipped", runs, 0, reason=str(_NOTHING))
         return check, verdict_for(name, check), [_NOTHING]
     caveats, limits = ([launcher], " under `detsdk run`") if launcher else ([], "")
-    if first.is_cut_short:
-        text = f"Each run was stopped after step {first.steps:,}, and nothing later was compared."
+    if first.observed.is_cut_short:
+        last = f"step {first.observed.steps:,}"
+        text = f"Each run was stopped after {last}, and nothing later was compared."
         caveats.append(Caveat("cut-short", text, "To check the whole run, leave out --steps."))
-        limits = f" up to step {first.steps:,}{limits}"
-    if libraries := " and ".join(first.not_portable):
+        limits = f" up to {last}{limits}"
+    if libraries := " and ".join(first.lock.not_portable):
         text = f"Portable mode does not cover {libraries}."
         caveat = Caveat("not-portable", text, "Do without it, or without --portable.")
         verdict = f"repeats on this machine, but is not portable: it computes with {libraries}."
@@ -151,7 +150,7 @@ def _page(run: RunResult, explanation: Explanation) -> Page:
     places = [(found.file, found.line), *((each.file, each.line) for each in found.path)]
     for file in dict.fromkeys(file for file, _ in places if file):
         marked = [line for other, line in places if other == file and line]
-        lines = enumerate(source_lines(run, file), 1)
+        lines = enumerate(run.source_lines(file), 1)
         near = [each for each in lines if any(abs(each[0] - line) <= _AROUND for line in marked)]
         blamed = found.line if file == found.file else None
         excerpts.append(Excerpt(file, near, blamed, frozenset(marked)))
@@ -163,45 +162,46 @@ def _page(run: RunResult, explanation: Explanation) -> Page:
 
 def _notes(evidence: Evidence) -> Iterator[str]:
     first = evidence.runs[0]
-    if settings := ", ".join(
-        f"{name}={value}" for name, value in (first.lock or {}).items() if value is not None
-    ):
-        yield f"Locked with {settings}."
+    settings = (first.lock.last_lock or {}).items()
+    if given := ", ".join(f"{name}={value}" for name, value in settings if value is not None):
+        yield f"Locked with {given}."
     if compared := compared_in_all(evidence.comparisons):
-        names = [
-            f"{name} after each of {first.steps:,} steps" if name == "the weights" else name
-            for name in compared
-        ]
+        steps = f" after each of {first.observed.steps:,} steps"
+        names = [str(key) + steps * (key == ResultKey("weights")) for key in compared]
         yield f"Compared: {some(names)}."
-    if evidence.failed and first.left_random:
+    if evidence.failure and (left := first.lock.left_random):
         yield (
-            f"The lock took these draws for ids or delays, and left them random: "
-            f"{some(first.left_random)}. If one samples data, name its package in DETSDK_INCLUDE."
+            f"The lock took these draws for ids or delays, and left them random: {some(left)}. "
+            "If one samples data, name its package in DETSDK_INCLUDE."
         )
-    yield from (problem for run in evidence.runs for problem in run.problems)
+    for run in evidence.runs:
+        yield from (*run.observed.problems, *run.lock.problems)
 
 
 def _excused(evidence: Evidence) -> Iterator[Omission]:
     """What was excused, and why. After a difference, no more experiments are made."""
-    places: dict[str, dict[str, None]] = {}
-    for comparison in [evidence.failed[0]] if evidence.failed else evidence.comparisons:
+    places: dict[str, list[str]] = defaultdict(list)
+    for comparison in [evidence.failure.comparison] if evidence.failure else evidence.comparisons:
         for kind, names in comparison.excused.items():
-            places.setdefault(kind, {}).update(dict.fromkeys(names))
-    for kind, where in places.items():
+            places[kind] += names
+    for kind, names in places.items():
         reason = _EVIDENCE.get(kind, _HANDED)
-        if reason.startswith(_BY_REPLAY) and evidence.failed:
+        if kind in _NEED_A_REPLAY and evidence.failure:
             reason = "they were set aside unchecked, since the runs differ in more"
-        elif reason.startswith(_BY_REPLAY) and not evidence.is_replayed:
+        elif kind in _NEED_A_REPLAY and not evidence.is_replayed:
             reason = _BY_TRACE
-        yield Omission(kind, tuple(where)[:_MOST_PLACES], len(where), reason)
+        yield _omission(str(kind), names, reason)
 
 
 def _not_compared(evidence: Evidence) -> Iterator[Omission]:
-    places: dict[str, dict[str, None]] = {}
-    for run in evidence.runs:
-        for reason, names in run.not_compared.items():
-            places.setdefault(reason, {}).update(dict.fromkeys(names))
-    if not evidence.runs[0].is_watched:
-        places["no Python process was watched"] = dict.fromkeys(["optimizer steps", "variables"])
-    for reason, where in places.items():
-        yield Omission("not compared", tuple(where)[:_MOST_PLACES], len(where), reason)
+    places: dict[str, list[str]] = defaultdict(list)
+    for gap in (gap for run in evidence.runs for gap in run.gaps):
+        places[gap.reason].append(gap.place)
+    if not evidence.runs[0].observed.is_watched:
+        places["no Python process was watched"] = ["optimizer steps", "variables"]
+    return (_omission("not compared", names, reason) for reason, names in places.items())
+
+
+def _omission(what: str, places: Sequence[str], reason: str) -> Omission:
+    distinct = tuple(dict.fromkeys(places))
+    return Omission(what, distinct[:_MOST_PLACES], len(distinct), reason)

@@ -18,9 +18,9 @@ from detsdk._verify.programs import bisect_controls, trace_file, verdicts
 from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import Runner
+from detsdk._verify.programs.runs import Runner, RunSpec
 from detsdk._verify.programs.series import Series
-from detsdk._verify.programs.traced_runs import Tracing
+from detsdk._verify.programs.traced_runs import TracedRuns
 from detsdk._verify.report import Caveat, VerifyReport, describe_environment
 from detsdk._workspace import check_keep_folder
 from detsdk.errors import ProgramError
@@ -55,23 +55,29 @@ class _Verification:
         name, locks, trace = self._program.name, not self._options.no_lock, self._options.trace
         variables = self._launcher.locked() if locks else self._launcher.plain
         series = self._series("run", variables, locks=locks)
-        tracing, explanation, caveat = Tracing(series, self._notes), None, None
-        if series.failed is not None:
-            explanation = tracing.explanation(series.failed[0])
-            series.first.sources = tracing.latest.sources if tracing.latest else {}
+        traced, explanation, caveat = TracedRuns(series, self._notes), None, None
+        if series.failure is not None:
+            explanation = traced.explanation(series.failure)
             if not locks:
                 explanation = self._with_missing_controls(series, explanation)
         elif locks and verdicts.compared_in_all(series.comparisons):
             caveat = self._without_launcher(series)
         environment = describe_environment(
-            series.first.lock, _versions(self._program, series.first)
+            series.first.lock.last_lock, _versions(self._program, series.first)
         )
         workspace = self._runner.workspace
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if trace is not None:
-            trace_file.write(trace, tracing.whole or tracing.run(), name, self._script, environment)
+            saved = trace_file.SavedRun(traced.whole_run(), name, self._script, environment)
+            trace_file.write(trace, saved)
             notes.append(f"A traced run is saved in {trace}.")
-        evidence = verdicts.Evidence(series.runs, series.comparisons, series.failed, explanation)
+        evidence = verdicts.Evidence(
+            series.runs,
+            series.comparisons,
+            series.failure,
+            explanation,
+            traced.latest or series.first,
+        )
         report = verdicts.report_of(name, evidence, environment, notes, caveat)
         return dataclasses.replace(report, protection=workspace.protection)
 
@@ -79,23 +85,22 @@ class _Verification:
         options = self._options
         if options.keep is not None:
             yield f"The files that the first run wrote are in {options.keep}."
-        if options.steps is not None and not first.is_cut_short:
-            yield f"--steps had no effect: it ended after {first.steps:,} optimizer steps."
-        if not (options.no_lock or first.is_locked_at_startup):
+        if options.steps is not None and not first.observed.is_cut_short:
+            yield f"--steps had no effect: it ended after {first.observed.steps:,} optimizer steps."
+        if not (options.no_lock or first.lock.locked_at_startup):
             yield "No Python process was locked as it started; only the lock's variables were set."
         if _has_input():
             yield "It ran with no standard input. Use `-- sh -c 'python script.py < file'`."
 
     def _series(self, label: str, variables: Mapping[str, str], *, locks: bool) -> Series:
-        series = Series(self._runner, variables, locks, self._script, label)
-        return series.make(self._options.runs)
+        return Series(self._runner, RunSpec(label, variables, locks), self._script).completed()
 
     def _without_launcher(self, series: Series) -> Caveat | None:
         """The caveat, unless the program's own lock is enough: the launcher's comes earlier."""
         shown = "it is shown to repeat only under `detsdk run`"
         fix = "Make detsdk.lock(0) the program's first line, or start it with `detsdk run`."
         text = f"It does not call detsdk.lock(), so {shown}."
-        if series.first.locks_itself:
+        if series.first.lock.locks_itself:
             try:
                 if series.agrees_with("a plain run", self._launcher.plain):
                     note = "It locks by itself, and gave the same bits without `detsdk run`."
@@ -113,13 +118,14 @@ class _Verification:
         except ProgramError as error:
             notes.append(f"The lock's controls were not tried: {error.message}")
             return unlocked
-        if locked.failed is not None:
+        if locked.failure is not None:
             notes.append(
                 "It does not repeat under the lock either. The line named is where the locked "
                 "runs diverge."
             )
-            return Tracing(locked, notes).explanation(locked.failed[0])
-        units = bisect_controls.units_for([*series.first.libraries, *locked.first.libraries])
+            return TracedRuns(locked, notes).explanation(locked.failure)
+        used = [*series.first.observed.libraries, *locked.first.observed.libraries]
+        units = bisect_controls.units_for(used)
         needed = bisect_controls.needed(units, self._repeats_without)
         if not needed:
             notes.append(
@@ -132,7 +138,7 @@ class _Verification:
             "By experiment, it repeats with only these of the lock's controls, and needs each: "
             f"{', '.join(names)}."
         )
-        fix = f"{'; '.join(each.cure for each in needed)}. Or make detsdk.lock(0) its first line"
+        fix = f"{'; '.join(each.fix for each in needed)}. Or make detsdk.lock(0) its first line"
         divergence = dataclasses.replace(unlocked.divergence, controls=names, cure=fix)
         return dataclasses.replace(unlocked, divergence=divergence)
 
@@ -140,7 +146,7 @@ class _Verification:
         label = f"without {len(dropped)} of the lock's controls, run"
         variables = self._launcher.locked(skip=["audit", *(each.name for each in dropped)])
         try:
-            return not self._series(label, variables, locks=True).failed
+            return self._series(label, variables, locks=True).failure is None
         except ProgramError:  # as TensorFlow does with determinism and no seed
             return False
 
@@ -168,7 +174,7 @@ def _versions(program: Program, run: RunResult) -> dict[str, str]:
     return {
         library.name: next(iter(versions_of(library).values()), None) or "unknown"
         for library in all_libraries()
-        if (program.is_this_python or run.is_this_python)
+        if (program.is_this_python or run.observed.is_this_python)
         and library.packages
         and library.is_installed
     }

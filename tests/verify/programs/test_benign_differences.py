@@ -13,17 +13,17 @@ from hypothesis import strategies as st
 from support import posix_only, script, verified
 
 from detsdk._libraries.python.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._run_context.listings import SECTION
 from detsdk._verify.programs.outputs import figures
-from detsdk._verify.programs.outputs.known_values import ADDRESSES, TIMESTAMPS
-from detsdk._verify.programs.outputs.lines import MEASUREMENTS, Lines
+from detsdk._verify.programs.outputs.benign import Benign
+from detsdk._verify.programs.outputs.lines import Lines
 from detsdk._verify.programs.outputs.texts import Texts
-from detsdk._verify.programs.run_result import SECTION, Listing, RunResult
+from detsdk._verify.programs.run_result import Listing, ResultKey, RunInputs
 
 NOW, SHIFT = 1_800_040_000, 71
 IDS = uuid.UUID(int=3**80, version=4), uuid.UUID(int=5**55, version=4)
 RUNS = tuple(
-    RunResult(
-        Path(),
+    RunInputs(
         clocks={"time": (NOW + late, NOW + late + 5), "monotonic": (900 + late, 905 + late)},
         shift=late or None,
         identifiers={PROCESSES: [pid], TEMPORARY: [name], UUIDS: [made.hex]},
@@ -38,7 +38,9 @@ RUNS = tuple(
 def compared(first, second, mode="ordered", *, is_replay=True):
     texts = Texts(Lines(RUNS, sets_measurements_aside=not is_replay))
     return texts.compare(
-        lambda: first.split("\n"), lambda: second.split("\n"), Listing("output", mode, "")
+        lambda: first.split("\n"),
+        lambda: second.split("\n"),
+        Listing(ResultKey("output"), mode, Path()),
     )
 
 
@@ -50,19 +52,19 @@ def stamps(form, ahead=0):
 FORMS = "%Y-%m-%d %H:%M:%S,%f", "%Y-%m-%dT%H:%M:%S.%f", "%Y%m%d-%H%M%S", "%Y_%m_%d_%H_%M_%S"
 HANDED = [
     *(
-        (*stamps(form), TIMESTAMPS)
+        (*stamps(form), Benign.TIMESTAMPS)
         for form in (*FORMS, "%c", "%b%d_%H-%M-%S", "[%H:%M]", "%I:%M:%S")
     ),
-    (*stamps("due %H:%M:%S", 5 * 3600), TIMESTAMPS),
-    (f"{NOW + 1}.25", f"{NOW + 72}.5", TIMESTAMPS),
-    (f"at {(NOW + 1) * 1000}", f"at {(NOW + 72) * 1000}", TIMESTAMPS),
-    ("901.250125", "973.123456", TIMESTAMPS),
+    (*stamps("due %H:%M:%S", 5 * 3600), Benign.TIMESTAMPS),
+    (f"{NOW + 1}.25", f"{NOW + 72}.5", Benign.TIMESTAMPS),
+    (f"at {(NOW + 1) * 1000}", f"at {(NOW + 72) * 1000}", Benign.TIMESTAMPS),
+    ("901.250125", "973.123456", Benign.TIMESTAMPS),
     ("worker 4101 up", "worker 4177 up", PROCESSES),
     ("host1.4101.0", "host1.4177.0", PROCESSES),
     (*map(str, IDS), UUIDS),
     (f"run_{IDS[0].hex[:8]}", f"run_{IDS[1].hex[:8]}", UUIDS),
     ("in /x/tmpab12_x0q/a.pt", "in /x/tmpzz9k77ma/a.pt", TEMPORARY),
-    ("<A object at 0x7f12ab345670>", "<A object at 0x7fcd56ef1230>", ADDRESSES),
+    ("<A object at 0x7f12ab345670>", "<A object at 0x7fcd56ef1230>", Benign.ADDRESSES),
 ]
 
 
@@ -88,7 +90,7 @@ def test_looks_excuse_nothing_and_only_call_for_a_replay(form):
     texts = form.format(1.5), form.format(12.25)
     waiting = compared(*texts, is_replay=False)
     assert not waiting.firsts
-    assert waiting.marks.excused <= {MEASUREMENTS, "progress bars"}
+    assert waiting.marks.excused <= {Benign.MEASUREMENTS, "progress bars"}
     assert waiting.marks.excused
     assert compared(*texts).firsts
 
@@ -185,7 +187,7 @@ def test_a_noisy_script_repeats_and_the_report_says_what_was_excused():
         UUIDS,
         TEMPORARY,
         PROCESSES,
-        TIMESTAMPS,
+        Benign.TIMESTAMPS,
         "numbers that follow the clock",
     }
 
@@ -290,7 +292,7 @@ def test_the_clock_behaves_as_ever_under_verify():
         assert time.perf_counter() - start >= 0.09
         print(1 + 1, f"{time.perf_counter() - start:.9f} s")
     """
-    assert excused(verified(script(source), status=0)) >= {MEASUREMENTS}
+    assert excused(verified(script(source), status=0)) >= {Benign.MEASUREMENTS}
 
 
 @pytest.mark.parametrize("pool", ["ThreadPoolExecutor", "ProcessPoolExecutor"])

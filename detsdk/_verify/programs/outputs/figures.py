@@ -38,6 +38,8 @@ MEASUREMENT = "\1"
 
 
 class Split(NamedTuple):
+    """A line, split at its figures."""
+
     #: What stands before, between and after the figures.
     texts: list[str]
     figures: list[str]
@@ -61,7 +63,7 @@ class Split(NamedTuple):
         return {word for name in names for word in name.lower().split("_")}
 
     def is_labelled_as_measured(self, position: int, title: str = "") -> bool:
-        """A whole number needs a unit in its label, since `times` can be a count."""
+        """Whether its label names a measurement. A whole number needs a unit: `times` can count."""
         words = self._label(position) | set(re.findall("[a-z]+", title.lower()))
         words |= {"sec"} if re.search(r"\w/s\W*$", self.texts[position][-20:]) else set()
         return not words.isdisjoint(
@@ -69,13 +71,14 @@ class Split(NamedTuple):
         )
 
     def is_ratio(self, position: int) -> bool:
+        """Whether a figure is presented as a share or a factor."""
         after = self.texts[position + 1]
         has_sign = bool(re.match(r" ?%|[x\u00d7]\b", after))
         return has_sign or not self._label(position).isdisjoint(_RATIO_WORDS)
 
 
 def without_measurements(line: str, longest: float) -> str:
-    """A program picks the unit by the size, so the two go together.
+    """The line without its figures that have a unit, which a program picks by their size.
 
     A duration of more than `longest` seconds stays, since the run cannot have measured it.
     """
@@ -97,10 +100,12 @@ def is_duration(figure: str) -> bool:
 
 
 def is_whole(figure: str) -> bool:
+    """Whether a figure is an integer."""
     return figure.replace(",", "").lstrip("-").isdigit()
 
 
 def value_of(figure: str) -> float | None:
+    """A figure's value, if it is one plain number."""
     return float(figure.replace(",", "")) if re.fullmatch(f"-?{_NUMBER}", figure) else None
 
 

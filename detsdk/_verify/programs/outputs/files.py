@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 import shutil
@@ -10,13 +9,14 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from detsdk._run_context.run_config import shown_path
+from detsdk._verify.programs.event_reader import EventReader
 from detsdk._verify.programs.outputs.formats import contents
 from detsdk._verify.programs.outputs.known_values import NAME
-from detsdk._verify.programs.run_result import Listing, Mode, RunResult
+from detsdk._verify.programs.run_result import Listings, Mode, ResultKey
 from detsdk._workspace import Change
 
 _CACHES = "what is compiled or downloaded is no result"
-_BYTECODE = "Python's bytecode"
+_BYTECODE = ResultKey("file", "Python's bytecode")
 #: Files whose contents are read with another's, each with what turns its name into the other's.
 _COMPANIONS = {r"-(wal|shm|journal)$": "", r"\.data-\d{5}-of-\d{5}$": ".index"}
 _SAVED_MODEL = ("saved_model.pb", "fingerprint.pb")
@@ -24,77 +24,70 @@ _ABOUT_SAVED_MODEL = "TensorFlow writes a graph differently each time; its varia
 _ABOUT_WANDB = "Weights & Biases keeps its own times there; what it is given to log is compared"
 
 
-class Files:
-    def __init__(self) -> None:
+class FileLister:
+    """Lists the files of one run after another, and takes each checkpoint apart only once."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
         #: The listing of each content that has been read, by its digest and its file's extension.
-        self._known: dict[tuple[str, str], tuple[RunResult, Listing]] = {}
+        self._known: dict[tuple[str, str], Path] = {}
 
     def add(
         self,
-        outcome: RunResult,
+        listings: Listings,
         changes: Sequence[Change],
-        shared_logs: Collection[str],
+        reader: EventReader,
         earlier: Mapping[str, int],
     ) -> None:
-        """`shared_logs` are the files to which several threads or processes have logged.
-
-        `earlier` says how many of a file's first bytes are from earlier runs, and do not count.
-        """
+        """List a run's changes. `earlier` says how many of a file's bytes earlier runs wrote."""
         starts = {os.path.realpath(path): size for path, size in earlier.items()}
-        logs, by_path = (
-            set(map(os.path.realpath, shared_logs)),
-            {each.path: each for each in changes},
-        )
+        shared_logs = set(map(os.path.realpath, reader.shared_logs))
+        by_path = {each.path: each for each in changes}
         parents = {str(parent) for each in changes for parent in Path(each.path).parents}
         for change in changes:
-            name = shown_path(change.path, outcome.home)
+            key = ResultKey("file", shown_path(change.path, self._home))
             if change.path in parents or _is_companion(change.path, by_path):
                 continue
             if change.is_cache:
-                outcome.leave_out(_BYTECODE if name.endswith(".pyc") else name, _CACHES)
-                continue
-            if reason := _why_left_out(Path(name), outcome):
-                outcome.leave_out(name, reason)
-                continue
-            try:
-                mode: Mode = "unordered" if change.path in logs else "ordered"
-                outcome.files[name] = self._listing(
-                    change, mode, outcome, starts.get(change.path, 0)
-                )
-            except OSError as error:
-                outcome.leave_out(name, f"it cannot be read: {error.strerror}")
+                listings.leave_out(_BYTECODE if key.name.endswith(".pyc") else key, _CACHES)
+            elif reason := _why_left_out(Path(key.name), reader.libraries):
+                listings.leave_out(key, reason)
+            else:
+                mode: Mode = "unordered" if change.path in shared_logs else "ordered"
+                try:
+                    self._list(listings, key, mode, change, starts.get(change.path, 0))
+                except OSError as error:
+                    listings.leave_out(key, f"it cannot be read: {error.strerror}")
 
-    def _listing(self, change: Change, mode: Mode, outcome: RunResult, start: int) -> Listing:
-        target = outcome.folder / outcome.new_file()
-        if change.kind != "file" or change.stored is None:
+    def _list(
+        self, listings: Listings, key: ResultKey, mode: Mode, change: Change, start: int
+    ) -> None:
+        stored = change.stored
+        if change.kind != "file" or stored is None:
             text = {"deleted": "deleted", "folder": "an empty folder"}.get(change.kind)
-            text = text or f"a link to {os.readlink(str(change.stored))}"
-            target.write_bytes(os.fsencode(f"{NAME}{text}\n"))
-            return Listing("file", mode, target.name, digest=text)
+            text = text or f"a link to {os.readlink(str(stored))}"
+            listings.add(key, mode, text).write_bytes(os.fsencode(f"{NAME}{text}\n"))
+            return
         if start:
             with (
-                change.stored.open("rb") as file,
-                (added := outcome.folder / "added").open("wb") as copy,
+                stored.open("rb") as file,
+                (stored := listings.folder / "added").open("wb") as copy,
             ):
                 file.seek(start)
                 shutil.copyfileobj(file, copy)
-            change = dataclasses.replace(change, stored=added)
-        assert change.stored
-        digest = contents.digest_of_file(change.stored)
-        key = digest, os.path.splitext(change.path)[1]
-        if key in self._known:  # a checkpoint is taken apart only once
-            run, listing = self._known[key]
-            os.link(run.path_of(listing), target)
+        digest = contents.digest_of_file(stored)
+        target, content = listings.add(key, mode, digest), (digest, os.path.splitext(key.name)[1])
+        if content in self._known:
+            os.link(self._known[content], target)
         else:
-            contents.write_listing(change.stored, os.path.basename(change.path), target)
-        self._known[key] = outcome, Listing("file", mode, target.name, digest=digest)
-        return self._known[key][1]
+            contents.write_listing(stored, os.path.basename(change.path), target)
+        self._known[content] = target
 
 
-def _why_left_out(path: Path, outcome: RunResult) -> str | None:
+def _why_left_out(path: Path, libraries: Collection[str]) -> str | None:
     if path.name in _SAVED_MODEL:
         return _ABOUT_SAVED_MODEL
-    return _ABOUT_WANDB if "wandb" in outcome.libraries and "wandb" in path.parts[:-1] else None
+    return _ABOUT_WANDB if "wandb" in libraries and "wandb" in path.parts[:-1] else None
 
 
 def _is_companion(path: str, changes: Mapping[str, Change]) -> bool:

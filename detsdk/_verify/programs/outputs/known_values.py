@@ -6,11 +6,12 @@ import bisect
 import re
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from detsdk._libraries.python.identifiers import TOKENS, UUIDS
-from detsdk._verify.programs.run_result import RunResult
+from detsdk._verify.programs.outputs.benign import Benign
+from detsdk._verify.programs.run_result import RunInputs
 
-TIMESTAMPS, ADDRESSES = "timestamps", "memory addresses"
 #: Stands for a name in a line.
 NAME = "\0"
 _KEY = 4  # characters; nothing shorter is a name
@@ -31,31 +32,43 @@ _TIME_OF_DAY = re.compile(
 _EPOCH = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
 
 
-class Handed:
-    def __init__(self, run: RunResult) -> None:
+class Name(NamedTuple):
+    """A name in a line that the run was handed."""
+
+    start: int
+    end: int
+    kind: str
+    #: How many names the run was handed before it.
+    number: int
+
+
+class KnownValues:
+    """What one run was handed, indexed to be found in its text."""
+
+    def __init__(self, run: RunInputs) -> None:
         self._clocks, self._addresses = run.clocks, sorted(run.addresses)
         self._numbers: dict[str, str] = {}
         #: By their first characters: each name, its kind, and how much of it must be there.
         self._names: dict[str, list[tuple[str, str, int]]] = {}
-        self._ranks: dict[str, int] = {}
+        self._order: dict[str, int] = {}
         for kind, values in run.identifiers.items():
-            for rank, value in enumerate(dict.fromkeys(values)):
+            for number, value in enumerate(dict.fromkeys(values)):
                 if isinstance(value, int):
-                    self._numbers[str(value)], self._ranks[str(value)] = kind, rank
+                    self._numbers[str(value)], self._order[str(value)] = kind, number
                     continue
                 if kind == UUIDS:  # as a pickle holds it
                     self._numbers[str(int(value, 16))] = kind
-                for name, least in _spellings(kind, value, is_one_of_few=rank < _FEW):
+                for name, least in _spellings(kind, value, is_one_of_few=number < _FEW):
                     self._names.setdefault(name[:_KEY], []).append((name, kind, least))
-                    self._ranks.setdefault(name, len(self._ranks))
+                    self._order.setdefault(name, len(self._order))
         start, end = self._clocks["time"]
         self._zones = {0, time.localtime(start).tm_gmtoff, time.localtime(end).tm_gmtoff}
         days = [time.gmtime(moment + zone) for moment in (start, end) for zone in self._zones]
         self._dates = {time.strftime(form, day) for day in days for form in ("%Y%m%d", "%m%d")}
         self._date_parts = {time.strftime(f"%{part}", day) for day in days for part in "Ymd"}
 
-    def names_in(self, line: str) -> Iterator[tuple[int, int, str, int]]:
-        """Each name's start, end and kind, and how many names the run was handed before it."""
+    def names_in(self, line: str) -> Iterator[Name]:
+        """The names in a line, from left to right."""
         end = 0
         for start in range(len(line) - _KEY + 1) if self._names else ():
             if start >= end and (candidates := self._names.get(line[start : start + _KEY])):
@@ -64,10 +77,10 @@ class Handed:
                 )
                 if length:
                     end = start + length
-                    yield start, end, kind, self._ranks[name]
+                    yield Name(start, end, kind, self._order[name])
 
     def without_names(self, line: str, found: list[tuple[str, str]], other: str = "") -> str:
-        """`found` gets the kind and the text of each. What the `other` run's line has too stays."""
+        """The line without the names that `other` lacks. `found` gets each one's kind and text."""
         parts, position = [], 0
         for start, end, kind, _ in self.names_in(line):
             if line[start:end] in other:
@@ -80,22 +93,23 @@ class Handed:
     def kinds_in(self, figure: str) -> list[str | None]:
         """What each group of digits in a figure is a part of. An address counts as one group."""
         if figure.startswith("0x"):
-            return [ADDRESSES if self._is_address(int(figure, 16)) else None]
+            return [Benign.ADDRESSES if self._is_address(int(figure, 16)) else None]
         groups = list(_GROUP.finditer(figure))
         if self._is_reading(figure):
-            return [TIMESTAMPS] * len(groups)
+            return [Benign.TIMESTAMPS] * len(groups)
         kinds = [self._kind_of(each[0], is_joined=len(groups) > 2) for each in groups]
         for first, group in enumerate(groups):
             end = self._end_of_moment(figure, group.start())
             for number in range(first, len(groups)):
-                kinds[number] = TIMESTAMPS if groups[number].end() <= end else kinds[number]
+                if groups[number].end() <= end:
+                    kinds[number] = Benign.TIMESTAMPS
         return kinds
 
     def _kind_of(self, digits: str, *, is_joined: bool) -> str | None:
         if digits in self._dates or (is_joined and digits in self._date_parts):
-            return TIMESTAMPS
+            return Benign.TIMESTAMPS
         if len(digits) in (14, 15) and self._is_address(int(digits)):
-            return ADDRESSES
+            return Benign.ADDRESSES
         return self._numbers.get(digits)
 
     def _is_address(self, number: int) -> bool:
@@ -128,11 +142,11 @@ class Handed:
         is_within = any((moment - first - zone) % period <= end - first for zone in self._zones)
         return found.end() if is_within and int(hours) < 24 else 0
 
-    def rank_of(self, digits: str) -> int | None:
+    def order_of(self, digits: str) -> int | None:
         """How many numbers of its kind the run was handed before this one."""
-        return self._ranks.get(digits)
+        return self._order.get(digits)
 
-    def moves_with_clock(self, figure: str, other: Handed, theirs: str) -> bool:
+    def moves_with_clock(self, figure: str, other: KnownValues, theirs: str) -> bool:
         """Whether two figures lie about as far from their runs' starts, as deadlines do."""
         a, b = precise_value(figure), precise_value(theirs)
         if a is None or b is None:
@@ -149,7 +163,7 @@ class Handed:
 
 
 def precise_value(figure: str) -> float | None:
-    """None unless it is a plain number with as many digits as a clock's reading has."""
+    """The value of a plain number that has as many digits as a clock's reading, else None."""
     is_precise = re.fullmatch(r"\d{9,20}|\d+\.\d+(?:e\+?\d+)?", figure) and len(figure) > 8
     return float(figure) if is_precise else None
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from detsdk._verify.programs.outputs import figures
+from detsdk._verify.programs.outputs.benign import Benign
 from detsdk._verify.programs.outputs.figures import Split
-from detsdk._verify.programs.outputs.known_values import NAME, TIMESTAMPS, Handed, is_shifted
-from detsdk._verify.programs.run_result import RunResult
+from detsdk._verify.programs.outputs.known_values import NAME, KnownValues, is_shifted
+from detsdk._verify.programs.run_result import RunInputs
 
-#: Excused only once a replay of the clock has made them equal.
-MEASUREMENTS = "durations, rates and memory use"
-ORDER = "the order of lines from threads and workers"
 #: How much slower time passes in the run that shows which numbers follow it.
 SLOWDOWN = 2
 #: Workers' times add up to more than the run's.
@@ -26,6 +24,11 @@ class Mark(NamedTuple):
 
     wording: str
     position: int
+
+    @property
+    def is_figure(self) -> bool:
+        """Whether only a figure differs there, and not the text."""
+        return self.position >= 0
 
 
 #: They differ in more than figures.
@@ -50,14 +53,16 @@ class Marks:
         return cls({mark}, {mark}, {mark})
 
     def add(self, other: Marks) -> None:
+        """Take in what has been found in another line."""
         for name, part in vars(self).items():
             part |= getattr(other, name)
 
 
 class Lines:
-    def __init__(self, runs: tuple[RunResult, RunResult], *, sets_measurements_aside: bool) -> None:
-        """Measurements can be set aside only if a replay is going to check them, or has."""
-        self.handed = Handed(runs[0]), Handed(runs[1])
+    """Compares lines of two runs. It may set measurements aside only if a replay checks them."""
+
+    def __init__(self, runs: tuple[RunInputs, RunInputs], *, sets_measurements_aside: bool) -> None:
+        self.known = KnownValues(runs[0]), KnownValues(runs[1])
         self.is_lenient = sets_measurements_aside
         self._longest = _MOST_WORKERS * max(
             end - start
@@ -69,20 +74,21 @@ class Lines:
             self._shifts = {shift, shift + runs[1].lead - runs[0].lead} - {0}
 
     def without_measurements(self, line: str) -> str:
+        """The line with a mark in place of each figure that has a unit."""
         return figures.without_measurements(line, self._longest)
 
     def compare(self, ours: str, theirs: str, title: str = "") -> Marks:
-        """`title` is the name of the file, which may be all the label that its numbers have."""
+        """How two lines differ. `title`, a file's name, may be its numbers' only label."""
         found: tuple[list[tuple[str, str]], ...] = [], []
-        a = self.handed[0].without_names(ours, found[0], theirs)
-        b = self.handed[1].without_names(theirs, found[1], ours)
+        a = self.known[0].without_names(ours, found[0], theirs)
+        b = self.known[1].without_names(theirs, found[1], ours)
         marks = self._figures(Split.of(a), Split.of(b), title)
         if marks.unexplained and self.is_lenient:
             bare = [self.without_measurements(each) for each in (a, b)]
             if bare != [a, b]:
                 excused = marks.excused
                 marks = self._figures(Split.of(bare[0]), Split.of(bare[1]), title)
-                marks.excused |= {MEASUREMENTS, *excused}
+                marks.excused |= {Benign.MEASUREMENTS, *excused}
         marks.excused |= {kind for kind, _ in set(found[0]) ^ set(found[1])}
         # What is left is spacing, or a name that both runs were handed.
         return (
@@ -99,7 +105,7 @@ class Lines:
             if (kinds := self._excuse(a, b)) is not None:
                 marks.excused |= kinds
             elif self.is_lenient and self._is_expected(ours, theirs, position, title):
-                marks.excused.add(MEASUREMENTS)
+                marks.excused.add(Benign.MEASUREMENTS)
             else:
                 marks.unexplained.add(mark := Mark(wording, position))
                 if not _is_scaled(a, b):
@@ -114,7 +120,7 @@ class Lines:
         )
 
     def _are_deadlines(self, a: str, b: str) -> bool:
-        return self.handed[0].moves_with_clock(a, self.handed[1], b)
+        return self.known[0].moves_with_clock(a, self.known[1], b)
 
     def _excuse(self, a: str, b: str) -> set[str] | None:
         """The kinds of things that the runs were handed, if they are all that differs."""
@@ -122,9 +128,9 @@ class Lines:
             return self._excuse_digests(a, b)
         is_moment = ":" in a or self._are_deadlines(a, b)
         if is_moment and any(is_shifted(a, b, each) for each in self._shifts):
-            return {TIMESTAMPS}
-        ours, theirs = self.handed[0].kinds_in(a), self.handed[1].kinds_in(b)
-        if len(a) < _LONG_ID and self.handed[0].rank_of(a) != self.handed[1].rank_of(b):
+            return {Benign.TIMESTAMPS}
+        ours, theirs = self.known[0].kinds_in(a), self.known[1].kinds_in(b)
+        if len(a) < _LONG_ID and self.known[0].order_of(a) != self.known[1].order_of(b):
             return None  # in a container, process ids are as small as many results
         if len({*ours, *theirs}) == 1 and ours[0]:
             return {ours[0]}
@@ -137,7 +143,7 @@ class Lines:
     def _excuse_digests(self, a: str, b: str) -> set[str] | None:
         (ours, our_sample), (theirs, their_sample) = _sampled(a), _sampled(b)
         if ours == theirs:  # of values that were sorted, or from a trace that has no samples
-            return {ORDER} if our_sample and their_sample else set()
+            return {Benign.ORDER} if our_sample and their_sample else set()
         pairs = list(zip(our_sample, their_sample))
         if not pairs or len(our_sample) != len(their_sample) or any(x == y for x, y in pairs):
             return None
@@ -148,20 +154,19 @@ class Lines:
 
     def steady_part(self, line: str, side: int, title: str = "") -> str:
         """What is left of a line without all that could be excused in it."""
-        line = self.handed[side].without_names(line, [])
+        line = self.known[side].without_names(line, [])
         split = Split.of(self.without_measurements(line) if self.is_lenient else line)
         kept = [
             figure
             for position, figure in enumerate(split.figures)
             if not (self.is_lenient and split.is_labelled_as_measured(position, title))
-            and (figure.startswith("digest") or not any(self.handed[side].kinds_in(figure)))
+            and (figure.startswith("digest") or not any(self.known[side].kinds_in(figure)))
         ]
         return NAME.join([split.wording, *kept])
 
     def wording_of(self, line: str, side: int) -> str:
-        return Split.of(
-            self.without_measurements(self.handed[side].without_names(line, []))
-        ).wording
+        """A line without its names and figures. `side` is 0 or 1, for the run."""
+        return Split.of(self.without_measurements(self.known[side].without_names(line, []))).wording
 
 
 def _sampled(digest: str) -> tuple[str, list[str]]:

@@ -18,7 +18,7 @@ Order = Callable[[int, str], Any]
 def pair_files(
     ours: Iterable[str], theirs: Iterable[str], wording: Likeness, order: Order
 ) -> dict[str, str]:
-    """Folder by folder, so that a file which moves to another folder is not taken for itself.
+    """Each path's counterpart, found folder by folder so that a moved file is not paired.
 
     `wording` is a name without what can vary in it, and `order` sorts names that are worded alike.
     """

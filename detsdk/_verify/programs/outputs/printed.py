@@ -4,33 +4,51 @@ from __future__ import annotations
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple, Union
 
-from detsdk._observer.output import STREAMS, TEXTS
+from detsdk._observer.events import TEXTS, Printed
+from detsdk._observer.output import STREAMS
+from detsdk._run_context.listings import SECTION
 from detsdk._system.subprocesses import stderr_tail
-from detsdk._verify.programs.compare import NATIVE
-from detsdk._verify.programs.event_reader import Process, of_rank
-from detsdk._verify.programs.run_result import SECTION, Listing, RunResult
+from detsdk._verify.programs.event_reader import EventReader
+from detsdk._verify.programs.run_result import Listings, Origin, ResultKey
 
-_SHOWN_ERROR_BYTES = 20_000
-_WORKERS = " from threads and workers"
+_SHOWN_ERROR_CHARACTERS = 20_000
+_ORIGINS: dict[str, Origin] = {"worker": "workers", "command": "commands"}
+_AHEAD = "workers run ahead of the last step by a varying amount"
+
+#: A file that a process wrote to, or the pieces that Python code wrote apart.
+_Section = Union[Path, list[str]]
 
 
-def _texts(folder: Path, pid: int) -> Iterator[tuple[str, str | None, str]]:
-    """Each piece that Python code wrote apart: its stream, its thread or task, and its text."""
+class _Order(NamedTuple):
+    """A section's place in its listing. Without the lock's name for a thread, its start must do."""
+
+    is_from_python: bool = False
+    is_unnamed: bool = False
+    scope: str = ""
+    #: How many processes started before its own.
+    process: int = -1
+    thread: str = ""
+
+
+def _texts(folder: Path, pid: int) -> Iterator[Printed]:
     if (path := folder / f"{TEXTS}-{pid}.jsonl").exists():
         with path.open("rb") as file:
-            yield from (tuple(json.loads(line)) for line in file if line.endswith(b"\n"))
+            yield from (Printed(*json.loads(line)) for line in file if line.endswith(b"\n"))
 
 
-def errors(folder: Path, processes: Mapping[int, Process]) -> str:
+def errors(reader: EventReader) -> str:
     """The ends of all stderr. The children's come first, since a parent tells of them last."""
-    texts = []
-    for pid, process in sorted(processes.items(), key=lambda pair: pair[1].role == "main"):
-        texts.append(_end_of(folder / ("stderr" if process.role == "main" else f"stderr-{pid}")))
-        own = "".join(text for stream, _, text in _texts(folder, pid) if stream == "stderr")
-        texts.append(own[-_SHOWN_ERROR_BYTES:])
+    texts, folder = [], reader.folder
+    for pid, process in sorted(reader.processes.items(), key=lambda p: p[1].start.role == "main"):
+        is_main = process.start.role == "main"
+        texts.append(_end_of(folder / ("stderr" if is_main else f"stderr-{pid}")))
+        own = "".join(each.text for each in _texts(folder, pid) if each.stream == "stderr")
+        texts.append(own[-_SHOWN_ERROR_CHARACTERS:])
     return "".join(dict.fromkeys([*texts, _end_of(folder / "stderr")]))
 
 
@@ -41,50 +59,48 @@ def _end_of(path: Path) -> str:
         return stderr_tail(file)
 
 
-def gather(outcome: RunResult, processes: Mapping[int, Process]) -> None:
-    #: By the listing's name and rank, and then by the section's place in it.
-    groups: dict[tuple[str, str | None], dict[tuple[object, ...], Path | list[str]]] = {
-        ("stdout", None): {(): outcome.folder / "stdout"},
-        (f"stderr{NATIVE}", None): {(): outcome.folder / "stderr"},
-    }
-    ordered = sorted(processes.items(), key=lambda pair: pair[1].started)
-    for number, (pid, process) in enumerate(ordered):
-        rank = None if process.role == "main" else process.rank
-        whose = {"worker": _WORKERS, "command": " from commands"}.get(process.role, "")
-        for stream in STREAMS if process.role != "main" else ():
-            name = f"{stream}{of_rank(rank)}{whose}{NATIVE * (stream == 'stderr')}"
-            groups.setdefault((name, rank), {})["", number] = outcome.folder / f"{stream}-{pid}"
-        for stream, strand, text in _texts(outcome.folder, pid):
-            name = f"{stream}{of_rank(rank)}{whose or ('' if strand is None else _WORKERS)}"
-            # The lock's name for a thread or task repeats. Without one, its start must do.
-            place = (
-                (strand, 0)
-                if strand and not strand.startswith("#")
-                else ("~", number, strand or "")
+def gather(listings: Listings, reader: EventReader, *, is_cut_short: bool) -> None:
+    """Add the listings of a finished run's output."""
+    for key, sections in _sections(reader).items():
+        parts = [part for _, part in sorted(sections.items()) if not _is_empty(part)]
+        if parts and is_cut_short and key.origin == "workers":
+            listings.leave_out(key, _AHEAD)
+        elif parts:
+            path = listings.add(key, "sections" if key.origin else "ordered")
+            _write(path, parts, f"\n{SECTION}\n" if key.origin else "\n")
+
+
+def _sections(reader: EventReader) -> dict[ResultKey, dict[_Order, _Section]]:
+    found: dict[ResultKey, dict[_Order, _Section]] = defaultdict(dict)
+    for stream in STREAMS:
+        key = ResultKey("output", stream, is_native=stream == "stderr")
+        found[key][_Order()] = reader.folder / stream
+    by_start = sorted(reader.processes.items(), key=lambda pair: pair[1].start.time)
+    for number, (pid, process) in enumerate(by_start):
+        role = process.start.role
+        rank, origin = None if role == "main" else process.start.rank, _ORIGINS.get(role)
+        for stream in STREAMS if role != "main" else ():
+            key = ResultKey("output", stream, rank, origin, is_native=stream == "stderr")
+            found[key][_Order(process=number)] = reader.folder / f"{stream}-{pid}"
+        for stream, text, scope, thread in _texts(reader.folder, pid):
+            key = ResultKey(
+                "output", stream, rank, origin or (None if scope is None else "workers")
             )
-            section = groups.setdefault((name, rank), {}).setdefault(place, [])
+            unnamed = _Order(True, True, "", number, "" if scope is None else str(thread))
+            section = found[key].setdefault(_Order(True, False, scope) if scope else unnamed, [])
             assert isinstance(section, list)
             section.append(text)
-    for (name, rank), sections in groups.items():
-        parts = [part for _, part in sorted(sections.items()) if not _is_empty(part)]
-        if parts and outcome.is_cut_short and _WORKERS in name:
-            outcome.leave_out(name, "workers run ahead of the last step by a varying amount")
-        elif parts:
-            _write(outcome, name, rank, parts)
+    return found
 
 
-def _is_empty(part: Path | list[str]) -> bool:
+def _is_empty(part: _Section) -> bool:
     return not (any(part) if isinstance(part, list) else part.exists() and part.stat().st_size)
 
 
-def _write(outcome: RunResult, name: str, rank: str | None, parts: list[Path | list[str]]) -> None:
-    has_sections = _WORKERS in name or " from commands" in name
-    listing = Listing("output", "sections" if has_sections else "ordered", outcome.new_file(), rank)
-    outcome.results[name] = listing
-    with outcome.path_of(listing).open("wb") as target:
+def _write(path: Path, parts: Sequence[_Section], separator: str) -> None:
+    with path.open("wb") as target:
         for number, part in enumerate(parts):
-            if number:
-                target.write(f"\n{SECTION}\n".encode() if has_sections else b"\n")
+            target.write(separator.encode() if number else b"")
             if isinstance(part, list):
                 target.write("".join(part).encode(errors="backslashreplace"))
             else:

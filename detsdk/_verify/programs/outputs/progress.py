@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-#: Excused only once a replay of the clock has drawn the same frames, metrics and all.
-PROGRESS = "progress bars"
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 _TQDM = re.compile(r".*?(?:\d+%\|[^|]*\|.*?|\d\w* )\[\d+:\d\d[\d:]*(?:<[\d:?]+)?, [^\]]*\]")
 _KERAS = re.compile(r"\s*(?:\d+/\d+ +(?:━{5}|\[[=>.]{10,}\] - )|\d+/Unknown)")
@@ -28,6 +26,7 @@ def frames(lines: Iterable[str]) -> Iterator[Frame]:
 
 
 def without_progress(shown: Iterable[Frame], on_drop: Callable[[], None]) -> Iterator[Frame]:
+    """The frames that are no part of a progress display. `on_drop` is called for the others."""
     is_after_bar = False
     for number, part, is_drawn_over in shown:
         plain = _plain(part)

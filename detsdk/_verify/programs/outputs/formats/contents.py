@@ -26,7 +26,7 @@ from typing import IO, Any
 import numpy as np
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
-from detsdk._observer.digests import SAMPLED, with_sample
+from detsdk._run_context.listings import SAMPLED, with_sample
 from detsdk._verify.programs.outputs.formats import pickles, tf_checkpoints, tfevents
 
 _LARGEST_TEXT = 256 << 20  # bytes
@@ -61,6 +61,7 @@ Lines = Iterator[str]
 
 
 def digest_of(file: IO[bytes], limit: float = float("inf")) -> str:
+    """The digest of the rest of a file, or of its next `limit` bytes."""
     digest = xxh3_128()
     while chunk := file.read(int(min(limit, 1 << 20))):
         digest.update(chunk)
@@ -69,7 +70,7 @@ def digest_of(file: IO[bytes], limit: float = float("inf")) -> str:
 
 
 def digest_of_file(path: Path) -> str:
-    """A database's newest rows can be in the log beside it."""
+    """The digest of a file, and of the log beside it that holds a database's newest rows."""
     digests = []
     for each in filter(Path.is_file, (path, Path(f"{path}-wal"))):
         with each.open("rb") as file:
@@ -89,6 +90,7 @@ def stands_for_others(path: Path) -> bool:
 
 
 def write_listing(path: Path, name: str, listing: Path) -> None:
+    """Write the lines that stand for a file's contents."""
     with path.open("rb") as file, listing.open("wb") as target:
         is_short = path.stat().st_size <= _LARGEST_TEXT
         if is_short and _is_text(file) and not name.endswith(_TABLES):
@@ -107,7 +109,7 @@ def write_listing(path: Path, name: str, listing: Path) -> None:
 
 
 def _database(path: Path) -> Lines:
-    """From a copy if it has a log, since reading that writes to the database."""
+    """A database's statements. One with a log is read from a copy, since that writes to it."""
     with tempfile.TemporaryDirectory() as folder:
         address = f"{path.resolve().as_uri()}?immutable=1"
         if (log := Path(f"{path}-wal")).is_file():
@@ -160,7 +162,7 @@ def _lines(file: IO[bytes], name: str, depth: int, *, is_short: bool = True) -> 
 
 
 def _inflated(file: IO[bytes]) -> IO[bytes] | None:
-    """joblib compresses with bare zlib, whose first bytes other files can have too."""
+    """The contents of bare zlib, as joblib writes it. None if the file only begins alike."""
     inflater = zlib.decompressobj()
     try:
         data = inflater.decompress(_peek(file, _LARGEST_TEXT), _LARGEST_TEXT)

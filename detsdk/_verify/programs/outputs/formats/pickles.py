@@ -12,7 +12,7 @@ from typing import IO, Any, ClassVar
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from detsdk._observer.digests import SAMPLED, with_sample
+from detsdk._run_context.listings import SAMPLED, with_sample
 
 _LARGEST = 1 << 30  # bytes
 _LONGEST_TEXT = 10_000
@@ -65,7 +65,7 @@ class _Reader(pickle.Unpickler):
 
 
 class _JoblibReader(pickle._Unpickler):
-    """joblib writes each array's bytes into the pickle, after an object that describes them."""
+    """Reads joblib's pickles, in which each array's bytes follow an object that describes it."""
 
     find_class = _Reader.find_class
 
@@ -106,7 +106,7 @@ def _dtype(pickled: _Inert) -> np.dtype[Any]:
 
 
 def _with_numbers(parts: Any) -> Any:
-    """NumPy pickles an array's or a scalar's bytes beside their dtype."""
+    """The parts with the bytes of an array or scalar, which lie beside their dtype, read."""
     if not isinstance(parts, (list, tuple)):
         return parts
     dtype = next((each for each in parts if type(each).__name__ == "dtype"), None)
@@ -119,11 +119,12 @@ def _with_numbers(parts: Any) -> Any:
 
 
 def is_pickle(start: bytes) -> bool:
+    """Whether a file that begins with these bytes may be a pickle."""
     return start[:1] == b"\x80" and start[1:2] in (b"\2", b"\3", b"\4", b"\5")
 
 
 def lines_of(file: IO[bytes]) -> list[str] | None:
-    """None if it is too large, or more than pickles."""
+    """The lines that stand for its contents. None if it is too large, or more than pickles."""
     if file.seek(0, io.SEEK_END) > _LARGEST:
         return None
     file.seek(0)

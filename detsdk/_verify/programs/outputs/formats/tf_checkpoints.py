@@ -20,6 +20,7 @@ _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def is_index(file: IO[bytes]) -> bool:
+    """Whether a file ends as a checkpoint's index does."""
     size = file.seek(0, 2)
     file.seek(max(0, size - len(_MAGIC)))
     is_table = file.read() == _MAGIC
@@ -28,6 +29,7 @@ def is_index(file: IO[bytes]) -> bool:
 
 
 def lines_of(file: IO[bytes]) -> Iterator[str]:
+    """Each variable's name, and a digest of its type, shape and checksum."""
     table = file.read()
     footer, position = table[-_FOOTER:], 0
     for _ in "the offset of the metadata", "its size":

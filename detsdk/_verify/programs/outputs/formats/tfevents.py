@@ -21,7 +21,7 @@ _DEEPEST, _LARGEST_RECORD = 12, 1 << 31
 
 
 def lines_of(file: IO[bytes]) -> Iterator[str]:
-    """Each record has a length and its checksum, an event, and the event's checksum."""
+    """The events as lines. A record has a length, its checksum, an event and its checksum."""
     while header := file.read(12):
         (length,) = struct.unpack("<Q4x", header)
         if length > _LARGEST_RECORD or len(record := file.read(length + 4)) < length + 4:
@@ -60,7 +60,7 @@ def _scalar(tensor: bytes) -> float | None:
 
 
 def _any(place: str, value: protobuf.Value, depth: int) -> list[str]:
-    """For graphs, settings and images. Sorted, since a map's entries come in any order."""
+    """The lines of a graph, setting or image: sorted, since a map's entries have no order."""
     if not isinstance(value, bytes):
         return [f"{place}: {value.as_float() if isinstance(value, protobuf.Fixed) else value!r}"]
     if (text := value.decode(errors="replace")).isprintable() and "\ufffd" not in text:

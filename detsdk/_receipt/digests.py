@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from xxhash import xxh3_128_hexdigest
 
 from detsdk._contracts.arrays import Array, Arrays
 from detsdk._libraries import loaded_libraries
 
-#: How many of its first values follow a digest.
-SAMPLED = 8
-
-
-def with_sample(digest: str, sample: Iterable[str]) -> str:
-    """A digest, and some values by which an experiment can tell that they are measured times."""
-    values = " ".join(sample)
-    return f"digest x{digest} ~ {values}" if values else f"digest x{digest}"
-
 
 def of_weights(weights: Sequence[object]) -> str:
+    """One digest of all these arrays."""
     readers = [each.arrays for each in loaded_libraries() if each.arrays.digests_steps_by_memory]
     return xxh3_128_hexdigest(repr([_of_array(each, readers) for each in weights]).encode())
 

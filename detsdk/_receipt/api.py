@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from detsdk.errors import UsageTypeError
 
-#: Set in a process that `detsdk verify` watches.
+#: A `Recorder`'s `on_record`, in a process that has one.
 listener: Callable[[str, object], None] | None = None
 
 
@@ -24,6 +24,7 @@ def record(name: str, value: object) -> None:
             be compared.
     """
     if not isinstance(name, str):
-        raise UsageTypeError(f"record() takes a name first, not a {type(name).__name__}.")
+        message = f"record() takes a name first, not a {type(name).__name__}."
+        raise UsageTypeError(message, code="bad-record")
     if listener is not None:
         listener(name, value)

@@ -1,0 +1,18 @@
+"""The marks in a listing: the lines of text that stand for a run's variables, files and output."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+#: Begins the first line of each thread's, task's or variable's section.
+SECTION = "\x1e"
+#: Follows the name of a variable that workers fill in the order in which they finish.
+ANY_ORDER = " in any order"
+#: How many of its first values follow a digest.
+SAMPLED = 8
+
+
+def with_sample(digest: str, sample: Iterable[str]) -> str:
+    """A digest, and some values by which an experiment can tell that they are measured times."""
+    values = " ".join(sample)
+    return f"digest x{digest} ~ {values}" if values else f"digest x{digest}"
