@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from html import escape
 
 from detsdk._render.document import Document, Section
-from detsdk._render.text import printable
+from detsdk._render.html import escaped, next_step, table
 
 _WIDTH, _LEFT, _TOP, _HEIGHT = 860, 44, 26, 130
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -61,17 +60,12 @@ class Page:
     excerpts: Sequence[Excerpt] = ()
 
 
-def _text(text: str) -> str:
-    return escape(printable(text))
-
-
 def to_page(document: Document, page: Page, environment: Section, *, is_ok: bool) -> str:
     """The whole page, in ASCII."""
-    sections = [_table(each) for each in (*document.filled_sections, environment) if each.rows]
+    sections = [table(each) for each in (*document.filled_sections, environment) if each.rows]
     extras = [*([_figure(page.figure)] if page.figure else []), *map(_excerpt, page.excerpts)]
-    last = [f"<p>Next: {_text(document.next_step)}</p>"] if document.next_step else []
-    body = "\n".join([*sections[:1], *extras, *sections[1:], *last])
-    verdict, kind = _text(document.verdict), "ok" if is_ok else "failed"
+    body = "\n".join([*sections[:1], *extras, *sections[1:], next_step(document)])
+    verdict, kind = escaped(document.verdict), "ok" if is_ok else "failed"
     text = (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
         '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
@@ -83,25 +77,15 @@ def to_page(document: Document, page: Page, environment: Section, *, is_ok: bool
     return text.encode("ascii", "xmlcharrefreplace").decode()
 
 
-def _table(section: Section) -> str:
-    rows = (
-        "<tr>" + "".join(f"<td>{_text(cell)}</td>" for cell in row) + "</tr>"
-        for row in section.rows
-    )
-    heading = f"<h2>{_text(section.heading)}</h2>" if section.heading else ""
-    return f"{heading}<table>{''.join(rows)}</table>"
-
-
 def _excerpt(excerpt: Excerpt) -> str:
     def line(number: int, text: str) -> str:
         kind = "blamed" if number == excerpt.blamed else "later" if number in excerpt.later else ""
         is_after_gap = number - 1 not in dict(excerpt.lines) and number != excerpt.lines[0][0]
         gap = "<span><i>   ...</i></span>" * is_after_gap
-        return f'{gap}<span class="{kind}"><i>{number:>4}  </i>{_text(text.expandtabs(4))}</span>'
+        return f'{gap}<span class="{kind}"><i>{number:>4}  </i>{escaped(text.expandtabs(4))}</span>'
 
-    return (
-        f"<h2>{_text(excerpt.file)}</h2><pre>{''.join(line(*each) for each in excerpt.lines)}</pre>"
-    )
+    lines = "".join(line(*each) for each in excerpt.lines)
+    return f"<h2>{escaped(excerpt.file)}</h2><pre>{lines}</pre>"
 
 
 def _figure(figure: Figure) -> str:
@@ -139,5 +123,5 @@ def _marks(figure: Figure) -> Iterator[str]:
         yield (
             f'<text x="{x + (-6 if is_right else 6):.1f}" y="15" '
             f'text-anchor="{"end" if is_right else "start"}">'
-            f"the runs diverge: {_text(figure.label)}</text>"
+            f"the runs diverge: {escaped(figure.label)}</text>"
         )

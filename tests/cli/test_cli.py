@@ -59,6 +59,7 @@ def test_flags_may_follow_a_models_name(command):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_run_locks_a_script_a_module_and_a_command():
     script(DRAWS)
     assert python("script.py").stdout != python("script.py").stdout
@@ -159,6 +160,7 @@ def test_the_workers_of_a_rank_are_not_ranks_and_stay_quiet():
         (["-m", "platform"], False),  # a tool, and none of the user's code
     ],
 )
+@pytest.mark.slow
 def test_a_child_that_is_given_no_key_says_that_it_is_unseeded(child, is_unseeded):
     script("import random", "plain.py")
     script("import detsdk.auto, numpy", "locking.py")
@@ -241,6 +243,7 @@ def test_verify_says_that_an_unlocked_script_needs_the_launcher(verified):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_verify_tries_a_scripts_own_lock_alone(command):
     early = script("import detsdk.auto, random\nprint(random.random())")
     assert "gave the same bits without `detsdk run`" in flowing(command("verify", early).out)
@@ -252,6 +255,7 @@ def test_verify_tries_a_scripts_own_lock_alone(command):
     assert "With just its own lock it gave other bits" in flowing(command("verify", late).out)
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_verify_shows_the_verdict_first_and_the_next_step_last(command):
     source = r"import os; print('same'); print('\x1b[2J', os.urandom(8).hex())"
@@ -280,6 +284,7 @@ SAVING = """
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_verify_compares_saved_files_by_their_contents(verified):
     report = verified(script(SAVING.format(noise=0)), status=0)
     assert report["checks"][0]["compared"] == 5
@@ -300,6 +305,7 @@ def test_verify_compares_saved_files_by_their_contents(verified):
         "open('history.csv', 'a')",
     ],
 )
+@pytest.mark.slow
 def test_verify_follows_files_that_change_their_names_or_grow(verified, opening):
     source = """
         import os, random, secrets, time
@@ -332,6 +338,7 @@ def test_verify_follows_files_that_change_their_names_or_grow(verified, opening)
         "{f'epoch{epoch}-{now}.ckpt': 'x' for epoch in range(order[0] % 999)}",
     ],
 )
+@pytest.mark.slow
 def test_results_that_move_between_files_are_a_difference(verified, files):
     source = f"""
         import pathlib, secrets, time
@@ -347,6 +354,7 @@ def test_results_that_move_between_files_are_a_difference(verified, files):
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_scripts_own_lock_is_credited_only_with_what_was_compared(verified):
     source = """
         import detsdk.auto, os
@@ -358,6 +366,7 @@ def test_a_scripts_own_lock_is_credited_only_with_what_was_compared(verified):
 
 
 @needs("torch", "keras")
+@pytest.mark.slow
 def test_verify_accepts_equal_checkpoints(verified):
     source = """
         import os

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import numbers
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._lock import values
@@ -16,6 +16,29 @@ from detsdk._lock.options import resolve
 from detsdk.errors import UsageError, UsageTypeError
 
 _NEED_THE_LOCK = ("skip", "strict", "portable")
+
+
+class _Rule(NamedTuple):
+    """What an option accepts."""
+
+    wanted: str
+    types: type | tuple[type, ...]
+    convert: Callable[[Any], Any]
+    is_in_range: Callable[[Any], object] = lambda _: True
+    is_optional: bool = True
+
+
+_SWITCH = _Rule("True or False", bool, bool, is_optional=False)
+_PATH = _Rule("a path", (str, os.PathLike), Path, lambda p: p != "" and "\0" not in str(p))
+_RULES = {
+    "runs": _Rule("an integer of 2 or more", Integral, int, lambda n: n >= 2, is_optional=False),
+    "steps": _Rule("1 or more, and whole", Integral, int, lambda n: n >= 1),
+    "timeout": _Rule("a number of seconds above 0", Real, float, lambda n: 0 < n < math.inf),
+    "no_lock": _SWITCH,
+    "allow_overwrite": _SWITCH,
+    "keep": _PATH,
+    "trace": _PATH,
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +69,7 @@ def checked(given: Mapping[str, Any], lock: Mapping[str, Any], *, are_flags: boo
     }
     resolve({})  # the environment and pyproject.toml
     options = Options(
-        **{option: _CHECKS[option](value, named(option)) for option, value in given.items()},
+        **{option: _checked(option, value, named(option)) for option, value in given.items()},
         variables={OPTION_VARIABLES[option]: _text(value) for option, value in locking.items()},
     )
     if options.no_lock and any(map(locking.get, _NEED_THE_LOCK)):
@@ -59,61 +82,13 @@ def _text(value: object) -> str:
     return ",".join(sorted(value)) if isinstance(value, frozenset) else str(value)
 
 
-def _require(is_right_type: bool, is_in_range: Callable[[], object], message: str) -> None:
-    """Raise unless the value has the right type and then passes the function `is_in_range`."""
-    if not is_right_type:
+def _checked(option: str, value: object, name: str) -> Any:
+    rule = _RULES[option]
+    if value is None and rule.is_optional:
+        return None
+    message = f"{name} must be {rule.wanted}, not {value!r}."
+    if not isinstance(value, rule.types) or isinstance(value, bool) != (rule is _SWITCH):
         raise UsageTypeError(message, code="bad-option")
-    if not is_in_range():
+    if not rule.is_in_range(value):
         raise UsageError(message, code="bad-option")
-
-
-def _is_a(value: object, kind: type) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
-
-
-def _runs(value: Any, name: str) -> int:
-    message = f"{name} must be an integer of 2 or more, not {value!r}."
-    _require(_is_a(value, numbers.Integral), lambda: value >= 2, message)
-    return int(value)
-
-
-def _steps(value: Any, name: str) -> int | None:
-    if value is None:
-        return None
-    message = f"{name} must be 1 or more, and whole, not {value!r}."
-    _require(_is_a(value, numbers.Integral), lambda: value >= 1, message)
-    return int(value)
-
-
-def _timeout(value: Any, name: str) -> float | None:
-    if value is None:
-        return None
-    message = f"{name} must be a number of seconds above 0, not {value!r}."
-    _require(_is_a(value, numbers.Real), lambda: 0 < value < math.inf, message)
-    return float(value)
-
-
-def _switch(value: Any, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise UsageTypeError(f"{name} must be True or False, not {value!r}.", code="bad-option")
-    return value
-
-
-def _path(value: Any, name: str) -> Path | None:
-    if value is None:
-        return None
-    text = os.fspath(value) if isinstance(value, os.PathLike) else value
-    message = f"{name} must be a path, not {value!r}."
-    _require(isinstance(text, str), lambda: text and "\0" not in text, message)
-    return Path(text)
-
-
-_CHECKS: dict[str, Callable[[Any, str], Any]] = {
-    "runs": _runs,
-    "steps": _steps,
-    "timeout": _timeout,
-    "no_lock": _switch,
-    "allow_overwrite": _switch,
-    "keep": _path,
-    "trace": _path,
-}
+    return rule.convert(value)

@@ -70,6 +70,7 @@ def test_bad_input_is_refused_before_anything_runs(argv, options, error, message
     assert os.listdir() == ["script.py"]
 
 
+@pytest.mark.slow
 def test_from_a_thread_it_gives_the_commands_json_and_changes_nothing(capsys):
     def state():
         return dict(os.environ), os.getcwd(), os.listdir(), signal.getsignal(signal.SIGTERM)
@@ -89,6 +90,7 @@ def test_from_a_thread_it_gives_the_commands_json_and_changes_nothing(capsys):
     assert {**printed, "not_compared": None} == {**data, "not_compared": None}
 
 
+@pytest.mark.slow
 def test_a_second_call_sees_the_script_as_it_is_then():
     for line in "print(os.urandom(8).hex())", "print(int.from_bytes(os.urandom(8), 'big'))":
         report = detsdk.verify_program(script(f"import os\n{line}"), runs=2)
@@ -104,6 +106,7 @@ def test_a_failing_program_raises_with_its_stderr():
     assert "ZeroDivisionError" in caught.value.stderr
 
 
+@pytest.mark.slow
 @fresh
 def test_a_lock_on_the_caller_neither_reaches_the_program_nor_is_disturbed():
     detsdk.lock(5, threads=1)
