@@ -21,6 +21,8 @@ from detsdk._verify.report import VerifyReport
 from detsdk.errors import UsageError, describe
 
 _NOT_IN_FORMAT_1 = "a trace in format 1 does not hold it in full"
+#: What a draw from another seed looks like in a trace, whose keys follow the seed.
+_MAY_BE_THE_SEED = ("generator", "untraced", "library", "kernel", "state")
 #: The files that only one of the formats lists.
 _READ_OTHERWISE = re.compile(
     r"(^|/)(\.|wandb/|mlruns/)|tfevents|(\.data-\d+-of-\d+|saved_model\.pb|fingerprint\.pb|-wal|-shm)$"
@@ -45,10 +47,22 @@ def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
         first, second = _as_in_format_1(first), _as_in_format_1(second)
     notes = _changes(first, second)
     found, explanation = _judge(first, second, notes)
+    explanation = explanation and _with_seeds(explanation, first, second)
     failure = Failure(found, 2) if found.differs else None
     runs = first.run, second.run
     evidence = verdicts.Evidence(runs, [found], failure, explanation, first.run, is_replayed=False)
     return verdicts.report_of(first.program, evidence, first.environment, notes)
+
+
+def _with_seeds(explanation: Explanation, *runs: SavedRun) -> Explanation:
+    """The explanation with the seeds as its cause, if they differ and a trace shows no better."""
+    ours, theirs = ((each.run.lock.last_lock or {}).get("seed") for each in runs)
+    found = explanation.divergence
+    if ours == theirs or None in (ours, theirs) or found.kind not in _MAY_BE_THE_SEED:
+        return explanation
+    cause = f"the runs were locked with different seeds, {ours} and {theirs}"
+    found = replace(found, kind="generator", cause=cause, cure="save both traces with one --seed")
+    return replace(explanation, divergence=found)
 
 
 def _as_in_format_1(saved: SavedRun) -> SavedRun:

@@ -118,3 +118,12 @@ def test_a_lock_on_the_caller_neither_reaches_the_program_nor_is_disturbed():
     assert (report.environment["lock"], Path("kept/out").read_text()) == (None, "0\n")
     assert (dict(os.environ), detsdk.status().ok) == (environment, True)
     assert random.random() == random.Random(5).random()
+
+
+@pytest.mark.slow
+def test_two_traces_with_different_seeds_are_put_down_to_the_seed(capsys):
+    for seed in 1, 2:
+        assert detsdk.verify_program(script(DRAWS), runs=2, seed=seed, trace=f"{seed}.trace")
+    assert main(["compare", "--format=json", "1.trace", "2.trace"]) == 1
+    found = json.loads(capsys.readouterr().out)["divergence"]
+    assert (found["kind"], "different seeds, 1 and 2" in found["cause"]) == ("generator", True)
