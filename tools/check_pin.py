@@ -11,7 +11,7 @@ from stacks import detsdk, install, stack
 from detsdk._audit import probes
 from detsdk._audit.catalogue import built_in
 from detsdk._environment import interpreter
-from detsdk._environment.installs import Install
+from detsdk._environment.model import Install
 
 FAULT = "jaxlib-cpu-matvec-reduce"
 

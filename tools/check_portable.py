@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detsdk._environment.machine import cpu_model_and_features
+from detsdk._system import cpus
 
 TOOLS = Path(__file__).parent
 STORED = TOOLS.parent / "tests/stored/portable-digests.json"
@@ -54,7 +54,7 @@ def _without_notes(stderr: str) -> str:
 def this_cpu() -> str:
     """A virtual machine may give every generation one name."""
     numbers = re.findall(r"(?m)^(?:cpu )?(family|model)\s*: (\d+)", CPU_INFO.read_text())
-    return ", ".join([cpu_model_and_features()[0], *map(" ".join, numbers[:2])])
+    return ", ".join([cpus.model(), *map(" ".join, numbers[:2])])
 
 
 def machines(cores: int) -> list[Machine]:

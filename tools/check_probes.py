@@ -22,7 +22,7 @@ from detsdk._audit import probes
 from detsdk._audit.advisory import Advisory
 from detsdk._audit.catalogue import built_in
 from detsdk._environment import interpreter
-from detsdk._environment.installs import Install
+from detsdk._environment.model import Install
 
 RACE_TRIES = 12
 Case = tuple[Advisory, str]  # and "bad" or "good"

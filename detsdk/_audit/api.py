@@ -11,7 +11,6 @@ from typing import Any, Literal, NoReturn, Union
 from detsdk._audit import catalogue, matching, probes, saved_report
 from detsdk._audit.advisory import SEVERITIES
 from detsdk._audit.catalogue import Catalogue
-from detsdk._audit.conditions import Host
 from detsdk._audit.finding import Finding
 from detsdk._audit.report import AuditReport
 from detsdk._environment import diff, formats, interpreter, inventory, packages
@@ -130,15 +129,14 @@ def _of_installs(
         if each.library or packages.matches(each.package, named)
     )
     environment = replace(environment, libraries=installs)
-    host = Host.of(environment)
     findings = [
         finding
         for install in installs
-        for finding in matching.findings_for(install, known.advisories, host)
+        for finding in matching.findings_for(install, known.advisories, environment)
     ]
     if not probe:
         return _report(environment, findings)
-    pairs = probes.applicable(installs, known.heeded, host)
+    pairs = probes.applicable(installs, known.heeded, environment)
     results = probes.run(pairs, target, on_probe)
     return _report(environment, probes.applied_to(findings, pairs, results), probes=tuple(results))
 
@@ -152,16 +150,15 @@ def _of_files(
     files = [
         requirements.read(path, target.markers, is_python_fixed=is_python_fixed) for path in paths
     ]
-    environment = replace(
-        inventory.environment_of(target), packages=of_files.versions_asked_for(files)
-    )
+    asked = of_files.versions_asked_for(files)
+    environment = replace(inventory.environment_of(target), packages=asked, lists_all_packages=True)
     findings, unread, notes = [], [], []
     for parsed in files:
-        findings += of_files.findings_for(parsed, known.advisories, Host.of(environment))
+        findings += of_files.findings_for(parsed, known.advisories, environment)
         unread += parsed.unread
         notes += [*parsed.notes, *of_files.notes_on_other_platforms(parsed, known.advisories)]
     return _report(
-        replace(environment, lists_all_packages=True),  # as it reads when it has been saved
+        environment,
         findings,
         files=tuple(map(str, paths)),
         unread=tuple(dict.fromkeys(unread)),

@@ -76,6 +76,7 @@ def _files(folder: Path) -> list[Path]:
 
 
 def read_checked(path: Path) -> Advisory:
+    """Return the advisory in a file, or raise with all that is wrong with it."""
     table = read_toml(path)
     faults = list(schema.faults(table))
     has_script = path.with_suffix(".py").is_file()

@@ -13,11 +13,10 @@ from packaging.version import Version
 
 from detsdk._audit import catalogue, releases
 from detsdk._audit.advisory import Advisory
-from detsdk._audit.conditions import Host
 from detsdk._audit.matching import findings_for
 from detsdk._environment import interpreter, inventory, packages
 from detsdk._environment.damage import is_met, requirements_of
-from detsdk._environment.installs import Install
+from detsdk._environment.model import Install
 from detsdk._environment.versions import is_affected, padded, release_of
 from detsdk._render.text import printable
 
@@ -37,10 +36,9 @@ def pins_for(python: str | None = None, folders: Sequence[Path] = ()) -> Pins:
     by_id = {each.id: each for each in catalogue.load(folders).heeded if each.severity == "error"}
     target = interpreter.find(python)
     installed = inventory.take(target, builds=False)
-    host = Host.of(installed)
 
     def errors_of(install: Install) -> list[Advisory]:
-        return [by_id[each.id] for each in findings_for(install, by_id.values(), host)]
+        return [by_id[each.id] for each in findings_for(install, by_id.values(), installed)]
 
     mover = _Mover(target, list(installed.packages), errors_of)
     bad = [each for each in installed.libraries if errors_of(each)]
@@ -49,7 +47,8 @@ def pins_for(python: str | None = None, folders: Sequence[Path] = ()) -> Pins:
         raise mover.unlisted[0]
     stuck = tuple(name for name, lines in blocks.items() if lines[-1].startswith("#"))
     moved = tuple(name for name in blocks if name not in stuck)
-    origin = f"Written by `detsdk pin` for Python {host.python} on {host.system} {host.machine}."
+    system = f"{installed.system.name} {installed.system.machine}"
+    origin = f"Written by `detsdk pin` for Python {installed.python.version} on {system}."
     heading = _comments(_verdict(moved, stuck), origin)
     text = "\n\n".join("\n".join(lines) for lines in (heading, *blocks.values()))
     return Pins(text + "\n", moved, stuck)

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from detsdk._audit.advisory import FOLDER, Advisory
-from detsdk._audit.conditions import Host
 from detsdk._audit.finding import Finding
 from detsdk._audit.matching import about
-from detsdk._environment.installs import Install
 from detsdk._environment.interpreter import Interpreter
+from detsdk._environment.model import Environment, Install
 from detsdk._environment.versions import is_affected
 from detsdk._system.cpus import usable_cores
 from detsdk._system.subprocesses import ProcessResult, run_all
@@ -36,7 +35,7 @@ class ProbeResult:
 
 
 def applicable(
-    installs: Iterable[Install], advisories: Sequence[Advisory], host: Host
+    installs: Iterable[Install], advisories: Sequence[Advisory], host: Environment
 ) -> list[tuple[Advisory, Install]]:
     """Return the probes to run: at any version and build, which is how new bad ones are caught."""
     return [

@@ -15,8 +15,7 @@ from detsdk._render.report import count
 if TYPE_CHECKING:
     from detsdk._audit.report import AuditReport
     from detsdk._audit.requirements.parsed import LineNote
-    from detsdk._environment.installs import Install
-    from detsdk._environment.model import Environment, ThreadPool
+    from detsdk._environment.model import Environment, Install, ThreadPool
 
 _MOST_UNLIKELY = 20
 _MOST_LINES = 200

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import platform
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,10 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from detsdk._environment import diff, machine, packages
-from detsdk._environment.installs import Install, versions_of
-from detsdk._environment.model import Cpu, Environment, Gpu, Python, System, ThreadPool
+from detsdk._environment.installs import versions_of
+from detsdk._environment.model import Cpu, Environment, Install, Python, System, ThreadPool
 from detsdk._libraries import loaded_libraries
 from detsdk._libraries.blas import describe_pools, pools
+from detsdk._system import cpus
 from detsdk.errors import describe
 
 
@@ -22,7 +22,7 @@ def in_brief(libraries: Iterable[Install], lock: Mapping[str, object] | None = N
     return Environment(
         Python(platform.python_version(), platform.python_implementation()),
         System(platform.system(), platform.machine(), platform.release()),
-        Cpu(_cpu_model()),
+        Cpu(cpus.model()),
         libraries=tuple(libraries),
         lock=lock,
     )
@@ -45,14 +45,8 @@ def in_full(lock: Mapping[str, object] | None) -> Environment:
 def with_hardware(environment: Environment) -> Environment:
     """Return an environment with this machine's CPU and GPUs, and this process's variables."""
     gpus, note = machine.gpus()
-    cpu = machine.cpu()
-    return replace(
-        environment,
-        cpu=Cpu(**{**cpu, "features": tuple(cpu["features"])}),
-        gpus=tuple(Gpu(**gpu) for gpu in gpus) if note in (None, machine.NO_DRIVER) else None,
-        gpu_note=note,
-        variables=machine.variables(),
-    )
+    variables = machine.variables()
+    return replace(environment, cpu=machine.cpu(), gpus=gpus, gpu_note=note, variables=variables)
 
 
 def loaded_builds() -> Iterator[Install]:
@@ -64,11 +58,6 @@ def loaded_builds() -> Iterator[Install]:
             build = {"unknown": describe(error)}
         for package, version in (versions_of(library) or {library.packages[0]: None}).items():
             yield Install(package, version, build, library.name)
-
-
-@functools.cache
-def _cpu_model() -> str:
-    return machine.cpu_model_and_features()[0]
 
 
 def _pool_owners() -> Iterator[str]:

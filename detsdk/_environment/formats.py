@@ -9,8 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any, TypeVar
 
-from detsdk._environment.installs import Install
-from detsdk._environment.model import Cpu, Environment, Gpu, Python, System, ThreadPool
+from detsdk._environment.model import Cpu, Environment, Gpu, Install, Python, System, ThreadPool
 
 Json = dict[str, Any]
 _Part = TypeVar("_Part", Python, System, Cpu, Gpu, Install, ThreadPool)

@@ -5,17 +5,14 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from detsdk._contracts import Library
 from detsdk._environment import conda, packages
+from detsdk._environment.model import Install
 from detsdk._python.modules import location
 from detsdk.errors import describe
-
-if TYPE_CHECKING:
-    from detsdk._contracts.build import BuildFacts
 
 _VERSION_FILES = ("version.py", "_version.py", "src/version.py", "libinfo.py", "__init__.py")
 _VERSION = re.compile(r"^(?:__version__|_version|version) = ['\"](\d[^'\"]*)['\"]", re.MULTILINE)
@@ -43,32 +40,17 @@ class Site:
         return Path(found).parent if Path(found).stem == "__init__" else Path(found)
 
     def is_shadowed(self, library: Library) -> bool:
-        """No library is a single Python file, so that is a script of the same name."""
+        """Return whether a script has the library's name. No library is a single Python file."""
         folder = self.folder_of(library)
         return folder is not None and folder.suffix == ".py"
 
     def distributions_of(self, library: Library) -> dict[str, Path]:
-        """Only those beside the module: a checkout earlier on the path is not what pip put in."""
+        """Return the distributions beside the module, since pip's may hide behind a checkout."""
         folder = self.folder_of(library)
         return packages.find(library.packages, [folder.parent]) if folder else {}
 
 
 HERE = Site(None, sys.prefix, location)
-
-
-@dataclass(frozen=True)
-class Install:
-    """One distribution. A library can have several: OpenCV's wheels all write to one folder."""
-
-    package: str
-    version: str | None
-    build: BuildFacts = field(default_factory=dict)
-    library: str | None = None
-    #: None if no import was tried.
-    imports: bool | None = None
-    import_error: str | None = None
-    #: Why its files suggest that it would not import.
-    damage: str | None = None
 
 
 def companions_of(library: Library) -> list[Library]:
@@ -78,7 +60,7 @@ def companions_of(library: Library) -> list[Library]:
 def versions_of(
     library: Library, site: Site = HERE, *, with_companions: bool = False
 ) -> dict[str, str | None]:
-    """By distribution. Empty if the library is not there."""
+    """Return a library's version by distribution, or nothing if it is not there."""
     folder = site.folder_of(library)
     found = {name: packages.version_of(at) for name, at in site.distributions_of(library).items()}
     if folder is not None and not found:
@@ -89,7 +71,7 @@ def versions_of(
 
 
 def _without_metadata(library: Library, folder: Path, site: Site) -> dict[str, str | None]:
-    """A source build, an editable install, or a package of conda's or the system's."""
+    """Return the version of a source build, an editable install, or conda's or the system's."""
     elsewhere = packages.find(library.packages, map(Path, site.path))
     if library.has_common_name and not elsewhere:
         return {}
@@ -107,7 +89,7 @@ def _without_metadata(library: Library, folder: Path, site: Site) -> dict[str, s
 
 
 def from_files(library: Library, site: Site) -> list[Install]:
-    """The library's distributions and its companions'."""
+    """Return the library's distributions and its companions', without importing any."""
     folder, build = site.folder_of(library), {}
     versions = versions_of(library, site, with_companions=True)
     if folder is not None and versions:

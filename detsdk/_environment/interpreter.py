@@ -14,7 +14,7 @@ from typing import Any
 from detsdk._environment.installs import HERE, Site
 from detsdk._environment.standalone import survey
 from detsdk._libraries import all_libraries
-from detsdk._system.subprocesses import Job, ProcessResult, run_all
+from detsdk._system.subprocesses import Job, ProcessResult, run
 from detsdk.errors import UsageError
 
 STANDALONE = Path(survey.__file__).parent
@@ -35,13 +35,15 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 @dataclass(frozen=True)
 class Interpreter:
+    """A Python that can be audited, and can run the standalone scripts."""
+
     executable: str
     #: The values of environment markers, such as `python_full_version`.
     markers: Mapping[str, str]
     site: Site
 
     def job(self, script: Path, *arguments: str, **options: Any) -> Job:
-        """Without the user's keras.py, say, which an import of TensorFlow would run."""
+        """Return a job for a script, on a path without the user's files that hide a library."""
         shadows = [self.site.folder_of(each) for each in AUDITED if self.site.is_shadowed(each)]
         unsafe = {shadow.parent.resolve() for shadow in shadows if shadow}
         path = [
@@ -51,32 +53,36 @@ class Interpreter:
         return Job([*start, str(script), *arguments], **options)
 
 
-def answer_of(outcome: ProcessResult) -> Any:
+def answer_of(result: ProcessResult) -> Any:
     """What a standalone script reported, among whatever else was printed. None if nothing."""
-    _, mark, rest = outcome.stdout.rpartition(survey.MARK)
+    _, mark, rest = result.stdout.rpartition(survey.MARK)
     return json.JSONDecoder().raw_decode(rest)[0] if mark else None
 
 
 def find(python: str | os.PathLike[str] | None) -> Interpreter:
+    """Return the interpreter of that name, or this one for None."""
     if python is None:
         return Interpreter(sys.executable, survey.markers(), HERE)
     name = os.fspath(python)
     if os.path.isdir(name):
-        raise UsageError(f"{name} is a folder. Name the Python in it, such as bin/python.")
+        message = f"{name} is a folder. Name the Python in it, such as bin/python."
+        raise UsageError(message, code="bad-python")
     found = shutil.which(name)
     if found is None:
-        raise UsageError(f"There is no program {name!r} to audit.")
+        raise UsageError(f"There is no program {name!r} to audit.", code="bad-python")
     modules = [module for each in AUDITED for module in (each.module, *each.companions)]
     # Not resolved: a virtual environment's Python is a link.
     command = [os.path.abspath(found), "-c", _START, "null", survey.__file__, *modules]
     try:
-        [outcome] = run_all([Job(command, seconds=60, is_confined=False)])
+        result = run(Job(command, seconds=60, is_confined=False))
     except OSError as error:
-        raise UsageError(f"{name} cannot be run: {error.strerror}.") from None
-    facts = answer_of(outcome)
+        raise UsageError(f"{name} cannot be run: {error.strerror}.", code="bad-python") from None
+    facts = answer_of(result)
     if facts is None:
-        raise UsageError(f"{name} cannot be audited: it {outcome.failure or 'is not a Python'}.")
+        message = f"{name} cannot be audited: it {result.failure or 'is not a Python'}."
+        raise UsageError(message, code="bad-python")
     if not os.path.exists(facts["standard_library"]):
-        raise UsageError(f"{name} sees other files than detsdk does. Run detsdk beside it.")
+        message = f"{name} sees other files than detsdk does. Run detsdk beside it."
+        raise UsageError(message, code="bad-python")
     site = Site(facts["path"], facts["prefix"], facts["modules"].get)
     return Interpreter(facts["executable"] or command[0], facts["markers"], site)

@@ -11,9 +11,9 @@ from typing import Any
 from detsdk._contracts import Library
 from detsdk._environment import current, installs, packages
 from detsdk._environment.damage import damage_of
-from detsdk._environment.installs import Install, Site
+from detsdk._environment.installs import Site
 from detsdk._environment.interpreter import AUDITED, STANDALONE, Interpreter, answer_of
-from detsdk._environment.model import Environment, Python, System, ThreadPool
+from detsdk._environment.model import Environment, Install, Python, System, ThreadPool
 from detsdk._environment.standalone.survey import MARK
 from detsdk._system.cpus import usable_cores
 from detsdk._system.subprocesses import Job, ProcessResult, run_all

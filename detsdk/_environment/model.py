@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from detsdk._environment.installs import Install
+from detsdk._contracts.build import BuildFacts
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,21 @@ class Gpu:
     memory: str
     #: Older drivers do not give it.
     compute_capability: str | None = None
+
+
+@dataclass(frozen=True)
+class Install:
+    """One distribution. A library can have several: OpenCV's wheels all write to one folder."""
+
+    package: str
+    version: str | None
+    build: BuildFacts = field(default_factory=dict)
+    library: str | None = None
+    #: None if no import was tried.
+    imports: bool | None = None
+    import_error: str | None = None
+    #: Why its files suggest that it would not import.
+    damage: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,19 @@ a distribution's list, and takes any of the folders that an upgrade has left beh
 
 from __future__ import annotations
 
+import base64
+import csv
 import functools
+import hashlib
 import os
 import re
 from collections.abc import Iterable
 from fnmatch import translate
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from detsdk._contracts.build import BuildFacts
+from packaging.utils import canonicalize_name
 
+from detsdk._contracts.build import BuildFacts
 
 _SAYS_VERSION = re.compile(r"[^/]+/(__init__|_?version)\.py")
 
@@ -32,7 +34,7 @@ def _matcher(patterns: tuple[str, ...]) -> re.Pattern[str]:
 
 @functools.cache
 def normalised(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+    return canonicalize_name(name)
 
 
 def find(patterns: Iterable[str], folders: Iterable[Path]) -> dict[str, Path]:
@@ -67,9 +69,6 @@ def _staleness(distribution: Path) -> tuple[bool, int, int]:
 
 
 def _sha256(path: Path) -> str | None:
-    import base64
-    import hashlib
-
     if not path.is_file():
         return None
     digest = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest())
@@ -92,8 +91,6 @@ def field_of(distribution: Path, name: str) -> list[str]:
 
 
 def record_of(distribution: Path) -> list[list[str]]:
-    import csv
-
     try:
         rows = list(csv.reader(text_of(distribution / "RECORD").splitlines()))
     except csv.Error:

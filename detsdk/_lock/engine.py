@@ -132,7 +132,7 @@ class Engine:
             is_audited = library.packages and not layer.settings.skips(library.name, AUDIT)
             if is_audited and library not in self.dormant:
                 if library not in self._findings:
-                    from detsdk._audit.at_lock import error_findings
+                    from detsdk._audit import error_findings
 
                     self._findings[library] = error_findings(library)
                 found += self._findings[library]

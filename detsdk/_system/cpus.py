@@ -1,10 +1,47 @@
-"""How many cores this process can use."""
+"""The CPU's model and features, and how many of its cores this process can use."""
 
 from __future__ import annotations
 
 import os
 import sys
 from collections.abc import Iterable
+
+#: Each feature's leaf, register and bit, as in glibc's <sys/platform/x86.h>.
+_IN_GLIBC = {"avx2": (1, 1, 5), "fma": (0, 2, 12)}
+
+
+def model() -> str:
+    """Return the CPU's name, or failing that its architecture."""
+    import platform
+
+    fields = _first_cpu()
+    return (fields.get("model name") if fields else platform.processor()) or platform.machine()
+
+
+def features() -> frozenset[str]:
+    """Return the CPU's features as Linux names them. Other systems list none.
+
+    glibc has the last word on those that choose libm's variants: under an emulator,
+    /proc/cpuinfo describes the host.
+    """
+    import ctypes
+
+    fields = _first_cpu()
+    listed = frozenset((fields.get("flags") or fields.get("Features", "")).split())
+    libc = ctypes.CDLL(None) if listed else None
+    if (get_leaf := getattr(libc, "__x86_get_cpuid_feature_leaf", None)) is None:  # from 2.33
+        return listed
+    get_leaf.restype = ctypes.POINTER(ctypes.c_uint * 4 * 2)  # what CPUID says; what is active
+    return listed.difference(_IN_GLIBC).union(
+        name
+        for name, (leaf, register, bit) in _IN_GLIBC.items()
+        if get_leaf(leaf).contents[1][register] >> bit & 1
+    )
+
+
+def _first_cpu() -> dict[str, str]:
+    lines = _read("/proc", "cpuinfo").partition("\n\n")[0].splitlines()
+    return {name.strip(): text.strip() for name, _, text in (each.partition(":") for each in lines)}
 
 
 def allowed_cpus() -> set[int]:
@@ -15,7 +52,7 @@ def allowed_cpus() -> set[int]:
 
 
 def physical_cores(cpus: Iterable[int], root: str = "/") -> int:
-    """Logical CPUs count one each where the system does not say which share a core."""
+    """Return how many cores some CPUs are on. Each counts as one if the system does not say."""
     if sys.platform == "darwin":
         return _darwin_physical_cores()
     folder = os.path.join(root, "sys/devices/system/cpu")
@@ -38,6 +75,7 @@ def quota(root: str = "/") -> int | None:
 
 
 def usable_cores() -> int:
+    """Return how many physical cores this process can keep busy."""
     cores = physical_cores(allowed_cpus())
     return min(cores, quota() or cores)
 

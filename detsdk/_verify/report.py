@@ -217,7 +217,7 @@ def describe_environment(
 ) -> dict[str, Any]:
     """A report's `environment`."""
     from detsdk._environment import current, formats
-    from detsdk._environment.installs import Install
+    from detsdk._environment.model import Install
 
     installs = (Install(name, version) for name, version in libraries.items())
     return formats.for_verify(current.in_brief(installs, lock))

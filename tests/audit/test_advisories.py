@@ -4,6 +4,7 @@ import ast
 import copy
 import os
 import re
+from importlib import metadata
 from pathlib import Path
 
 import jsonschema
@@ -11,26 +12,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.specifiers import SpecifierSet
-from support import ROOT, cli, flowing, refuses, script
+from support import ROOT, cli, flowing, python, refuses, script
 from support.audit import advisory, install, other_python
 
 import detsdk
-from detsdk._audit import schema
+from detsdk._audit import errors_of, may_be_in, schema
 from detsdk._audit.advisory import FOLDER
-from detsdk._audit.at_lock import errors_of
 from detsdk._audit.catalogue import built_in
-from detsdk._audit.conditions import Host
 from detsdk._audit.matching import findings_for
 from detsdk._audit.ranges import overlap
+from detsdk._contracts import Library
 from detsdk._environment import packages
-from detsdk._environment.installs import Install
+from detsdk._environment.model import Cpu, Environment, Gpu, Install, Python, System
 from detsdk._environment.versions import is_affected
 from detsdk._libraries import all_libraries
 from detsdk._system.toml import read_toml
 
 TABLES = {path.stem: read_toml(path) for path in sorted(FOLDER.glob("*/advisories/*.toml"))}
 VALIDATOR = jsonschema.Draft202012Validator(schema.schema())
-LINUX = {"system": "Linux", "machine": "x86_64", "python": "3.11.7", "cpu_features": ["avx2"]}
 APPLE = {"system": "Darwin", "machine": "arm64"}
 
 
@@ -72,8 +71,39 @@ def test_every_probe_parses_on_3_6_and_has_stacks_that_agree_with_the_range():
 
 
 def test_the_lock_knows_every_error():
-    known = {each.id for library in all_libraries() for each in errors_of(library)}
+    known = {Path(path).stem for library in all_libraries() for path, _ in errors_of(library)}
     assert known == {each.id for each in built_in() if each.severity == "error"}
+
+
+def test_the_lock_knows_an_error_however_its_file_is_spaced_or_quoted():
+    advisory("mine", severity=None, more="'severity'\t='error'")
+    advisory("mild", severity="notice", more='# severity = "error"')
+    os.rename("ours", "advisories")
+    found = errors_of(Library("thing", "thing", folder=os.getcwd()))
+    assert [Path(path).stem for path, _ in found] == ["mine"]
+
+
+@given(releases(1, 4), ranges, st.sampled_from(["", "+cpu", "rc1", "!1", ".post2"]))
+def test_the_locks_quick_look_passes_over_no_affected_version(version, wanted, suffix):
+    assert may_be_in(version + suffix, wanted) or not is_affected(version + suffix, [wanted])
+
+
+def test_the_locks_quick_look_clears_the_neighbours_of_a_range():
+    versions = "1.22.4", "1.23.0", "1.23.5", "1.24.0", "1.24", "", "dev"
+    suspects = [each for each in versions if may_be_in(each, ">=1.23.0,<1.24.0")]
+    assert suspects == ["1.23.0", "1.23.5", "", "dev"]
+
+
+@pytest.mark.skipif(
+    metadata.version("numpy").startswith(("1.23.", "2.0.0", "2.0.1")), reason="a suspect NumPy"
+)
+def test_the_lock_loads_one_module_of_the_audit_for_a_healthy_numpy():
+    source = (
+        "import sys, detsdk; detsdk.lock(1); import numpy; detsdk.status(); print(*sys.modules)"
+    )
+    loaded = python("-c", source).stdout.split()
+    slow = "detsdk._audit", "detsdk._environment", "packaging"
+    assert [name for name in loaded if name.startswith(slow)] == ["detsdk._audit"]
 
 
 junk = st.sampled_from(
@@ -116,9 +146,15 @@ def test_the_overlap_of_two_ranges_is_what_trying_every_release_gives(wanted, ba
         assert overlap(SpecifierSet(wanted), [bad]) == expected
 
 
-def found(package, version, build=None, **host):
-    build = {**packages.build_from_version(version), **(build or {})}
-    place = Host(**{**LINUX, "gpus": [], "has_only_these": True, **host})
+def host(system="Linux", machine="x86_64", python="3.11.7", gpus=(), **more):
+    cpu = Cpu(more.pop("cpu_model", ""), features=more.pop("cpu_features", ["avx2"]))
+    gpus = gpus and [Gpu("", "", "", capability) for capability in gpus]
+    more = {"lists_all_packages": True, **more}
+    return Environment(Python(python), System(system, machine), cpu, gpus, **more)
+
+
+def found(package, version, build=None, **facts):
+    build, place = {**packages.build_from_version(version), **(build or {})}, host(**facts)
     return [each.id for each in findings_for(Install(package, version, build), built_in(), place)]
 
 
@@ -163,7 +199,7 @@ BF16 = {"cpu_features": ["avx512_bf16"], "cpu_model": "Intel(R) Xeon(R) Platinum
         (ELISION, "numpy", "2.2.6", {}, False),
         ("numpy-openblas-arm-dot", "numpy", "2.4.3", {"machine": "aarch64"}, True),
         ("keras-torch-batchnorm-gradient", "keras", "3.0.4", {"packages": {"torch": "2.1"}}, True),
-        ("keras-torch-batchnorm-gradient", "keras", "3.0.4", {"has_only_these": False}, True),
+        ("keras-torch-batchnorm-gradient", "keras", "3.0.4", {"lists_all_packages": False}, True),
         ("keras-torch-batchnorm-gradient", "keras", "3.0.4", {}, False),
     ],
 )
@@ -173,7 +209,7 @@ def test_ranges_and_conditions(fault, package, version, more, matches):
 
 
 def test_an_unreadable_version_does_not_hide_a_finding():
-    [finding] = findings_for(Install("pytorch-lightning", None), built_in(), Host())
+    [finding] = findings_for(Install("pytorch-lightning", None), built_in(), host())
     assert (finding.version, "may not apply" in finding.summary) == ("unknown", True)
 
 

@@ -191,7 +191,9 @@ def test_a_users_own_package_named_lightning_is_not_lightning():
 @pytest.mark.parametrize("name", ["lightning", "pytorch_lightning"])
 @fresh
 def test_the_lock_warns_of_an_error_unless_the_project_ignores_it(name):
-    install(name, "2.5.0")
+    metadata_folder = install(name, "2.5.0")
+    if name == "pytorch_lightning":  # as a source build, of which only its own files tell
+        shutil.rmtree(metadata_folder)
     sys.path.insert(0, "site")
     source = f"import detsdk; detsdk.lock(1, strict=True); import {name}"
     detsdk.lock(1)

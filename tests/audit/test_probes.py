@@ -15,7 +15,7 @@ import detsdk
 from detsdk._audit import probes
 from detsdk._audit.catalogue import built_in
 from detsdk._environment import interpreter
-from detsdk._environment.installs import Install
+from detsdk._environment.model import Install
 
 HANG = """
 import os, subprocess, sys, time

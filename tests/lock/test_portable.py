@@ -112,10 +112,15 @@ def test_a_missing_feature_is_an_error(hidden, named):
 
 
 @on_x86
-def test_numpy_tells_the_features_where_glibc_cannot():
-    from detsdk._lock import portable
+def test_numpy_tells_the_features_where_the_system_cannot(monkeypatch):
+    from detsdk._environment import machine
+    from detsdk._system import cpus
 
-    assert set(portable._features_from_glibc()) <= set(portable._features_from_numpy())
+    listed = cpus.features()
+    monkeypatch.setattr(cpus, "features", frozenset)
+    told = machine.cpu_features.__wrapped__()
+    assert "sse2" in told
+    assert not listed or ("avx2" in told, "fma3" in told) == ("avx2" in listed, "fma" in listed)
 
 
 @pytest.mark.skipif(not HAS_OLD_NUMPY, reason="needs an old NumPy")

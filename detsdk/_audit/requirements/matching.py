@@ -10,19 +10,24 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 
 from detsdk._audit.advisory import SEVERITIES, Advisory
-from detsdk._audit.conditions import Host, suits_build
+from detsdk._audit.conditions import suits_build
 from detsdk._audit.finding import Finding
 from detsdk._audit.matching import about
 from detsdk._audit.ranges import is_satisfiable, overlap, pinned_version
 from detsdk._audit.requirements.parsed import LineNote, ParsedFile, ParsedRequirement
 from detsdk._environment import packages
+from detsdk._environment.model import Environment, Python
 
 
-def findings_for(parsed: ParsedFile, advisories: Sequence[Advisory], host: Host) -> list[Finding]:
+def findings_for(
+    parsed: ParsedFile, advisories: Sequence[Advisory], host: Environment
+) -> list[Finding]:
     """Return a finding for each advisory that a file's requirements can meet."""
     requirements = [*parsed.requirements, *_pulled_in(parsed.requirements, advisories)]
     pins = {each.package: pinned_version(each.specifier) for each in parsed.requirements}
-    host = replace(host, python=parsed.markers["python_full_version"], packages=pins)
+    python = Python(parsed.markers["python_full_version"])
+    # A file's packages bring others with them.
+    host = replace(host, python=python, packages=pins, lists_all_packages=False)
     by_package: dict[str, list[ParsedRequirement]] = {}
     for requirement in requirements:
         by_package.setdefault(requirement.package, []).append(requirement)
