@@ -68,7 +68,7 @@ def machine() -> str:
     versions = [f"Python {platform.python_version()}"]
     for name in "numpy", "torch", "tensorflow-cpu":
         versions += [f"{name} {each.version}" for each in metadata.distributions(name=name)]
-    processor = "{model}, {usable_cores} cores".format(**cpu())
+    processor = f"{cpu().model}, {cpu().usable_cores} cores"
     return f"Measured on {processor}, with {', '.join(versions)}."
 
 
