@@ -10,6 +10,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil  # noqa: F401  # detsdk imports it late, when `nobody` may not be able to
+
 from detsdk._workspace import open_workspace
 
 NOBODY, SYSTEM_PYTHON = 65534, "/usr/bin/python3"
