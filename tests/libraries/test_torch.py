@@ -1,5 +1,6 @@
 """The lock in PyTorch."""
 
+import ctypes
 import os
 import random
 import sys
@@ -146,6 +147,53 @@ def test_mkl_after_its_first_call_is_too_late_and_strict_changes_nothing():
     with warns("torch.mkl-mode came too late"):
         detsdk.lock(1)
     assert not detsdk.lock(1)  # still too late, but it has been said
+
+
+def mkls_cpu_type():
+    """The static int, -1 at first, that `mkl_vml_serv_cpu_detect` loads as its first step."""
+    import torch
+
+    path = os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so")
+    library = ctypes.CDLL(path) if os.path.exists(path) else None
+    if not hasattr(library, "mkl_vml_serv_cpu_detect"):
+        return None
+    start = ctypes.cast(library.mkl_vml_serv_cpu_detect, ctypes.c_void_p).value
+    code = ctypes.string_at(start, 6)
+    if code[:2] != b"\x8b\x05":  # mov disp32(%rip),%eax
+        return None
+    return ctypes.c_int.from_address(start + 6 + int.from_bytes(code[2:], "little", signed=True))
+
+
+def mkls_cpu_type_around_a_lock():
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Refusing(TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls):
+            return False
+
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            assert "exp" not in str(operation)
+            return operation(*args, **(kwargs or {}))
+
+    if (cpu_type := mkls_cpu_type()) is None:
+        return None
+    torch.set_default_dtype(torch.bfloat16)
+    state, seen = torch.get_rng_state(), [cpu_type.value]
+    for skip in ["seeds", "torch.mkl-first-call"], ["seeds"]:
+        with torch.device("meta"), Refusing():
+            detsdk.lock(threads=2, skip=skip)
+        seen.append(cpu_type.value)
+    assert control("torch.mkl-first-call").state == control("torch.mkl-mode").state == "applied"
+    assert torch.equal(torch.get_rng_state(), state)
+    return seen
+
+
+def test_mkl_has_chosen_its_vector_kernels_before_threads_can_race_to():
+    if (seen := call(mkls_cpu_type_around_a_lock)) is None:
+        pytest.skip("this torch has no MKL whose choice can be read")
+    assert [each == -1 for each in seen] == [True, True, False]
 
 
 @fresh

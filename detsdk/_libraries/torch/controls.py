@@ -6,6 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from importlib import import_module
 from typing import Any
 
 from detsdk._config.settings import Settings
@@ -163,6 +164,25 @@ def _mkl_getter() -> Any:
     raise AbsentError("this torch does not let MKL's mode be read")
 
 
+class _VectorMath(Control):
+    """Has MKL choose its kernels for `exp`, `sqrt` and their relatives, on one thread.
+
+    oneMKL 2024.2 stores the CPU's type in two steps, and a second thread that reads it in between
+    gets a kernel of low accuracy. All the functions share that one value.
+    """
+
+    def apply(self) -> None:
+        torch = _torch()
+        if not torch.backends.mkl.is_available():
+            raise AbsentError("this torch does not use MKL")
+        no_dispatch = import_module("torch.utils._mode_utils").no_dispatch
+        with torch._C.DisableTorchFunction(), no_dispatch():  # past any mode
+            torch.ones(1, dtype=torch.float32, device="cpu").exp()
+
+    def read(self) -> ControlStatus:
+        return ControlStatus("applied")
+
+
 def _attribute(
     name: str, path: str, wanted: bool | None, default: bool | None = None
 ) -> ValueControl:
@@ -233,6 +253,7 @@ def _for_settings(settings: Settings) -> list[Control]:
         ),
         _attribute("fill-memory", fill, settings.fill_memory),
         MklMode("torch.mkl-mode", _mkl_getter, settings),
+        _VectorMath("torch.mkl-first-call"),
     ]
     if settings.portable:
         from detsdk._libraries.torch import portable
