@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from detsdk._libraries import by_name
-from detsdk._python.modules import location
+from detsdk._python.modules import is_detsdk_file, location
 from detsdk._system.toml import read_toml
 
 if TYPE_CHECKING:
@@ -25,11 +25,11 @@ def error_findings(library: Library) -> list[Finding]:
     errors = dict(errors_of(library))
     parts = {library.module: library.packages, **{name: (name,) for name in library.companions}}
     versions = [v for part in parts.items() if errors for v in _versions_beside(*part) or [""]]
+    # A plugin's files have not been checked, so they get the full treatment.
     suspects = [
         path
         for path, table in errors.items()
-        if may_be_in(sys.version, table.get("conditions", {}).get("python", ""))
-        and any(may_be_in(v, str(each)) for v in versions for each in table.get("affected", [""]))
+        if not is_detsdk_file(path) or _may_match(table, versions)
     ]
     if not suspects:
         return []
@@ -45,6 +45,12 @@ def errors_of(library: Library) -> Iterator[tuple[str, dict[str, Any]]]:
         path = os.path.join(folder, name)
         if name.endswith(".toml") and (table := read_toml(path)).get("severity") == "error":
             yield path, table
+
+
+def _may_match(advisory: dict[str, Any], versions: list[str]) -> bool:
+    return may_be_in(sys.version, advisory.get("conditions", {}).get("python", "")) and any(
+        may_be_in(version, each) for version in versions for each in advisory["affected"]
+    )
 
 
 def _versions_beside(module: str, packages: tuple[str, ...]) -> list[str]:

@@ -16,7 +16,7 @@ from support import ROOT, cli, flowing, python, refuses, script
 from support.audit import advisory, install, other_python
 
 import detsdk
-from detsdk._audit import errors_of, may_be_in, schema
+from detsdk._audit import error_findings, errors_of, may_be_in, schema
 from detsdk._audit.advisory import FOLDER
 from detsdk._audit.catalogue import built_in
 from detsdk._audit.matching import findings_for
@@ -81,6 +81,13 @@ def test_the_lock_knows_an_error_however_its_file_is_spaced_or_quoted():
     os.rename("ours", "advisories")
     found = errors_of(Library("thing", "thing", folder=os.getcwd()))
     assert [Path(path).stem for path, _ in found] == ["mine"]
+
+
+def test_the_lock_says_what_is_wrong_with_a_plugins_error():
+    advisory("mine", conditions=3)
+    os.rename("ours", "advisories")
+    with refuses("mine.toml is not a valid advisory: conditions must be a table"):
+        error_findings(Library("thing", "thing", ("thing",), folder=os.getcwd()))
 
 
 @given(releases(1, 4), ranges, st.sampled_from(["", "+cpu", "rc1", "!1", ".post2"]))
