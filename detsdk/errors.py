@@ -1,8 +1,9 @@
-"""The exceptions and the warning, and the wording of common complaints."""
+"""The exceptions and the warning, and the wording that several errors share."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 
 class DetsdkError(Exception):
@@ -22,7 +23,29 @@ class DetsdkError(Exception):
 
 
 class DeterminismWarning(UserWarning):
-    """Something may keep the program from repeating, or from being right."""
+    """A warning that the program may not repeat, or may not be right.
+
+    Its text begins with its slug, so `warnings.filterwarnings("ignore", "seed-overridden")` and
+    `-W ignore:seed-overridden` silence that kind alone.
+
+    Attributes:
+        code: The warning's slug, which is its heading in the list of messages.
+    """
+
+    def __init__(self, message: str, *, code: str = "") -> None:
+        super().__init__(f"{code}: {message}" if code else message)
+        self.code = code
+
+
+class Message(NamedTuple):
+    """Something to warn of, or to raise under `strict`, with its slug."""
+
+    text: str
+    code: str
+
+    def format(self, *values: object) -> Message:
+        """Return the message with its `{}` filled in."""
+        return self._replace(text=self.text.format(*values))
 
 
 class UsageError(DetsdkError, ValueError):
@@ -59,7 +82,7 @@ class UnsavableError(DetsdkError):
 
 
 def suggestion(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
-    """The known name that `name` is probably a slip for."""
+    """Return the known name that `name` is probably a slip for."""
     import difflib
 
     return next(iter(difflib.get_close_matches(name, list(known), 1, cutoff)), None)
@@ -78,6 +101,6 @@ def refuse_unknown(function: str, unknown: Mapping[str, object], known: Iterable
 
 
 def describe(error: BaseException) -> str:
-    """An exception on one line."""
+    """Return an exception on one line."""
     first_line = next(iter(str(error).strip().splitlines()), "")
     return f"{type(error).__name__}: {first_line}" if first_line else type(error).__name__

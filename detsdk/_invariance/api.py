@@ -7,7 +7,6 @@ from collections.abc import Hashable, Mapping
 from contextlib import ExitStack
 from typing import Any, NoReturn
 
-from detsdk._config.messages import warn_once
 from detsdk._contracts import Library
 from detsdk._contracts.model import Function
 from detsdk._invariance.plan import Plan
@@ -17,11 +16,12 @@ from detsdk._libraries import all_libraries, computing_libraries, loaded_librari
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
 from detsdk._python.objects import type_name
+from detsdk._random import lock_state
 from detsdk._values.arrays import Tolerance
 from detsdk._verify.calls.call_under_test import BatchAxis, tolerance_for
 from detsdk._verify.calls.options import check_axis
 from detsdk._verify.calls.state.models import bytes_in
-from detsdk.errors import UsageError, UsageTypeError, describe, refuse_unknown
+from detsdk.errors import Message, UsageError, UsageTypeError, describe, refuse_unknown
 
 #: Part of the stored results. Fewer rows waste the CPU in a batch, and more waste it on one row.
 _DEFAULT_TILE = 8
@@ -31,9 +31,10 @@ _INFERRING = frozenset(
         *("predict_on_batch", "predict_proba", "predict_log_proba", "decision_function"),
     )
 )
-_OTHER_LENGTH = (
+_OTHER_LENGTH = Message(
     "batch_invariant has been given tokens of several lengths. A row that is padded to another "
-    "length is another input, with other bits. Pad to one length, as with padding='max_length'."
+    "length is another input, with other bits. Pad to one length, as with padding='max_length'.",
+    code="length-varies",
 )
 _PASSED_ON = tuple(name for library in all_libraries() for name in library.special_methods)
 
@@ -177,7 +178,8 @@ class BatchInvariant:
             }
             return sum(map(bytes_in, parts.values()))
         except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
-            warn_once([f"batch_invariant tests this model as a small one: {describe(error)}."])
+            text = f"batch_invariant tests this model as a small one: {describe(error)}."
+            lock_state.warn_once(Message(text, code="model-size-unknown"))
             return 0
 
     def _watch_lengths(self, rows: Rows) -> None:
@@ -187,4 +189,4 @@ class BatchInvariant:
                 first, most = self._token_shapes.get((number, key), (length, 0))
                 self._token_shapes[number, key] = first, max(most, rows.size)
                 if length != first and max(most, rows.size) > 1:  # lone rows need no padding
-                    warn_once([_OTHER_LENGTH])
+                    lock_state.warn_once(_OTHER_LENGTH)

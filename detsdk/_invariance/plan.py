@@ -12,15 +12,16 @@ from detsdk._random import lock_state
 from detsdk._values.arrays import Tolerance
 from detsdk._values.difference import Difference
 from detsdk._verify.calls.state.models import bytes_in
-from detsdk.errors import DetsdkError, UsageError
+from detsdk.errors import DetsdkError, Message, UsageError
 
 #: Rounds of three tiles. A small model gets more, since few of its values may show a fault.
 #: The clock must have no say, or two replicas could decide differently.
 _LEAST_ROUNDS, _MOST_ROUNDS, _BYTES_FOR_ALL_ROUNDS = 2, 24, 1 << 26
-_CHANGE_OF_PLAN = (
+_CHANGE_OF_PLAN = Message(
     "batch_invariant has met rows whose results depend on their tile, and computes single rows "
     "from now on. Earlier results can differ from later ones by rounding. To avoid that, pass "
-    "tile=1."
+    "tile=1.",
+    code="tiles-abandoned",
 )
 _NAMING = "batch_axis=, as in batch_axis={0: 0, 'mask': 0}"
 

@@ -8,7 +8,6 @@ from collections.abc import Container, Mapping
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
-from detsdk._config import messages
 from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
 from detsdk._lock import callers, children, record, restart, servers
 from detsdk._lock.at_exit import check_at_exit
@@ -18,9 +17,9 @@ from detsdk._lock.options import Options, resolve
 from detsdk._lock.report import LockReport, read_report
 from detsdk._lock.threads import chosen_count, share_of_cores
 from detsdk._python import frames
-from detsdk._random import draw_sources, scopes
+from detsdk._random import draw_sources, lock_state, scopes
 from detsdk._random.keys import derive_seed
-from detsdk.errors import UsageError, refuse_unknown
+from detsdk.errors import Message, UsageError, refuse_unknown
 
 if TYPE_CHECKING:
     from detsdk._lock.requests import Request
@@ -79,8 +78,9 @@ def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -
     is_request = not (withhold_seeds or at_startup) and _is_request(caller)
     if options.overridden_seed is not None and not (withhold_seeds or is_request):
         seed, other = options.values["seed"], options.overridden_seed
-        cure = "To let the outer seed decide, call lock() without one."
-        messages.warn_once([f"lock({seed}) overrides --seed or DETSDK_SEED ({other}). {cure}"])
+        text = f"lock({seed}) overrides --seed or DETSDK_SEED ({other})."
+        fix = "To let the outer seed decide, call lock() without one."
+        lock_state.warn_once(Message(f"{text} {fix}", code="seed-overridden"))
     wait_for_other_threads_imports()
     if is_request:
         report = _open_request(options)
@@ -103,9 +103,8 @@ def with_portability(
     from detsdk._lock import portable
 
     if "portable" in given and not settings.portable:
-        messages.warn_once(
-            ["portable=False is ignored: an earlier lock has made this run portable."]
-        )
+        text = "portable=False is ignored: an earlier lock has made this run portable."
+        lock_state.warn_once(Message(text, code="still-portable"))
     threads = earlier.threads if earlier and was_portable else portable.THREAD_COUNT
     return portable.settled(settings, settings.threads if "threads" in given else threads)
 

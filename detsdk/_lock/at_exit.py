@@ -7,11 +7,11 @@ import functools
 import os
 import sys
 
-from detsdk._config import messages
 from detsdk._libraries.python import commands
 from detsdk._lock import children, wording
 from detsdk._lock.engine import ENGINE
 from detsdk._python.frames import Place, users_place
+from detsdk._random import lock_state
 from detsdk._random.event_log import EVENT_LOG
 
 
@@ -35,11 +35,12 @@ def _check(locked_process: int, first_lock: Place) -> None:
     if problems:
         EVENT_LOG.send(problems=problems)
     problems += [*commands.settle(), *wording.of_gaps(gaps)]
-    if layer.settings.strict and (all_told := [*problems, *EVENT_LOG.values("problems")]):
-        print("detsdk: error:", *dict.fromkeys(all_told), file=sys.stderr)
+    if layer.settings.strict and (all_told := [*problems, *EVENT_LOG.problems()]):
+        for text, code in dict.fromkeys(all_told):
+            print(f"detsdk: error: {text} [{code}]", file=sys.stderr)
         _fail_after_shutdown()
     else:
-        messages.warn_once(problems, first_lock)
+        lock_state.warn_once(*problems, place=first_lock)
 
 
 def _fail_after_shutdown() -> None:

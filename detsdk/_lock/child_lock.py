@@ -8,7 +8,6 @@ import os
 import sys
 from typing import Any
 
-from detsdk._config import messages
 from detsdk._config.settings import SEEDS, THREADS, Settings
 from detsdk._lock import api, children, restart, threads
 from detsdk._lock.at_exit import check_at_exit
@@ -20,7 +19,7 @@ from detsdk._random.event_log import EVENT_LOG
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 from detsdk._system.environ import PARENT_VARIABLE
-from detsdk.errors import DetsdkError
+from detsdk.errors import DetsdkError, Message
 
 
 def at_startup() -> None:
@@ -56,7 +55,7 @@ def _settings(terms: str) -> Settings:
 
 def adopt(text: str, *, is_command: bool = False) -> None:
     legacy = _parsed(text)
-    messages.already_warned.update(legacy["said"])
+    lock_state.already_warned.update(legacy["said"])
     lock_state.programs.update(legacy.get("programs", ()))
     if "ledger" in legacy:  # the parent's detsdk may be older
         EVENT_LOG.continue_from(*legacy["ledger"])
@@ -90,9 +89,9 @@ def _own_key(key: Key, ticket: list[str] | None) -> Key | None:
         number = start_order.take(*ticket)
     except OSError as error:
         cure = "Set TMPDIR to a folder that can be written, or start it as [sys.executable, ...]"
-        problem = f"This Python is not seeded: {error}. {cure}."
+        problem = Message(f"This Python is not seeded: {error}. {cure}.", code="process-not-seeded")
         EVENT_LOG.write(problems=[problem])
-        messages.warn_once([problem])
+        lock_state.warn_once(problem)
         return None
     return Key.of(str(key), number=number) if number else key
 

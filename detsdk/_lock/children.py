@@ -10,10 +10,12 @@ from typing import Any
 from detsdk._libraries import all_libraries
 from detsdk._python.modules import is_user_file
 from detsdk._system.environ import SEEDED_VARIABLE
+from detsdk.errors import Message
 
-NOT_SEEDED = (
+NOT_SEEDED = Message(
     "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "
-    "To give it that seed too, make `import detsdk.auto` its first line."
+    "To give it that seed too, make `import detsdk.auto` its first line.",
+    code="process-not-seeded",
 )
 
 

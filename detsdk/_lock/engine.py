@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from detsdk._config import messages
 from detsdk._config.settings import AUDIT, SEEDS
 from detsdk._contracts import Library
 from detsdk._contracts.controls import ControlStatus, IrreversibleError
@@ -23,7 +22,7 @@ from detsdk._python import frames, thread_basics
 from detsdk._python.import_hook import ImportHook
 from detsdk._random import lock_state, scopes
 from detsdk._random.event_log import EVENT_LOG
-from detsdk.errors import DetsdkError, UsageError
+from detsdk.errors import Message, UsageError
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
@@ -89,19 +88,19 @@ class Engine:
             if self.requests and any(each.is_for_requests for each in above):
                 self._end_under_requests(above)
             else:
-                messages.warn_once(self._unwind(self.top, layer))
+                lock_state.warn_once(*self._unwind(self.top, layer))
                 self.drop_ended_layers()
             self.complain_after_block(drift, strict=strict)
 
-    def complain_after_block(self, problems: list[str], *, strict: bool) -> None:
+    def complain_after_block(self, problems: list[Message], *, strict: bool) -> None:
         """What drifted in a block has been put back, so only the ledger can still tell of it."""
         if problems:
             EVENT_LOG.send_if_verified(problems=problems)
-        messages.warn_or_raise(problems, strict=strict)
+        lock_state.warn_or_raise(*problems, strict=strict)
 
     def drop_ended_layers(self, quiet: Container[str] = ()) -> None:
         while (layer := self.top) is not None and layer.is_ended:
-            messages.warn_once(self._unwind(layer, layer, quiet))
+            lock_state.warn_once(*self._unwind(layer, layer, quiet))
         for buried in _layers(self.top) if not self.requests else ():
             if buried.is_for_requests:  # under a later lock of the process's, which keeps the rest
                 list(buried.undo([name for name in buried.slots if name.endswith(".blocks")]))
@@ -121,7 +120,7 @@ class Engine:
         is_overlaid = self.requests and slot.spec.sets_seed and reading.state == "drifted"
         return ControlStatus("applied", "", "a block has set its own") if is_overlaid else reading
 
-    def problems(self, slots: Iterable[BoundControl]) -> list[str]:
+    def problems(self, slots: Iterable[BoundControl]) -> list[Message]:
         awake = [slot for slot in slots if slot.library not in self.dormant]
         readings = [(slot.spec.name, self.read(slot)) for slot in awake]
         return [wording.of_reading(name, each) for name, each in readings if each.is_problem]
@@ -182,7 +181,9 @@ class Engine:
         self.complain(layer, layer.apply(lambda s: s.spec.group != SEEDS and is_due(s)))
         self.complain(layer, layer.apply(is_due))
 
-    def _unwind(self, top: LockFrame, entered: LockFrame, quiet: Container[str] = ()) -> list[str]:
+    def _unwind(
+        self, top: LockFrame, entered: LockFrame, quiet: Container[str] = ()
+    ) -> list[Message]:
         """Return to the layer below `entered`, and say what deserves a warning."""
         new = set(_loaded(top)) - self._loaded_at_entry.get(entered, set(_loaded(top)))
         left: dict[str, IrreversibleError] = {}
@@ -192,7 +193,8 @@ class Engine:
             if self._loaded_at_entry.pop(layer, None) is not None and not (
                 layer is entered or layer.is_ended
             ):
-                loud.append("A `with lock()` block has ended another thread's, which began later.")
+                text = "A `with lock()` block has ended another thread's, which began later."
+                loud.append(Message(text, code="block-ended-early"))
             left.update(layer.undo())
             layer = layer.outer
         notes = []
@@ -202,7 +204,7 @@ class Engine:
             notes.append(f"{name} was not restored: {error}.")
             library = by_name()[name.partition(".")[0]]
             if not (error.quiet or library in new or frames.was_pulled_in(library.module)):
-                loud.append(notes[-1])
+                loud.append(Message(notes[-1], code="not-undone"))
         names = sorted(library.name for library in new if library.packages)
         if names and top.settings.threads_in_use:
             notes.append(
@@ -216,15 +218,15 @@ class Engine:
 
     def _audit(self, layer: LockFrame, libraries: list[Library]) -> None:
         faults = [wording.of_finding(each) for each in self.findings(layer, libraries)]
-        messages.warn_or_raise(faults, strict=layer.settings.strict)
+        lock_state.warn_or_raise(*faults, strict=layer.settings.strict)
 
     def complain(self, layer: LockFrame, slots: list[BoundControl]) -> None:
         problems = self.problems(slots)
         if problems and layer.settings.portable:
-            raise DetsdkError("\n".join([*problems, "This is an error because portable is on."]))
-        messages.warn_or_raise(problems, strict=layer.settings.strict)
+            raise lock_state.as_error(*problems, because="portable")
+        lock_state.warn_or_raise(*problems, strict=layer.settings.strict)
         awake = [slot for slot in slots if slot.library not in self.dormant]
-        messages.warn_once(f"{each.spec.name}: {each.conflict}." for each in awake if each.conflict)
+        lock_state.warn_once(*wording.of_conflicts(awake))
         if layer.settings.portable:
             in_use = dict.fromkeys(slot.library for slot in awake if is_ready(slot.module))
             uncovered = [each for each in in_use if each.not_portable and each.is_loaded]
@@ -232,7 +234,7 @@ class Engine:
                 each for each in uncovered if each.name in EVENT_LOG.values("not_portable")
             ]
             gaps = {each.name: each.not_portable for each in unwatched}
-            messages.warn_or_raise(wording.of_gaps(gaps), strict=layer.settings.strict)
+            lock_state.warn_or_raise(*wording.of_gaps(gaps), strict=layer.settings.strict)
 
     def _sleep_until_used(self, layer: LockFrame, library: Library, *, is_pulled_in: bool) -> None:
         self.dormant.discard(library)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from detsdk._config import messages
 from detsdk._config.settings import OPTION_VARIABLES, Settings
 from detsdk._libraries.python.commands import startup_path
-from detsdk._lock import child_lock, children
+from detsdk._lock import child_lock, children, wording
 from detsdk._lock.api import apply, with_portability
 from detsdk._lock.frame import LockFrame
 from detsdk._lock.options import resolve
 from detsdk._lock.threads import count_from_environment, share_of_cores
 from detsdk._lock.values import checked
+from detsdk._random import lock_state
 from detsdk._system.environ import PARENT_VARIABLE, SEEDED_VARIABLE
 from detsdk.errors import DetsdkError
 
@@ -38,7 +38,7 @@ def locked_environment() -> dict[str, str]:
     applied = layer.apply(lambda slot: slot.spec.is_early and slot.library.is_installed)
     environment = dict(os.environ)
     list(layer.undo())
-    messages.warn_once(f"{each.spec.name}: {each.conflict}." for each in applied if each.conflict)
+    lock_state.warn_once(*wording.of_conflicts(applied))
 
     environment.pop(PARENT_VARIABLE, None)
     return {**environment, SEEDED_VARIABLE: "", "PYTHONPATH": startup_path(environment)}

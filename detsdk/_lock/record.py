@@ -44,7 +44,9 @@ def read(path: Path) -> Record:
         last_lock=locks[-1]["lock"] if locks else None,
         locked_at_startup=any(event["at_startup"] for event in locks),
         locks_itself=any(not event["at_startup"] for event in locks),
-        problems=values("problems"),
+        problems=tuple(
+            dict.fromkeys(text for event in events for text, _ in event.get("problems", ()))
+        ),
         not_portable=values("not_portable"),
         left_random=values("left_random"),
     )

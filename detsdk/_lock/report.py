@@ -179,7 +179,7 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
             "If your results depend on one of them, name its module in include=[...]."
         )
     gaps = ENGINE.portability_gaps(layer)
-    notices += wording.of_gaps(gaps)
+    notices += [each.text for each in wording.of_gaps(gaps)]
     return LockReport(
         locked=True,
         seed=settings.seed_in_use,
@@ -189,7 +189,7 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
         notices=tuple(notices),
         portable=settings.portable,
         not_portable=tuple(gaps),
-        problems=tuple(dict.fromkeys([*EVENT_LOG.values("problems"), *unseeded])),
+        problems=tuple(dict.fromkeys(each.text for each in (*EVENT_LOG.problems(), *unseeded))),
         left_random=tuple(left_random),
         _layer=layer if enterable else None,
         _request=request if enterable else None,

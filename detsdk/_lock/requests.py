@@ -20,25 +20,29 @@ from detsdk._lock.engine import ENGINE
 from detsdk._lock.frame import BoundControl, LockFrame, is_ready
 from detsdk._python import thread_basics
 from detsdk._random import blocks, lock_state, managed, scopes
-from detsdk.errors import UsageError
+from detsdk.errors import Message, UsageError
 
 #: How long a block waits for one other block, which may be waiting for it in turn.
 _PATIENCE_S = 20
-_SHARED = (
+_SHARED = Message(
     "`with lock(seed)` blocks have overlapped while {} was in use, whose generator they share, so "
-    "their results need not repeat. Run them one at a time, or give each a generator of its own."
+    "their results need not repeat. Run them one at a time, or give each a generator of its own.",
+    code="blocks-share-generator",
 )
-_OTHER_OPTIONS = (
+_OTHER_OPTIONS = Message(
     "`with lock()` blocks with different options have overlapped, but options belong to the whole "
-    "process. Give them to one lock() at start-up, and only the seed to each block."
+    "process. Give them to one lock() at start-up, and only the seed to each block.",
+    code="blocks-differ",
 )
-_LEFT_ELSEWHERE = (
+_LEFT_ELSEWHERE = Message(
     "A `with lock(seed)` block has ended in another thread or task than it began in, so the code "
-    "in between may not have had its seed. Put the block around that code itself."
+    "in between may not have had its seed. Put the block around that code itself.",
+    code="block-moved",
 )
-_IMPORTED_MEANWHILE = (
+_IMPORTED_MEANWHILE = Message(
     "Another thread imported {0} during a `with lock(seed)` block, which could not seed it. "
-    "Import {0} before the blocks begin."
+    "Import {0} before the blocks begin.",
+    code="imported-during-block",
 )
 
 

@@ -19,7 +19,7 @@ from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk._system import ranks
-from detsdk.errors import UnsavableError, UsageError, UsageTypeError, describe
+from detsdk.errors import Message, UnsavableError, UsageError, UsageTypeError, describe
 
 _UNSEEDED = "unseeded "
 _taken_here: set[str] = set()
@@ -112,10 +112,11 @@ def snapshot(
     if path is not None:
         snapshot_format.write(taken, os.fsdecode(path))
     for name, reason in unsaved.items():
-        lock_state.report_problem(
+        text = (
             f"snapshot() cannot save {name}, so a resumed run may differ: {reason.rstrip('.')}. "
             f"If that state does not matter, pass ignore=[{name!r}]."
         )
+        lock_state.report_problem(Message(text, code="state-not-saved"))
     return taken
 
 
@@ -166,8 +167,8 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             _restore_all(saved, generators, process)
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
-    for message in _left_out(saved, generators):
-        lock_state.report_problem(message)
+    for text in _left_out(saved, generators):
+        lock_state.report_problem(Message(text, code="state-not-restored"))
 
 
 def _refuse_foreign(

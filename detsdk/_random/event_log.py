@@ -12,6 +12,7 @@ import os
 from typing import Any
 
 from detsdk._random import start_order
+from detsdk.errors import Message
 
 #: `detsdk verify` names the file in it.
 VARIABLE = "_DETSDK_RECORD"
@@ -87,6 +88,14 @@ class EventLog:
         self._catch_up()
         events = [*self._own, *self._descendants]
         return list(dict.fromkeys(value for event in events for value in event.get(field, ())))
+
+    def problems(self) -> list[Message]:
+        """Return the problems of this process and its descendants, each once."""
+        self._catch_up()
+        events = [*self._own, *self._descendants]
+        return list(
+            dict.fromkeys(Message(*e) for event in events for e in event.get("problems", ()))
+        )
 
     def forget(self) -> None:
         """What happened under a lock that has ended is no fault of the next."""

@@ -7,15 +7,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from detsdk._config.messages import warn_once
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Change, Patch, PatchWithAliases
-from detsdk._random import scopes
-from detsdk._random.event_log import EVENT_LOG
+from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._random.state_codec import decode, encode
-from detsdk.errors import UnsavableError, describe
+from detsdk.errors import Message, UnsavableError, describe
 
 
 class ManagedGenerator(ABC):
@@ -118,13 +116,8 @@ def load_waiting() -> None:
         try:
             active[name].load(waiting.pop(name))
         except Exception as error:  # noqa: BLE001  # raising would leave the import half done
-            _warn_of(f"{name} refuses the state that restore() kept for it: {describe(error)}.")
-
-
-def _warn_of(problem: str) -> None:
-    """Where it cannot be raised. Under `strict`, the exit status tells."""
-    EVENT_LOG.write(problems=[problem])
-    warn_once([problem])
+            text = f"{name} refuses the state that restore() kept for it: {describe(error)}."
+            lock_state.report_problem(Message(text, code="state-not-restored"), strict=False)
 
 
 def withdraw(name: str) -> Callable[[], None]:
@@ -157,7 +150,8 @@ def reseed(
             stream.reseed(Key.of(key.series, position, number=key.number) if position else key)
             stream.set_explicit(False)
         except Exception as error:  # noqa: BLE001  # the program's thread or task must still run
-            _warn_of(f"{stream.name} could not be given a stream of its own: {describe(error)}.")
+            text = f"{stream.name} could not be given a stream of its own: {describe(error)}."
+            lock_state.report_problem(Message(text, code="generator-not-seeded"), strict=False)
 
 
 class SeedOnly(ManagedGenerator):

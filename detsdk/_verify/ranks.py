@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detsdk._config.messages import warn_once
 from detsdk._contracts.arrays import Array
 from detsdk._environment import current
 from detsdk._libraries import loaded_libraries
 from detsdk._lock.api import status
 from detsdk._python.objects import type_name
+from detsdk._random import lock_state
 from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
 from detsdk._values.flatten import flatten
-from detsdk.errors import UsageTypeError, describe
+from detsdk.errors import Message, UsageTypeError, describe
 
 Facts = dict[str, dict[str, str]]
 _KINDS = ("builds", "settings", "weights", "buffers")
@@ -187,7 +187,8 @@ def _builds() -> dict[str, str]:
     for install in here.libraries:
         name, build = str(install.library), dict(install.build)
         if reason := build.pop("unknown", None):
-            warn_once([f"compare_ranks() compares only {name}'s version: {reason}."])
+            text = f"compare_ranks() compares only {name}'s version: {reason}."
+            lock_state.warn_once(Message(text, code="build-unknown"))
         facts[name] = f"{facts.get(name, '')} {install.version}".strip()
         facts.update({f"{name} {key}": str(value) for key, value in build.items()})
     return facts

@@ -85,7 +85,7 @@ def test_it_falls_back_to_single_rows_whatever_comes_first(first):
 
 @pytest.mark.parametrize("size", [1, 8])
 def test_a_fault_that_only_later_rows_show_is_noticed(size, monkeypatch):
-    monkeypatch.setattr("detsdk._config.messages.already_warned", set())
+    monkeypatch.setattr("detsdk._random.lock_state.already_warned", set())
     wrapped = batch_invariant(lambda x: by_position(x) if x.max() > 99 else x * np.float32(1.1))
     wrapped(ROWS)
     assert wrapped.tile == 8
@@ -243,7 +243,7 @@ def test_bad_input():
 
 
 def test_padding_to_several_lengths_gives_a_warning(monkeypatch):
-    monkeypatch.setattr("detsdk._config.messages.already_warned", set())
+    monkeypatch.setattr("detsdk._random.lock_state.already_warned", set())
     wrapped = batch_invariant(lambda tokens: tokens.sum(1) / 2)
     wrapped(np.ones((1, 5), int))
     with warns("Pad to one length"):

@@ -22,9 +22,12 @@ def test_a_childs_problem_reaches_its_parent_and_verify(method):
         import detsdk
         detsdk.lock(1)
         import json, multiprocessing
-        from detsdk._random.lock_state import report_problem
+        from detsdk._random import lock_state
+        from detsdk.errors import Message
+        def report_problem():
+            lock_state.report_problem(Message('!', code='drifted'))
         if __name__ == "__main__":
-            child = multiprocessing.get_context({method!r}).Process(target=report_problem, args="!")
+            child = multiprocessing.get_context({method!r}).Process(target=report_problem)
             child.start()
             child.join()
             print(json.dumps(detsdk.status().to_dict()))

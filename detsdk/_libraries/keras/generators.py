@@ -9,7 +9,6 @@ import re
 from importlib import import_module
 from typing import Any
 
-from detsdk._config.messages import warn_once
 from detsdk._contracts import Library
 from detsdk._contracts.controls import (
     Undo,
@@ -22,8 +21,10 @@ from detsdk._libraries.python.generators import GLOBAL as PYTHON
 from detsdk._python import thread_basics
 from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.objects import instances_of
+from detsdk._random import lock_state
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
+from detsdk.errors import Message
 
 GLOBAL_GENERATOR = "global_seed_generator"
 
@@ -134,11 +135,12 @@ def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) ->
         for state, (_, generator) in zip(homeless, free):
             generator.set_state(state)
     elif homeless:
-        warn_once(
-            [
+        lock_state.warn_once(
+            Message(
                 f"restore() found no Keras layer for {len(homeless)} of the snapshot's "
-                f"{len(states)} seed generators. Build or load the same models before you call it."
-            ]
+                f"{len(states)} seed generators. Build or load the same models before you call it.",
+                code="state-not-restored",
+            )
         )
 
 

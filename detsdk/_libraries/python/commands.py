@@ -27,13 +27,15 @@ from detsdk._system.environ import (
     STARTUP_FOLDER,
     exported_variables,
 )
+from detsdk.errors import Message
 
 _SHELLS = "sh", "bash", "dash", "zsh"
 _PREFIXES = "env", "exec", "nice", "nohup", "stdbuf", "taskset", "time", "timeout"
 _QUERIES = "-V", "-VV", "--version", "-h", "--help"
-_NOT_LOCKED = (
+_NOT_LOCKED = Message(
     "The child `{}` was not locked, so its results need not repeat. Install detsdk in that "
-    "Python, start it without -S, -I or -E, and leave _DETSDK_PARENT in its environment."
+    "Python, start it without -S, -I or -E, and leave _DETSDK_PARENT in its environment.",
+    code="child-not-locked",
 )
 
 
@@ -71,7 +73,7 @@ def await_answer(doubt: Doubt, status: Callable[[], int | None]) -> None:
     _awaited[doubt] = status
 
 
-def settle() -> list[str]:
+def settle() -> list[Message]:
     """The problems with the children that have ended since the last call."""
     ended = {
         doubt: code for doubt, status in list(_awaited.items()) if (code := status()) is not None

@@ -22,6 +22,7 @@ from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._random import lock_state, scopes
 from detsdk._system import ranks
+from detsdk.errors import Message
 
 Function = Callable[..., Any]
 #: The methods that call one function with each element, and the name of that argument.
@@ -32,9 +33,10 @@ _BY_ELEMENT = {
     "filter": "predicate",
 }
 _OTHERS = ("scan", "take_while", "group_by_window")
-_STAYS_STATEFUL = (
+_STAYS_STATEFUL = Message(
     "A random op in a tf.data function has no stateless form here, and gives the same numbers in "
-    "every epoch. Draw from a tf.random.Generator there, or use a tf.random.stateless_ op."
+    "every epoch. Draw from a tf.random.Generator there, or use a tf.random.stateless_ op.",
+    code="stateful-dataset-op",
 )
 
 

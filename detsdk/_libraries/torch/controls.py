@@ -139,12 +139,11 @@ def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], No
     def set_num_interop_threads(count: int) -> None:
         current = _torch().get_num_interop_threads()
         if count != current:
-            warnings.warn(
+            text = (
                 f"torch keeps the {current} inter-op threads that lock() set, not {count}. "
-                "To choose your own, pass skip=['torch.interop-threads'] to lock().",
-                DeterminismWarning,
-                stacklevel=2,
+                "To choose your own, pass skip=['torch.interop-threads'] to lock()."
             )
+            warnings.warn(DeterminismWarning(text, code="threads-fixed"), stacklevel=2)
 
     return set_num_interop_threads
 

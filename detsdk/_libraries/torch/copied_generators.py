@@ -26,6 +26,7 @@ from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk._system import ranks
+from detsdk.errors import Message
 
 _WATCHED_BATCHES, _WATCHED_GENERATORS, _REMEMBERED_GENERATORS = 16, 16, 10_000
 _SHARDING_WORDS = ("worker", "rank", "shard")
@@ -267,7 +268,8 @@ class CopiedGenerators:
         """In the parent, after each batch."""
         for message, is_found in zip(_PROBLEMS, self._has_problem):
             if is_found:
-                lock_state.report_problem(message.format(self._name))
+                text = message.format(self._name)
+                lock_state.report_problem(Message(text, code="generator-copied"))
 
 
 def _was_seeded(generator: object) -> bool:

@@ -14,11 +14,13 @@ from detsdk._python.patches import Patch
 from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._system import ranks
+from detsdk.errors import Message
 
-_LEAKS = (
+_LEAKS = Message(
     "random_split draws from torch's global generator, which you have seeded by rank, so one "
     "rank's validation data is another's training data. Pass "
-    "generator=torch.Generator().manual_seed(0)."
+    "generator=torch.Generator().manual_seed(0).",
+    code="ranks-split-differently",
 )
 
 

@@ -28,7 +28,7 @@ def _tell_verify(problem: str) -> None:
     """In the format of detsdk._random.event_log."""
     path = os.environ.get("_DETSDK_RECORD") or os.environ.get("_DETSDK_LEDGER")
     if path:
-        event = {"problems": [problem], "ancestors": []}
+        event = {"problems": [[problem, "child-not-locked"]], "ancestors": []}
         with open(path, "a", encoding="utf-8") as file:
             file.write(importlib.import_module("json").dumps(event) + "\n")
 

@@ -141,7 +141,15 @@ def verify_with(
         # Before the checks, some of which bring in a compiler of their own.
         gaps = ENGINE.portability_gaps(ENGINE.top) if ENGINE.top else {}
         if gaps:
-            done.append(Check("portable", "skipped", 0, 0, " ".join(wording.of_gaps(gaps))))
+            done.append(
+                Check(
+                    "portable",
+                    "skipped",
+                    0,
+                    0,
+                    " ".join(each.text for each in wording.of_gaps(gaps)),
+                )
+            )
         table = _table(trial, options, stored, done)
         for check in options.checks:
             on_check(check)
