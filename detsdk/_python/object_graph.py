@@ -10,23 +10,34 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from detsdk._python.modules import is_user_file
-from detsdk._python.objects import attributes, builtin_base, is_users_class
+from detsdk._python.objects import attributes, is_users_class
+from detsdk._python.walker import Node, children, traverse
 
-_BREADTH = 1000
-_LIMIT = 5000
-_DULL = (ModuleType, str, bytes, int, float, type(None))
-_CONTAINERS = (dict, list, tuple)
+#: These limits and the order of the search decide which of a loader's generators are reseeded.
+_MOST_PARTS, _MOST_OBJECTS = 1000, 5000
+_HOLD_NOTHING = (ModuleType, str, bytes, int, float, type(None))
+_SEARCHED = (dict, list, tuple)
 
 
 def reachable(roots: Iterable[object]) -> list[object]:
-    """Nearest first. It follows the calls in the program's own code, but not those in a library."""
+    """The objects nearest to the roots, following calls in the program's code but no library's.
+
+    The search is bounded, since a data set can hold millions. So it may show that a model or a
+    generator is there, but never that none is.
+    """
     found: dict[int, object] = {}
-    level = list(roots)
-    while level and len(found) < _LIMIT:
-        fresh = {id(value): value for value in level if id(value) not in found and _may_hold(value)}
-        level = list(fresh.values())[: _LIMIT - len(found)]
-        found.update((id(value), value) for value in level)
-        level = [part for value in level for part in itertools.islice(_parts(value), _BREADTH)]
+
+    def visit(value: object) -> Iterable[Node] | None:
+        if len(found) == _MOST_OBJECTS or id(value) in found or not _may_hold(value):
+            return None
+        found[id(value)] = value
+        return parts(value)
+
+    def parts(value: object) -> Iterator[Node]:
+        if len(found) < _MOST_OBJECTS:
+            yield from zip(list(itertools.islice(_parts(value), _MOST_PARTS)))
+
+    traverse(zip(roots), visit, nearest_first=True)
     return [value for value in found.values() if not issubclass(type(value), type)]
 
 
@@ -34,9 +45,9 @@ def _may_hold(value: Any) -> bool:
     kind = type(value)  # isinstance() would wake lazy proxies
     if issubclass(kind, type):
         return is_users_class(value)
-    if kind.__module__ in ("builtins", "collections") and issubclass(kind, (*_CONTAINERS, set)):
+    if kind.__module__ in ("builtins", "collections") and issubclass(kind, (*_SEARCHED, set)):
         return len(value) > 0  # each torch module has a dozen empty ones
-    return not issubclass(kind, _DULL)
+    return not issubclass(kind, _HOLD_NOTHING)
 
 
 def _parts(value: Any) -> Iterable[object]:
@@ -51,12 +62,12 @@ def _parts(value: Any) -> Iterable[object]:
         return [value.__func__]
     if issubclass(kind, type):
         return [*vars(value).values(), *value.__bases__]
-    base = builtin_base(value, _CONTAINERS)
-    items = () if base is None else dict.values(value) if base is dict else base.__iter__(value)
-    return itertools.chain(attributes(value).values(), [kind], items)
+    items = children(value, most=_MOST_PARTS) if issubclass(kind, _SEARCHED) else None
+    return [*attributes(value).values(), kind, *(items.values if items else ())]
 
 
 def enclosed_by(function: FunctionType) -> Iterator[object]:
+    """The values in a function's closure."""
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
@@ -81,6 +92,7 @@ def _used_by(function: FunctionType) -> Iterator[object]:
 
 
 def names_in(code: CodeType) -> Iterator[str]:
+    """The global names and attributes that the code mentions."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):  # a comprehension or an inner function

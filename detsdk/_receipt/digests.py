@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from xxhash import xxh3_128_hexdigest
-
 from detsdk._contracts.arrays import Array, Arrays
 from detsdk._libraries import loaded_libraries
+from detsdk._values.digest import xxh128
 
 
 def of_weights(weights: Sequence[object]) -> str:
     """One digest of all these arrays."""
     readers = [each.arrays for each in loaded_libraries() if each.arrays.digests_steps_by_memory]
-    return xxh3_128_hexdigest(repr([_of_array(each, readers) for each in weights]).encode())
+    return xxh128(repr([_of_array(each, readers) for each in weights]))
 
 
 def _of_array(value: object, readers: Sequence[Arrays]) -> object:
@@ -25,14 +24,12 @@ def of_value(value: object) -> Iterator[tuple[str, str]]:
     """Each part's place, and a text that stands for it. Nothing if it holds no result."""
     from detsdk._values.compare import text_of
     from detsdk._values.flatten import count_results, flatten
-    from detsdk._values.manifest import raw_bytes
 
     leaves = flatten(value)
     for place, leaf in leaves.items() if count_results(leaves) else ():
         if isinstance(leaf, Array):
             shown = f"{leaf.data.item()!r} " if leaf.data.size == 1 and not leaf.decode else ""
-            digest = xxh3_128_hexdigest(raw_bytes(leaf))
-            text = f"{shown}{leaf.dtype} {list(leaf.data.shape)} {digest}"
+            text = f"{shown}{leaf.dtype} {list(leaf.data.shape)} {xxh128(leaf)}"
         elif len(text := f"{text_of(leaf)} {leaf.kind.rpartition('.')[2]}") > 80:
-            text = f"{text[:40]}... {xxh3_128_hexdigest(text.encode('utf-8', 'surrogatepass'))}"
+            text = f"{text[:40]}... {xxh128(text)}"
         yield place.removeprefix("output"), text

@@ -11,13 +11,12 @@ import numpy as np
 
 from detsdk._contracts.arrays import Array
 from detsdk._values.difference import Difference
+from detsdk._values.digest import X87_BYTES, x87_width
 
 _CHUNK = 1 << 20  # elements; keeps the working memory flat however large the arrays are
 _MASK = -0.99e9  # -1e9, also after rounding to bfloat16
 _HALF_MASK = -6e4  # float16 ends at -65504
 _LOWEST = -3e38
-_X87_BYTES = 10
-
 
 #: The largest max|a - b| / max|a| that is still rounding.
 _TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "tf32": 1e-2, "float32": 1e-4}
@@ -47,6 +46,7 @@ def _tolerance(array: Array, tolerance: Tolerance) -> float:
 
 
 def is_float(array: Array) -> bool:
+    """Whether it holds real or complex floats."""
     return bool(array.decode) or array.data.dtype.kind in "fc"
 
 
@@ -63,6 +63,7 @@ class _Sizes:
 def compare_values(
     place: str, first: Array, second: Array, tolerance: Tolerance = SAME_WAY
 ) -> Difference | None:
+    """How two arrays of one dtype and shape differ, or None if their bits are the same."""
     if not first.data.nbytes or all(
         np.array_equal(*map(_bits, pair)) for pair in _chunks(first, second)
     ):
@@ -121,19 +122,15 @@ def _chunks(first: Array, second: Array) -> Iterator[tuple[Any, Any]]:
 
 def _bits(part: Any) -> Any:
     """One row of unsigned integers for each element."""
-    if part.dtype.char in "gG" and np.finfo(part.dtype).nmant == 63:
-        # An x87 long double is padded with whatever was in memory.
-        width = np.finfo(part.dtype).dtype.itemsize
-        return (
-            part.view("uint8")
-            .reshape(len(part), -1, width)[:, :, :_X87_BYTES]
-            .reshape(len(part), -1)
-        )
+    if width := x87_width(part.dtype):
+        padded = part.view("uint8").reshape(len(part), -1, width)
+        return padded[:, :, :X87_BYTES].reshape(len(part), -1)
     width = next(width for width in (8, 4, 2, 1) if part.itemsize % width == 0)
     return part.view(f"uint{8 * width}").reshape(len(part), part.itemsize // width)
 
 
 def numbers_of(array: Array, part: Any) -> Any:
+    """A part of the array's data in float64, or in a wider type if it needs one."""
     with np.errstate(all="ignore"):  # widening a signalling NaN sets a flag
         if array.decode:
             return array.decode(part)
@@ -145,7 +142,7 @@ def _is_mask(array: Array, numbers: Any) -> Any:
 
 
 def _are_alike(array: Array, a: Any, b: Any) -> Any:
-    """Both NaN, or both a mask: float64 has a lower one than float32."""
+    """Where both are NaN, or both a mask: float64 has a lower one than float32."""
     x, y = numbers_of(array, a), numbers_of(array, b)
     with np.errstate(all="ignore"):
         is_lowest = np.maximum(x.real, y.real) <= (_HALF_MASK if a.dtype == np.float16 else _LOWEST)
@@ -153,12 +150,13 @@ def _are_alike(array: Array, a: Any, b: Any) -> Any:
 
 
 def scale_of(array: Array) -> float:
+    """The largest magnitude in a float array, against which its errors are measured."""
     parts = (part for part, _ in _chunks(array, array)) if is_float(array) else ()
     return max((_scale(array, part) for part in parts), default=0.0)
 
 
 def summary_of(array: Array) -> dict[str, float]:
-    """Of the finite real parts."""
+    """The least, mean and largest of the finite real parts."""
     if not (is_float(array) or array.data.dtype.kind in "iub"):
         return {}
     numbers = np.asarray(numbers_of(array, array.data)).real.astype("float64").reshape(-1)
@@ -174,7 +172,7 @@ def _largest(values: Any) -> float:
 
 
 def _scale(array: Array, part: Any) -> float:
-    """Infinities and masks stay out of it, or they would make any error look small."""
+    """The largest magnitude but for infinities and masks, which make any error look small."""
     numbers = numbers_of(array, part)
     with np.errstate(all="ignore"):
         return _largest(np.abs(numbers[np.isfinite(numbers) & ~_is_mask(array, numbers)]))

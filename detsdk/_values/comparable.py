@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from detsdk._contracts.arrays import Array
-from detsdk._values.arrays import is_float, numbers_of
+from detsdk._values.arrays import numbers_of
 from detsdk._values.flatten import Leaf, Leaves, Plain
 
 
@@ -28,8 +28,15 @@ def _results(leaves: Leaves) -> Leaves:
 
 
 def _as_array(leaf: Leaf) -> Leaf:
-    is_number = isinstance(leaf, Plain) and isinstance(leaf.value, int) and abs(leaf.value) < 2**63
-    return Array("int64", np.array(leaf.value)) if isinstance(leaf, Plain) and is_number else leaf
+    if isinstance(leaf, Plain) and isinstance(leaf.value, int) and abs(leaf.value) < 2**63:
+        return Array("int64", np.array(leaf.value))
+    return leaf
+
+
+def _family(array: Array) -> str:
+    """NumPy's letter for its kind of number, with one for all integers and one for all floats."""
+    kind: str = array.data.dtype.kind
+    return "f" if array.decode else kind.replace("u", "i")
 
 
 def _alike(trusted: Leaf, own: Leaf) -> tuple[Leaf, Leaf]:
@@ -37,18 +44,10 @@ def _alike(trusted: Leaf, own: Leaf) -> tuple[Leaf, Leaf]:
         trusted, own = _as_array(trusted), _as_array(own)
     if not (isinstance(trusted, Array) and isinstance(own, Array)) or trusted.dtype == own.dtype:
         return trusted, own
-    if (
-        trusted.data.dtype.kind in "iu"
-        and own.data.dtype.kind in "iu"
-        and not (is_float(own) or is_float(trusted))
-    ):
-        return Array("int64", trusted.data.astype("int64")), Array(
-            "int64", own.data.astype("int64")
-        )
-    if not (is_float(trusted) and is_float(own)) or (trusted.data.dtype.kind == "c") != (
-        own.data.dtype.kind == "c"
-    ):
+    if _family(trusted) != _family(own) or _family(own) not in "ifc":
         return trusted, own
+    if _family(own) == "i":
+        return Array("int64", trusted.data.astype("i8")), Array("int64", own.data.astype("i8"))
     exact = np.asarray(numbers_of(trusted, trusted.data))
     if own.decode:  # NumPy has no such type, so both go to float32 and keep its name
         own = Array(own.dtype, np.asarray(numbers_of(own, own.data)).astype("float32"))

@@ -13,6 +13,7 @@ _EXCERPT = 60
 
 
 def compare(first: Leaves, second: Leaves, tolerance: Tolerance = SAME_WAY) -> Iterator[Difference]:
+    """The differences between two outputs, at most one for each place."""
     for place in {**first, **second}:
         a, b = first.get(place), second.get(place)
         if isinstance(a, Array) and isinstance(b, Array):
@@ -30,11 +31,11 @@ def compare(first: Leaves, second: Leaves, tolerance: Tolerance = SAME_WAY) -> I
 
 
 def excerpts(first: str, second: str) -> tuple[str, str]:
-    """Both texts, cut to the stretch where they part."""
+    """Both texts, cut to the stretch where they begin to differ."""
     start = 0
     if max(len(first), len(second)) > _EXCERPT:
-        parted = (i for i, (a, b) in enumerate(zip(first, second)) if a != b)
-        start = max(0, next(parted, min(len(first), len(second))) - _EXCERPT // 3)
+        unequal = (i for i, (a, b) in enumerate(zip(first, second)) if a != b)
+        start = max(0, next(unequal, min(len(first), len(second))) - _EXCERPT // 3)
 
     def cut(text: str) -> str:
         end = start + _EXCERPT
@@ -44,7 +45,7 @@ def excerpts(first: str, second: str) -> tuple[str, str]:
 
 
 def text_of(leaf: Plain) -> str:
-    # Python refuses to print an integer of thousands of digits.
+    """Its repr, or hex for an integer of more digits than Python will print."""
     is_huge = isinstance(leaf.value, int) and leaf.value.bit_length() > 1000
     return format(leaf.value, "#x") if is_huge else repr(leaf.value)
 

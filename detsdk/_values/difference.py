@@ -1,3 +1,5 @@
+"""The record of how one output differs between two runs."""
+
 from __future__ import annotations
 
 from dataclasses import dataclass

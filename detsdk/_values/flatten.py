@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import enum
-from collections import OrderedDict, UserDict, deque
-from collections.abc import Iterator, Mapping
+from collections import OrderedDict, UserDict
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
-from types import SimpleNamespace
 from typing import Any, Union
 
 import numpy as np
@@ -18,9 +17,9 @@ import numpy as np
 from detsdk._contracts.arrays import Array, Arrays
 from detsdk._libraries import loaded_libraries
 from detsdk._python.objects import attributes, is_users_class, type_name
+from detsdk._python.walker import Children, Form, Node, children, traverse
 from detsdk.errors import UsageTypeError
 
-_SEQUENCES = (list, tuple, deque, range)
 _BY_REPR = (Decimal, Fraction, PurePath, datetime.date, datetime.time, datetime.timedelta, np.dtype)
 _MAX_DEPTH = 100
 
@@ -36,29 +35,28 @@ class Plain:
 
 Leaf = Union[Array, Plain]
 Leaves = dict[str, Leaf]
-Children = list[tuple[str, object]]
+#: The values inside another, each with what it adds to the place.
+_Parts = list[tuple[str, object]]
 
 
 def flatten(output: object) -> Leaves:
-    """The arrays may share the output's memory."""
+    """The output's leaves by place, such as `output[0].loss`. Arrays may share its memory."""
     readers = [library.arrays for library in loaded_libraries() if library.has("arrays")]
     leaves: Leaves = {}
 
-    def visit(value: Any, place: str, parents: tuple[int, ...]) -> None:
+    def visit(value: Any, place: str, parents: tuple[int, ...]) -> list[Node]:
         if id(value) in parents or len(parents) > _MAX_DEPTH:
             raise _refusal(value, place[:80], "it contains itself, or is nested too deeply")
         try:
-            leaf, children = _split(value, readers)
+            leaf, parts = _split(value, readers)
         except TypeError as error:
             raise _refusal(value, place, str(error)) from None
-        if leaf is not None:
-            if place in leaves:
-                raise _refusal(value, place, "two keys look the same")
-            leaves[place] = leaf
-        for step, child in children:
-            visit(child, place + step, (*parents, id(value)))
+        if leaf is not None and leaves.setdefault(place, leaf) is not leaf:
+            raise _refusal(value, place, "two keys look the same")
+        parents = (*parents, id(value))
+        return [(part, place + step, parents) for step, part in parts]
 
-    visit(output, "output", ())
+    traverse([(output, "output", ())], visit)
     return leaves
 
 
@@ -73,33 +71,33 @@ def detached(leaves: Leaves) -> Leaves:
 
 
 def count_results(leaves: Leaves) -> int:
+    """How many leaves hold something, unlike None and containers."""
     return sum(isinstance(leaf, Array) or leaf.is_result for leaf in leaves.values())
 
 
 def _refusal(value: object, place: str, reason: str) -> UsageTypeError:
-    return UsageTypeError(f"Cannot compare the {type_name(value)} at {place}: {reason}.")
+    message = f"Cannot compare the {type_name(value)} at {place}: {reason}."
+    return UsageTypeError(message, code="cannot-compare")
 
 
-def _split(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, Children]:
+def _split(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, _Parts]:
     found = _array_or_scalar(value, readers)
-    if found is None:
-        leaf, children = _container(value)
-        return leaf, [*children, *_attributes(value, children)]
-    if is_users_class(type(value)) and not isinstance(value, enum.Enum):
-        return found[0], [*found[1], *_attributes(value, found[1])]
-    return found
+    if found and (isinstance(value, enum.Enum) or not is_users_class(type(value))):
+        return found
+    leaf, parts = found or _container(value)
+    return leaf, [*parts, *_attributes(value, parts)]
 
 
-def _array_or_scalar(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, Children] | None:
+def _array_or_scalar(value: Any, readers: list[Arrays]) -> tuple[Leaf | None, _Parts] | None:
     if leaf := _scalar(value):
         return leaf, []
     for reader in readers:
-        parts = reader.unpack(value)
-        if isinstance(parts, Array):
-            return parts, []
-        if parts is not None:
-            children = [(name and f".{name}", part) for name, part in parts.items()]
-            return None if "" in parts else Plain(type_name(value), None, False), children
+        found = reader.unpack(value)
+        if isinstance(found, Array):
+            return found, []
+        if found is not None:
+            parts = [(name and f".{name}", part) for name, part in found.items()]
+            return None if "" in found else Plain(type_name(value), None, False), parts
     if isinstance(value, (set, frozenset)):
         return Plain(type_name(value), sorted(map(_key, value)), bool(value)), []
     if type(value) in (list, tuple) and value and all(type(item) is float for item in value):
@@ -124,34 +122,32 @@ def _scalar(value: Any) -> Leaf | None:
     return Plain(kind, repr(value)) if isinstance(value, _BY_REPR) else None
 
 
-def _container(value: Any) -> tuple[Plain, Children]:
-    outline: object = None
-    if isinstance(value, Mapping):
-        children = [(f"[{_key(key)}]", item) for key, item in value.items()]
-        # As in Python, the order of keys counts only in an OrderedDict.
-        outline = [step for step, _ in children] if isinstance(value, OrderedDict) else None
-    elif isinstance(value, _SEQUENCES):
-        names = getattr(value, "_fields", None)
-        steps = [f".{name}" for name in names] if names else map("[{}]".format, range(len(value)))
-        children, outline = list(zip(steps, value)), f"{len(value)} items"
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
-        children = [(f".{name}", getattr(value, name)) for name in names]
-    elif isinstance(value, SimpleNamespace):
-        children = [(f".{name}", item) for name, item in vars(value).items()]
-    else:
+def _container(value: Any) -> tuple[Plain, _Parts]:
+    found = children(list(value) if isinstance(value, range) else value, runs_code=True)
+    if found is None:
         raise TypeError(
             "have the function return arrays, numbers or strings instead, alone or in tuples, "
             "lists, dicts or dataclasses"
         )
-    return Plain(type_name(value), outline, False), children
+    steps = _steps(value, found)
+    outline: object = f"{len(found.values)} items" if found.form is Form.SEQUENCE else None
+    if isinstance(value, OrderedDict):  # as in Python, only here does the order of keys count
+        outline = steps
+    return Plain(type_name(value), outline, False), list(zip(steps, found.values))
 
 
-def _attributes(value: object, children: Children) -> Iterator[tuple[str, object]]:
-    """A subclass can carry results beside its items. A library's private ones are its storage."""
+def _steps(value: object, found: Children) -> list[str]:
+    if found.form is Form.MAPPING:
+        return [f"[{_key(key)}]" for key in found.keys]
+    names = found.keys if found.form is Form.RECORD else getattr(value, "_fields", None)
+    return [f".{name}" for name in names] if names else [f"[{number}]" for number in found.keys]
+
+
+def _attributes(value: object, parts: _Parts) -> Iterator[tuple[str, object]]:
+    """The results that a subclass carries beside its items, less a library's private storage."""
     kind = type(value)
     is_open = is_users_class(kind) or dataclasses.is_dataclass(kind)
-    listed = {step for step, _ in children}
+    listed = {step for step, _ in parts}
     for name, item in attributes(value).items():
         is_hidden = str(name).startswith("__" if is_open else "_")
         is_storage = is_hidden or (name == "data" and isinstance(value, UserDict))

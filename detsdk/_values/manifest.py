@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import dataclasses
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from detsdk._contracts.arrays import Array
+from detsdk._values import digest
 from detsdk._values.arrays import Tolerance, compare_values, summary_of
 from detsdk._values.compare import excerpts, text_of
 from detsdk._values.difference import Difference
@@ -23,52 +23,37 @@ _LONGEST_TEXT = 200
 Entries = dict[str, dict[str, Any]]
 
 
-def raw_bytes(array: Array) -> Any:
-    """Its bytes in C order and little-endian, without the padding of an x87 long double."""
-    data = array.data
-    data = np.ascontiguousarray(data, data.dtype.newbyteorder("<")).reshape(-1)
-    raw = data.view("uint8") if data.size else np.zeros(0, "uint8")
-    if data.dtype.char in "gG" and np.finfo(data.dtype).nmant == 63:
-        raw = raw.reshape(-1, np.finfo(data.dtype).dtype.itemsize).copy()
-        raw[:, 10:] = 0
-    return raw.reshape(-1)
-
-
 def _entry(leaf: Leaf) -> dict[str, Any]:
     if isinstance(leaf, Array):
-        digest = hashlib.sha256(raw_bytes(leaf).data).hexdigest()
-        return {
-            "type": leaf.dtype,
-            "shape": list(leaf.data.shape),
-            "sha256": digest,
-            **summary_of(leaf),
-        }
+        shape = list(leaf.data.shape)
+        return dict(type=leaf.dtype, shape=shape, sha256=digest.sha256(leaf), **summary_of(leaf))
     # A class's module changes with how the program is started, and between releases.
     kind, text = leaf.kind.rpartition(".")[2], text_of(leaf)
-    digest = hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()
-    return {"type": kind, "text": text[:_LONGEST_TEXT], "sha256": digest}
+    return {"type": kind, "text": text[:_LONGEST_TEXT], "sha256": digest.sha256(text)}
 
 
 def entries_of(leaves: Leaves) -> Entries:
+    """Each leaf's type, digest and summary, as a reference stores them."""
     return {place: _entry(leaf) for place, leaf in leaves.items()}
 
 
 def digest_of(entries: Entries) -> str:
+    """One digest of all the entries, without their summaries."""
     essence = [[place, e["type"], e.get("shape"), e["sha256"]] for place, e in entries.items()]
-    return hashlib.sha256(json.dumps(essence).encode()).hexdigest()
+    return digest.sha256(json.dumps(essence))
 
 
 def values_of(leaves: Leaves, store_values: bool | None) -> dict[str, str]:
+    """The arrays' bytes in base 64, if `store_values` or, where that is None, if they are few."""
     arrays = {place: leaf for place, leaf in leaves.items() if isinstance(leaf, Array)}
     if store_values is None:
         store_values = sum(each.data.nbytes for each in arrays.values()) <= _STORED_BY_DEFAULT
-    return {
-        p: base64.b64encode(raw_bytes(a).data).decode() for p, a in arrays.items() if store_values
-    }
+    stored = arrays.items() if store_values else ()
+    return {place: base64.b64encode(digest.bytes_of(array)).decode() for place, array in stored}
 
 
 def differences(stored: Mapping[str, Any], now: Entries) -> Iterator[Difference]:
-    """By digests alone."""
+    """The differences that digests alone can show."""
     for place in {**stored, **now}:
         a, b = stored.get(place), now.get(place)
         if a is None or b is None or ("shape" in a) != ("shape" in b):
@@ -89,7 +74,7 @@ def differences(stored: Mapping[str, Any], now: Entries) -> Iterator[Difference]
 def sized(
     rough: Difference, values: Mapping[str, str], now: Leaves, tolerance: Tolerance
 ) -> Difference:
-    """Element by element, where the values were stored."""
+    """The difference measured element by element, if the values were stored."""
     leaf = now.get(rough.output)
     if rough.what != "values" or rough.output not in values or not isinstance(leaf, Array):
         return rough
@@ -99,9 +84,7 @@ def sized(
 
 
 def _outline(entry: Mapping[str, Any] | None) -> str:
-    return (
-        "nothing" if entry is None else f"{entry['type']} {entry.get('shape', entry.get('text'))}"
-    )
+    return f"{entry['type']} {entry.get('shape', entry.get('text'))}" if entry else "nothing"
 
 
 def _summary(entry: Mapping[str, Any]) -> str:
