@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from detsdk._contracts import Capability
-from detsdk._python.patches import Patch
+from detsdk._python.wrappers import around, patched
 from detsdk.errors import DetsdkError, UsageError
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 Function = Callable[..., Any]
-
 #: Called with a layer's name and its output.
 OnLayer = Callable[[str, Any], None]
 
@@ -128,24 +126,15 @@ class Model(Capability):
         return ()
 
 
-@contextmanager
-def reporting_calls(kind: type, on_layer: OnLayer) -> Iterator[None]:
-    """Report each output, for layers that share one `__call__` and have a `name`."""
+def reporting_calls(kind: type, on_layer: OnLayer) -> AbstractContextManager[None]:
+    """Return a context that reports outputs, for layers with a `name` and a shared `__call__`."""
 
-    def reporting(original: Function) -> Function:
-        @functools.wraps(original)
-        def call(layer: Any, *args: Any, **kwargs: Any) -> Any:
-            output = original(layer, *args, **kwargs)
-            on_layer(f"{layer.name} ({type(layer).__name__})", output)
-            return output
+    def call(original: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        output = original(layer, *args, **kwargs)
+        on_layer(f"{layer.name} ({type(layer).__name__})", output)
+        return output
 
-        return call
-
-    patch = Patch(kind, "__call__", reporting)
-    try:
-        yield
-    finally:
-        patch.undo()
+    return patched(kind, "__call__", around(call))
 
 
 def feed_for(

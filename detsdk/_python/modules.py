@@ -25,6 +25,20 @@ def loaded(name: str) -> Any:
     return sys.modules[name]
 
 
+class LazyModule:
+    """Stands for a module at the top of a file that may be imported before that module is."""
+
+    __name = ""  # copying looks for attributes before there is one
+
+    def __init__(self, name: str) -> None:
+        self.__name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if not is_loaded(self.__name):  # hasattr() must not raise, for tools that search modules
+            raise AttributeError(f"the module {self.__name} is not loaded")
+        return getattr(sys.modules[self.__name], attribute)
+
+
 def attribute_at(target: str) -> tuple[Any, str]:
     """The owner and the name of "module:Class.attribute", in a module that is loaded."""
     module, _, path = target.partition(":")

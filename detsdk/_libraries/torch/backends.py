@@ -24,7 +24,7 @@ _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 def modules_among(objects: Sequence[Any]) -> list[Any]:
-    """Those that are not part of an earlier one."""
+    """Return the modules among the objects that are not part of an earlier one."""
     found, inner = [], set[int]()
     for value in objects:
         if issubclass(type(value), torch.nn.Module) and id(value) not in inner:
@@ -40,7 +40,7 @@ def tensors_among(objects: Sequence[Any]) -> list[Any]:
 
 
 def flag(name: str) -> bool | None:
-    """None where this torch has no such switch."""
+    """Return the state of one of torch's switches, or None where it has no such switch."""
     if name == "nnpack":
         return getattr(torch._C, "_get_nnpack_enabled", lambda: None)()
     if name == "mha":
@@ -165,13 +165,9 @@ def _nnpack(
     if x.dtype != torch.float32 or x.dim() != 4 or set(dilation) != {1}:
         return None
     biases = [None] * groups if bias is None else bias.chunk(groups)
-    parts = [
-        torch._nnpack_spatial_convolution(
-            part.contiguous(), filters.contiguous(), own, padding, stride
-        )
-        for part, filters, own in zip(x.chunk(groups, 1), weight.chunk(groups), biases)
-    ]
-    return torch.cat(parts, 1)
+    inputs = (each.contiguous() for each in x.chunk(groups, 1))
+    parts = zip(inputs, (each.contiguous() for each in weight.chunk(groups)), biases)
+    return torch.cat([torch._nnpack_spatial_convolution(*p, padding, stride) for p in parts], 1)
 
 
 def _is_compiled(value: Any) -> bool:
@@ -203,9 +199,7 @@ class _Compiling:
             return fn(*args, **kwargs)
 
         # torch compiles one code object only a few times, and then runs it eagerly.
-        own = types.FunctionType(
-            call.__code__.replace(), call.__globals__, closure=call.__closure__
-        )
+        own = types.FunctionType(call.__code__.replace(), globals(), closure=call.__closure__)
         unset = [name for name in _CACHE_VARIABLES if name not in os.environ]
         try:
             return torch.compile(own, backend=self._inductor)(*args, **kwargs)
@@ -243,35 +237,26 @@ def pairs(work: Work) -> Iterator[BackendPair]:
         seen: set[str] = set()
         cudnn = _profiled(with_flags(fn, {**NO_SHORTCUTS, "cudnn.enabled": True}), seen)
         on_cpu = _on_cpu(work, native)
-        yield BackendPair(
-            ("cuDNN", "CPU"), cudnn, on_cpu, lambda: any("cudnn" in name for name in seen)
-        )
+        yield BackendPair(("cuDNN", "CPU"), cudnn, on_cpu, lambda: "cudnn" in " ".join(seen))
         yield BackendPair(("CUDA", "CPU"), native, on_cpu, lambda: True)
     else:
         # Under a mode too, so that other bits can come only from the kernel.
         native = with_flags(fn, _NATIVE, _Forcing(lambda *_: None).mode)
+        has_onednn = torch.backends.mkldnn.is_available()
         kernels = [
-            (
-                "oneDNN",
-                "mkldnn.enabled",
-                torch.backends.mkldnn.is_available(),
-                torch.mkldnn_convolution,
-            ),
+            ("oneDNN", "mkldnn.enabled", has_onednn, torch.mkldnn_convolution),
             ("NNPACK", "nnpack", getattr(torch, "_nnpack_available", bool)(), _nnpack),
         ]
         for name, switch, is_present, convolve in kernels:
             if is_present:
                 forcing = _Forcing(convolve)
                 fast = with_flags(fn, {**_NATIVE, switch: True}, forcing.mode)
-                yield BackendPair(
-                    (name, "native"), fast, native, functools.partial(getattr, forcing, "has_run")
-                )
-    eager = with_flags(fn, NO_SHORTCUTS)
+                has_run = functools.partial(getattr, forcing, "has_run")
+                yield BackendPair((name, "native"), fast, native, has_run)
+    names, eager = ("torch.compile", "eager"), with_flags(fn, NO_SHORTCUTS)
     if any(map(_is_compiled, work.objects)):  # with the user's own options
-        yield BackendPair(
-            ("torch.compile", "eager"), with_flags(fn, NO_SHORTCUTS, compiles=True), eager
-        )
+        yield BackendPair(names, with_flags(fn, NO_SHORTCUTS, compiles=True), eager)
     else:
         compiling = _Compiling(fn)
         fast = with_flags(compiling, NO_SHORTCUTS, compiles=True)
-        yield BackendPair(("torch.compile", "eager"), fast, eager, lambda: compiling.has_run)
+        yield BackendPair(names, fast, eager, lambda: compiling.has_run)

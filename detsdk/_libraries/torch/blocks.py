@@ -9,22 +9,17 @@ from typing import Any
 
 from detsdk._contracts.blocks import Blocks
 from detsdk._python import thread_basics
-from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.modules import LazyModule, is_loaded
 from detsdk._python.patches import Change, NativeTypePatch, Reversible
+from detsdk._python.wrappers import Function, around
 from detsdk._random import blocks
 
+torch = LazyModule("torch")
 _METHODS = "manual_seed", "seed", "initial_seed", "get_state", "set_state"
-
-
 _swapping = thread_basics.RLock()
 
 
-def _torch() -> Any:
-    return loaded("torch")
-
-
 def _default_for(device: Any) -> Any:
-    torch = _torch()
     if device.type == "cuda":
         torch.cuda.init()
         index = torch.cuda.current_device() if device.index is None else device.index
@@ -34,24 +29,21 @@ def _default_for(device: Any) -> Any:
 
 def _own(block: blocks.Block, default: Any) -> Any:
     if (name := f"torch {default.device}") not in block.generators:
-        generator = _torch().Generator(default.device).manual_seed(block.seed)
+        generator = torch.Generator(default.device).manual_seed(block.seed)
         block.generators.setdefault(name, generator)
     return block.generators[name]
 
 
 def _is_default(generator: Any) -> bool:
-    defaults = _torch().default_generator, *_torch().cuda.default_generators
+    defaults = torch.default_generator, *torch.cuda.default_generators
     return any(generator._cdata == each._cdata for each in defaults)
 
 
-def _redirecting(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def method(generator: Any, /, *args: Any) -> Any:
-        block = blocks.current()
-        is_blocks = block is not None and _is_default(generator)
-        return original(_own(block, generator) if block and is_blocks else generator, *args)
-
-    return method
+@around
+def _redirecting(original: Function, generator: Any, /, *args: Any) -> Any:
+    block = blocks.current()
+    is_blocks = block is not None and _is_default(generator)
+    return original(_own(block, generator) if block and is_blocks else generator, *args)
 
 
 def _names(operation: Any) -> list[str]:
@@ -60,7 +52,7 @@ def _names(operation: Any) -> list[str]:
 
 @functools.cache
 def _draws(operation: Any) -> bool:
-    return _torch().Tag.nondeterministic_seeded in getattr(operation, "tags", ())
+    return torch.Tag.nondeterministic_seeded in getattr(operation, "tags", ())
 
 
 @functools.cache
@@ -78,7 +70,6 @@ def _with_generator(operation: Any) -> Any:
 
 
 def _run(block: blocks.Block, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    torch = _torch()
     given = {**dict(zip(_names(operation), args)), **kwargs}
     tensors = (each.device for each in given.values() if isinstance(each, torch.Tensor))
     default = _default_for(given.get("device") or next(tensors, torch.device("cpu")))
@@ -108,7 +99,7 @@ def _run(block: blocks.Block, operation: Any, args: Any, kwargs: dict[str, Any])
 
 
 def _is_traced() -> bool:
-    native = _torch()._C
+    native = torch._C
     keys = getattr(native, "_TorchDispatchModeKey", None)
     return keys is not None and native._get_dispatch_mode(keys.FAKE) is not None
 
@@ -147,8 +138,8 @@ _thread = _Thread()
 
 
 def _prepare_thread() -> Callable[[], None]:
-    """Not through `with mode`, which also sets flags that all threads share."""
-    native, thread = _torch()._C, thread_basics.get_ident()
+    """Push the mode, and return an undo. `with mode` would set flags that all threads share."""
+    native, thread = torch._C, thread_basics.get_ident()
     if not _thread.users:
         native._push_on_torch_dispatch_stack(_mode())
     _thread.users += 1
@@ -167,8 +158,8 @@ class TorchBlocks(Blocks):
 
     def route(self) -> Iterator[Change]:
         _prepare_thread()()  # fail now, and not in the program's call
-        _draws(_torch().ops.aten.rand.default)
+        _draws(torch.ops.aten.rand.default)
         for name in _METHODS:
-            yield NativeTypePatch(_torch().Generator, name, _redirecting)
+            yield NativeTypePatch(torch.Generator, name, _redirecting)
         blocks.thread_hooks[self.library.name] = _prepare_thread
         yield Reversible(lambda: blocks.thread_hooks.pop(self.library.name))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -25,37 +25,31 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries.blas.controls import MklMode, is_chosen
 from detsdk._libraries.python import here_and_in_main_thread
-from detsdk._libraries.torch import generators, ranks
+from detsdk._libraries.torch import generators, loaders, portable, ranks
 from detsdk._libraries.torch.tf32 import Tf32
-from detsdk._python.modules import folder_of, loaded
-from detsdk._python.patches import Change, Patch, is_patched
+from detsdk._python.modules import LazyModule, folder_of, loaded
+from detsdk._python.patches import Patch, is_patched
 from detsdk._system.environ import export, saved_variable
 from detsdk.errors import DeterminismWarning
 
+torch = LazyModule("torch")
 _DEBUG_MODES = ("off", "warn", "raise")
 
 
-_INDUCTOR_CONFIG = "torch._inductor.config"
-
-
-def _torch() -> Any:
-    return loaded("torch")
-
-
 def _holds_seed(seed: int) -> bool:
-    started = _torch().default_generator, *generators.cuda_generators()
+    started = torch.default_generator, *generators.cuda_generators()
     return all(generator.initial_seed() == seed for generator in started)
 
 
 class Algorithms(ValueControl):
-    """`use_deterministic_algorithms` sets the same flag, but imports the whole compiler."""
+    """Deterministic algorithms. `use_deterministic_algorithms` would import the whole compiler."""
 
     def __init__(self, ops: str) -> None:
         super().__init__(
             "torch.algorithms",
             wanted=ops,
-            get=lambda: _DEBUG_MODES[_torch().get_deterministic_debug_mode()],
-            put=lambda mode: _torch().set_deterministic_debug_mode(_DEBUG_MODES.index(mode)),
+            get=lambda: _DEBUG_MODES[torch.get_deterministic_debug_mode()],
+            put=lambda mode: torch.set_deterministic_debug_mode(_DEBUG_MODES.index(mode)),
             default="off",
         )
 
@@ -65,8 +59,10 @@ class Algorithms(ValueControl):
 
 
 class Inductor(Control):
+    """The deterministic mode of torch's compiler."""
+
     def _config(self) -> Any:
-        config = loaded(_INDUCTOR_CONFIG)
+        config = loaded("torch._inductor.config")
         if not hasattr(config, "deterministic"):
             raise AbsentError("this torch's Inductor has no deterministic mode")
         return config
@@ -94,7 +90,7 @@ class Inductor(Control):
 
 
 class InterOpThreads(Control):
-    """torch allows one call of its setter in a process, and raises at any other."""
+    """The size of the inter-op pool, whose setter raises at any second call in a process."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__("torch.interop-threads")
@@ -102,10 +98,9 @@ class InterOpThreads(Control):
         self._refusal = ""
 
     def apply(self) -> Undo | None:
-        torch = _torch()
         if torch.get_num_interop_threads() == self._threads:
             return None
-        if is_patched(torch, "set_num_interop_threads"):
+        if is_patched(loaded("torch"), "set_num_interop_threads"):
             # The pool changes no bits, and under `detsdk run` no lock() can be the first.
             self._refusal, self._insist = "an earlier lock() has set it", False
             return None
@@ -114,7 +109,7 @@ class InterOpThreads(Control):
         except RuntimeError:
             self._refusal = "the program has already set or used the pool"
             return None
-        Patch(torch, "set_num_interop_threads", _tolerate_second_call)
+        Patch(loaded("torch"), "set_num_interop_threads", _tolerate_second_call)
 
         def undo() -> None:
             kept = f"torch sets its inter-op pool once, so it keeps {self._threads} threads"
@@ -123,7 +118,7 @@ class InterOpThreads(Control):
         return undo
 
     def read(self) -> ControlStatus:
-        count = _torch().get_num_interop_threads()
+        count = torch.get_num_interop_threads()
         if count == self._threads:
             return ControlStatus("applied", str(count))
         if not self._refusal:
@@ -133,11 +128,11 @@ class InterOpThreads(Control):
 
 
 def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], None]:
-    """The lock has used up the one call, and the program's own must not crash for that."""
+    """Return a setter that only warns, since the lock has used up the one call."""
 
     @functools.wraps(original)
     def set_num_interop_threads(count: int) -> None:
-        current = _torch().get_num_interop_threads()
+        current = torch.get_num_interop_threads()
         if count != current:
             text = (
                 f"torch keeps the {current} inter-op threads that lock() set, not {count}. "
@@ -149,10 +144,9 @@ def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], No
 
 
 def _mkl_getter() -> Any:
-    """torch links MKL statically, and its Linux builds export this internal name."""
+    """Return the getter of MKL's mode. torch links MKL statically, and exports it on Linux."""
     import ctypes
 
-    torch = _torch()
     if not torch.backends.mkl.is_available():
         raise AbsentError("this torch does not use MKL")
     for path in (folder_of("torch") / "lib").glob("libtorch_cpu.*"):
@@ -171,7 +165,6 @@ class _VectorMath(Control):
     """
 
     def apply(self) -> None:
-        torch = _torch()
         if not torch.backends.mkl.is_available():
             raise AbsentError("this torch does not use MKL")
         no_dispatch = import_module("torch.utils._mode_utils").no_dispatch
@@ -182,14 +175,12 @@ class _VectorMath(Control):
         return ControlStatus("applied")
 
 
-def _attribute(
-    name: str, path: str, wanted: bool | None, default: bool | None = None
-) -> ValueControl:
+def _attribute(name: str, path: str, wanted: bool | None, default: object = None) -> ValueControl:
     *parents, attribute = path.split(".")
 
     def owner() -> Any:
         try:
-            return functools.reduce(getattr, parents, _torch())
+            return functools.reduce(getattr, parents, torch)
         except AttributeError:
             raise AbsentError(f"this torch has no torch.{path}") from None
 
@@ -203,85 +194,67 @@ def _attribute(
 
 
 def _nnpack_enabled() -> object:
-    if not hasattr(_torch()._C, "_get_nnpack_enabled"):
+    if not hasattr(torch._C, "_get_nnpack_enabled"):
         raise AbsentError("this torch cannot switch NNPACK")
-    return _torch()._C._get_nnpack_enabled()
-
-
-def _patch_workers() -> Iterable[Change]:
-    from detsdk._libraries.torch import loaders  # large, and needed only with torch
-
-    return loaders.patch_workers()
-
-
-def _for_settings(settings: Settings) -> list[Control]:
-    # Without oneDNN, torch turns to NNPACK: nobody who switches off the first wants the second.
-    nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
-    fill = "utils.deterministic.fill_uninitialized_memory"
-    controls: list[Control] = [
-        SeedControl(
-            "torch.seed",
-            settings.seed,
-            put=lambda seed: _torch().manual_seed(seed),
-            holds=_holds_seed,
-            save=generators.save_defaults,
-            stream=generators.GLOBAL,
-        ),
-        PatchControl("torch.generators", generators.patch_entropy),
-        PatchControl("torch.loader", _patch_workers),
-        PatchControl("torch.random-split", ranks.patch_random_split),
-        Algorithms(settings.ops),
-        Inductor("torch.inductor"),
-        _attribute("cudnn", "backends.cudnn.enabled", settings.cudnn),
-        _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
-        _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
-        Tf32(settings.tf32),
-        ValueControl(
-            "torch.threads",
-            wanted=settings.threads,
-            get=lambda: _torch().get_num_threads(),
-            put=lambda count: here_and_in_main_thread(lambda: _torch().set_num_threads(count)),
-        ),
-        InterOpThreads(settings),
-        _attribute("onednn", "backends.mkldnn.enabled", settings.onednn),
-        ValueControl(
-            "torch.nnpack",
-            wanted=nnpack,
-            get=_nnpack_enabled,
-            put=lambda enabled: _torch().backends.nnpack.set_flags(enabled),
-        ),
-        _attribute("fill-memory", fill, settings.fill_memory),
-        MklMode("torch.mkl-mode", _mkl_getter, settings),
-        _VectorMath("torch.mkl-first-call"),
-    ]
-    if settings.portable:
-        from detsdk._libraries.torch import portable
-
-        controls += portable.controls()
-    return controls
+    return torch._C._get_nnpack_enabled()
 
 
 class TorchControls(Controls):
     """The controls of PyTorch."""
 
     def controls(self, settings: Settings) -> list[Control]:
-        return _for_settings(settings)
+        # Without oneDNN, torch turns to NNPACK, which nobody who has switched oneDNN off wants.
+        nnpack = False if settings.nnpack is None and settings.onednn is False else settings.nnpack
+        fill = "utils.deterministic.fill_uninitialized_memory"
+        controls: list[Control] = [
+            SeedControl(
+                "torch.seed",
+                settings.seed,
+                put=lambda seed: torch.manual_seed(seed),
+                holds=_holds_seed,
+                save=generators.save_defaults,
+                stream=generators.GLOBAL,
+            ),
+            PatchControl("torch.generators", generators.patch_entropy),
+            PatchControl("torch.loader", loaders.patch_workers),
+            PatchControl("torch.random-split", ranks.patch_random_split),
+            Algorithms(settings.ops),
+            Inductor("torch.inductor"),
+            _attribute("cudnn", "backends.cudnn.enabled", settings.cudnn),
+            _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
+            _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
+            Tf32(settings.tf32),
+            ValueControl(
+                "torch.threads",
+                wanted=settings.threads,
+                get=lambda: torch.get_num_threads(),
+                put=lambda count: here_and_in_main_thread(lambda: torch.set_num_threads(count)),
+            ),
+            InterOpThreads(settings),
+            _attribute("onednn", "backends.mkldnn.enabled", settings.onednn),
+            ValueControl(
+                "torch.nnpack",
+                wanted=nnpack,
+                get=_nnpack_enabled,
+                put=lambda enabled: torch.backends.nnpack.set_flags(enabled),
+            ),
+            _attribute("fill-memory", fill, settings.fill_memory),
+            MklMode("torch.mkl-mode", _mkl_getter, settings),
+            _VectorMath("torch.mkl-first-call"),
+        ]
+        return controls + portable.controls() if settings.portable else controls
 
     def has_read(self, variable: str) -> bool:
-        return variable != "CUBLAS_WORKSPACE_CONFIG" or bool(_torch().cuda.is_initialized())
+        return variable != "CUBLAS_WORKSPACE_CONFIG" or bool(torch.cuda.is_initialized())
 
     def confirm(self, variable: str, status: ControlStatus) -> ControlStatus:
         if variable == "CUBLAS_WORKSPACE_CONFIG":
             return status
-        from detsdk._libraries.torch import portable
-
         return disobeyed(variable, status, portable.FOUND_INSTEAD.get(variable, lambda: None))
 
     def portability_gaps(self) -> dict[str, str]:
-        from detsdk._libraries.torch import portable
-
         return portable.gaps()
 
     def chosen_threads(self) -> int | None:
-        count: int = loaded("torch").get_num_threads()
+        count: int = torch.get_num_threads()
         return count if is_chosen(count) else None

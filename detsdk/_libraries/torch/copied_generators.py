@@ -7,7 +7,6 @@ and keeps together those that the program has made equal on purpose.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import random
 from collections import Counter
@@ -18,19 +17,22 @@ from typing import Any, NamedTuple
 from detsdk._libraries.numpy import generators as numpy_generators
 from detsdk._libraries.python import generators as python_generators
 from detsdk._libraries.torch import generators as torch_generators
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
 from detsdk._python.object_graph import names_in, reachable
 from detsdk._python.objects import is_users_class
 from detsdk._python.patches import NativeTypePatch, Patch
+from detsdk._python.wrappers import before
 from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk._system import ranks
 from detsdk.errors import Message
 
+torch = LazyModule("torch")
 _WATCHED_BATCHES, _WATCHED_GENERATORS, _REMEMBERED_GENERATORS = 16, 16, 10_000
 _SHARDING_WORDS = ("worker", "rank", "shard")
-
+#: A generator object, and the handle that seeds it.
+_Found = tuple[Any, ManagedGenerator]
 _SAME_IN_WORKERS, _SAME_IN_EPOCHS, _DRAWN_ONCE = range(3)
 _LEFT_ALONE = (
     " The lock leaves it alone, since an iterable dataset may rely on the copies to share out its "
@@ -47,9 +49,9 @@ _PROBLEMS = (
 )
 
 
-def _streams_among(values: Iterable[Any]) -> Iterator[tuple[Any, ManagedGenerator]]:
-    """Without the global generators, which torch seeds itself."""
-    torch, numpy_global = loaded("torch"), numpy_generators.GLOBAL.generator
+def _generators_among(values: Iterable[Any]) -> Iterator[_Found]:
+    """Yield the generator objects, without the global ones, which torch seeds itself."""
+    numpy_global = numpy_generators.GLOBAL.generator
     shared = vars(random)["_inst"], numpy_global, _core_of(numpy_global), torch.default_generator
     for value in {id(each): each for each in values}.values():
         kind = type(value)
@@ -69,8 +71,8 @@ def _core_of(generator: Any) -> Any:
 
 
 def _made_without_a_seed() -> list[Any]:
-    """Wherever they are: a library or a large dataset hides them from `reachable`."""
-    tracked = unseeded.tracked(random.Random) + unseeded.tracked(loaded("torch").Generator)
+    """Return all unseeded generators, also those that a large dataset hides from `reachable`."""
+    tracked = unseeded.tracked(random.Random) + unseeded.tracked(torch.Generator)
     return [generator for _, generator in (*tracked, *numpy_generators.seeded_by_lock())]
 
 
@@ -98,27 +100,23 @@ def _count_pass(generator: object, position: str, process: scopes.ProcessScope) 
     return process.count(seen.counter)
 
 
-def _forgetting(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def seed(generator: Any, /, *args: Any) -> Any:
-        _sightings.pop(id(generator), None)
-        return original(generator, *args)
-
-    return seed
+@before
+def _forgetting(generator: object) -> None:
+    _sightings.pop(id(generator), None)
 
 
 def patch_seeding() -> list[Patch]:
-    """A seed that puts a generator where it already stands shows in no other way."""
+    """Watch for seeds: one that leaves a generator where it stands shows in no other way."""
     return [
         Patch(random.Random.__mro__[1], "seed", _forgetting),
         NativeTypePatch(numpy_generators.random().MT19937, "_legacy_seeding", _forgetting),
-        NativeTypePatch(loaded("torch").Generator, "manual_seed", _forgetting),
+        NativeTypePatch(torch.Generator, "manual_seed", _forgetting),
     ]
 
 
-def _holds_librarys_stream(objects: Sequence[Any]) -> bool:
-    """A library's iterable dataset shuffles and shards by rules of its own."""
-    iterable = loaded("torch.utils.data").IterableDataset
+def _holds_librarys_dataset(objects: Sequence[Any]) -> bool:
+    """Whether there is a library's iterable dataset, which shuffles and shards by its own rules."""
+    iterable = torch.utils.data.IterableDataset
     kinds = {type(each) for each in objects}
     return any(iterable in kind.__mro__ and not is_users_class(kind) for kind in kinds)
 
@@ -147,17 +145,15 @@ class CopiedGenerators:
         self._roots, self._key = [iterator._dataset, iterator._collate_fn], key
         self._workers, self._name = iterator._num_workers, type(iterator._dataset).__name__
         reached, made = reachable(self._roots), _made_without_a_seed()
-        is_iterable = isinstance(iterator._dataset, loaded("torch.utils.data").IterableDataset)
-        self._is_librarys = is_iterable and _holds_librarys_stream(reached)
+        is_iterable = isinstance(iterator._dataset, torch.utils.data.IterableDataset)
+        self._is_librarys = is_iterable and _holds_librarys_dataset(reached)
         #: Whether the workers may share out the samples by a shuffle that they all repeat.
         self._must_agree = self._is_librarys or (
             is_iterable
             and (self._workers > 1 or ranks.has_peers())
             and (has_init or _mentions_sharding(reached))
         )
-        self._found: list[tuple[Any, ManagedGenerator]] | None = list(
-            _streams_among([*reached, *made])
-        )
+        self._found: list[_Found] | None = list(_generators_among([*reached, *made]))
         self._plans = self._decide(self._found, {id(each) for each in made})
         self._has_problem: Any = ()
         if self._found:  # only a worker can tell, and only the parent should warn
@@ -165,14 +161,12 @@ class CopiedGenerators:
 
             self._has_problem = RawArray("b", len(_PROBLEMS))
 
-    def _decide(
-        self, found: Iterable[tuple[Any, ManagedGenerator]], made: set[int]
-    ) -> dict[str, _Plan]:
+    def _decide(self, found: Iterable[_Found], made: set[int]) -> dict[str, _Plan]:
         process, plans = scopes.root(), {}
         assert process is not None
         groups: dict[str, list[Any]] = {}
-        for generator, stream in found:
-            groups.setdefault(stream.position(), []).append(generator)
+        for generator, handle in found:
+            groups.setdefault(handle.position(), []).append(generator)
         for position, group in groups.items():
             is_unseeded = any(id(each) in made for each in group)
             if is_unseeded and self._workers > 1 and not self._must_agree:
@@ -193,45 +187,45 @@ class CopiedGenerators:
         return {**vars(self), "_found": None}
 
     def separate(self, worker: int, initialize: Callable[[], object]) -> None:
-        """In a worker: call `initialize`, then reseed the copies that it has left as they were."""
+        """Call `initialize` in a worker, then reseed the copies that it has left as they were."""
         found = self._found if self._found is not None else self._find_again()
-        before = [stream.position() for _, stream in found]
+        positions = [handle.position() for _, handle in found]
         for generator, _ in found:
             _sightings[id(_core_of(generator))] = _Sighting(generator, "", "")
         initialize()
         copies = [
-            (generator, stream, self._plans[position])
-            for (generator, stream), position in zip(found, before)
+            (generator, handle, self._plans[position])
+            for (generator, handle), position in zip(found, positions)
             if position in self._plans and not _was_seeded(generator)
-            if stream.position() == position
+            if handle.position() == position
         ]
-        for generator, stream, plan in copies:
+        for generator, handle, plan in copies:
             if plan.series and not (plan.first_keeps and worker == 0):
-                stream.reseed(Key(plan.series, 0 if self._must_agree else worker))
+                handle.reseed(Key(plan.series, 0 if self._must_agree else worker))
                 _sightings[id(_core_of(generator))] = _Sighting(generator, "", "")
         if copies and self._has_problem:
             self._watch(copies[:_WATCHED_GENERATORS])
 
-    def _find_again(self) -> list[tuple[Any, ManagedGenerator]]:
-        """A spawned worker has unpickled some, and made those at a module's top level anew."""
+    def _find_again(self) -> list[_Found]:
+        """Return a spawned worker's generators: unpickled, or made anew by an import."""
         made = _made_without_a_seed()
-        found = list(_streams_among([*reachable(self._roots), *made]))
+        found = list(_generators_among([*reachable(self._roots), *made]))
         own = {id(each) for each in made}
-        for generator, stream in found:
+        for generator, handle in found:
             if id(generator) not in own and not self._must_agree:
-                position = stream.position()  # the parent's may have moved on since its import
+                position = handle.position()  # the parent's may have moved on since its import
                 self._plans.setdefault(position, _Plan(Key.of(str(self._key), position).series))
         return found
 
     def _watch(self, copies: Sequence[tuple[Any, ManagedGenerator, _Plan]]) -> None:
         """Look at the first batches for what reseeding cannot mend, or should not have touched."""
-        positions = [stream.position() for _, stream, _ in copies]
+        positions = [handle.position() for _, handle, _ in copies]
         drawn_in: list[list[int]] = [[] for _ in copies]
         batches = itertools.count()
 
         def note(batch: int) -> None:
-            for number, (generator, stream, plan) in enumerate(copies):
-                if (position := stream.position()) != positions[number]:
+            for number, (generator, handle, plan) in enumerate(copies):
+                if (position := handle.position()) != positions[number]:
                     positions[number] = position
                     drawn_in[number].append(batch)
                 if drawn_in[number] and not _was_seeded(generator):
@@ -250,7 +244,7 @@ class CopiedGenerators:
             fetcher.fetch, kinds.create_fetcher = watched_fetch, create
             return fetcher
 
-        kinds = loaded("torch.utils.data")._DatasetKind
+        kinds = torch.utils.data._DatasetKind
         create = kinds.create_fetcher
         kinds.create_fetcher = lambda *args: watched(create(*args))
 
@@ -265,7 +259,7 @@ class CopiedGenerators:
             yield _DRAWN_ONCE
 
     def report_problems(self) -> None:
-        """In the parent, after each batch."""
+        """Report what the workers have found. The parent calls it after each batch."""
         for message, is_found in zip(_PROBLEMS, self._has_problem):
             if is_found:
                 text = message.format(self._name)

@@ -2,53 +2,46 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
 from detsdk._python.patches import NativeTypePatch
+from detsdk._python.wrappers import Function, after, around
 from detsdk._random import unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk.errors import DetsdkError
 
-
-def _torch() -> Any:
-    return loaded("torch")
+torch = LazyModule("torch")
 
 
 def _seed_from(key: Key, label: str) -> int:
-    """The CPU generator reads only the low 32 bits."""
+    """Return a seed of 63 bits, of which the CPU's generator reads only the low 32."""
     return key.wide(label) >> 97 << 32 | key.short(label)
 
 
-def _as_bytes(state: Any) -> bytes:
-    return bytes(state.tolist())
-
-
 def _as_tensor(state: bytes) -> Any:
-    return _torch().tensor(list(state), dtype=_torch().uint8, device="cpu")
+    return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
 
 
 class Instance(ManagedGenerator):
+    """A handle on one `torch.Generator`."""
+
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
-        is_fresh = generator.initial_seed() == _torch().Generator(generator.device).initial_seed()
-        self._ours = (
-            generator.initial_seed() if is_fresh or unseeded.is_tracked(generator) else None
-        )
+        seed = generator.initial_seed()
+        is_fresh = seed == torch.Generator(generator.device).initial_seed()
+        self._ours = seed if is_fresh or unseeded.is_tracked(generator) else None
 
     def reseed(self, key: Key) -> None:
         self._generator.manual_seed(_seed_from(key, self.name))
 
     def get_state(self) -> Any:
-        return _as_bytes(self._generator.get_state())
+        return bytes(self._generator.get_state().tolist())
 
     def set_state(self, state: Any) -> None:
         self._generator.set_state(_as_tensor(state))
@@ -66,18 +59,18 @@ class _Global(ManagedGenerator):
     _locks_seed: int | None = None
 
     def reseed(self, key: Key) -> None:
-        torch, seed = _torch(), _seed_from(key, self.name)
+        seed = _seed_from(key, self.name)
         is_for_cpu_only = "+cpu" in torch.__version__ and not torch.backends.mps.is_built()
         # manual_seed takes a hundred times as long, to note the call for devices not yet started.
         (torch.default_generator if is_for_cpu_only else torch).manual_seed(seed)
 
     def get_state(self) -> Any:
-        cuda = _torch().cuda
+        cuda = torch.cuda
         devices = cuda.get_rng_state_all() if cuda.is_initialized() else []
-        return _as_bytes(_torch().get_rng_state()), [_as_bytes(state) for state in devices]
+        return bytes(torch.get_rng_state().tolist()), [bytes(state.tolist()) for state in devices]
 
     def set_state(self, state: Any) -> None:
-        torch, (cpu, devices) = _torch(), state
+        cpu, devices = state
         if devices and len(devices) != torch.cuda.device_count():
             raise DetsdkError(
                 f"it has {len(devices)} GPUs, and here are {torch.cuda.device_count()}"
@@ -90,63 +83,55 @@ class _Global(ManagedGenerator):
             torch.cuda.manual_seed_all(torch.initial_seed())
 
     def is_explicit(self) -> bool:
-        seed = _torch().initial_seed()
+        seed = torch.initial_seed()
         return bool(seed == self.programs_seed or seed != self._locks_seed)
 
     def set_explicit(self, is_explicit: bool) -> None:
-        self.programs_seed = _torch().initial_seed() if is_explicit else None
+        self.programs_seed = torch.initial_seed() if is_explicit else None
         if not is_explicit:
-            self._locks_seed = _torch().initial_seed()
+            self._locks_seed = torch.initial_seed()
 
     def watch(self) -> list[NativeTypePatch]:
-        return [NativeTypePatch(_torch().Generator, "manual_seed", _noting)]
+        return [NativeTypePatch(torch.Generator, "manual_seed", _noting)]
 
     def before_fork(self) -> None:
         # This waits for a thread that is drawing, whose lock would stay held in the child.
-        _torch().get_rng_state()
+        torch.get_rng_state()
 
 
 GLOBAL = _Global("torch")
 
 
-def _noting(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def manual_seed(self: Any, seed: int, /) -> Any:
-        result = original(self, seed)
-        if self is _torch().default_generator:
-            GLOBAL.set_explicit(True)
-        return result
-
-    return manual_seed
+@after
+def _noting(generator: Any) -> None:
+    if generator is torch.default_generator:
+        GLOBAL.set_explicit(True)
 
 
-def _deriving(original: Callable[[Any], int]) -> Callable[[Any], int]:
-    @functools.wraps(original)
-    def seed(self: Any, /) -> int:
-        key = unseeded.key_for("torch", "torch.random", "torch.cuda", "torch.xpu", "torch.mps")
-        if key is None:
-            return original(self)
-        self.manual_seed(derived := _seed_from(key, "torch"))
-        if self is _torch().default_generator:
-            GLOBAL.set_explicit(False)
-        else:
-            unseeded.track(self, key)
-        return derived
-
-    return seed
+@around
+def _deriving(original: Function, self: Any, /) -> Any:
+    key = unseeded.key_for("torch", "torch.random", "torch.cuda", "torch.xpu", "torch.mps")
+    if key is None:
+        return original(self)
+    self.manual_seed(derived := _seed_from(key, "torch"))
+    if self is torch.default_generator:
+        GLOBAL.set_explicit(False)
+    else:
+        unseeded.track(self, key)
+    return derived
 
 
 def patch_entropy() -> list[NativeTypePatch]:
-    return [NativeTypePatch(_torch().Generator, "seed", _deriving)]
+    return [NativeTypePatch(torch.Generator, "seed", _deriving)]
 
 
 def cuda_generators() -> list[Any]:
     # Before CUDA starts there are none; torch keeps the seed for them.
-    return list(_torch().cuda.default_generators) if _torch().cuda.is_initialized() else []
+    return list(torch.cuda.default_generators) if torch.cuda.is_initialized() else []
 
 
 def save_defaults() -> Undo:
-    states = [(each, each.get_state()) for each in (_torch().default_generator, *cuda_generators())]
+    states = [(each, each.get_state()) for each in (torch.default_generator, *cuda_generators())]
     return lambda: [generator.set_state(state) for generator, state in states]
 
 
@@ -160,16 +145,15 @@ class TorchGenerators(Generators):
         return save_defaults()
 
     def as_managed(self, value: object, name: str) -> Instance | None:
-        is_generator = isinstance(value, loaded("torch").Generator)
-        return Instance(name, value) if is_generator else None
+        return Instance(name, value) if isinstance(value, torch.Generator) else None
 
     def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
-        return unseeded.tracked(loaded("torch").Generator)
+        return unseeded.tracked(torch.Generator)
 
     def unsaved(self) -> dict[str, str]:
         from detsdk._libraries.torch import loaders
 
-        torch, gaps = loaded("torch"), {}
+        gaps = {}
         if any(not iterator._shutdown for iterator in loaders.persistent):
             gaps["torch loader workers"] = (
                 "persistent workers keep their generators to themselves; to resume bit for bit, "

@@ -12,13 +12,13 @@ from detsdk._libraries.torch.copied_generators import CopiedGenerators, patch_se
 from detsdk._python.modules import loaded
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Change, Patch
+from detsdk._python.wrappers import after
 from detsdk._random import managed, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
 _SEEDED_BY_TORCH = ("python", "numpy", "torch")
 _HOOK = "_worker_init_fn"
-
 persistent: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -45,7 +45,7 @@ class _WorkerInit:
 
 
 class _Interceptor:
-    """The iterator sets this attribute between drawing its seed and starting its workers."""
+    """The iterator's `_worker_init_fn`, set between drawing its seed and starting its workers."""
 
     def __init__(self, kind: type) -> None:
         self._kind = kind
@@ -67,15 +67,10 @@ class _Interceptor:
         delattr(self._kind, _HOOK)
 
 
-def _reporting(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(original)
-    def next_data(self: Any) -> Any:
-        batch = original(self)
-        if init := vars(self).get("_detsdk_init"):
-            init.copies.report_problems()
-        return batch
-
-    return next_data
+@after
+def _reporting(iterator: Any) -> None:
+    if init := vars(iterator).get("_detsdk_init"):
+        init.copies.report_problems()
 
 
 def has_unsaved_generator() -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +21,14 @@ from detsdk._contracts.model import (
 from detsdk._libraries.torch import backends
 from detsdk._libraries.torch.arrays import widen
 from detsdk._libraries.torch.backends import modules_among, tensors_among
-from detsdk._libraries.torch.steps import training_layers
+from detsdk._libraries.torch.steps import named_layers, training_layers
 from detsdk._python import trees
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Patch
+from detsdk._python.wrappers import after, patched
 from detsdk.errors import UsageError
 
 torch = loaded("torch")
-
-
 _DRAWING = re.compile(r"(randn?(_like)?|normal|uniform|bernoulli|exponential|multinomial)_?")
-
-
 _NARROWING = ("float", "half", "bfloat16")
 
 
@@ -41,7 +37,7 @@ def _name(dtype: Any) -> str:
 
 
 def autocast_dtypes() -> dict[str, Any]:
-    """By device, where autocast is on."""
+    """Return autocast's float type for each device on which it is on."""
     if not hasattr(torch, "autocast"):  # before 1.10
         return {}
     if not hasattr(torch, "get_autocast_dtype"):  # before 2.4
@@ -100,38 +96,30 @@ class TorchModel(Model):
     """The models of PyTorch."""
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
-        model = _Exported(path)
-        inputs = [
-            InputSpec(
-                name,
-                tuple(size if isinstance(size, int) else None for size in like.shape),
-                _name(like.dtype).replace("bfloat16", "float32"),
-            )
-            for name, like in model.inputs
-            if name
-        ]
+        model, inputs = _Exported(path), []
+        for name, like in model.inputs:
+            if name:
+                shape = tuple(size if isinstance(size, int) else None for size in like.shape)
+                dtype = _name(like.dtype).replace("bfloat16", "float32")
+                inputs.append(InputSpec(name, shape, dtype))
         return LoadedModel(model, inputs)
 
     def from_numpy(self, model: Any, array: Any) -> Any:
         if not isinstance(model, torch.nn.Module):
             return None
-        return torch.as_tensor(
-            array, device=next((each.device for each in model.parameters()), None)
-        )
+        device = next((each.device for each in model.parameters()), None)
+        return torch.as_tensor(array, device=device)
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return (layer for model in modules_among(objects) for layer in model.modules())
 
     def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
-        return {
-            id(layer): f"{name or 'the model'} ({type(layer).__name__})"
-            for model in reversed(list(modules_among(objects)))
-            for name, layer in model.named_modules()
-        }
+        models = reversed(modules_among(objects))
+        return {id(layer): name for model in models for name, layer in named_layers(model)}
 
     @contextmanager
     def watching_layers(self, objects: Sequence[Any], on_layer: OnLayer) -> Iterator[None]:
-        """A hook on a layer itself would switch off its fused path."""
+        # A hook on a layer itself would switch off its fused path.
         names = self.layer_names(objects)
         is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 
@@ -143,28 +131,16 @@ class TorchModel(Model):
         with torch.nn.modules.module.register_module_forward_hook(after):
             yield
 
-    @contextmanager
-    def watching_precisions(self, precisions: set[str]) -> Iterator[None]:
-        def noting(original: Function) -> Function:
-            def enter(mode: Any) -> Any:
-                result = original(mode)
-                precisions.update(map(_name, autocast_dtypes().values()))
-                return result
-
-            return enter
-
-        with ExitStack() as stack:
-            if hasattr(torch, "autocast"):
-                stack.callback(Patch(torch.autocast, "__enter__", noting).undo)
-            yield
+    def watching_precisions(self, precisions: set[str]) -> AbstractContextManager[object]:
+        if not hasattr(torch, "autocast"):
+            return nullcontext()
+        noting = after(lambda _: precisions.update(map(_name, autocast_dtypes().values())))
+        return patched(torch.autocast, "__enter__", noting)
 
     def without_shortcuts(self, work: Work, fn: Function) -> Function:
-        if not any(
-            isinstance(each, torch.nn.TransformerEncoder)
-            for each in self.layers_among(work.objects)
-        ):
-            return fn
-        return backends.with_flags(fn, backends.NO_SHORTCUTS)
+        layers = self.layers_among(work.objects)
+        has_shortcut = any(isinstance(each, torch.nn.TransformerEncoder) for each in layers)
+        return backends.with_flags(fn, backends.NO_SHORTCUTS) if has_shortcut else fn
 
     @contextmanager
     def inferring(self, objects: Sequence[Any]) -> Iterator[Hashable]:

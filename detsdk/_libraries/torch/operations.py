@@ -46,14 +46,11 @@ def _kind_of(func: Any) -> _Kind:
         if (argument.alias_info and argument.alias_info.is_write)
         or argument.name in ("running_mean", "running_var")  # the schemas omit these
     )
-    is_traced = not (
-        func.is_view or space in ("profiler", "prim") or _UNINITIALISED.fullmatch(name)
-    )
+    is_idle = func.is_view or space in ("profiler", "prim") or _UNINITIALISED.fullmatch(name)
     draws = torch.Tag.nondeterministic_seeded in func.tags
     first_input = int(bool(_OVERWRITING.fullmatch(name)))
-    return _Kind(
-        f"{space}.{name}", is_traced, written, first_input, draws, "c10d" in space, space == "aten"
-    )
+    name, is_native = f"{space}.{name}", space == "aten"
+    return _Kind(name, not is_idle, written, first_input, draws, "c10d" in space, is_native)
 
 
 def _values(items: Any, into: list[Any]) -> list[Any]:
@@ -77,6 +74,8 @@ def _running_layer() -> Any:
 
 
 class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that reports each operation to the tracer."""
+
     supports_higher_order_operators = True
 
     def __init__(self, recorder: Recorder) -> None:
@@ -91,12 +90,11 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
-        """Or a compiled function would run eagerly, and stay so."""
-        return True
+        return True  # or a compiled function would run eagerly, and stay so
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """torch's own way to keep the compiler out would import it, which takes seconds."""
+        # torch's own way to keep the compiler out would import it, which takes seconds.
         return not CAN_SKIP_CODE
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -129,11 +127,8 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
         generators = [kwargs.get("generator") or torch.default_generator] if kind.draws else []
         if kind.is_collective:
             facts["joins"] = True
-        return (
-            self._recorder.begin_operation(kind.name, inputs + generators, facts),
-            inputs,
-            generators,
-        )
+        operation = self._recorder.begin_operation(kind.name, inputs + generators, facts)
+        return operation, inputs, generators
 
     def _end(self, begun: Any, kind: _Kind, args: Any, kwargs: Any, result: Any) -> None:
         (operation, inputs, generators), outputs = begun, _values((result,), [])

@@ -2,36 +2,26 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from detsdk._contracts.runtime import Runtime
 from detsdk._libraries.torch import backends
 from detsdk._libraries.torch.model import autocast_dtypes
 from detsdk._python.modules import loaded
+from detsdk._python.wrappers import temporarily
 
 torch = loaded("torch")
-
-
 _FLAGS = ("mkldnn.enabled", "cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic")
-
-
 _until_exit = ExitStack()
 
 
 class TorchRuntime(Runtime):
     """The process-wide settings of PyTorch."""
 
-    @contextmanager
-    def with_threads(self, count: int) -> Iterator[None]:
-        before = torch.get_num_threads()
-        torch.set_num_threads(count)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+    def with_threads(self, count: int) -> AbstractContextManager[None]:
+        return temporarily(torch.get_num_threads, torch.set_num_threads, count)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -53,7 +43,8 @@ class TorchRuntime(Runtime):
             torch.set_deterministic_debug_mode(settings["deterministic"])
         for name, value in settings["flags"].items():
             backends.set_flag(name, value)
-        modes = itertools.starmap(torch.autocast, settings["autocast"].items())
-        for mode in *modes, *([torch.inference_mode()] if settings["inference"] else []):
-            _until_exit.enter_context(mode)
+        for device, dtype in settings["autocast"].items():
+            _until_exit.enter_context(torch.autocast(device, dtype))
+        if settings["inference"]:
+            _until_exit.enter_context(torch.inference_mode())
         torch.set_grad_enabled(settings["grad"])

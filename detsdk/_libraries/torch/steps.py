@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
@@ -11,18 +13,18 @@ from detsdk._contracts.steps import Layers, OnStep, Steps
 from detsdk._python.modules import loaded
 
 
+def named_layers(model: Any) -> Iterator[tuple[str, Any]]:
+    for name, layer in model.named_modules():
+        yield f"{name or 'the model'} ({type(layer).__name__})", layer
+
+
 def training_layers(model: Any) -> Layers:
-    """Hooks would switch off fused paths, so this reads the flag and does not watch."""
-    return {
-        id(layer): f"{name or 'the model'} ({type(layer).__name__})"
-        for name, layer in model.named_modules()
-        if layer.training and _reads_training_flag(layer)
-    }
+    """Return the layers that act on their training flag. Hooks would switch off fused paths."""
+    layers = named_layers(model)
+    return {id(each): name for name, each in layers if each.training and _reads_training_flag(each)}
 
 
 def _reads_training_flag(layer: Any) -> bool:
-    import inspect
-
     code = getattr(inspect.unwrap(layer.forward), "__code__", None)
     if code is None:  # TorchScript
         return "training" in getattr(layer, "code", "")
@@ -30,7 +32,7 @@ def _reads_training_flag(layer: Any) -> bool:
 
 
 def _is_inside_another_step() -> bool:
-    """An optimizer that wraps another, such as ZeRO, takes one step and not two."""
+    """Whether another optimizer, such as ZeRO, has called this one: that is one step, not two."""
     wrapper: Any = sys._getframe(2)
     frame = wrapper.f_back
     while frame is not None and frame.f_code is not wrapper.f_code:

@@ -1,4 +1,4 @@
-"""torch has an old and a new TF32 API, and the old one's getters raise when the two disagree."""
+"""TF32, through both of torch's APIs: the old one's getters raise when the two disagree."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from detsdk._contracts.controls import Control, ControlStatus, Undo, changed_since
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
+
+torch = LazyModule("torch")
 
 
 def _new_switches() -> dict[str, Any]:
-    backends = loaded("torch").backends
+    backends = torch.backends
     if not hasattr(backends, "fp32_precision"):
         return {}
     return {"matmul": backends.cuda.matmul, "conv": backends.cudnn.conv, "rnn": backends.cudnn.rnn}
@@ -19,8 +21,10 @@ def _new_switches() -> dict[str, Any]:
 def _enabled() -> dict[str, bool]:
     if switches := _new_switches():
         return {name: switch.fp32_precision == "tf32" for name, switch in switches.items()}
-    backends = loaded("torch").backends
-    return {"matmul": backends.cuda.matmul.allow_tf32, "conv": backends.cudnn.allow_tf32}
+    return {
+        "matmul": torch.backends.cuda.matmul.allow_tf32,
+        "conv": torch.backends.cudnn.allow_tf32,
+    }
 
 
 def _old_value(get: Callable[[], object], default: object) -> object:
@@ -31,12 +35,13 @@ def _old_value(get: Callable[[], object], default: object) -> object:
 
 
 def _set_old(matmul: object, cudnn: object) -> None:
-    torch = loaded("torch")
     torch.set_float32_matmul_precision(matmul)
     torch.backends.cudnn.allow_tf32 = cudnn
 
 
 class Tf32(Control):
+    """Whether float32 products may be computed in TF32."""
+
     def __init__(self, wanted: bool | None) -> None:
         super().__init__("torch.tf32")
         self._wanted = wanted
@@ -44,7 +49,6 @@ class Tf32(Control):
     def apply(self) -> Undo | None:
         if self._wanted is None:
             return None
-        torch = loaded("torch")
         matmul = _old_value(torch.get_float32_matmul_precision, "highest")
         cudnn = _old_value(lambda: torch.backends.cudnn.allow_tf32, True)
         switches = list(_new_switches().values())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from detsdk._contracts.weights import Weights
@@ -11,35 +11,31 @@ from detsdk._libraries.torch.steps import local_part
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
+is_lazy = torch.nn.parameter.is_lazy  # such a layer has no weights before its first call
+
+
+def _whole(named: Iterable[tuple[str, Any]]) -> dict[str, object]:
+    return {name: t.full_tensor() if hasattr(t, "full_tensor") else t for name, t in named}
 
 
 class TorchWeights(Weights):
     """The weights of PyTorch's models."""
 
     def parameters(self, model: Any) -> Mapping[str, object] | None:
-        if not isinstance(model, loaded("torch").nn.Module):
+        if not isinstance(model, torch.nn.Module):
             return None
         named = dict(model.named_parameters())
-        everything = (
-            model.named_parameters(remove_duplicate=False),
-            model.named_buffers(remove_duplicate=False),
-        )
-        seen = {name for pairs in everything for name, _ in pairs}
+        seen = {name for name, _ in model.named_parameters(remove_duplicate=False)}
+        seen.update(name for name, _ in model.named_buffers(remove_duplicate=False))
         for name, value in model.state_dict().items():  # quantized weights are neither
-            if name not in seen and isinstance(value, (loaded("torch").Tensor, tuple)):
+            if name not in seen and isinstance(value, (torch.Tensor, tuple)):
                 named[name] = value
-        return {
-            name: p.full_tensor() if hasattr(p, "full_tensor") else p for name, p in named.items()
-        }
+        return _whole(named.items())
 
     def buffers(self, model: Any) -> Mapping[str, object] | None:
-        if not isinstance(model, loaded("torch").nn.Module):
-            return None
-        named = model.named_buffers()
-        return {name: b.full_tensor() if hasattr(b, "full_tensor") else b for name, b in named}
+        return _whole(model.named_buffers()) if isinstance(model, torch.nn.Module) else None
 
     def state_of(self, objects: Sequence[Any]) -> Iterator[Any]:
-        is_lazy = torch.nn.parameter.is_lazy  # such a layer has no weights before its first call
         for value in objects:
             if issubclass(type(value), torch.optim.Optimizer):
                 yield from (value.state, value.param_groups)
@@ -53,6 +49,4 @@ class TorchWeights(Weights):
         if not issubclass(type(value), torch.nn.Module):
             return None
         named = *value.named_parameters(), *value.named_buffers()
-        return {
-            name: local_part(each) for name, each in named if not torch.nn.parameter.is_lazy(each)
-        }
+        return {name: local_part(each) for name, each in named if not is_lazy(each)}

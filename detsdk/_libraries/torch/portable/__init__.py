@@ -7,13 +7,13 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
-from importlib import import_module
 from typing import Any, ClassVar
 
 from detsdk._contracts.controls import AbsentError, Control, ControlStatus, Undo
 from detsdk._libraries.torch.portable import layouts
-from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.modules import LazyModule, is_loaded, loaded
 
+torch = LazyModule("torch")
 #: Called with the kernel that it replaces, and then with the operator's arguments.
 Kernel = Callable[..., Any]
 #: The releases whose AVX2 matrix product was seen to ignore the CPU's caches.
@@ -21,42 +21,41 @@ _CHECKED_ONEDNN = ((3, 12),)
 
 
 class _Kernels(Control):
-    """Registered with the dispatcher, so that backward passes and torch's own C++ get them too."""
+    """Kernels in the dispatcher, where backward passes and torch's own C++ get them too."""
 
     _registered: ClassVar[dict[str, Any]] = {}
 
-    def __init__(self, module: str) -> None:
-        super().__init__(f"torch.portable-{module}")
-        self._module = f"{__name__}.{module}"
+    def __init__(self, name: str, kernels: Callable[[], Mapping[str, Kernel]]) -> None:
+        super().__init__(name)
+        self._kernels = kernels
 
     def apply(self) -> Undo | None:
         if self.name in self._registered:
             return None
-        self._registered[self.name] = _register(import_module(self._module).KERNELS)
+        self._registered[self.name] = _register(self._kernels())
         return lambda: self._registered.pop(self.name)._destroy()
 
     def read(self) -> ControlStatus:
-        for operator in import_module(self._module).KERNELS:
-            table = loaded("torch")._C._dispatch_dump(f"aten::{operator}")
+        for operator in self._kernels():
+            table = torch._C._dispatch_dump(f"aten::{operator}")
             is_ours = re.search(rf"^CPU: .*{re.escape(__file__)}", table, re.MULTILINE)
             # torch removes all such kernels as Python exits.
             if not is_ours and (__file__ in table or threading.main_thread().is_alive()):
-                return ControlStatus(
-                    "drifted", operator, "other code has replaced the lock's kernel"
-                )
+                why = "other code has replaced the lock's kernel"
+                return ControlStatus("drifted", operator, why)
         return ControlStatus("applied")
 
 
 class _Products(_Kernels):
     def apply(self) -> Undo | None:
-        found = re.search(r"(?:MKL-DNN|oneDNN) v(\d+)\.(\d+)", loaded("torch").__config__.show())
+        found = re.search(r"(?:MKL-DNN|oneDNN) v(\d+)\.(\d+)", torch.__config__.show())
         if not (found and (int(found[1]), int(found[2])) in _CHECKED_ONEDNN):
             raise AbsentError("this oneDNN has not been checked, so the slower MKL does the work")
         return super().apply()
 
 
 def _register(kernels: Mapping[str, Kernel]) -> Any:
-    library = loaded("torch").library
+    library = torch.library
     if not hasattr(library, "get_kernel"):
         raise RuntimeError("portable needs torch 2.9 or later")
     originals = {operator: library.get_kernel(f"aten::{operator}", "CPU") for operator in kernels}
@@ -76,16 +75,14 @@ def _bound(kernel: Kernel, original: Any) -> Kernel:
 
 
 def _other_capability() -> str | None:
-    capability: str = loaded("torch").backends.cpu.get_cpu_capability()
+    capability: str = torch.backends.cpu.get_cpu_capability()
     return None if capability == "AVX2" else capability
 
 
 def _onednn_beyond_avx2() -> str | None:
-    torch = loaded("torch")
-    is_uncapped = (
-        torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
-    return "an instruction set beyond AVX2" if is_uncapped else None
+    if torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return "an instruction set beyond AVX2"
+    return None
 
 
 #: By variable: asks the loaded torch for its instruction set, and gives None if it has obeyed.
@@ -95,12 +92,28 @@ FOUND_INSTEAD = {
 }
 
 
+def _functions() -> Mapping[str, Kernel]:
+    from detsdk._libraries.torch.portable import functions  # it needs torch
+
+    return functions.KERNELS
+
+
+def _products() -> Mapping[str, Kernel]:
+    from detsdk._libraries.torch.portable import products  # it needs oneDNN
+
+    return products.KERNELS
+
+
 def controls() -> list[Control]:
-    return [_Kernels("functions"), _Products("products"), _Kernels("layouts")]
+    return [
+        _Kernels("torch.portable-functions", _functions),
+        _Products("torch.portable-products", _products),
+        _Kernels("torch.portable-layouts", lambda: layouts.KERNELS),
+    ]
 
 
 def _has_compiled() -> bool:
-    """torch.export loads the compiler without using it. An unknown release counts as having."""
+    """Whether the compiler has been used, not only loaded. An unknown release counts as used."""
     if not is_loaded("torch._inductor.codecache"):
         return False
     cache = getattr(loaded("torch._inductor.codecache"), "PyCodeCache", None)
@@ -117,6 +130,6 @@ def gaps() -> dict[str, str]:
         found["torch.compile"] = "it builds its kernels for this CPU"
     if layouts.was_used:
         found[layouts.NAME] = layouts.WHY
-    if loaded("torch").cuda.is_initialized():
+    if torch.cuda.is_initialized():
         found["torch on a GPU"] = "only CPU kernels are pinned"
     return found

@@ -13,7 +13,6 @@ from detsdk._python.modules import loaded
 torch = loaded("torch")
 Original = Callable[[], Any]
 Sizes = Sequence[int]
-
 #: Values in the patches of one product. It is part of the stored results.
 _MOST_AT_ONCE = 1 << 21
 
@@ -23,7 +22,7 @@ def _channels_last(tensor: Any) -> Any:
 
 
 class _Convolution:
-    """It works with the channels last, where a patch is a few long runs of memory."""
+    """One convolution, with the channels last, where a patch is a few long runs of memory."""
 
     def __init__(self, x: Any, weight: Any, stride: Sizes, padding: Sizes, dilation: Sizes) -> None:
         self._x, self._weight, self._kernel = x, weight, weight.shape[2:]
@@ -63,15 +62,11 @@ class _Convolution:
         return self._windows(padded)
 
     def _empty(self, shape: Sizes) -> Any:
-        """In the order of memory that torch's own convolution would choose."""
+        """Return a tensor in the order of memory that torch's own convolution would choose."""
         order = {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(shape))
         is_last = order and any(_is_in(order, each) for each in (self._x, self._weight))
-        return torch.empty(
-            shape,
-            dtype=torch.float32,
-            device="cpu",
-            memory_format=order if is_last else torch.contiguous_format,
-        )
+        order = order if is_last else torch.contiguous_format
+        return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=order)
 
     def forward(self, bias: Any) -> Any:
         result = self._empty((len(self._x), len(self._weight), *self.output))
@@ -125,13 +120,13 @@ def _at(windows: Any, tap: Sizes) -> Any:
 
 
 def _is_in(order: Any, tensor: Any) -> bool:
-    """As torch's `suggest_memory_format`, which Python can reach only through an operator."""
+    """Whether torch's `suggest_memory_format`, which only an operator exposes, gives `order`."""
     like = torch.empty_strided(tensor.shape, tensor.stride(), device="meta")
     return bool(torch.ops.aten.is_strides_like_format(like, order))
 
 
 def _plan(x: Any, weight: Any, *options: Any) -> _Convolution | None:
-    """None for what torch's kernel must compute, or refuse."""
+    """Return the convolution, or None for one that torch's kernel must compute or refuse."""
     *geometry, is_transposed, _, groups = options
     space = x.dim() - 2
     if is_transposed or not (are_float32(x, weight) and 1 <= space == weight.dim() - 2 <= 3):

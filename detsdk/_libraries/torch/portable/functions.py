@@ -17,7 +17,6 @@ from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 Original = Callable[[], Any]
-
 _BOTH, _DOUBLE = (torch.float32, torch.float64), (torch.float64,)
 _FUNCTIONS = {
     "sqrt": (np.sqrt, _BOTH),
@@ -49,7 +48,7 @@ def _fresh(function: Any, dtypes: Any, original: Original, tensor: Any) -> Any:
 
 
 def _into(function: Any, dtypes: Any, original: Original, tensor: Any, **_: Any) -> Any:
-    """torch's kernel runs too, for its checks and to shape the output."""
+    """Compute in place, or into `out`. torch's kernel runs too, to check and shape the output."""
     values = _fresh(function, dtypes, lambda: None, tensor)
     return original() if values is None else original().copy_(values)
 
@@ -69,7 +68,7 @@ def _logit(form: Any, original: Original, tensor: Any, eps: Any = None, **_: Any
 
 
 def _cholesky(operator: Any, original: Original, matrix: Any, *args: Any, **options: Any) -> Any:
-    """Only the float32 kernel has the approximation."""
+    """Factorise float32 in float64, since only the float32 kernel has the approximation."""
     if matrix.dtype is not torch.float32:
         return original()
     outs = [options.pop(name) for name in ("out", "L", "info") if name in options]

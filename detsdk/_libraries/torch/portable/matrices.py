@@ -26,7 +26,7 @@ def is_large(rows: int, inner: int, columns: int) -> bool:
 
 
 def product(left: Any, right: Any, bias: Any = None) -> Any:
-    """Of two matrices, with `bias` added to each row. The result is contiguous."""
+    """Return the contiguous product of two matrices, with `bias` added to each row."""
     (rows, inner), columns = left.shape, right.shape[1]
     if not is_large(rows, inner, columns):
         # The out= forms are still MKL's.

@@ -17,7 +17,7 @@ Original = Callable[[], Any]
 
 
 def _fit(left: Any, right: Any, dimensions: int) -> bool:
-    """What does not is torch's to compute, or to refuse."""
+    """Whether they are float32 and can be multiplied. Others are torch's to compute or refuse."""
     return bool(
         left.dim() == right.dim() == dimensions
         and (*left.shape[:-2], left.shape[-1]) == right.shape[:-1]
