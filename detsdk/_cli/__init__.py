@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import sys
 import threading
@@ -15,6 +14,7 @@ import typer
 import detsdk
 from detsdk._cli import audit, compare, console, pin, recipes, run, verify
 from detsdk._cli.flags import ProgramCommand, with_groups
+from detsdk._system.environ import saved_environment
 
 app = typer.Typer(
     add_completion=False,
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for a child. Either way the environment and the signal handlers are put back.
     """
     words = sys.argv[1:] if argv is None else list(argv)
-    environment = dict(os.environ)
+    restore_environment = saved_environment()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = console.show_warning  # type: ignore[assignment]
@@ -70,9 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as end:
         return int(end.code or 0)
     finally:
-        for name in os.environ.keys() - environment.keys():
-            del os.environ[name]
-        os.environ.update(environment.items() - os.environ.items())
+        restore_environment()
     return 0
 
 

@@ -120,7 +120,8 @@ def verify(
             _refuse_for_programs(model)
             program = flags.program_in(context, words, is_module)
             _point_out_misplaced_flags(program.command[2:])
-            report = verification_of(program, options, console.show_progress)
+            owns = context.obj.lends_process
+            report = verification_of(program, options, console.show_progress, owns_process=owns)
     return console.show_verdict(report, output)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Union, get_args
 
 from detsdk._receipt.records import StepRecord
@@ -59,12 +59,23 @@ class SourceText(NamedTuple):
     text: str
 
 
-class Variables(NamedTuple):
-    """The script, or one of its entry points, has ended with these values."""
+class Variable(NamedTuple):
+    """The script, or one of its entry points, has ended with this variable."""
 
-    #: The lines of each variable's listing.
-    sections: Mapping[str, Sequence[str]]
+    #: Empty at the top level.
+    function: str
+    name: str
+    #: Its thread or task, as in `Printed`.
     scope: str | None
+    #: Whether workers fill it in the order in which they finish.
+    is_unordered: bool
+    #: Each place in it, and the text that stands for what is there.
+    values: Sequence[tuple[str, str]] = ()
+
+    @property
+    def title(self) -> str:
+        """What a report calls it."""
+        return f"{self.function}(): {self.name}" if self.function else self.name
 
 
 class Script(NamedTuple):
@@ -108,7 +119,7 @@ Event = Union[
     Wrote,
     SharedLog,
     SourceText,
-    Variables,
+    Variable,
     Script,
     Stopped,
     Gap,

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from detsdk._contracts import Library
 from detsdk._observer import entry_points, events, variables
 from detsdk._random import managed
-from detsdk._run_context.listings import ANY_ORDER
 from detsdk._run_context.program_code import COMMAND, is_program_file
 from detsdk._tracing.digests import Fingerprints
 
@@ -103,7 +102,7 @@ class FinalValues:
             self._observer.write_once(events.Gap(f"{name}()", reason))
             return
         by_chance = self._by_chance.get((frame.f_code.co_filename, name), frozenset())
-        self._report(f"{name}(): ", frame.f_locals, by_chance)
+        self._report(name, frame.f_locals, by_chance)
 
     def _at_exit(self) -> None:
         if self._is_over or None not in self._by_chance or self._observer.role.kind == "worker":
@@ -116,7 +115,7 @@ class FinalValues:
     def on_logged(self, name: str, value: object) -> None:
         """Report what a tracker is given, as one more value of a variable."""
         if not self._is_over:
-            self._report("", {name: value}, frozenset())
+            self._report("", {name: value})
 
     def cut_short(self) -> None:
         """Report only the models, since in mid-run loaders and threads have worked ahead."""
@@ -125,8 +124,8 @@ class FinalValues:
         while frame is not None:
             code = frame.f_code
             if is_program_file(code.co_filename):
-                scope = "" if code.co_name == "<module>" else f"{code.co_name}(): "
-                self._report(scope, frame.f_locals, frozenset(), weights_only=True)
+                function = "" if code.co_name == "<module>" else code.co_name
+                self._report(function, frame.f_locals, weights_only=True)
             frame = frame.f_back
 
     def _seeded_generators(self) -> Iterator[tuple[str, Any]]:
@@ -140,33 +139,29 @@ class FinalValues:
 
     def _report(
         self,
-        scope: str,
+        function: str,
         values: Mapping[str, Any],
-        by_chance: frozenset[str],
+        by_chance: frozenset[str] = frozenset(),
         *,
         weights_only: bool = False,
     ) -> None:
-        observer, sections = self._observer, {}
+        observer, reported = self._observer, {}
         kept = {name: each for name, each in dict(values).items() if variables.is_data(name, each)}
-        unordered = self._filled_by_chance if observer.has_workers else ()
         with observer.guarded("Some variables are not compared"), observer.untraced():
             for name, value in sorted(kept.items()):
+                is_unordered = observer.has_workers and name in self._filled_by_chance
+                variable = events.Variable(function, name, observer.scope_name(), is_unordered)
                 if name in by_chance and observer.has_workers:
-                    observer.write_once(events.Gap(scope + name, _BY_CHANCE))
+                    observer.write_once(events.Gap(variable.title, _BY_CHANCE))
                     continue
-                policy = variables.Policy(
-                    name in unordered, observer.config.compares_key_order, weights_only
-                )
-                lines, gap = variables.listed(scope + name, value, self._digests, policy)
+                has_order = observer.config.compares_key_order
+                policy = variables.Policy(is_unordered, has_order, weights_only)
+                lines, gap = variables.listed(variable.title, value, self._digests, policy)
                 if lines:
-                    sections[name] = lines
+                    observer.write(variable._replace(values=lines))
+                    reported[variable.title] = value
                 if gap is not None:
-                    observer.write_once(events.Gap(scope + name, gap))
-            named = {
-                scope + name + ANY_ORDER * (name in unordered): lines
-                for name, lines in sections.items()
-            }
-            observer.write(events.Variables(named, observer.scope_name()))
-        for name in sections if observer.tracer is not None else ():
-            assert observer.tracer
-            observer.tracer.recording.note_result("variable", [kept[name]], name=scope + name)
+                    observer.write_once(events.Gap(variable.title, gap))
+        if observer.tracer is not None:
+            for title, value in reported.items():
+                observer.tracer.recording.note_result("variable", [value], name=title)

@@ -48,7 +48,8 @@ _PRIVATE_VARIABLE = re.compile(r"_DETSDK_")
 class Listed(NamedTuple):
     """A variable as lines of text."""
 
-    lines: list[str]
+    #: Each has a place in the variable, and the text that stands for what is there.
+    lines: list[tuple[str, str]]
     #: Why it, or a part of it, was not compared.
     gap: str | None
 
@@ -132,14 +133,14 @@ def _text(value: Any) -> str:
     return format(value, "#x") if kind is int and value.bit_length() > 999 else repr(value)
 
 
-def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[str]:
+def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[tuple[str, str]]:
     if len(values) <= _MOST_LINES:
-        return [f"{place}: {_text(each)}" for each in values]
+        return [(place, _text(each)) for each in values]
     is_plain = set(map(type, values)) <= {float, str}
     texts = list(map(repr if is_plain else _text, values))
     whole = "\n".join(sorted(texts) if in_any_order else texts)
     digest = xxh3_128_hexdigest(whole.encode(errors="backslashreplace"))
-    return [f"{place}: {len(values)} values {with_sample(digest, map(_text, values[:SAMPLED]))}"]
+    return [(place, f"{len(values)} values {with_sample(digest, map(_text, values[:SAMPLED]))}")]
 
 
 class _Walk:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-#: Begins the first line of each thread's, task's or variable's section.
+#: Begins the first line of each thread's or task's section.
 SECTION = "\x1e"
-#: Follows the name of a variable that workers fill in the order in which they finish.
-ANY_ORDER = " in any order"
 #: How many of its first values follow a digest.
 SAMPLED = 8
 

@@ -56,6 +56,18 @@ def saved_variable(name: str) -> Callable[[], object]:
     return lambda: _put(name, before, ours=was_ours)
 
 
+def saved_environment() -> Callable[[], None]:
+    """A function that puts all of `os.environ` back as it is now."""
+    before = dict(os.environ)
+
+    def restore() -> None:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before.items() - os.environ.items())
+
+    return restore
+
+
 def export(name: str, value: str) -> None:
     _put(name, value, ours=True)
 

@@ -86,7 +86,7 @@ def verify_program(
     refuse_unknown("verify_program", unknown, [*given, *files, *lock, *switches])
     check_working_directory()
     options = checked({**given, **files}, {**lock, **switches}, are_flags=False)
-    return verification_of(_program(_words(argv)), options, lambda _: None)
+    return verification_of(_program(_words(argv)), options, lambda _: None, owns_process=False)
 
 
 def _words(argv: object) -> list[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,11 +13,11 @@ from detsdk._verify.programs.outputs.benign import Benign
 from detsdk._verify.programs.outputs.lines import TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outputs.pairing import pair_files
 from detsdk._verify.programs.outputs.texts import END, LinePair, TextDiff, Texts, is_printed
+from detsdk._verify.programs.outputs.variables import compare_variables
 from detsdk._verify.programs.run_result import EXACT, Kind, Listing, ResultKey, RunResult
 
 #: Those that say most about a difference come first.
 KINDS = ("weights", "record", "file", "output", "variable")
-_SINGLE = re.compile(r"(\w+\(\): )?\w+: (-?\d+|'.*'|\".*\")")
 _FILE_NAMES = "the names of files"
 _MOST_VARIABLES = 20
 
@@ -34,21 +33,15 @@ class Finding:
     #: What the report calls it, if not by its key.
     title: str = ""
 
-    def variables(self) -> dict[str, tuple[str, str]]:
-        """The places in the final values that differ, each with its value in each run."""
-        found: dict[str, tuple[str, str]] = {}
-        for _, *lines in self.diff.firsts.values():
-            parts = [re.fullmatch(r"((?:\w+\(\): )?.*?): (.*)", each) for each in lines]
-            ours, theirs = (each[2] if each else END for each in parts)
-            found.setdefault(next(each[1] for each in parts if each), (ours, theirs))
-        return found
-
     def differences(self) -> Iterator[Difference]:
         """The finding as a report gives it."""
         title, first = self.title or str(self.key), next(iter(self.diff.firsts.values()))
         if self.key.kind == "variable":
-            for place, values in list(self.variables().items())[:_MOST_VARIABLES]:
-                yield _difference(f"{place} in {title}", *values)
+            by_place: dict[str, LinePair] = {}
+            for each in self.diff.firsts.values():
+                by_place.setdefault(each.place, each)
+            for place, each in list(by_place.items())[:_MOST_VARIABLES]:
+                yield _difference(f"{place} in {title}", each.ours, each.theirs)
         else:
             line = f", line {first.number}" if self.key.kind == "output" else ""
             yield _difference(title + line, first.ours, first.theirs)
@@ -56,9 +49,7 @@ class Finding:
     @property
     def is_leftover(self) -> bool:
         """Whether it is only in single whole numbers and strings, in final values with arrays."""
-        lines = (line for each in self.diff.firsts.values() for line in (each.ours, each.theirs))
-        is_variable = self.key.kind == "variable" and self.diff.has_results
-        return is_variable and all(map(_SINGLE.fullmatch, lines))
+        return self.diff.has_results and all(each.is_single for each in self.diff.firsts.values())
 
 
 @dataclass
@@ -162,7 +153,9 @@ def compare_runs(
             find = unordered_mismatch if key.origin else first_mismatch
             if mismatch := find(*map(records_in, paths)):
                 result.mismatches.append((key, mismatch))
-        elif key.kind != "file":
+        elif key.kind == "variable":
+            result._add(Finding(key, compare_variables(result.texts, *paths)))
+        elif key.kind == "output":
             listing = b if b and b.mode == "unordered" else listing
             result._add(Finding(key, result.texts.compare_files(paths, listing)))
     _compare_files(result, first, latest)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,12 +114,10 @@ class _Sinks:
 
     def variables(self) -> Iterator[Link]:
         """The events that report the variables which differ."""
-        findings = (each for each in self._comparison.findings if each.key.kind == "variable")
-        places = [place for each in findings for place in each.variables()]
-        for pair in self._store.with_role("variable", differing=True):
-            name = re.escape(pair.fact("name"))
-            if any(re.match(rf"{name}(?!\w)", each) for each in places):
-                yield Link(pair.event.key)
+        findings = self._comparison.findings
+        names = {first.variable for each in findings for first in each.diff.firsts.values()}
+        reports = self._store.with_role("variable", differing=True)
+        return (Link(each.event.key) for each in reports if each.fact("name") in names)
 
     def _says_otherwise(self, pair: Pair, stream: str) -> bool:
         a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in pair)

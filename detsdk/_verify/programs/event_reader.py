@@ -13,11 +13,10 @@ from typing import Any
 from detsdk._libraries.python.identifiers import PROCESSES
 from detsdk._observer import events
 from detsdk._receipt.records import StepRecord
-from detsdk._run_context.listings import SECTION
-from detsdk._verify.programs.run_result import Listings, Observations, ResultKey, of_rank
+from detsdk._verify.programs.run_result import Listings, Mode, Observations, ResultKey, of_rank
 
 _PATIENCE_WITH_RANKS, _PATIENCE_WITH_OTHERS = 60, 1  # seconds
-_MOST_UNWRITTEN = 1000  # records
+_MOST_UNWRITTEN = 1000  # lines
 _CUT_SHORT = "--steps ends the program in mid-run, where only its models count"
 _NO_EXIT = "the program ended without running Python's exit handlers"
 
@@ -50,8 +49,6 @@ class EventReader:
         self.steps = 0
         self._problems: list[str] = []
         self._sources: dict[str, list[str]] = {}
-        #: By rank: the lines of each variable.
-        self._variables: dict[str | None, dict[str, list[str]]] = defaultdict(dict)
         self._unwritten: dict[Path, list[str]] = defaultdict(list)
         self._offsets: dict[Path, int] = {}
         self._last_step = 0.0
@@ -69,7 +66,7 @@ class EventReader:
                         offset += len(line)
                         self._take(pid, events.decoded(json.loads(line)))
                 self._offsets[path] = offset
-        self._write_records()
+        self._write_listings()
 
     def _take(self, pid: int, event: events.Event) -> None:
         if isinstance(event, events.Started):
@@ -95,10 +92,8 @@ class EventReader:
         rank = process.start.rank
         if isinstance(event, StepRecord):
             self._take_record(process, event)
-        elif isinstance(event, events.Variables):
-            for name, lines in event.sections.items():
-                heading = f"{name} {event.scope or ''}".rstrip()
-                self._variables[rank].setdefault(heading, []).extend(lines)
+        elif isinstance(event, events.Variable):
+            self._list(ResultKey("variable", rank=rank), "ordered", event)
         elif isinstance(event, events.Gap):
             self._listings.gaps.append(event._replace(place=event.place + of_rank(rank)))
         elif isinstance(event, events.Script):
@@ -113,14 +108,17 @@ class EventReader:
             process.steps += 1
             self.steps, self._last_step = max(self.steps, process.steps), time.monotonic()
         if record.scope is None:
-            path = self._listings.add(key, "ordered")
+            self._list(key, "ordered", record)
         else:
-            path = self._listings.add(key._replace(origin="workers"), "unordered")
-        self._unwritten[path].append(record.as_line())
-        if len(self._unwritten[path]) > _MOST_UNWRITTEN:
-            self._write_records()
+            self._list(key._replace(origin="workers"), "unordered", record)
 
-    def _write_records(self) -> None:
+    def _list(self, key: ResultKey, mode: Mode, entry: StepRecord | events.Variable) -> None:
+        lines = self._unwritten[self._listings.add(key, mode)]
+        lines.append(f"{json.dumps(entry._asdict())}\n")
+        if len(lines) > _MOST_UNWRITTEN:
+            self._write_listings()
+
+    def _write_listings(self) -> None:
         for path, lines in self._unwritten.items():
             with path.open("a", encoding="ascii") as file:
                 file.writelines(lines)
@@ -137,12 +135,7 @@ class EventReader:
         return time.monotonic() - self._last_step >= patience
 
     def finish(self) -> Observations:
-        """What was observed, once the run is over. This also lists the variables."""
-        for rank, sections in self._variables.items():
-            path = self._listings.add(ResultKey("variable", rank=rank), "sections")
-            with path.open("w", encoding="utf-8", errors="backslashreplace") as file:
-                for name, lines in sections.items():
-                    file.writelines(f"{line}\n" for line in (SECTION + name, *lines))
+        """What was observed, once the run is over."""
         processes = self.processes.values()
         for each in filter(lambda each: each.owes_variables, processes):
             place = str(ResultKey("variable", rank=each.start.rank))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import warnings
 from collections.abc import Iterable, Mapping
 
 from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._lock.launch import locked_environment
+from detsdk._system.environ import saved_environment
 from detsdk._system.subprocesses import (
     MARK_VARIABLE,
     Job,
@@ -24,28 +26,40 @@ _PRIVATE = "_DETSDK_"
 class Launcher:
     """What `detsdk run` would give a program, whatever has been done to the calling process."""
 
-    def __init__(self, variables: Mapping[str, str]) -> None:
+    def __init__(self, variables: Mapping[str, str], *, owns_process: bool = False) -> None:
         own = {k: v for k, v in unlocked_environment().items() if not k.startswith(_PRIVATE)}
         #: The environment of a plain `python script.py`.
         self.plain = {**own, **variables}
+        # Working it out changes `os.environ`, which a caller's threads share, and a lock alters it.
+        self._needs_child = not (owns_process and own == dict(os.environ))
 
     def locked(self, skip: Iterable[str] | None = None) -> dict[str, str]:
-        """The environment under the lock, with `skip` in place of the user's.
-
-        A child works it out, since that changes `os.environ`, which the caller's threads share.
-        """
+        """The environment under the lock, with `skip` in place of the user's."""
         skipped = {} if skip is None else {OPTION_VARIABLES["skip"]: ",".join(skip)}
-        command, environment = command_to_call(_print_environment), {**self.plain, **skipped}
-        result = run(Job(command, _SECONDS, is_confined=False, environment=environment))
-        if result.failure:
-            message = f"The Python that prepares the lock {result.failure}. Try `detsdk run`."
-            raise DetsdkError(message, code="launcher-failed")
-        answer, said = pickle.loads(bytes.fromhex(result.stdout.rpartition(_PRIVATE)[2].split()[0]))
-        for warning in said:
-            warnings.warn(warning, stacklevel=1)
-        if isinstance(answer, DetsdkError):
-            raise answer
-        return {name: value for name, value in answer.items() if name != MARK_VARIABLE}
+        return (_from_child if self._needs_child else _from_here)({**self.plain, **skipped})
+
+
+def _from_here(environment: Mapping[str, str]) -> dict[str, str]:
+    restore = saved_environment()
+    try:
+        os.environ.update(environment)
+        return locked_environment()
+    finally:
+        restore()
+
+
+def _from_child(environment: Mapping[str, str]) -> dict[str, str]:
+    command = command_to_call(_print_environment)
+    result = run(Job(command, _SECONDS, is_confined=False, environment=environment))
+    if result.failure:
+        message = f"The Python that prepares the lock {result.failure}. Try `detsdk run`."
+        raise DetsdkError(message, code="launcher-failed")
+    answer, said = pickle.loads(bytes.fromhex(result.stdout.rpartition(_PRIVATE)[2].split()[0]))
+    for warning in said:
+        warnings.warn(warning, stacklevel=1)
+    if isinstance(answer, DetsdkError):
+        raise answer
+    return {name: value for name, value in answer.items() if name != MARK_VARIABLE}
 
 
 def _print_environment() -> None:

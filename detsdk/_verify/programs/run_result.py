@@ -16,7 +16,7 @@ from detsdk._observer.events import Gap
 
 Kind = Literal["weights", "record", "file", "output", "variable"]
 Origin = Literal["workers", "commands"]
-#: How lines are paired. "sections" has a section for each thread, task or variable.
+#: How lines are paired. "sections" has a section for each thread or task.
 Mode = Literal["ordered", "unordered", "sections"]
 #: The kinds whose listings hold `StepRecord`s, in which nothing is excused.
 EXACT = ("weights", "record")
@@ -49,7 +49,7 @@ def of_rank(rank: str | None) -> str:
 
 
 class Listing(NamedTuple):
-    """One result, stored as lines: records as JSON, and all else as text."""
+    """One result, stored as lines: records and variables as JSON, and all else as text."""
 
     key: ResultKey
     mode: Mode

@@ -17,7 +17,7 @@ from detsdk._lock.record import Record
 from detsdk._observer.events import Gap
 from detsdk._system.files import atomic_write
 from detsdk._system.stored_files import Envelope
-from detsdk._verify.programs import titled_traces
+from detsdk._verify.programs import trace_format_1
 from detsdk._verify.programs.run_result import (
     Listing,
     Observations,
@@ -106,16 +106,16 @@ def read(path: Path, folder: Path) -> SavedRun:
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = _manifest(archive, path)
-            if is_titled := "listings" not in manifest:
-                manifest = titled_traces.upgraded(manifest, manifest[_TRACE.key])
+            if is_old := manifest[_TRACE.key] == 1:
+                manifest = trace_format_1.upgraded(manifest)
             for name in *(each["file"] for each in manifest["listings"]), *manifest["traces"]:
                 if not _MEMBER.fullmatch(name):
                     raise ValueError(name)
                 with archive.open(name) as member, (folder / name).open("wb") as target:
                     shutil.copyfileobj(member, target)
         run = _run_of(manifest, folder)
-        if is_titled:
-            titled_traces.convert_records(run.listings.values())
+        if is_old:
+            trace_format_1.convert_records(run.listings.values())
         texts = manifest["program"], manifest["script"]
         return SavedRun(run, *texts, manifest["environment"], manifest[_TRACE.key])
     except UsageError:

@@ -27,7 +27,7 @@ from detsdk.errors import ProgramError
 
 
 def verification_of(
-    program: Program, options: Options, on_progress: Callable[[str], None]
+    program: Program, options: Options, on_progress: Callable[[str], None], *, owns_process: bool
 ) -> VerifyReport:
     """The report on whether a program repeats. No process and no temporary file is left."""
     if options.trace is not None:
@@ -37,7 +37,9 @@ def verification_of(
     folder = Path(tempfile.mkdtemp(prefix="detsdk-")).resolve()
     try:
         runner = Runner(program, options, folder, on_progress)
-        report = _Verification(runner).report()
+        report = _Verification(
+            runner, Launcher(options.variables, owns_process=owns_process)
+        ).report()
         runner.deliver_kept_files()
         return report
     finally:
@@ -46,9 +48,9 @@ def verification_of(
 
 
 class _Verification:
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, launcher: Launcher) -> None:
         self._runner, self._program, self._options = runner, runner.program, runner.options
-        self._launcher, self._script = Launcher(self._options.variables), _text_of(runner.program)
+        self._launcher, self._script = launcher, _text_of(runner.program)
         self._notes: list[str] = []
 
     def report(self) -> VerifyReport:

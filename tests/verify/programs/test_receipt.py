@@ -92,7 +92,6 @@ def trace_with(path, stored, entry, text):
 SCOPE = "0123456789abcdef"
 
 
-@pytest.mark.parametrize("stored", ["trace-1.zip", "trace-2.zip"])
 @pytest.mark.parametrize(
     ("title", "text", "key", "record", "output"),
     [
@@ -113,12 +112,12 @@ SCOPE = "0123456789abcdef"
     ],
 )
 def test_steps_that_were_stored_as_text_pair_with_records(
-    tmp_path, stored, title, text, key, record, output
+    tmp_path, title, text, key, record, output
 ):
     entry = {"title": title, "kind": key["kind"], "rank": record.rank, "mode": "exact"}
-    old = trace_with(tmp_path / "old", stored, entry, text)
+    old = trace_with(tmp_path / "old", "trace-1.zip", entry, text)
     for line, is_same in (record.as_line(), True), (record.as_line().replace("aa", "ab"), False):
-        new = trace_with(tmp_path / "new", "trace-2-listings.zip", {"key": key}, line)
+        new = trace_with(tmp_path / "new", "trace-2.zip", {"key": key}, line)
         report = compare_saved((old, new))
         outputs = [each.output for each in report.checks[0].differences]
         assert (report.ok, outputs) == (is_same, [] if is_same else [output])

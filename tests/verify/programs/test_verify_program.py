@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import fresh, script
+from support import cli, fresh, script, verified
 
 import detsdk
 from detsdk._cli import main
@@ -127,3 +127,21 @@ def test_two_traces_with_different_seeds_are_put_down_to_the_seed(capsys):
     assert main(["compare", "--format=json", "1.trace", "2.trace"]) == 1
     found = json.loads(capsys.readouterr().out)["divergence"]
     assert (found["kind"], "different seeds, 1 and 2" in found["cause"]) == ("generator", True)
+
+
+@pytest.mark.slow
+def test_a_variable_is_named_in_full_whatever_its_keys_hold():
+    source = "import os\nscores = {'epoch: 1': os.urandom(8).hex()}"
+    [found] = verified("--runs=2", script(source), status=1)["checks"][0]["differences"]
+    assert found["output"] == "scores['epoch: 1'] in the final values"
+
+
+@pytest.mark.slow
+def test_the_command_starts_only_the_runs_and_locks_them_as_the_function_does():
+    script("import os; open(os.environ['LOG'], 'a').write('.')", "site/sitecustomize.py")
+    source = "import os; print(sorted(i for i in os.environ.items() if 'THREADS' in i[0]), file=open('out', 'w'))"  # noqa: E501
+    variables = {"PYTHONPATH": os.path.abspath("site"), "LOG": os.path.abspath("log")}
+    cli("verify", "--runs=2", "--threads=3", "--keep=command", script(source), env=variables)
+    assert Path("log").read_text() == "."  # its own start; the runs' writes are kept aside
+    assert detsdk.verify_program("script.py", runs=2, threads=3, keep="function")
+    assert "'3'" in Path("command/out").read_text() == Path("function/out").read_text()

@@ -1,7 +1,4 @@
-"""Reading the traces that name their results in English, and hold steps as lines of text.
-
-Those are all of format 1, and those of format 2 that have `results` in place of `listings`.
-"""
+"""Reading trace format 1, which names its results in English and holds steps as lines of text."""
 
 from __future__ import annotations
 
@@ -22,28 +19,27 @@ _LINE = re.compile(
 )
 
 
-def upgraded(manifest: Mapping[str, Any], version: int) -> dict[str, Any]:
+def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The manifest as it would be written now."""
-    if version == 1:
-        names = {PROCESSES: "processes", TEMPORARY: "temporary", UUIDS: "uuids"}
-        manifest = {
-            **manifest,
-            "clocks": {"time": manifest["window"]},
-            "identifiers": {kind: manifest[name] for kind, name in names.items()},
-            "addresses": [],
-            "not_compared": manifest["ignored"],
-        }
-    modes = {"exact": "ordered", "log": "unordered" if manifest.get("is_concurrent") else "ordered"}
+    names = {PROCESSES: "processes", TEMPORARY: "temporary", UUIDS: "uuids"}
+    modes = {"exact": "ordered", "log": "unordered" if manifest["is_concurrent"] else "ordered"}
     listings = [
         {**each, "key": _key(title, each)._asdict(), "mode": modes.get(each["mode"], each["mode"])}
         for title, each in (*manifest["results"].items(), *manifest["files"].items())
     ]
     gaps = [
         {"place": place, "reason": reason}
-        for reason, places in manifest["not_compared"].items()
+        for reason, places in manifest["ignored"].items()
         for place in places
     ]
-    return {**manifest, "listings": listings, "gaps": gaps}
+    return {
+        **manifest,
+        "clocks": {"time": manifest["window"]},
+        "identifiers": {kind: manifest[name] for kind, name in names.items()},
+        "addresses": [],
+        "listings": listings,
+        "gaps": gaps,
+    }
 
 
 def _key(title: str, entry: Mapping[str, Any]) -> ResultKey:
