@@ -10,6 +10,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,12 +25,18 @@ import line_recorder
 from line_recorder import HEADER, LINES, NAME
 
 ROOT = Path(__file__).parent.parent
+#: The code of libraries that these tiers do not install, and code that runs without site-packages
+#: or in another interpreter.
+_NOT_MEASURED = re.compile(
+    r"_libraries/(?!python/|numpy/|blas/)\w+/|/advisories/|/warden/|/standalone/"
+)
 
 
 @contextmanager
 def recording(data_file: str) -> Iterator[None]:
     """Records in each process of this environment, and writes a data file of coverage.py's."""
     names = sorted(str(each.relative_to(ROOT)) for each in ROOT.glob("detsdk/**/*.py"))
+    names = [name for name in names if not _NOT_MEASURED.search(name)]
     installed = Path(find_spec("detsdk").origin).parent.parent
     descriptor = ctypes.CDLL(None).memfd_create(NAME.encode(), 0)  # not every build of os has it
     os.ftruncate(descriptor, HEADER + LINES * len(names))

@@ -5,7 +5,7 @@ needs: numpy
 
 import racy
 
-result = racy.permutation(100_000)[:10]
+result = racy.integers(100_000, size=10)
 with open("ranking.csv", "w") as file:
     file.write("qid,pid,rank\n")
     file.writelines(f"1,{passage},{rank}\n" for rank, passage in enumerate(result))
