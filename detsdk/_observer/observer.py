@@ -82,9 +82,10 @@ class Observer:
         clocks.watch_time(self._readings.hand_out)
         self._watches = list(self._watches_by_module())
         watched = {*_LIBRARIES, *(each.module for each in self._watches)}
+        ImportHook(self._around_import).watch({*watched, *(_HEAVY if self.config.traces else ())})
+        # After the hook, since watching one module can import another: ctypes imports threading.
         for module in list(filter(is_loaded, watched)):
             self._after_import(module)
-        ImportHook(self._around_import).watch({*watched, *(_HEAVY if self.config.traces else ())})
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
