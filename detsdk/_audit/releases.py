@@ -13,6 +13,9 @@ from detsdk._system.subprocesses import Job, ProcessResult, run
 from detsdk.errors import UsageError
 
 _TIME_LIMIT_S = 120
+# `-m pip` would run a pip.py in the working directory.
+_PIP = "import sys; sys.path[:] = filter(None, sys.path); import runpy; "
+_PIP += "runpy.run_module('pip', run_name='__main__')"
 
 
 class UnlistedError(UsageError):
@@ -50,5 +53,5 @@ def _pip(*arguments: str) -> ProcessResult:
             "pip. Run `python -m ensurepip` or `uv pip install pip`.",
             code="no-pip",
         )
-    command = [sys.executable, "-m", "pip", "--no-input", "--disable-pip-version-check", *arguments]
+    command = [sys.executable, "-c", _PIP, "--no-input", "--disable-pip-version-check", *arguments]
     return run(Job(command, _TIME_LIMIT_S, is_confined=False))

@@ -64,7 +64,7 @@ class EnvironmentChange:
 def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentChange, ...]:
     """Return what differs between two environments, among the facts that both have recorded."""
     before, after = (
-        {what: (kind, str(value)) for kind, what, value in _facts(each) if value is not None}
+        {what: (kind, _text(value)) for kind, what, value in _facts(each) if value is not None}
         for each in (saved, now)
     )
     ranked = []
@@ -83,6 +83,11 @@ def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentCh
         change = EnvironmentChange(what, old or None, new or None, *_KINDS[kind])
         ranked.append((list(_KINDS).index(kind), what, change))
     return tuple(change for *_, change in sorted(ranked))
+
+
+def _text(value: object) -> str:
+    is_whole = isinstance(value, float) and value.is_integer()  # a JSON tool may write 2.0 for 2
+    return f"{value:.0f}" if is_whole else str(value)
 
 
 def _would_record(environment: Environment, kind: str) -> bool:
@@ -105,7 +110,7 @@ def _only_in(words: str, others: str) -> str:
 
 def _facts(environment: Environment) -> Iterator[_Fact]:
     yield "lock", "the lock's state", "not locked" if environment.lock is None else "locked"
-    yield from (("lock", f"the lock's {k}", str(v)) for k, v in (environment.lock or {}).items())
+    yield from (("lock", f"the lock's {k}", _text(v)) for k, v in (environment.lock or {}).items())
     yield from (("advisory", f"advisory {name}", "matches") for name in environment.known_errors)
     yield from (("variable", *each) for each in (environment.variables or {}).items())
     yield from _software_facts(environment)

@@ -22,16 +22,16 @@ _TIME_LIMIT_S = 30
 
 
 def cpu() -> Cpu:
-    """Return this machine's CPU."""
-    features = tuple(sorted(filter(CPU_FEATURES.fullmatch, cpu_features())))
+    """Return this machine's CPU, also with the features that are hidden from glibc alone."""
+    features = tuple(sorted(filter(CPU_FEATURES.fullmatch, cpus.features() or cpu_features())))
     return Cpu(cpus.model(), len(cpus.allowed_cpus()), cpus.usable_cores(), features)
 
 
 @functools.cache
 def cpu_features() -> frozenset[str]:
-    """Return all the CPU's features, in lower case. It is empty if nothing can tell them."""
+    """Return the features that are in use, in lower case, or none if nothing can tell them."""
     if listed := cpus.features():
-        return listed
+        return cpus.as_glibc_sees(listed)
     # In another process, since portable mode must set NumPy's variables before its import.
     hidden = ("NPY_", "OPENBLAS_CORETYPE")
     kept = {k: v for k, v in unlocked_environment().items() if not k.startswith(hidden)}
@@ -59,7 +59,8 @@ def gpus() -> tuple[tuple[Gpu, ...] | None, str | None]:
         rows = [line.rsplit(", ", len(fields) - 1) for line in result.stdout.splitlines()]
         if not result.failure and {len(row) for row in rows} == {len(fields)}:
             return tuple(Gpu(*row) for row in rows), None
-    return None, f"nvidia-smi failed: {result.stdout.strip()[:200] or result.failure}"
+    reason = result.stdout.strip()[:200] or result.failure or "it listed no GPU"
+    return None, f"nvidia-smi failed: {reason}"
 
 
 def variables() -> dict[str, str]:

@@ -19,16 +19,19 @@ def model() -> str:
 
 
 def features() -> frozenset[str]:
-    """Return the CPU's features as Linux names them. Other systems list none.
+    """Return the CPU's features as Linux names them. Other systems list none."""
+    fields = _first_cpu()
+    return frozenset((fields.get("flags") or fields.get("Features", "")).split())
 
-    glibc has the last word on those that choose libm's variants: under an emulator,
-    /proc/cpuinfo describes the host.
+
+def as_glibc_sees(listed: frozenset[str]) -> frozenset[str]:
+    """Return the features, with glibc's word on those that choose libm's variants.
+
+    GLIBC_TUNABLES can hide them from libm, and under an emulator /proc/cpuinfo describes the host.
     """
     import ctypes
 
-    fields = _first_cpu()
-    listed = frozenset((fields.get("flags") or fields.get("Features", "")).split())
-    libc = ctypes.CDLL(None) if listed else None
+    libc = ctypes.CDLL(None)
     if (get_leaf := getattr(libc, "__x86_get_cpuid_feature_leaf", None)) is None:  # from 2.33
         return listed
     get_leaf.restype = ctypes.POINTER(ctypes.c_uint * 4 * 2)  # what CPUID says; what is active

@@ -14,11 +14,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import cli, flowing, fresh, needs, posix_only, refuses, script, warns
-from support.audit import audited, command, ids, install, other_python, python_with
+from support.audit import advisory, audited, command, ids, install, other_python, python_with
 
 import detsdk
 from detsdk._environment import packages
 from detsdk._environment.damage import damage_of
+from detsdk._system import cpus
 
 JAXLIB = "jaxlib-cpu-matvec-reduce"
 SITE = {"PYTHONPATH": "site"}
@@ -319,3 +320,12 @@ def test_a_milder_finding_fails_only_when_asked(advisory, severity):
     [finding] = [each for each in audited()["findings"] if each["id"] == advisory]
     assert (finding["severity"], finding["cured_by_lock"]) == (severity, True)
     assert "lock()" in flowing(command("audit", "--fail-on", severity, status=1).stdout)
+
+
+@pytest.mark.skipif("avx2" not in cpus.features(), reason="needs Linux on a CPU with AVX2")
+def test_hiding_a_feature_from_glibc_hides_no_finding():
+    """Only libm heeds GLIBC_TUNABLES. A BLAS asks the CPU itself."""
+    advisory("mine", more="[conditions]\ncpu = ['avx2']")
+    options = "-r", script("thing==1.3", "r.txt"), "--advisories", "ours"
+    result = cli("audit", *options, env={"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2"}, status=1)
+    assert "(mine)" in result.stdout

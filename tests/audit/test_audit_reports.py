@@ -238,3 +238,14 @@ def test_what_one_side_did_not_record_is_no_difference():
 def test_a_bad_saved_report_is_refused(text, complaint):
     with refuses(f"saved.json {complaint}"):
         detsdk.audit(against=script(text, "saved.json"))
+
+
+def test_a_whole_number_that_a_json_tool_wrote_as_a_float_is_no_difference():
+    rewritten = json.loads(json.dumps(SAVED), parse_int=float)
+    assert differences(SAVED, rewritten) == ()
+    full = formats.from_audit_or_reference(SAVED["environment"])
+    whole, written, other = (dataclasses.replace(full, lock={"seed": n}) for n in (2, 2.0, 2.5))
+    assert diff.changes_between(whole, written) == ()
+    assert [(each.saved, each.now) for each in diff.changes_between(written, other)] == [
+        ("2", "2.5")
+    ]

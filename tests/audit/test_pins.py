@@ -184,3 +184,12 @@ def test_a_recipe_gives_its_reasons_and_names_every_advisory_that_its_pins_match
     assert report.unread == ()
     if sys.platform == "linux":
         assert {each.id for each in report.findings} <= recipe.remaining.keys()
+
+
+def test_a_pip_py_in_the_working_folder_is_not_run(site):
+    install("keras", "3.3.0", site=site)
+    publish("keras", "3.3.3")
+    script("open('ran', 'w').close()", "pip.py")
+    pin()
+    assert not os.path.exists("ran")
+    assert pins() == ["keras==3.3.3"]
