@@ -130,7 +130,7 @@ def _verify_model(
 ) -> "VerifyReport":
     from detsdk._lock.launch import set_options
     from detsdk._verify.calls import options
-    from detsdk._verify.calls.model_run import Request, verify_target
+    from detsdk._verify.calls.model_run import Target, verify_target
 
     if words[1:]:
         raise UsageError(f"Name one model or function, not {' '.join(words)}.", code="bad-model")
@@ -141,18 +141,21 @@ def _verify_model(
         raise UsageError("--weights goes with a Caffe .prototxt.", code="conflicting-options")
     set_options(lock.texts())
     default = "rerun" if kind == "function" else "all"
-    names = options.check_names(model.checks or default, "--checks")
     switches = {"reseed": model.reseed, "update": model.update, "bitwise": model.bitwise}
-    axis = model.batch_axis or 0
-    chosen = options.checked(names, run.runs, model.reference, axis, None, **switches)
-    request = Request(words[0], chosen, model.input_file, model.weights)
-    return verify_target(request, console.show_progress, run.timeout, in_place=run.allow_overwrite)
+    given = {"runs": run.runs, "batch_axis": model.batch_axis or 0, **switches}
+    chosen = options.checked(model.checks or default, model.reference, **given)
+    target, in_place = Target(words[0], model.input_file, model.weights), run.allow_overwrite
+    return verify_target(target, chosen, console.show_progress, run.timeout, in_place=in_place)
 
 
 def _refuse_for_programs(model: ModelFlags) -> None:
-    from detsdk._verify.calls.options import check_names
+    from detsdk._verify.calls.options import names_in
 
-    others = set(check_names(model.checks or "rerun", "--checks")) - {"rerun", "all"}
+    others = [name for name in names_in(model.checks or "rerun") if name not in ("rerun", "all")]
+    if others:
+        from detsdk._verify.calls.checks.table import chosen
+
+        chosen(others, "--checks")  # a slip gets its hint
     given = model.input_file, model.weights, model.reference, model.update, model.reseed
     if others or any(given) or model.batch_axis is not None:
         raise UsageError(

@@ -168,6 +168,8 @@ class Library:
     worker_argument: str = ""
     #: Prefixes of the special methods that it looks up, which a model's wrapper must pass on.
     special_methods: tuple[str, ...] = ()
+    #: The methods by which its models infer, which `batch_invariant()` makes invariant.
+    inference_methods: tuple[str, ...] = ()
 
     #: The rest are no keys of the manifest. These are its `[controls]`, by name and in order.
     control_specs: Mapping[str, ControlSpec] = field(default_factory=dict)

@@ -113,6 +113,10 @@ class Model(Capability):
         """A context for inference by the models, which gives what chooses their kernels."""
         return nullcontext()
 
+    def pad_token(self, model: Any, method: str, kwargs: Mapping[str, Any]) -> int | None:
+        """The token with which a call of a model's method pads the rows that end early."""
+        return None
+
     def without_shortcuts(self, work: Work, fn: Function) -> Function:
         """`fn` without the fast paths that compute something else, and that float64 lacks."""
         return fn

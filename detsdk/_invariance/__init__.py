@@ -1,1 +1,1 @@
-"""`batch_invariant()`: calling a model on tiles of one size, and checking that this is enough."""
+"""`batch_invariant()`: a wrapper for a model, and one folder for each strategy behind it."""

@@ -145,6 +145,8 @@ class VerifyReport(Report):
     #: How a program's writes were kept from the user's files.
     protection: str | None = None
     caveats: tuple[Caveat, ...] = ()
+    #: The next step, where neither a divergence nor a caveat gives one.
+    _next: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -171,7 +173,7 @@ class VerifyReport(Report):
 
     def _next_step(self) -> str | None:
         if self.divergence is None or self.ok:
-            return self.caveats[0].fix if self.caveats else None
+            return self.caveats[0].fix if self.caveats else self._next
         found = self.divergence
         where = f" at {found.file}:{found.line}" if found.file and not found.controls else ""
         return f"Apply the fix{where}, then verify again."
@@ -186,19 +188,6 @@ class VerifyReport(Report):
             ("Lock", lock or "none"),
         ]
         return to_page(self._document(), self._page, Section("Environment", rows), is_ok=self.ok)
-
-
-def verdict_of(subject: str, checks: Sequence[Check]) -> str:
-    """One sentence on all the checks."""
-    if [check.name for check in checks] == [RERUN]:
-        return verdict_for(subject, checks[0])
-    if all(check.status == "skipped" for check in checks):
-        return f"{subject} was not verified: nothing was compared."
-    if failed := [f"{check.name} is {check.status}" for check in checks if not check.ok]:
-        return f"{subject} fails: {', '.join(failed)}."
-    skipped = sum(check.status == "skipped" for check in checks)
-    rest = f", and {skipped} could not run" if skipped else ""
-    return f"{subject} passes {count(len(checks) - skipped, 'check')}{rest}."
 
 
 def verdict_for(subject: str, check: Check, runs: str = "run", limits: str = "") -> str:

@@ -13,21 +13,28 @@ from detsdk._contracts.arrays import Array
 from detsdk._contracts.model import CheckSkippedError
 from detsdk._python import trees
 from detsdk._values.arrays import Tolerance, scale_of
+from detsdk._values.batching import Axes, axes_of, by_key, changed, is_texts, rows_in, shape_of
 from detsdk._values.flatten import Leaves
-from detsdk._verify.calls.call_under_test import Arguments, BatchAxis, CallUnderTest
+from detsdk._verify.calls.call_under_test import CallUnderTest
+from detsdk._verify.report import some
 from detsdk.errors import UsageError
 
 _MOST_GUESSES = 6
 
-#: The batch axis of each batched argument, by its position or keyword.
-Axes = dict[Any, int]
-
 
 class Batches:
-    def __init__(self, trial: CallUnderTest, batch_axis: BatchAxis) -> None:
-        """Raises NotRunError if the function is not batched."""
-        self._trial, self.is_fixed = trial, False
-        guesses = list(self._guesses(batch_axis))[:_MOST_GUESSES]
+    """A call whose rows can be chosen. One that is not batched skips the check."""
+
+    def __init__(self, call: CallUnderTest) -> None:
+        call.require_repeatable()
+        self._call = call
+        #: Why it takes no other number of rows, if so.
+        self.why_fixed: str | None = None
+        self._find_axes()
+        call.notes += self._notes()
+
+    def _find_axes(self) -> None:
+        guesses = list(self._guesses())[:_MOST_GUESSES]
         if not guesses:
             raise CheckSkippedError("No argument is an array with rows along batch_axis.")
         reasons, working = [], []
@@ -48,36 +55,28 @@ class Batches:
         self._outputs = self._outputs_of_fixed_size()
         if not (self._outputs and reasons[0].__cause__):
             raise CheckSkippedError(f"It is not batched. {reasons[0]}")
-        self.is_fixed, self.why_fixed = True, str(reasons[0])
+        self.why_fixed = reasons[0].message
 
-    def notes(self) -> Iterator[str]:
+    def _notes(self) -> Iterator[str]:
         """What was guessed, where there was a choice."""
-        args, kwargs = self._trial.inputs.fresh()
-        if len(args) + len(kwargs) > len(self._axes):
+        if len(by_key(self._call.inputs.fresh())) > len(self._axes):
             names = [f"{key!r} along axis {axis}" for key, axis in self._axes.items()]
             yield f"Taken for the batch: argument {', '.join(names)}. batch_axis= names others."
-        if others := [
-            place for place in _arrays(self._trial.baseline) if place not in self._outputs
-        ]:
-            more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-            yield f"Not batched, so not compared row by row: {', '.join(others[:3])}{more}."
+        if others := [each for each in _arrays(self._call.baseline) if each not in self._outputs]:
+            yield f"Not batched, so not compared row by row: {some(others)}."
 
     def _is_batch(self, value: Any) -> bool:
-        is_texts = isinstance(value, list) and value and all(type(each) is str for each in value)
-        return bool(is_texts or self._trial.is_array(value))
+        return is_texts(value) or self._call.arrays.is_array(value)
 
-    def _guesses(self, batch_axis: BatchAxis) -> Iterator[tuple[Axes, int]]:
+    def _guesses(self) -> Iterator[tuple[Axes, int]]:
         """All arguments with one number of rows, then each alone: a square weight looks alike."""
-        args, kwargs = self._trial.inputs.fresh()
-        named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        if isinstance(batch_axis, Mapping):
-            for key in batch_axis.keys() - named.keys():
-                raise UsageError(f"batch_axis names the argument {key!r}, which was not given.")
-            axes = {key: axis for key, axis in batch_axis.items() if axis is not None}
-        else:
-            axes = dict.fromkeys(named, batch_axis)
+        named, batch_axis = by_key(self._call.inputs.fresh()), self._call.options.batch_axis
+        for key in batch_axis.keys() - named.keys() if isinstance(batch_axis, Mapping) else ():
+            message = f"batch_axis names the argument {key!r}, which was not given."
+            raise UsageError(message, code="bad-option")
+        axes = axes_of(list(named), batch_axis)
         sizes = {
-            key: [_rows_in(each, axis) for each in trees.leaves(named[key], self._is_batch)]
+            key: [rows_in(each, axis) for each in trees.leaves(named[key], self._is_batch)]
             for key, axis in axes.items()
         }
         # Weights come in several sizes, and a batch in one.
@@ -94,35 +93,25 @@ class Batches:
             yield from (({key: axes[key]}, size) for key in fitting if len(fitting) > 1)
 
     def _axis_with(self, value: Any, size: int) -> int | None:
-        shapes = [tuple(each.shape) for each in trees.leaves(value, self._trial.is_array)]
+        shapes = map(shape_of, trees.leaves(value, self._call.arrays.is_array))
         axes = {axis for shape in shapes for axis, length in enumerate(shape) if length == size}
         return axes.pop() if len(axes) == 1 else None
 
-    def _call(self, rows: Sequence[int]) -> Leaves:
+    def _with_rows(self, rows: Sequence[int]) -> dict[str, Array]:
         def cut(key: Any, value: Any) -> Any:
             def take(part: Any) -> Any:
-                if not self._is_batch(part) or _rows_in(part, self._axes[key]) != self.size:
-                    return part
-                arrays = self._trial.arrays_of(part)
-                return (
-                    arrays.take(part, rows, self._axes[key]) if arrays else [part[n] for n in rows]
-                )
+                fits = self._is_batch(part) and rows_in(part, self._axes[key]) == self.size
+                return self._call.arrays.take(part, rows, self._axes[key]) if fits else part
 
             return trees.replaced(value, take) if key in self._axes else value
 
-        def change(arguments: Arguments) -> Arguments:
-            args, kwargs = arguments
-            return tuple(map(cut, range(len(args)), args)), {
-                k: cut(k, v) for k, v in kwargs.items()
-            }
-
-        return self._trial.attempt(change=change)
+        return _arrays(self._call.attempt(change=lambda arguments: changed(arguments, cut)))
 
     def _batched_outputs(self) -> dict[str, int]:
-        """Those in which one axis, and no other, follows the number of rows."""
+        """The axis of each output in which one axis, and no other, follows the number of rows."""
         sizes = 2, 3
         try:
-            small, large = (_arrays(self._call([0] * size)) for size in sizes)
+            small, large = (self._with_rows([0] * size) for size in sizes)
         except CheckSkippedError as error:
             raise CheckSkippedError(f"With another number of rows: {error}") from error
         outputs = {}
@@ -137,47 +126,41 @@ class Batches:
 
     def _outputs_of_fixed_size(self) -> dict[str, int]:
         axis = next(iter(self._axes.values()))
-        arrays = _arrays(self._trial.baseline).items() if self.size > 1 else ()
-        return {place: axis for place, each in arrays if _rows_in(each.data, axis) == self.size}
+        arrays = _arrays(self._call.baseline).items() if self.size > 1 else ()
+        return {place: axis for place, each in arrays if rows_in(each.data, axis) == self.size}
 
     def run(self, rows: Sequence[int]) -> dict[str, Array]:
         """The batched outputs for these rows of the inputs, each with its rows first."""
-        arrays, found = _arrays(self._call(rows)), {}
+        arrays, found = self._with_rows(rows), {}
         for place, axis in self._outputs.items():
             if place not in arrays:
                 raise CheckSkippedError(f"With {len(rows)} rows it gives no {place}.")
             data = arrays[place].data
-            if _rows_in(data, axis) != len(rows) or data.ndim < self._dimensions(place):
+            usual = self._call.baseline.get(place)
+            has_lost_axis = isinstance(usual, Array) and data.ndim < usual.data.ndim
+            if rows_in(data, axis) != len(rows) or has_lost_axis:
                 if len(rows) > 1:
-                    raise CheckSkippedError(
-                        f"With {len(rows)} rows, {place} has the shape {data.shape}."
-                    )
+                    reason = f"With {len(rows)} rows, {place} has the shape {data.shape}."
+                    raise CheckSkippedError(reason)
                 data = np.expand_dims(data, min(axis, data.ndim))  # it squeezes a single row
             found[place] = dataclasses.replace(arrays[place], data=np.moveaxis(data, axis, 0))
         return found
 
-    def _dimensions(self, place: str) -> int:
-        given = self._trial.baseline.get(place)
-        return int(given.data.ndim) if isinstance(given, Array) else 0
-
     def samples(self) -> list[int]:
+        """The first, the middle and the last row."""
         return list(dict.fromkeys((0, self.size // 2, self.size - 1)))
 
     @functools.cached_property
     def tolerance(self) -> Tolerance:
-        """One row's output can be near zero by chance, so the whole batch gives the scale."""
-        scales = {place: scale_of(each) for place, each in _arrays(self._trial.baseline).items()}
-        return dataclasses.replace(self._trial.tolerance, scales=scales)
+        """The call's, at the whole batch's scale, since one row can be near zero by chance."""
+        scales = {place: scale_of(each) for place, each in _arrays(self._call.baseline).items()}
+        return dataclasses.replace(self._call.tolerance, scales=scales)
 
 
 def _arrays(leaves: Leaves) -> dict[str, Array]:
     return {place: leaf for place, leaf in leaves.items() if isinstance(leaf, Array)}
 
 
-def _rows_in(batch: Any, axis: int) -> int | None:
-    shape = (len(batch),) if isinstance(batch, list) else tuple(batch.shape)
-    return int(shape[axis]) if -len(shape) <= axis < len(shape) else None
-
-
 def picked(outputs: Mapping[str, Array], rows: Sequence[int]) -> Leaves:
+    """These rows of each output."""
     return {place: dataclasses.replace(a, data=a.data[list(rows)]) for place, a in outputs.items()}

@@ -7,57 +7,55 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
-from typing import Any, Union
+from typing import Any
 
 from detsdk._blame.divergence import Divergence
 from detsdk._contracts import Library
-from detsdk._contracts.arrays import Arrays
 from detsdk._contracts.model import CheckSkippedError, Function
-from detsdk._libraries import computing_libraries, loaded_libraries
+from detsdk._libraries import computing_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
+from detsdk._python.objects import type_name
 from detsdk._values.arrays import Tolerance
+from detsdk._values.batching import AnyArrays, Arguments
 from detsdk._values.compare import compare
 from detsdk._values.flatten import Leaves, count_results, detached, flatten
-from detsdk._verify.calls import child, libraries_used
+from detsdk._values.models import as_function, tolerance_for
+from detsdk._verify.calls import libraries_used
+from detsdk._verify.calls.fresh_call import Flattened, FreshCall
+from detsdk._verify.calls.options import VerifyOptions
 from detsdk._verify.calls.state.inputs import Inputs
 from detsdk._verify.calls.state.models import Models
 from detsdk._verify.calls.state.randomness import Randomness
-from detsdk.errors import describe
+from detsdk._verify.report import Check
+from detsdk.errors import UsageTypeError, describe
 
-#: The positional and the keyword arguments.
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-BatchAxis = Union[int, Mapping[Union[int, str], Union[int, None]]]
-
-_COARSE = ("bfloat16", "float16", "tf32", "float32")  # coarsest first
 NOTHING = "The function returned nothing to compare. Have it return its results."
 
 
 def _gist(error: Exception) -> str:
-    """Tracers start with a preamble, and end with the cause."""
+    """An error's cause, which a compiler puts after a preamble."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     has_preamble = len(lines) > 1 and re.search("in user code|TorchScript interpreter", lines[0])
     return lines[-1] if has_preamble else describe(error)
 
 
-def tolerance_for(precisions: set[str], inputs: Sequence[Any]) -> Tolerance:
-    """An output can be no finer than the model's weights, or else than its inputs."""
-    given = {name for each in inputs for name in re.findall(r"b?float\d+", str(each.dtype))}
-    if not precisions & {*_COARSE, "float64"}:
-        # The finest input, since a mask or a stray array says nothing of the arithmetic.
-        precisions = {next((name for name in ("float64", *_COARSE[::-1]) if name in given), "")}
-    return Tolerance(next((name for name in _COARSE if name in precisions), None))
-
-
 class CallUnderTest:
+    """A function with its arguments. Leaving its `with` block puts back what the calls changed."""
+
     def __init__(
-        self, fn: Function, args: Sequence[Any], kwargs: Mapping[str, Any], *, reseed: bool
+        self, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any], options: VerifyOptions
     ) -> None:
-        self.fn, self.reseed = fn, reseed
-        self.inputs = Inputs(tuple(args), kwargs)
-        self._roots = [fn, *args, *kwargs.values()]
-        self.randomness = Randomness(self._roots)
-        self.objects: Sequence[Any] = reachable(self._roots)
+        self.fn: Function = as_function(model)
+        if not callable(self.fn):
+            message = f"verify() needs a model or another callable, not a {type_name(model)}."
+            raise UsageTypeError(message, code="not-callable")
+        self.options, self.inputs = options, Inputs(tuple(args), kwargs)
+        roots = [self.fn, *args, *kwargs.values()]
+        self.randomness = Randomness(roots)
+        self.objects: Sequence[Any] = reachable(roots)
+        #: The checks that have run so far.
+        self.checks: list[Check] = []
         self.notes: list[str] = []
         #: By check: what looks for where it goes wrong, if it has failed.
         self.explainers: dict[str, Callable[[], Divergence | None]] = {}
@@ -78,7 +76,8 @@ class CallUnderTest:
 
     @functools.cached_property
     def rewind(self) -> Callable[[], object]:
-        return self.randomness.replayable() if self.reseed else lambda: None
+        """What gives a run its random state, under `reseed`."""
+        return self.randomness.replayable() if self.options.reseed else lambda: None
 
     def run(
         self, fn: Function | None = None, change: Callable[[Arguments], Arguments] | None = None
@@ -87,16 +86,15 @@ class CallUnderTest:
         if self._has_run:
             self.models.restore()
         self._has_run = True
-        is_varied = "baseline" in vars(self) and (
-            change is not None or (fn is not None and fn is not self.fn)
-        )
+        fn = self.fn if fn is None else fn
+        is_varied = "baseline" in vars(self) and (change is not None or fn is not self.fn)
         self.models.is_varied = is_varied
         arguments = self.inputs.fresh()
         args, kwargs = change(arguments) if change else arguments
         self.rewind()
         with self.models.keeping_attributes() if is_varied else nullcontext():
-            output = (self.fn if fn is None else fn)(*args, **kwargs)
-            return output.leaves if isinstance(output, child.Answer) else detached(flatten(output))
+            output = fn(*args, **kwargs)
+            return output.leaves if isinstance(output, Flattened) else detached(flatten(output))
 
     def attempt(
         self, fn: Function | None = None, change: Callable[[Arguments], Arguments] | None = None
@@ -118,7 +116,7 @@ class CallUnderTest:
                 for library in computing_libraries().values():
                     stack.enter_context(library.model.watching_precisions(self._precisions))
                 output = self.fn(*args, **kwargs)
-            self._returned = {type(each) for each in trees.leaves(output, self.is_array)}
+            self._returned = {type(each) for each in trees.leaves(output, self.arrays.is_array)}
             return output
 
         start = time.monotonic()
@@ -132,60 +130,56 @@ class CallUnderTest:
         return libraries_used.used_by(self.objects, self._returned if self.baseline else ())
 
     @functools.cached_property
-    def _wavering(self) -> set[str]:
-        return {each.status for each in compare(self.baseline, self.run(), self.tolerance)}
+    def _repeats_roughly(self) -> bool:
+        differences = compare(self.baseline, self.run(), self.tolerance)
+        return all(each.status == "rounding" for each in differences)
 
     @functools.cached_property
     def draws(self) -> bool:
         """Whether it is meant to draw random numbers, and does."""
-        if not self.reseed:
+        if not self.options.reseed:
             return False
         self.run()
         self.models.restore()
         args, kwargs = self.inputs.fresh()
         return any(compare(self.baseline, flatten(self.fn(*args, **kwargs))))
 
-    def require_repeatable(self, *, allows_draws: bool = False) -> None:
-        """Or any difference would be blamed on what the check varies."""
-        if not count_results(self.baseline):
+    def require_results(self) -> int:
+        """The number of its outputs. Without any, the check is skipped."""
+        if not (number := count_results(self.baseline)):
             raise CheckSkippedError(NOTHING)
-        if "different" in self._wavering:
-            raise CheckSkippedError(
-                "It does not repeat even when nothing is varied; see the check rerun."
-            )
+        return number
+
+    def require_repeatable(self, *, allows_draws: bool = False) -> None:
+        """Skip a check that would blame a difference between plain calls on what it varies."""
+        self.require_results()
+        if not self._repeats_roughly:
+            raise CheckSkippedError("It does not repeat even when nothing is varied; see rerun.")
         if self.draws and not allows_draws:
             raise CheckSkippedError("It draws random numbers, which this check would change.")
 
     @functools.cached_property
     def tolerance(self) -> Tolerance:
+        """What counts as rounding, at the precision in which it computes."""
         names = set[str]()
         for name, library in self.used.items():
             try:
                 names.update(library.model.precisions(self.objects))
             except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
                 self.notes.append(f"The precision of {name} is unsupported: {describe(error)}.")
-        arrays = trees.leaves(self.inputs.fresh(), self.is_array)
+        arrays = trees.leaves(self.inputs.fresh(), self.arrays.is_array)
         return tolerance_for(names | self._precisions, arrays)
 
-    def arrays_of(self, value: Any) -> Arrays | None:
-        """The library's way with a dense array. None for any other value."""
-        return next((each for each in self._arrays if each.is_array(value)), None)
-
-    def is_array(self, value: Any) -> bool:
-        return self.arrays_of(value) is not None
-
     @functools.cached_property
-    def _arrays(self) -> list[Arrays]:
-        return [each.arrays for each in loaded_libraries()]
+    def arrays(self) -> AnyArrays:
+        """The arrays of the libraries that are loaded once it has run."""
+        return AnyArrays()
 
     def changes_its_model(self) -> bool:
         self.run()
         return self.models.restore()
 
     def in_child(self, variables: Mapping[str, str], threads: int | None = None) -> Function:
-        def run(*args: Any, **kwargs: Any) -> child.Answer:
-            request = child.Request(variables, threads, seed=0 if self.reseed else None)
-            # Far more than it needs, but an end for a child that waits for its parent.
-            return child.call(self.fn, args, kwargs, request, self.used, 300 + 100 * self._seconds)
-
-        return run
+        seconds = 300 + 100 * self._seconds  # only to end a child that waits for its parent
+        used = list(self.used.values())
+        return FreshCall(self.fn, used, seconds, self.options.reseed, variables, threads)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from detsdk._contracts.model import CheckSkippedError
 from detsdk._values.arrays import Tolerance
@@ -17,6 +18,8 @@ _WORST_FIRST = ("different", "rounding", "identical", "skipped")
 
 @dataclass(frozen=True)
 class Outcome:
+    """A case, with the differences behind its status."""
+
     case: Case
     #: What the differences' `first` and `second` come from.
     sides: tuple[str, str] = ("", "")
@@ -32,7 +35,7 @@ def compared(
     tolerance: Tolerance,
     pattern: str | None = None,
 ) -> Outcome:
-    """`first` is the one that is trusted."""
+    """The case of two results, of which `first` is trusted."""
     found = sorted(compare(first, second, tolerance), key=lambda each: each.status != "different")
     error = max((each.error for each in found if each.error is not None), default=None)
     case = Case(name, status_of(found), error, pattern)
@@ -40,18 +43,20 @@ def compared(
 
 
 def skipped(name: str, reason: str) -> Outcome:
+    """A case that could not run."""
     return Outcome(Case(name, "skipped", reason=reason))
 
 
-def tried(name: str, run: Callable[[], Outcome]) -> Outcome:
+def tried(name: str, run: Callable[..., Outcome], *args: Any) -> Outcome:
+    """The outcome of `run(name, *args)`, which may skip the case."""
     try:
-        return run()
+        return run(name, *args)
     except CheckSkippedError as error:
-        return skipped(name, str(error))
+        return skipped(name, error.message)
 
 
 def check_of(name: str, outcomes: Iterable[Outcome], advice: str) -> Check:
-    """As bad as its worst case. `advice` is for one that differs."""
+    """A check that is as bad as its worst case. `advice` is its reason if that differs."""
     outcomes = list(outcomes)
 
     def rank(outcome: Outcome) -> tuple[int, bool, float]:

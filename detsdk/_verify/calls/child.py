@@ -1,103 +1,59 @@
-"""Running the function in a fresh interpreter that has this one's settings."""
+"""Calling one of detsdk's functions in a new Python, and getting its result or its error back.
+
+The request and the answer are pickles in a private folder, so nothing that the child prints can
+spoil them.
+"""
 
 from __future__ import annotations
 
-import io
-import os
 import pickle
 import sys
-import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+import traceback
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from detsdk._config.settings import OPTIONS
-from detsdk._contracts import Library
-from detsdk._contracts.model import CheckSkippedError, Function
-from detsdk._libraries import computing_libraries
-from detsdk._random import lock_state
-from detsdk._system.environ import exported_variables
-from detsdk._system.subprocesses import Job, run_all
-from detsdk._values.flatten import Leaves
-from detsdk.errors import describe
+from detsdk._contracts.model import CheckSkippedError
+from detsdk._system.files import write_atomically
+from detsdk._system.subprocesses import ProcessResult, command_to_call
+from detsdk.errors import DetsdkError, ProgramError, UsageError
 
-_INSIDE = "_DETSDK_VERIFYING"
-# Nothing is imported before the path is this process's, nor NumPy before the lock.
-_START = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from detsdk._verify.calls.child_main import main; main(sys.argv[1])"
-)
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
 
 
-@dataclass(frozen=True)
-class Request:
-    variables: Mapping[str, str]
-    threads: int | None = None
-    #: For a function that draws: the seed, set just before the call.
-    seed: int | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    leaves: Leaves
-
-
-def call(
-    fn: Function,
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
+def call_in_child(
+    function: Callable[[Request], Answer],
     request: Request,
-    used: Mapping[str, Library],
-    seconds: float,
+    folder: Path,
+    run: Callable[[list[str]], ProcessResult],
+    *,
+    subject: str,
 ) -> Answer:
-    if _INSIDE in os.environ:  # a module that calls verify() while it is imported
-        raise CheckSkippedError("This process was itself started by verify().")
-    header = {
-        "lock": _lock_options(),
-        "threads": request.threads,
-        "seed": request.seed,
-        "settings": {name: library.runtime.settings() for name, library in used.items()},
-    }
-    variables = {**exported_variables(), _INSIDE: "1"}
-    for library in used.values():
-        variables.update(library.runtime.variables())
-    with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
-        Path(folder, "header").write_bytes(pickle.dumps(header))
-        Path(folder, "call").write_bytes(packed((fn, args, dict(kwargs))))
-        command = [sys.executable, "-c", _START, folder, *map(os.path.abspath, sys.path)]
-        job = Job(command, seconds, is_confined=False, variables={**variables, **request.variables})
-        [outcome] = run_all([job])
-        answer = Path(folder, "answer")
-        if not answer.exists():
-            raise CheckSkippedError(f"The fresh interpreter {outcome.failure or 'ended early'}.")
-        result = pickle.loads(answer.read_bytes())  # our own child wrote it
-    if isinstance(result, str):
-        raise CheckSkippedError(result)
-    return Answer(result)
+    """Return `function(request)` from the process in which `run` runs a command.
+
+    A `UsageError` or `CheckSkippedError` there is raised here. Any other end without an answer
+    is a `ProgramError` about `subject`.
+    """
+    (folder / "request").write_bytes(pickle.dumps((function, request)))
+    result = run(command_to_call(_serve, str(folder)))
+    if not (folder / "answer").exists():
+        message = f"{subject} {result.failure or 'ended early'}."
+        raise ProgramError(message, result.stderr, code="program-failed")
+    answer: Answer | DetsdkError = pickle.loads((folder / "answer").read_bytes())
+    if isinstance(answer, DetsdkError):
+        raise answer
+    return answer
 
 
-def packed(value: object) -> bytes:
-    """Closures and notebook functions go by value."""
-    import cloudpickle
-
-    libraries = computing_libraries().values()
-
-    class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-        def reducer_override(self, value: Any) -> Any:
-            reduced = (library.runtime.reduce(value) for library in libraries)
-            return next(filter(None, reduced), None) or super().reducer_override(value)
-
-    file = io.BytesIO()
+def _serve(folder: str) -> None:
+    function, request = pickle.loads(Path(folder, "request").read_bytes())
     try:
-        Pickler(file).dump(value)
-    except Exception as error:
-        reason = describe(error)[:200].rstrip(".")
-        raise CheckSkippedError(f"It cannot be sent to another process: {reason}.") from error
-    return file.getvalue()
+        answer = function(request)
+    except (UsageError, CheckSkippedError) as error:
+        answer = error
+    except Exception:  # noqa: BLE001  # Python's own traceback would begin with all of sys.path
+        sys.exit(traceback.format_exc().rstrip())
+    import cloudpickle  # a result can be of a class that only the user's script defines
 
-
-def _lock_options() -> dict[str, Any] | None:
-    if lock_state.settings is None:
-        return None
-    return {k: v for k, v in asdict(lock_state.settings).items() if k in OPTIONS and v is not None}
+    write_atomically(Path(folder, "answer"), cloudpickle.dumps(answer))

@@ -24,45 +24,45 @@ from detsdk.errors import UsageTypeError
 
 _KEPT_BYTES = 1 << 30
 #: A layer's name, and which of its calls this is.
-Call = tuple[str, int]
+LayerCall = tuple[str, int]
 
 
 def first_wrong_layer(
-    trial: CallUnderTest,
+    call: CallUnderTest,
     runs: tuple[Callable[[], object], Callable[[], object]],
     sides: tuple[str, str],
     objects: Sequence[Any],
-    cure: str,
+    fix: str,
 ) -> Divergence | None:
-    """The trusted way comes first. Rounding is named only if no layer is further off."""
-    kept: dict[Call, Leaves] = {}
+    """The first layer that differs between `runs`, the trusted one first. Rounding comes last."""
+    kept: dict[LayerCall, Leaves] = {}
     found: dict[str, Divergence] = {}
     room = _KEPT_BYTES
 
-    def keep(call: Call, leaves: Leaves) -> None:
+    def keep(key: LayerCall, leaves: Leaves) -> None:
         nonlocal room
         room -= sum(each.data.nbytes for each in leaves.values() if isinstance(each, Array))
         if room >= 0:
-            kept[call] = detached(leaves)
+            kept[key] = detached(leaves)
 
-    def check(call: Call, leaves: Leaves) -> None:
-        if call in kept and "different" not in found:
-            for each in compare(*as_comparable(kept.pop(call), leaves), trial.tolerance):
+    def check(key: LayerCall, leaves: Leaves) -> None:
+        if key in kept and "different" not in found:
+            for each in compare(*as_comparable(kept.pop(key), leaves), call.tolerance):
                 if each.what == "values" and each.status not in found:
-                    found[each.status] = _described(call[0], each, sides, cure)
+                    found[each.status] = _described(key[0], each, sides, fix)
 
     for run, listener in zip(runs, (keep, check)):
-        _watched(trial, objects, run, listener)
+        _watched(call, objects, run, listener)
     if room < 0 and "different" not in found:
         raise CheckSkippedError("Its layers' outputs take over 1 GiB; try a smaller input.")
     return found.get("different") or found.get("rounding")
 
 
 def _watched(
-    trial: CallUnderTest,
+    call: CallUnderTest,
     objects: Sequence[Any],
     run: Callable[[], object],
-    listener: Callable[[Call, Leaves], None],
+    listener: Callable[[LayerCall, Leaves], None],
 ) -> None:
     counts = Counter[str]()
 
@@ -75,18 +75,17 @@ def _watched(
         listener((name, counts[name]), leaves)
 
     with ExitStack() as stack:
-        for library in trial.used.values():
+        for library in call.used.values():
             stack.enter_context(library.model.watching_layers(objects, on_layer))
         run()
 
 
-def _described(layer: str, difference: Difference, sides: tuple[str, str], cure: str) -> Divergence:
+def _described(layer: str, difference: Difference, sides: tuple[str, str], fix: str) -> Divergence:
     frame: Any = sys._getframe(1)
-    while frame.f_code is not CallUnderTest.run.__code__ and not is_user_file(
-        frame.f_code.co_filename
-    ):
+    outermost = CallUnderTest.run.__code__
+    while frame.f_code is not outermost and not is_user_file(frame.f_code.co_filename):
         frame = frame.f_back
-    path, is_users = frame.f_code.co_filename, frame.f_code is not CallUnderTest.run.__code__
+    path, is_users = frame.f_code.co_filename, frame.f_code is not outermost
     size = "" if difference.error is None else f" by {difference.error:.1e}"
     return Divergence(
         shown_path(path, os.getcwd()) if is_users else None,
@@ -94,7 +93,7 @@ def _described(layer: str, difference: Difference, sides: tuple[str, str], cure:
         layer,
         f"this is the first layer in which {sides[1]} differs from {sides[0]},{size}".rstrip(","),
         "layer",
-        cure,
+        fix,
         getline(path, frame.f_lineno).strip() if is_users else None,
         difference.differing,
         difference.total,

@@ -20,6 +20,7 @@ def packages_behind(objects: Iterable[object]) -> set[str]:
 
 
 def used_by(objects: Iterable[object], returned: Iterable[type]) -> dict[str, Library]:
+    """The libraries behind the objects and the returned types, and those that they run on."""
     modules = packages_behind(objects)
     modules.update(kind.__module__.partition(".")[0] for kind in returned)
     libraries = computing_libraries()

@@ -19,6 +19,10 @@ _PICKLED = (".pt", ".pth", ".h5", ".safetensors", ".ckpt", ".pkl")
 _FUNCTION = re.compile(r"(.+\.py|\w+(?:\.\w+)*):(\w+(?:\.\w+)*)")
 
 
+def _missing(message: str) -> UsageError:
+    return UsageError(message, code="no-model")
+
+
 def _loaders(kind: str) -> list[Library]:
     """The libraries that can load a kind of model file, the preferred ones first."""
     able = [each for each in all_libraries() if kind in (*each.loads, *each.also_loads)]
@@ -33,7 +37,8 @@ def kind_of(target: str) -> str | None:
     if suffix in _PICKLED:
         raise UsageError(
             f"{target} is not a kind of model that detsdk loads. Export it as .onnx, .pt2 or "
-            ".keras, or load it in your own code and name that as module:function."
+            ".keras, or load it in your own code and name that as module:function.",
+            code="bad-model",
         )
     if _loaders(suffix):
         return suffix
@@ -41,45 +46,45 @@ def kind_of(target: str) -> str | None:
 
 
 def load_model(target: str, weights: str | None) -> LoadedModel:
-
+    """The model in a file, from the first installed library that reads its kind."""
     kind, path = kind_of(target) or "", Path(target)
     stored = Path(weights or path.with_suffix(".caffemodel")) if kind == ".prototxt" else None
     if not path.exists():
-        raise UsageError(f"The model {target!r} does not exist in {os.getcwd()}.")
+        raise _missing(f"The model {target!r} does not exist in {os.getcwd()}.")
     if stored and not stored.is_file():
-        raise UsageError(f"The weights {str(stored)!r} do not exist. Name them with --weights.")
+        raise _missing(f"The weights {str(stored)!r} do not exist. Name them with --weights.")
     library = next((each for each in _loaders(kind) if each.is_installed), None)
     if library is None:
         names = " or ".join(each.name for each in _loaders(kind))
-        raise UsageError(f"Loading {target} needs {names}, which is not installed.")
+        raise UsageError(
+            f"Loading {target} needs {names}, which is not installed.", code="bad-model"
+        )
     importlib.import_module(library.module)
     try:
         return library.model.load(path.absolute(), stored and stored.absolute())
     except UsageError:
         raise
     except Exception as error:
-        raise UsageError(f"{library.name} cannot load {target}: {describe(error)}") from error
+        message = f"{library.name} cannot load {target}: {describe(error)}"
+        raise UsageError(message, code="bad-model") from error
 
 
 def load_function(target: str) -> Any:
-    """The module's own exceptions pass through."""
+    """What "module:function" or "file.py:function" names. The import's own errors pass through."""
     place, _, name = target.rpartition(":")
-    if place.endswith(".py") and not os.path.isfile(place):
-        raise UsageError(f"The file {place!r} does not exist in {os.getcwd()}.")
-    folder, module = (
-        (os.path.dirname(place), Path(place).stem) if place.endswith(".py") else ("", place)
-    )
+    is_file = place.endswith(".py")
+    if is_file and not os.path.isfile(place):
+        raise _missing(f"The file {place!r} does not exist in {os.getcwd()}.")
+    folder, module = (os.path.dirname(place), Path(place).stem) if is_file else ("", place)
     sys.path.insert(0, os.path.abspath(folder))
     try:
         imported = importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
-        raise UsageError(
-            f"There is no module {module!r}, here or among the installed ones."
-        ) from None
+        raise _missing(f"There is no module {module!r}, here or installed.") from None
     try:
         return functools.reduce(getattr, name.split("."), imported)
     except AttributeError:
         known = [key for key, value in vars(imported).items() if callable(value)]
-        raise UsageError(f"{place} has no {name!r}. {choices_hint(name, known)}") from None
+        raise _missing(f"{place} has no {name!r}. {choices_hint(name, known)}") from None

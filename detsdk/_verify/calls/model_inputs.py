@@ -1,25 +1,64 @@
-"""A model's inputs: from the user's file, or made from its signature."""
+"""The call that the command line names, with inputs from a file or from the model's signature."""
 
 from __future__ import annotations
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from detsdk._contracts.model import InputSpec
+from detsdk._libraries import computing_libraries
+from detsdk._verify.calls import lock_facts
+from detsdk._verify.calls.call_under_test import CallUnderTest
+from detsdk._verify.calls.model_files import kind_of, load_function, load_model
+from detsdk._verify.calls.options import VerifyOptions
 from detsdk.errors import UsageError, describe
 
 _BATCH, _LENGTH, _SIDE, _TOKENS = 3, 8, 64, 100
 
 
-def read(path: str) -> dict[str, Any]:
-    """By name. An array that was saved without one is arr_0, arr_1, and so on."""
+def call_of(
+    target: str, weights: str | None, inputs: str | None, options: VerifyOptions
+) -> CallUnderTest:
+    """A model file or a function, on the arrays of the file `inputs` or else on made-up ones."""
+    arrays = _read(inputs) if inputs else {}
+    if kind_of(target) == "function":
+        fn = load_function(target)
+        for library in computing_libraries().values():
+            own = {name: library.model.from_numpy(fn, each) for name, each in arrays.items()}
+            arrays.update({name: each for name, each in own.items() if each is not None})
+        return CallUnderTest(fn, *_split(arrays), options)
+    model = load_model(target, weights)
+    if model.inputs is None:
+        if not arrays:
+            raise _bad_input(f"{target} does not say what its inputs are. Pass --input.")
+        return CallUnderTest(model.fn, *_split(arrays), options)
+    if inputs:
+        return CallUnderTest(model.fn, _fitted(arrays, model.inputs, inputs), {}, options)
+    seed = (lock_facts.options() or {}).get("seed", 0)
+    generator = np.random.RandomState(seed)  # NumPy never changes this one's numbers
+    args = [_made(spec, generator) for spec in model.inputs]
+    more = {"negative inputs": list(map(_negative, args, model.inputs))}
+    call = CallUnderTest(model.fn, args, {}, replace(options, more_inputs=more))
+    shapes = ", ".join(f"{spec.name} {each.shape}" for spec, each in zip(model.inputs, args))
+    note = f"The inputs were made from seed {seed}: {shapes}. Real ones, in --input, test more."
+    call.notes.append(note)
+    return call
+
+
+def _bad_input(message: str) -> UsageError:
+    return UsageError(message, code="bad-model-input")
+
+
+def _read(path: str) -> dict[str, Any]:
+    """A file's arrays by name. Those that were saved without one are arr_0, arr_1, and so on."""
     try:
         with open(path, "rb") as file:
             if not file.read(6).startswith((b"\x93NUMPY", b"PK")):
-                raise UsageError(f"{path} is not a .npy or .npz file. Save it with numpy.save.")
+                raise _bad_input(f"{path} is not a .npy or .npz file. Save it with numpy.save.")
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return {"arr_0": loaded}
@@ -29,32 +68,28 @@ def read(path: str) -> dict[str, Any]:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         if "allow_pickle" in str(error):
-            raise UsageError(f"{path} holds Python objects, and nothing is unpickled.") from None
-        raise UsageError(f"Cannot read the input {path}: {describe(error)}") from None
+            raise _bad_input(f"{path} holds Python objects, and nothing is unpickled.") from None
+        raise _bad_input(f"Cannot read the input {path}: {describe(error)}") from None
     if not arrays or not all(isinstance(each, np.ndarray) for each in arrays.values()):
-        raise UsageError(f"{path} must hold arrays, and nothing else.")
+        raise _bad_input(f"{path} must hold arrays, and nothing else.")
     return arrays
 
 
-def split(arrays: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    """Into positional and keyword arguments."""
+def _split(arrays: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """The arrays as positional and keyword arguments."""
     unnamed = [f"arr_{number}" for number in range(len(arrays)) if f"arr_{number}" in arrays]
     return [arrays[name] for name in unnamed], {k: v for k, v in arrays.items() if k not in unnamed}
 
 
-def fitted(arrays: Mapping[str, Any], specs: Sequence[InputSpec], path: str) -> list[Any]:
-    """In the signature's order. Caffe, for one, would abort at a wrong shape."""
-    args, kwargs = split(arrays)
+def _fitted(arrays: Mapping[str, Any], specs: Sequence[InputSpec], path: str) -> list[Any]:
+    """The arrays in the signature's order, if they fit it: Caffe would abort at a wrong shape."""
+    args, kwargs = _split(arrays)
     names = [spec.name for spec in specs]
-    given = (
-        {**dict(zip(names, args)), **kwargs}
-        if len(arrays) > 1
-        else dict(zip(names, arrays.values()))
-    )
+    is_lone = len(arrays) == 1  # its name does not matter
+    given = dict(zip(names, arrays.values())) if is_lone else {**dict(zip(names, args)), **kwargs}
     if len(arrays) != len(names) or given.keys() != set(names):
-        raise UsageError(
-            f"{path} holds {', '.join(arrays)}, and the model takes {', '.join(names)}."
-        )
+        held, taken = ", ".join(arrays), ", ".join(names)
+        raise _bad_input(f"{path} holds {held}, and the model takes {taken}.")
     for spec in specs:
         array = given[spec.name]
         fits = array.ndim == len(spec.shape) and all(
@@ -62,16 +97,11 @@ def fitted(arrays: Mapping[str, Any], specs: Sequence[InputSpec], path: str) -> 
         )
         if not fits or (array.dtype.name != spec.dtype and array.dtype.kind not in "US"):
             shape = ", ".join("any" if size is None else str(size) for size in spec.shape)
-            raise UsageError(
+            raise _bad_input(
                 f"The model takes {spec.name} as {spec.dtype} ({shape}), and {path} has "
                 f"{array.dtype.name} {array.shape}."
             )
     return [given[name] for name in names]
-
-
-def made(specs: Sequence[InputSpec], seed: int) -> list[Any]:
-    generator = np.random.RandomState(seed)  # NumPy never changes this one's numbers
-    return [_made(spec, generator) for spec in specs]
 
 
 def _made(spec: InputSpec, generator: Any) -> Any:
@@ -79,7 +109,7 @@ def _made(spec: InputSpec, generator: Any) -> Any:
     shape = [(other if axis else _BATCH) if n is None else n for axis, n in enumerate(spec.shape)]
     name = spec.name.lower()
     if spec.dtype not in np.sctypeDict or np.dtype(spec.dtype).kind not in "fiub":
-        raise UsageError(f"detsdk cannot make {spec.name}, which is {spec.dtype}. Pass --input.")
+        raise _bad_input(f"detsdk cannot make {spec.name}, which is {spec.dtype}. Pass --input.")
     if "mask" in name:
         values = np.ones(shape)
     elif np.dtype(spec.dtype).kind == "f":
@@ -90,11 +120,7 @@ def _made(spec: InputSpec, generator: Any) -> Any:
     return np.asarray(values).astype(spec.dtype)
 
 
-def negative(arrays: Sequence[Any], specs: Sequence[InputSpec]) -> list[Any]:
-    """A few random values can miss a fault that needs a whole window below zero."""
-    return [
-        np.asarray(-abs(array))
-        if array.dtype.kind == "f" and "mask" not in spec.name.lower()
-        else array
-        for array, spec in zip(arrays, specs)
-    ]
+def _negative(array: Any, spec: InputSpec) -> Any:
+    """An input below zero. A few random values can miss a fault that needs a whole such window."""
+    has_signs = array.dtype.kind == "f" and "mask" not in spec.name.lower()
+    return np.asarray(-abs(array)) if has_signs else array

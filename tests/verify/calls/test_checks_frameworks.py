@@ -71,7 +71,7 @@ def test_a_torch_model_passes_and_is_left_as_it_was():
 
     before = state()
     training = detsdk.verify(model, x, checks=["rerun", "batch-size"])
-    assert "batch-size is different" in training.verdict
+    assert training.checks[1].status == "different"
     assert "They were put back" in flowing(training)
     model.eval()
     with torch.inference_mode():

@@ -104,12 +104,13 @@ def test_nothing_is_stored_of_a_function_that_fails_a_check():
 @pytest.mark.parametrize(
     ("edit", "complaint"),
     [
-        (lambda text: text[:-40], "cut short or damaged"),
-        (lambda text: text.replace('"max": 1.25', '"max": 1.5'), "has been edited"),
-        (lambda text: text.replace('reference": 1', 'reference": 2'), "newer format 2"),
-        (lambda text: f"<<<<<<< HEAD\n{text}", "cut short or damaged"),
-        (lambda text: text[:9], "cut short or damaged"),
-        (lambda text: "", "it is empty"),
+        (lambda text: text[:-40], "damaged-file"),
+        (lambda text: text.replace('"max": 1.25', '"max": 1.5'), "its checksum differs"),
+        (lambda text: text.replace('"max": 1.25', '"max": NaN'), "its checksum differs"),
+        (lambda text: text.replace('reference": 1', 'reference": 2'), "newer-format"),
+        (lambda text: f"<<<<<<< HEAD\n{text}", "Restore it from version control"),
+        (lambda text: text[:9], "damaged-file"),
+        (lambda text: "", "damaged-file"),
         (lambda text: "[]", "is not a reference"),
     ],
 )
@@ -185,7 +186,7 @@ def test_a_function_on_the_command_line():
         in cli("verify", "pkg.net:double", "--input=both.npz", "--checks=all").stdout
     )
     leaky = cli("verify", "--checks", "batch-size", "--input", "x.npy", "pkg.net:leaky", status=1)
-    assert "batch-size is different" in leaky.stdout
+    assert leaky.stdout.startswith("pkg.net:leaky fails batch-size: ")
     assert "KeyError: 'mine'" in cli("verify", "pkg.net:broken", "--input=x.npy", status=3).stderr
     assert "SIGABRT" in cli("verify", "pkg.net:crashes", status=3).stderr or os.name == "nt"
 
@@ -195,6 +196,7 @@ def test_a_function_on_the_command_line():
     ("words", "complaint"),
     [
         ("net:doubel", "Did you mean 'double'"),
+        ("net:double --checks rowz", "Did you mean 'rows'"),
         ("absent:f", "no module 'absent'"),
         ("net:double --input objects.npy", "nothing is unpickled"),
         ("net:double --input net.py", "not a .npy or .npz"),
@@ -257,7 +259,7 @@ def test_the_plugin_beside_xdist_and_randomly():
     assert logged == [a, b, False]
     assert len(os.listdir("references/test_model")) == 4
     assert run("third", "--detsdk", "--randomly-seed=2")[1] == [a, b, True]
-    assert "reference is different" in run("fourth", status=1, SCALE="2")[0]
+    assert "fails reference" in run("fourth", status=1, SCALE="2")[0]
 
 
 def test_the_plugin_imports_nothing_until_it_is_asked():

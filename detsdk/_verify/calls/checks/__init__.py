@@ -1,1 +1,1 @@
-"""One file a check. Each has a function that takes a Trial and gives a Check."""
+"""One file a check, each with its `NAME` and a function `check(call)`. `table.py` lists them."""

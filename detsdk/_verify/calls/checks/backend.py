@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from detsdk._blame.divergence import Divergence
 from detsdk._contracts.model import BackendPair, CheckSkippedError, Function
@@ -14,6 +12,7 @@ from detsdk._values.flatten import Leaves
 from detsdk._verify.calls import cases
 from detsdk._verify.calls.call_under_test import CallUnderTest
 from detsdk._verify.calls.layers import first_wrong_layer
+from detsdk._verify.calls.options import VerifyOptions
 from detsdk._verify.report import Check
 from detsdk.errors import describe
 
@@ -22,25 +21,22 @@ _NONE = (
     "It uses no library that has a second backend. To compare it with a function of your own, "
     "pass that as reference=."
 )
-_ADVICE = (
-    "The two ways of computing it disagree. More than rounding is a fault in one of them: use the "
-    "plain one, and run `detsdk audit --probe`."
-)
+_ADVICE = "More than rounding is a fault in one of the two ways."
 
 
-def check_backend(
-    trial: CallUnderTest, reference: Function | None, more_inputs: Mapping[str, Sequence[Any]]
-) -> Check:
-    trial.require_repeatable(allows_draws=reference is not None)
+def check(call: CallUnderTest) -> Check:
+    """Compare the function with the user's reference, or else each library's pairs of backends."""
+    reference = call.options.reference_function
+    call.require_repeatable(allows_draws=reference is not None)
     if reference is not None:  # the user's own code, so its exceptions pass through
-        trusted, own = as_comparable(trial.run(reference), trial.baseline)
+        trusted, own = as_comparable(call.run(reference), call.baseline)
         sides = "the reference", "the function"
-        outcome = cases.compared("against your reference", sides, trusted, own, trial.tolerance)
-        _offer_explanation(trial, BackendPair(sides[::-1], trial.fn, reference), outcome)
+        outcome = cases.compared("against your reference", sides, trusted, own, call.tolerance)
+        _offer_explanation(call, BackendPair(sides[::-1], call.fn, reference), outcome)
         return cases.check_of(NAME, [outcome], _ADVICE)
-    outcomes = list(_outcomes(trial))
-    for label, args in more_inputs.items():
-        with CallUnderTest(trial.fn, args, {}, reseed=False) as other:
+    outcomes = list(_outcomes(call))
+    for label, args in call.options.more_inputs.items():
+        with CallUnderTest(call.fn, args, {}, VerifyOptions()) as other:
             others = list(_outcomes(other, f", on {label}"))
         outcomes += [each for each in others if each.case.status != "skipped"]
     if not outcomes:
@@ -48,46 +44,44 @@ def check_backend(
     return cases.check_of(NAME, outcomes, _ADVICE)
 
 
-def _outcomes(trial: CallUnderTest, suffix: str = "") -> Iterator[cases.Outcome]:
-    results = {id(trial.fn): trial.baseline}
+def _outcomes(call: CallUnderTest, suffix: str = "") -> Iterator[cases.Outcome]:
+    results = {id(call.fn): call.baseline}
 
     def result_of(fn: Function) -> Leaves:
         if id(fn) not in results:
-            results[id(fn)] = trial.attempt(fn)
+            results[id(fn)] = call.attempt(fn)
         return results[id(fn)]
 
-    def case(pair: BackendPair, name: str) -> cases.Outcome:
+    def case(name: str, pair: BackendPair) -> cases.Outcome:
         plain, fast = as_comparable(result_of(pair.plain), result_of(pair.fast))
-        outcome = cases.compared(name, pair.names[::-1], plain, fast, trial.tolerance)
+        outcome = cases.compared(name, pair.names[::-1], plain, fast, call.tolerance)
         if not outcome.differences and not pair.is_confirmed():
             raise CheckSkippedError(f"Nothing shows that {pair.names[0]} took another path.")
-        _offer_explanation(trial, pair, outcome)
+        _offer_explanation(call, pair, outcome)
         return outcome
 
-    pairs = list(_pairs(trial))  # alive together, so that their functions' ids stay distinct
+    pairs = list(_pairs(call))  # alive together, so that their functions' ids stay distinct
     for pair in pairs:
         if isinstance(pair, BackendPair):
-            name = "{} against {}".format(*pair.names) + suffix
-            yield cases.tried(name, functools.partial(case, pair, name))
+            yield cases.tried("{} against {}".format(*pair.names) + suffix, case, pair)
         else:
             yield pair
 
 
-def _offer_explanation(trial: CallUnderTest, pair: BackendPair, outcome: cases.Outcome) -> None:
+def _offer_explanation(call: CallUnderTest, pair: BackendPair, outcome: cases.Outcome) -> None:
     def explain() -> Divergence | None:
-        runs = lambda: trial.attempt(pair.plain), lambda: trial.attempt(pair.fast)
-        objects = [*trial.objects, *reachable([pair.plain])]
-        return first_wrong_layer(
-            trial, runs, pair.names[::-1], objects, f"run this layer with {pair.names[1]}"
-        )
+        runs = lambda: call.attempt(pair.plain), lambda: call.attempt(pair.fast)
+        objects = [*call.objects, *reachable([pair.plain])]
+        fix = f"run this layer with {pair.names[1]}"
+        return first_wrong_layer(call, runs, pair.names[::-1], objects, fix)
 
-    if outcome.case.status == "different" or (outcome.differences and NAME not in trial.explainers):
-        trial.explainers[NAME] = explain
+    if outcome.case.status == "different" or (outcome.differences and NAME not in call.explainers):
+        call.explainers[NAME] = explain
 
 
-def _pairs(trial: CallUnderTest) -> Iterator[BackendPair | cases.Outcome]:
-    for name, library in trial.used.items():
+def _pairs(call: CallUnderTest) -> Iterator[BackendPair | cases.Outcome]:
+    for name, library in call.used.items():
         try:
-            yield from library.model.backends(trial)
+            yield from library.model.backends(call)
         except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
             yield cases.skipped(name, f"This release is unsupported: {describe(error)}.")

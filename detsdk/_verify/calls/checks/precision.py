@@ -16,46 +16,47 @@ from detsdk._verify.report import Check
 
 NAME = "precision"
 _ADVICE = (
-    "Its own precision loses this much. More than rounding points to a long sum, a softmax over a "
-    "long axis, or a difference of near-equal numbers: compute that step in float64."
+    "More than rounding points to a long sum, a softmax over a long axis, or a difference of "
+    "near-equal numbers: compute that step in float64."
 )
 
 
-def check_precision(trial: CallUnderTest) -> Check:
-    trial.require_repeatable()
+def check(call: CallUnderTest) -> Check:
+    """Compare the result with that of the models and the inputs widened to float64."""
+    call.require_repeatable()
 
     def widened(value: Any) -> Any:
-        arrays = trial.arrays_of(value)
+        arrays = call.arrays.kind_of(value)
         return arrays.widened(value) if arrays else value
 
-    narrow = trial.fn
-    for library in trial.used.values():
-        narrow = library.model.without_shortcuts(trial, narrow)
+    narrow = call.fn
+    for library in call.used.values():
+        narrow = library.model.without_shortcuts(call, narrow)
     fn = narrow
-    for library in trial.used.values():
-        fn = library.model.in_float64(trial, fn)
-    own = trial.baseline if narrow is trial.fn else trial.attempt(narrow)
+    for library in call.used.values():
+        fn = library.model.in_float64(call, fn)
+    own = call.baseline if narrow is call.fn else call.attempt(narrow)
 
     def in_float64() -> Leaves:
-        return trial.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
+        return call.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
 
     try:
         exact = in_float64()
     except CheckSkippedError as error:
-        raise CheckSkippedError(f"In float64: {error}" if error.__cause__ else str(error)) from None
+        raise CheckSkippedError(
+            f"In float64: {error}" if error.__cause__ else error.message
+        ) from None
     pairs = [(leaf, exact.get(place)) for place, leaf in own.items()]
     has_widened = any(
         isinstance(a, Array) and isinstance(b, Array) and a.dtype != b.dtype for a, b in pairs
     )
     sides = "float64", "as it is"
-    outcome = cases.compared("against float64", sides, *as_comparable(exact, own), trial.tolerance)
+    outcome = cases.compared("against float64", sides, *as_comparable(exact, own), call.tolerance)
     if not has_widened and not outcome.differences:
         raise CheckSkippedError(
             "Nothing shows that it ran wider: it is in float64 already, or stays narrow."
         )
-    runs = in_float64, lambda: trial.attempt(narrow)
-    cure = "compute this layer in float64, or rescale its input"
-    trial.explainers[NAME] = lambda: first_wrong_layer(
-        trial, runs, ("float64", "its own precision"), trial.objects, cure
-    )
+    runs, ways = (in_float64, lambda: call.attempt(narrow)), ("float64", "its own precision")
+    fix = "compute this layer in float64, or rescale its input"
+    call.explainers[NAME] = lambda: first_wrong_layer(call, runs, ways, call.objects, fix)
     return cases.check_of(NAME, [outcome], _ADVICE)

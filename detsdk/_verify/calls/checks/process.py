@@ -7,7 +7,7 @@ import pickle
 from detsdk._values.arrays import Tolerance
 from detsdk._verify.calls import cases
 from detsdk._verify.calls.call_under_test import CallUnderTest
-from detsdk._verify.calls.child import packed
+from detsdk._verify.calls.fresh_call import packed
 from detsdk._verify.report import Check
 
 NAME = "process"
@@ -19,17 +19,18 @@ _ADVICE = (
 )
 
 
-def check_process(trial: CallUnderTest) -> Check:
-    trial.require_repeatable(allows_draws=True)
-    elsewhere, exact = trial.in_child({}), Tolerance(trial.tolerance.coarsest, is_same_way=True)
-    fresh = trial.attempt(elsewhere)
-    if trial.draws:  # both from one seed, since this process's random state cannot be sent
-        outcome = cases.compared(_CASE, (_CASE, "another"), fresh, trial.attempt(elsewhere), exact)
+def check(call: CallUnderTest) -> Check:
+    """Compare this process's result with that of a new one."""
+    call.require_repeatable(allows_draws=True)
+    elsewhere, exact = call.in_child({}), Tolerance(call.tolerance.coarsest, is_same_way=True)
+    fresh = call.attempt(elsewhere)
+    if call.draws:  # both from one seed, since this process's random state cannot be sent
+        outcome = cases.compared(_CASE, (_CASE, "another"), fresh, call.attempt(elsewhere), exact)
         return cases.check_of(NAME, [outcome], _ADVICE)
     sides = "this process", _CASE
-    outcome = cases.compared(_CASE, sides, trial.baseline, fresh, exact)
+    outcome = cases.compared(_CASE, sides, call.baseline, fresh, exact)
     if outcome.case.status == "rounding":
         # Sending a view makes it contiguous, which can choose another kernel.
-        sent = trial.attempt(change=lambda arguments: pickle.loads(packed(arguments)))
+        sent = call.attempt(change=lambda arguments: pickle.loads(packed(arguments)))
         outcome = cases.compared(_CASE, sides, sent, fresh, exact)
     return cases.check_of(NAME, [outcome], _ADVICE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import ExitStack
 
 from detsdk._contracts.model import CheckSkippedError
@@ -14,55 +13,47 @@ from detsdk._verify.report import Check
 
 NAME = "threads"
 _COUNTS = (1, 2, 3)  # three splits work unevenly
-_ADVICE = (
-    "The result depends on the thread count. lock(threads=N) gives every machine the same count. "
-    "More than rounding points to a race."
-)
+_ADVICE = "Threads split sums in other places, which rounds. More than that points to a race."
 
 
-def check_threads(trial: CallUnderTest) -> Check:
-    trial.require_repeatable(allows_draws=True)
+def check(call: CallUnderTest) -> Check:
+    """Compare the result on one thread with that on more."""
+    call.require_repeatable(allows_draws=True)
     pools = {name: library.runtime.with_threads for name, library in computing_libraries().items()}
-    packages = libraries_used.packages_behind(trial.objects)
-    named = [
-        each for each in loaded_libraries() if each.name in packages and each.name not in pools
-    ]
-    fixed = [each.name for each in (*trial.used.values(), *named) if each.fixed_threads]
+    packages = libraries_used.packages_behind(call.objects)
+    named = [e for e in loaded_libraries() if e.name in packages and e.name not in pools]
+    fixed = [each.name for each in (*call.used.values(), *named) if each.fixed_threads]
 
     def run(count: int) -> Leaves:
         if fixed:
             try:
-                return trial.attempt(trial.in_child({}, count))
+                return call.attempt(call.in_child({}, count))
             except CheckSkippedError as error:
-                raise CheckSkippedError(
-                    f"{fixed[0]} changes its threads only in a new process. {error}"
-                ) from None
+                reason = f"{fixed[0]} changes its threads only in a new process. {error.message}"
+                raise CheckSkippedError(reason) from None
         with ExitStack() as stack:
             for with_threads in pools.values():
                 stack.enter_context(with_threads(count))
-            _require_count(trial, count)
-            return trial.attempt()
+            _require_count(call, count)
+            return call.attempt()
 
     single = run(_COUNTS[0])
 
-    def case(count: int, name: str) -> cases.Outcome:
-        return cases.compared(name, ("1 thread", name), single, run(count), trial.tolerance)
+    def case(name: str, count: int | None) -> cases.Outcome:
+        other = run(count) if count else call.baseline
+        return cases.compared(name, ("1 thread", name), single, other, call.tolerance)
 
     # A new process is dear, so there this one's own result stands in for the middle count.
-    names = {count: f"{count} threads" for count in _COUNTS[2 if fixed else 1 :]}
-    outcomes = [cases.tried(name, functools.partial(case, n, name)) for n, name in names.items()]
-    if not (fixed and trial.draws):
-        own = "as it is"
-        outcomes.append(
-            cases.compared(own, ("1 thread", own), single, trial.baseline, trial.tolerance)
-        )
+    outcomes = [cases.tried(f"{n} threads", case, n) for n in _COUNTS[2 if fixed else 1 :]]
+    if not (fixed and call.draws):
+        outcomes.append(case("as it is", None))
     return cases.check_of(NAME, outcomes, _ADVICE)
 
 
-def _require_count(trial: CallUnderTest, count: int) -> None:
+def _require_count(call: CallUnderTest, count: int) -> None:
     """Read the counts back, since a pool can ignore a request, and a build can have none."""
     counts = {}
-    for name, library in trial.used.items():
+    for name, library in call.used.items():
         found = library.runtime.settings().get("threads", {})
         counts[name] = list(found.values()) if isinstance(found, dict) else [found]
     if deaf := [name for name, each in counts.items() if each and count not in each]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from detsdk._libraries import computing_libraries, loaded_libraries
+from detsdk._values.models import bytes_in
 from detsdk._verify.calls.memory import free_memory
 from detsdk._verify.calls.state.saving import Saver
 from detsdk._verify.calls.state.shallow import save_items
@@ -101,13 +102,3 @@ def _is_on_gpu(part: Any) -> bool:
     if isinstance(part, dict):
         return any(map(_is_on_gpu, part.values()))
     return bool(getattr(part, "is_cuda", False))
-
-
-def bytes_in(part: Any) -> int:
-    """Roughly, in bytes. A table counts as the tensors in it."""
-    if isinstance(part, dict):
-        return sum(map(bytes_in, part.values()))
-    count = 4
-    for size in getattr(part, "shape", None) or ():
-        count *= int(size)
-    return count

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from detsdk._contracts.model import Function
-from detsdk._invariance.rows import Arrays, Rows, holds_floats, shape_of
+from detsdk._invariance.tiling.rows import Rows, holds_floats
 from detsdk._python import trees
 from detsdk._python.objects import type_name
 from detsdk._values.arrays import SAME_WAY, Tolerance
+from detsdk._values.batching import AnyArrays, shape_of
 from detsdk._values.compare import compare
 from detsdk._values.difference import Difference
 from detsdk._values.flatten import flatten
@@ -21,26 +22,29 @@ _RETURN_ROWS = "Wrap a function that returns only what has a row for each row of
 
 
 class Output(NamedTuple):
+    """A model's output, taken apart so that rows can be picked from it."""
+
     #: What the model returned for one tile, which gives the structure.
     whole: Any
     #: Its arrays, lists and plain values, with the rows that were asked for.
     parts: list[Any]
 
 
-class Tiles:
-    """For one function and one signature of its arguments."""
+def _unbatchable(message: str) -> UsageError:
+    return UsageError(message, code="unbatchable-output")
 
-    def __init__(self, function: Function, arrays: Arrays, pad_token: int | None) -> None:
+
+class Tiles:
+    """Runs one function on chosen rows of one signature, and knows its output's layout."""
+
+    def __init__(self, function: Function, arrays: AnyArrays, pad_token: int | None) -> None:
         self._function, self._arrays, self._pad_token = function, arrays, pad_token
         #: The batch axis and the dimensions of each part of the output. None if it has no rows.
         self._layout: list[tuple[int, int] | None] = []
 
     def _is_part(self, value: Any) -> bool:
-        if self._arrays.is_array(value):
-            return True
-        if isinstance(value, list) and not trees.leaves(value, self._arrays.is_array):
-            return True
-        return not trees.parts_of(value)
+        is_plain_list = isinstance(value, list) and not trees.leaves(value, self._arrays.is_array)
+        return is_plain_list or self._arrays.is_array(value) or not trees.parts_of(value)
 
     def _replaced(self, whole: Any, parts: Sequence[Any] | None = None) -> tuple[Any, list[Any]]:
         """`whole` with these parts, and the ones that it has."""
@@ -64,12 +68,14 @@ class Tiles:
         if isinstance(part, list) or self._arrays.is_array(part):
             return shape_of(part)
         if not isinstance(part, (*_PLAIN, tuple, dict)) and not hasattr(part, "dtype"):
-            cure = "Pass use_cache=False." if "Cache" in type_name(part) else _RETURN_ROWS
-            raise UsageError(f"The model returns a {type_name(part)}, which has no rows. {cure}")
+            raise _unbatchable(
+                f"The model returns a {type_name(part)}, which has no rows. {_RETURN_ROWS} "
+                "For a cache, pass use_cache=False."
+            )
         return ()
 
     def find_layout(self, rows: Rows, tile: int) -> bool:
-        """Whether the model takes any number of rows. If not, it must take `tile`."""
+        """Find the outputs' batch axes, and return whether it takes other sizes than `tile`."""
         try:
             outputs, is_flexible = [self._call(rows, [0] * count) for count in (2, 3)], True
         except Exception:  # noqa: BLE001  # if it is not for the size, the next call raises it too
@@ -79,11 +85,10 @@ class Tiles:
         self._layout, counts = [], (2, 3) if is_flexible else (tile,)
         for parts in zip(*(each.parts for each in outputs)):
             lengths = list(zip(*map(self._shape, parts)))
-            self._layout.append(
-                (lengths.index(counts), len(lengths)) if counts in lengths else None
-            )
+            has_rows = counts in lengths
+            self._layout.append((lengths.index(counts), len(lengths)) if has_rows else None)
         if not any(self._layout):
-            raise UsageError(
+            raise _unbatchable(
                 "No output has exactly one row for each row of the input. If the rows are on "
                 "another axis, pass batch_axis= to batch_invariant()."
             )
@@ -93,12 +98,12 @@ class Tiles:
     def run(self, rows: Rows, chosen: Sequence[int]) -> Output:
         whole, parts = self._call(rows, chosen)
         if len(parts) != len(self._layout):
-            raise UsageError(f"The model's outputs change in number. {_RETURN_ROWS}")
+            raise _unbatchable(f"The model's outputs change in number. {_RETURN_ROWS}")
         for number, layout in enumerate(self._layout):
             if layout and len(chosen) == 1 and len(self._shape(parts[number])) == layout[1] - 1:
                 parts[number] = parts[number][(*[slice(None)] * layout[0], None)]  # it squeezes
             if layout and (shape := self._shape(parts[number]))[layout[0] :][:1] != (len(chosen),):
-                raise UsageError(f"{len(chosen)} rows give an output of shape {shape}.")
+                raise _unbatchable(f"{len(chosen)} rows give an output of shape {shape}.")
         # A copy, since a runtime may write its next result to the same memory.
         return self.picked(Output(whole, parts), range(len(chosen)))
 
@@ -120,7 +125,7 @@ class Tiles:
     def require_same_rest(self, a: Output, b: Output) -> None:
         for layout, ours, theirs in zip(self._layout, a.parts, b.parts):
             if layout is None and any(compare(flatten(ours), flatten(theirs))):
-                raise UsageError(
+                raise _unbatchable(
                     f"The model returns a {type_name(ours)} for the batch as a whole, such as a "
                     f"loss. {_RETURN_ROWS}"
                 )
@@ -151,7 +156,7 @@ class Tiles:
             pieces = [self._padded(each, length) for each in pieces]
         shapes = {(*shape[:axis], *shape[axis + 1 :]) for shape in map(shape_of, pieces)}
         if len(shapes) > 1:
-            raise UsageError(
+            raise _unbatchable(
                 f"The rows' outputs differ in shape ({', '.join(map(str, sorted(shapes)))}), so "
                 "they cannot be joined. Have the model pad them to a fixed length."
             )

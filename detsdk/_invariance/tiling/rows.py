@@ -8,11 +8,19 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from detsdk._contracts import Library
-from detsdk._contracts import arrays as contract
 from detsdk._python import trees
 from detsdk._python.objects import type_name
-from detsdk._verify.calls.call_under_test import Arguments, BatchAxis
+from detsdk._values.batching import (
+    AnyArrays,
+    Arguments,
+    BatchAxis,
+    axes_of,
+    by_key,
+    changed,
+    is_texts,
+    rows_in,
+    shape_of,
+)
 from detsdk.errors import UsageError
 
 #: How far a made-up row moves from the user's. Less would vanish in bfloat16.
@@ -20,43 +28,15 @@ _NOISE = 1 / 16
 _TEXT_LENGTH = 100
 
 
-class Arrays:
-    """Picking and joining rows, of any loaded library's arrays and of lists."""
-
-    def __init__(self, libraries: Sequence[Library]) -> None:
-        self._kinds = [library.arrays for library in libraries]
-
-    def kind_of(self, value: Any) -> contract.Arrays | None:
-        return next((each for each in self._kinds if each.is_array(value)), None)
-
-    def is_array(self, value: Any) -> bool:
-        return self.kind_of(value) is not None
-
-    def take(self, value: Any, rows: Sequence[int], axis: int) -> Any:
-        kind = self.kind_of(value)
-        return kind.take(value, rows, axis) if kind else [value[row] for row in rows]
-
-    def join(self, parts: Sequence[Any], axis: int) -> Any:
-        kind = self.kind_of(parts[0])
-        return kind.join(parts, axis) if kind else [row for part in parts for row in part]
-
-
-def shape_of(value: Any) -> tuple[int, ...]:
-    return (len(value),) if isinstance(value, list) else tuple(map(int, value.shape))
-
-
 def holds_floats(value: Any) -> bool:
+    """Whether an array or a list has values that can be rounded."""
     if isinstance(value, list):
         return bool(trees.leaves(value, lambda each: isinstance(each, float)))
     return any(kind in str(value.dtype) for kind in ("float", "complex"))
 
 
-def _is_texts(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(each) is str for each in value)
-
-
 def _varied(item: Any, by: float) -> Any:
-    """Texts change in length, since a tokenizer may pad them to the longest."""
+    """A float moved a little, or a text at another length, since tokenizers pad to the longest."""
     if type(item) is str:
         length = 1 + int(by * max(len(item), _TEXT_LENGTH))
         return "".join(itertools.islice(itertools.cycle(f"{item} "), length))
@@ -68,7 +48,7 @@ def _nudged(values: Any, by: float) -> Any:
 
 
 def _length(value: Any) -> object:
-    """Of what could have an item for each row."""
+    """The length of what could have an item for each row."""
     if isinstance(value, (list, tuple, range)):
         return len(value)
     shape = getattr(value, "shape", None)  # as of a DataFrame
@@ -76,16 +56,13 @@ def _length(value: Any) -> object:
 
 
 class Rows:
-    def __init__(self, arguments: Arguments, batch_axis: BatchAxis, arrays: Arrays) -> None:
+    """One call's arguments, and which of their parts have a row for each input."""
+
+    def __init__(self, arguments: Arguments, batch_axis: BatchAxis, arrays: AnyArrays) -> None:
         self.arguments, self._batch_axis, self.arrays = arguments, batch_axis, arrays
-        args, kwargs = arguments
-        self._named: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        axes = (
-            batch_axis
-            if isinstance(batch_axis, Mapping)
-            else dict.fromkeys(self._named, batch_axis)
-        )
-        self._axes = {k: axis for k, axis in axes.items() if axis is not None and k in self._named}
+        self._named = by_key(arguments)
+        axes = axes_of(list(self._named), batch_axis)
+        self._axes = {key: axis for key, axis in axes.items() if key in self._named}
         self._is_list_of_rows = self._choose_lists()
         self.size = self._common_size()
 
@@ -96,16 +73,16 @@ class Rows:
         )
 
     def _choose_lists(self) -> Callable[[Any], bool]:
-        """Beside arrays or texts a list may be an option, such as the outputs of a session."""
+        """The test for a list of rows. Beside arrays or texts, a list may be an option."""
         if isinstance(self._batch_axis, Mapping):
             return self._is_plain_list
         if trees.leaves(self.arguments, self.arrays.is_array):
             return lambda _: False
-        return _is_texts if trees.leaves(self.arguments, _is_texts) else self._is_plain_list
+        return is_texts if trees.leaves(self.arguments, is_texts) else self._is_plain_list
 
     def _has_rows(self, value: Any, axis: int) -> bool:
         is_batch = self.arrays.is_array(value) or self._is_list_of_rows(value)
-        return is_batch and -len(shape_of(value)) <= axis < len(shape_of(value))
+        return is_batch and rows_in(value, axis) is not None
 
     def _outermost(self, value: Any, is_wanted: Callable[[Any], bool]) -> Iterator[Any]:
         if is_wanted(value):
@@ -129,19 +106,20 @@ class Rows:
             raise UsageError(
                 f"{'A named argument has no' if sizes else 'No argument has'} rows along "
                 f"batch_axis{f' ({kinds})' if kinds else ''}. Pass arrays or lists, and wrap a "
-                "function that makes anything else of them."
+                "function that makes anything else of them.",
+                code="unclear-rows",
             )
         if len(sizes) > 1:
             found = " and ".join(f"{size} in argument {key!r}" for size, key in sizes.items())
             raise UsageError(
                 f"The arguments have different numbers of rows: {found}. Name the batched ones by "
-                "position or keyword, as in batch_invariant(model, batch_axis={1: 0})."
+                "position or keyword, as in batch_invariant(model, batch_axis={1: 0}).",
+                code="unclear-rows",
             )
-        [size] = sizes
-        return int(size)
+        return int(next(iter(sizes)))
 
     def may_have_taken_too_much(self) -> bool:
-        """A shared array can have the batch's length by chance."""
+        """Whether a shared array could have had the batch's length by chance."""
         return not isinstance(self._batch_axis, Mapping) and len(list(self.batched())) > 1
 
     def may_have_left_rows(self) -> bool:
@@ -160,29 +138,28 @@ class Rows:
         return any(map(is_suspect, self._named.values()))
 
     def _changed(self, change: Callable[[Any, int], Any]) -> Arguments:
-        def of(key: Any) -> Any:
+        def of(key: Any, value: Any) -> Any:
             if (axis := self._axes.get(key)) is None:
-                return self._named[key]
+                return value
             return trees.replaced(
-                self._named[key],
+                value,
                 lambda v: change(v, axis % len(shape_of(v))) if self._has_rows(v, axis) else v,
             )
 
-        args, kwargs = self.arguments
-        return tuple(map(of, range(len(args)))), {key: of(key) for key in kwargs}
+        return changed(self.arguments, of)
 
     def tile(self, rows: Sequence[int]) -> Arguments:
-        """In new memory, whose order and alignment do not follow the caller's."""
+        """These rows in new memory, whose order and alignment do not follow the caller's."""
         arrays = self.arrays
         return self._changed(lambda part, axis: arrays.join([arrays.take(part, rows, axis)], axis))
 
     def made_up(self, count: int, seed: int) -> Rows:
         """Rows like these. One row, or a warm-up's zeros, would leave a check little to see."""
         draw = random.Random(seed).random
-        plans = [(int(draw() * self.size), draw()) for _ in range(count)]
+        picks = [(int(draw() * self.size), draw()) for _ in range(count)]
 
         def vary(part: Any, axis: int) -> Any:
-            rows = [self._moved(self.arrays.take(part, [row], axis), axis, by) for row, by in plans]
+            rows = [self._moved(self.arrays.take(part, [row], axis), axis, by) for row, by in picks]
             return self.arrays.join(rows, axis)
 
         return Rows(self._changed(vary), self._batch_axis, self.arrays)

@@ -6,18 +6,18 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from detsdk._invariance.rows import Rows, holds_floats
-from detsdk._invariance.tiles import Output, Tiles
+from detsdk._invariance.tiling.rows import Rows, holds_floats
+from detsdk._invariance.tiling.tiles import Output, Tiles
 from detsdk._random import lock_state
 from detsdk._values.arrays import Tolerance
 from detsdk._values.difference import Difference
-from detsdk._verify.calls.state.models import bytes_in
+from detsdk._values.models import bytes_in
 from detsdk.errors import DetsdkError, Message, UsageError
 
 #: Rounds of three tiles. A small model gets more, since few of its values may show a fault.
 #: The clock must have no say, or two replicas could decide differently.
 _LEAST_ROUNDS, _MOST_ROUNDS, _BYTES_FOR_ALL_ROUNDS = 2, 24, 1 << 26
-_CHANGE_OF_PLAN = Message(
+_LATE_FALLBACK = Message(
     "batch_invariant has met rows whose results depend on their tile, and computes single rows "
     "from now on. Earlier results can differ from later ones by rounding. To avoid that, pass "
     "tile=1.",
@@ -33,14 +33,13 @@ def _is_more_than_rounding(difference: Difference) -> bool:
     return (difference.differing or 0) > max(2, (difference.total or 0) // 4)
 
 
-class Plan:
-    """For one function and one signature of its arguments."""
+class CheckedTiles:
+    """Runs tiles for as long as they are seen to be invariant, and then single rows."""
 
     def __init__(
-        self, tiles: Tiles, rows: Rows, tile: int, tolerance: Tolerance, weights: int
+        self, tiles: Tiles, rows: Rows, tile: int, tolerance: Tolerance, weight_bytes: int
     ) -> None:
-        """`weights` is their size in bytes, as far as it is known."""
-        self._tiles, self._tolerance, self._weights = tiles, tolerance, weights
+        self._tiles, self._tolerance, self._weight_bytes = tiles, tolerance, weight_bytes
         self._calls = itertools.count(1)
         #: How many of the user's rows have been tried together.
         self._rows_tried = 0
@@ -61,16 +60,17 @@ class Plan:
             self._require_repeating(rows)
 
     def _refuse(self, message: str) -> NoReturn:
-        """From now on, since later calls are only sampled."""
+        """Raise, now and at every later call, since those are only sampled."""
         self._refusal = message
-        raise DetsdkError(message)
+        raise DetsdkError(message, code="rows-mix")
 
     def _require_repeating(self, rows: Rows) -> None:
         first, second = (self._tiles.run(rows, [0] * self.tile) for _ in range(2))
         if self._tiles.differences(first, second):
             raise DetsdkError(
                 "The model gives other results for the same input, so no batching can make it "
-                "invariant. Switch it to inference; detsdk.verify(model, x) finds the cause."
+                "invariant. Switch it to inference; detsdk.verify(model, x) finds the cause.",
+                code="not-repeatable",
             )
 
     def _fall_back(self, rows: Rows) -> None:
@@ -83,7 +83,7 @@ class Plan:
         self._require_repeating(rows)
 
     def _agree(self, rows: Rows, first: Output, second: Output) -> bool:
-        """Raises at more than rounding, since single rows would then compute something else."""
+        """Whether the bits are equal. More than rounding raises: single rows would not fix it."""
         if not self._tiles.differences(first, second):
             return True
         for difference in self._tiles.differences(first, second, self._tolerance):
@@ -115,7 +115,7 @@ class Plan:
         if self._rows_tried:
             return _LEAST_ROUNDS
         inputs = sum(bytes_in(part) for _, part, _ in rows.batched()) // rows.size * self.tile
-        size = self._weights + inputs + sum(map(bytes_in, output.parts))
+        size = self._weight_bytes + inputs + sum(map(bytes_in, output.parts))
         return max(_LEAST_ROUNDS, _BYTES_FOR_ALL_ROUNDS // size)
 
     def _samples(
@@ -132,7 +132,7 @@ class Plan:
             yield pool, range(self.tile), output
 
     def _holds_for(self, pool: Rows, order: Sequence[int], output: Output, number: int) -> bool:
-        """Each row at another position, and then one row at every position, with no neighbours."""
+        """Whether the rows keep their bits at other positions, and one does among its copies."""
         places = range(self.tile)
         shift = 1 + (number - 1) % (self.tile - 1)
         for moved in [(each + shift) % self.tile for each in places], [shift] * self.tile:
@@ -144,7 +144,7 @@ class Plan:
 
     def run(self, rows: Rows) -> Any:
         if self._refusal:
-            raise DetsdkError(self._refusal)
+            self._refuse(self._refusal)
         self._try_if_new(rows)
         output = self._in_tiles(rows)
         is_first = rows.may_have_taken_too_much() and not self._has_matched_plain_call
@@ -153,7 +153,7 @@ class Plan:
         return self._tiles.rebuilt(output)
 
     def _try_if_new(self, rows: Rows) -> None:
-        """Rows made up from one are too alike, so the first larger batches are tried as well."""
+        """Test the first call, and the first larger ones: rows made up from one are too alike."""
         count = min(rows.size, self.tile)
         if self.tile == 1 or count <= self._rows_tried:
             return
@@ -161,12 +161,12 @@ class Plan:
             return
         if not self._are_tiles_enough(rows):
             if self._rows_tried:
-                lock_state.report_problem(_CHANGE_OF_PLAN)
+                lock_state.report_problem(_LATE_FALLBACK)
             self._fall_back(rows)
         self._rows_tried = count
 
     def _require_plain_result(self, rows: Rows, output: Output) -> None:
-        """Nothing else shows that the arguments were cut wrongly."""
+        """Compare with a plain call, since nothing else shows arguments that were cut wrongly."""
         try:
             plain = self._tiles.run(rows, range(rows.size))
         except Exception:
@@ -178,7 +178,8 @@ class Plan:
             if each.what != "values" or _is_more_than_rounding(each):
                 raise UsageError(
                     f"Row by row, the model gives another result ({each.second}) than for the "
-                    f"whole batch ({each.first}). Name the arguments that have rows with {_NAMING}."
+                    f"whole batch ({each.first}). Name the batched arguments with {_NAMING}.",
+                    code="unclear-rows",
                 )
         self._has_matched_plain_call = True
 
@@ -198,7 +199,7 @@ class Plan:
                 alone = self._tiles.run(rows, [place] * tile)
                 holds = self._agree(rows, self._tiles.picked(output, [place] * tile), alone)
             if not holds:
-                lock_state.report_problem(_CHANGE_OF_PLAN)
+                lock_state.report_problem(_LATE_FALLBACK)
                 self._fall_back(rows)
                 return self._in_tiles(rows)
             outputs.append(self._tiles.picked(output, range(count)) if count < tile else output)
