@@ -1,14 +1,11 @@
-"""compare_ranks()."""
+"""`compare_ranks()`: what each rank of a job says of itself, and where that differs."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from detsdk._contracts.arrays import Array
 from detsdk._environment import current
@@ -18,9 +15,11 @@ from detsdk._python.objects import type_name
 from detsdk._random import lock_state
 from detsdk._render.document import Document, Section
 from detsdk._render.report import Report, count
+from detsdk._values.digest import sha256
 from detsdk._values.flatten import flatten
-from detsdk.errors import Message, UsageTypeError, describe
+from detsdk.errors import DetsdkError, Message, UsageTypeError, describe
 
+#: What one rank tells the others, as JSON: by kind, a text for each name.
 Facts = dict[str, dict[str, str]]
 _KINDS = ("builds", "settings", "weights", "buffers")
 _ARRAYS = ("weights", "buffers")
@@ -28,14 +27,11 @@ _ARRAYS = ("weights", "buffers")
 _AWAITING = "awaiting broadcast"
 _SHOWN = 10
 _ABSENT = "absent"
-_CURES = {
+_FIXES = {
     "builds": "Install the same packages on every node, on the same kind of hardware.",
     "settings": "Give every rank the same options, and look for a change that only one makes.",
     "weights": "Look for a step that only some ranks take, or gradients that are not reduced.",
-    "buffers": (
-        "Batch-norm statistics follow each rank's own batches unless they are shared. Use "
-        "SyncBatchNorm, let DistributedDataParallel broadcast its buffers, or build them alike."
-    ),
+    "buffers": "Use SyncBatchNorm, let DistributedDataParallel broadcast, or build them alike.",
 }
 
 
@@ -73,23 +69,23 @@ class RanksReport(Report):
         return self.skipped is None and not self.differences
 
     def _document(self) -> Document:
-        sections = []
-        for kind in _KINDS:
-            rows = _rows([each for each in self.differences if each.kind == kind])
-            sections.append(
-                Section(kind.capitalize(), [*rows, ("cure", _CURES[kind])] if rows else [])
-            )
+        sections = [
+            Section(kind.capitalize(), _rows([e for e in self.differences if e.kind == kind]))
+            for kind in _KINDS
+        ]
         sections.append(Section("Awaiting rank 0's broadcast", _rows(self.awaiting_broadcast)))
-        return Document(self._verdict(), sections)
+        next_step = _FIXES[self.differences[0].kind] if self.differences else None
+        if self.awaiting_broadcast and not next_step:
+            next_step = "Until that forward pass, save and evaluate rank 0's model."
+        return Document(self._verdict(), sections, next_step)
 
     def _verdict(self) -> str:
         if self.skipped:
             return f"Nothing was compared: {self.skipped}"
         if not self.differences:
             weights = f", and in {count(self.weights, 'weight')}" if self.weights else ""
-            return (
-                f"The {self.ranks} ranks agree in builds and settings{weights}.{self._of_buffers()}"
-            )
+            buffers = self._of_buffers()
+            return f"The {self.ranks} ranks agree in builds and settings{weights}.{buffers}"
         kinds = " and ".join(dict.fromkeys(each.kind for each in self.differences))
         verb = "differs" if len(self.odd_ranks) == 1 else "differ"
         others = "rank 0" if self.ranks == 2 else "the others"
@@ -100,8 +96,7 @@ class RanksReport(Report):
             return f" They also agree in {count(self.buffers, 'buffer')}." if self.buffers else ""
         return (
             f" They differ in {len(self.awaiting_broadcast)} of {count(self.buffers, 'buffer')}, "
-            "which DistributedDataParallel overwrites with rank 0's at its next forward pass. "
-            "Until then, save and evaluate rank 0's model."
+            "which DistributedDataParallel overwrites with rank 0's at its next forward pass."
         )
 
 
@@ -135,20 +130,24 @@ def compare_ranks(model: object = None) -> RanksReport:
     joined = (library.ranks.join_ranks(model) for library in loaded_libraries())
     group = next(filter(None, joined), None)
     if group is None:
-        cure = "call it after init_process_group, or under a MultiWorkerMirroredStrategy"
-        return RanksReport(1, (), (), 0, f"this process is not connected to others; {cure}.")
+        fix = "call it after init_process_group, or under a MultiWorkerMirroredStrategy"
+        return RanksReport(1, (), (), 0, f"this process is not connected to others; {fix}.")
     try:
         mine = {"builds": _builds(), "settings": _settings(), **_state_of(model)}
     except Exception as error:  # noqa: BLE001  # raised below, or the other ranks would wait for ever
-        mine = {"error": {"text": describe(error)}}
+        mine = {
+            "error": {"text": error.message if isinstance(error, DetsdkError) else describe(error)}
+        }
     everyone: list[Facts] = [json.loads(text) for text in group.gather(json.dumps(mine))]
     for rank, facts in enumerate(everyone):
         if "error" in facts:
-            raise UsageTypeError(f"compare_ranks() failed on rank {rank}. {facts['error']['text']}")
+            message = f"compare_ranks() failed on rank {rank}. {facts['error']['text']}"
+            raise UsageTypeError(message, code="unreadable-weights")
     return report_on(everyone)
 
 
 def report_on(everyone: Sequence[Facts]) -> RanksReport:
+    """The report on the facts of all ranks, in their order."""
     if len(everyone) < 2:
         return RanksReport(len(everyone), (), (), 0, "the job has one rank.")
     found = [each for kind in _KINDS for each in _differences(kind, everyone)]
@@ -160,7 +159,7 @@ def report_on(everyone: Sequence[Facts]) -> RanksReport:
 
 
 def _awaits_broadcast(difference: RankDifference, everyone: Sequence[Facts]) -> bool:
-    """A broadcast mends the values, but neither a dtype nor a shape."""
+    """Whether a broadcast will end the difference. It sets values, but no dtype or shape."""
     layouts = {digest.rpartition(" ")[0] for digest in difference.values}
     is_broadcast = all(difference.name in facts.get(_AWAITING, ()) for facts in everyone)
     return difference.kind == "buffers" and is_broadcast and len(layouts) == 1
@@ -170,15 +169,12 @@ def _differences(kind: str, everyone: Sequence[Facts]) -> Iterator[RankDifferenc
     tables = [facts.get(kind, {}) for facts in everyone]
     for name in dict.fromkeys(name for table in tables for name in table):
         values = [table.get(name) for table in tables]
+        if kind in _ARRAYS:
+            values = [value or _ABSENT for value in values]
         # A library that only some ranks have imported, for their logs, has no values elsewhere.
-        known = [value or _ABSENT for value in values if value is not None or kind in _ARRAYS]
-        usual = Counter(known).most_common(1)[0][0]
-        if any(value != usual for value in known):
-            shown = tuple(
-                value or (_ABSENT if kind in _ARRAYS else "not in use") for value in values
-            )
-            odd = [rank for rank, value in enumerate(shown) if value != usual and value in known]
-            yield RankDifference(kind, name, shown, tuple(odd))
+        usual = Counter(value for value in values if value is not None).most_common(1)[0][0]
+        if odd := tuple(rank for rank, value in enumerate(values) if value not in (usual, None)):
+            yield RankDifference(kind, name, tuple(value or "not in use" for value in values), odd)
 
 
 def _builds() -> dict[str, str]:
@@ -205,11 +201,6 @@ def _settings() -> dict[str, str]:
     return facts
 
 
-def _listed(model: object) -> object:
-    """With lists in place of iterators, which can be read only once."""
-    return _mapped(model, lambda part: part)
-
-
 def _mapped(model: object, convert: Callable[[object], object]) -> object:
     if isinstance(model, dict):
         return {name: _mapped(part, convert) for name, part in model.items()}
@@ -221,7 +212,7 @@ def _mapped(model: object, convert: Callable[[object], object]) -> object:
 def _state_of(model: object) -> Facts:
     if model is None:
         return {"weights": {}}
-    libraries, parts = loaded_libraries(), _listed(model)
+    libraries, parts = loaded_libraries(), _mapped(model, lambda part: part)  # reads iterators once
     broadcast = {id(each) for library in libraries for each in library.ranks.awaiting_broadcast()}
 
     def weights(part: object) -> object:
@@ -242,12 +233,13 @@ def _state_of(model: object) -> Facts:
             _AWAITING: _digests(_mapped(parts, marks)),
         }
     except UsageTypeError as error:
-        cure = "Pass a model, several in a list or a dict, or arrays."
         raise UsageTypeError(
-            f"A {type_name(model)} has weights that cannot be read. {cure}"
+            f"A {type_name(model)} has weights that cannot be read. Pass a model, several in a "
+            "list or a dict, or arrays.",
+            code="unreadable-weights",
         ) from error
     if not (state["weights"] or state["buffers"]):
-        raise UsageTypeError("The model has no weights.")
+        raise UsageTypeError("The model has no weights.", code="unreadable-weights")
     return state
 
 
@@ -255,8 +247,7 @@ def _digests(arrays: object) -> dict[str, str]:
     digests = {}
     for place, leaf in flatten(arrays).items():
         if isinstance(leaf, Array):
-            digest = hashlib.sha256(np.ascontiguousarray(leaf.data).reshape(-1).view("uint8").data)
-            digests[place] = f"{leaf.dtype}{list(leaf.data.shape)} {digest.hexdigest()[:16]}"
+            digests[place] = f"{leaf.dtype}{list(leaf.data.shape)} {sha256(leaf)[:16]}"
         elif leaf.is_result:
             digests[place] = repr(leaf.value)
     return {_plain_name(place): digest for place, digest in digests.items()}

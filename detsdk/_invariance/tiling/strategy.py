@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from contextlib import ExitStack
 from typing import Any
 
-from detsdk._random import lock_state
 from detsdk._contracts.model import Function
 from detsdk._invariance.tiling.checked_tiles import CheckedTiles
 from detsdk._invariance.tiling.rows import Rows, holds_floats
@@ -15,6 +14,7 @@ from detsdk._invariance.tiling.tiles import Tiles
 from detsdk._libraries import computing_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
+from detsdk._random import lock_state
 from detsdk._values.arrays import Tolerance
 from detsdk._values.batching import AnyArrays, Arguments, BatchAxis, shape_of
 from detsdk._values.models import bytes_in, tolerance_for

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 import re
@@ -12,6 +11,7 @@ from typing import Any
 
 from detsdk._system.files import write_atomically
 from detsdk._system.stored_files import Envelope
+from detsdk._values.digest import sha256
 from detsdk.errors import UsageError
 
 _FIX = "Restore it from version control, or store a new one with update=True (--update)."
@@ -22,8 +22,7 @@ _CHECKSUM = "sha256"
 def _checksum(body: Mapping[str, Any]) -> str:
     """A digest of the parsed contents, in which line ends, indentation and 1 for 1.0 are lost."""
     plain = json.loads(json.dumps(body), parse_int=float)
-    text = json.dumps(plain, sort_keys=True, separators=(",", ":"))
-    return hashlib.sha256(text.encode()).hexdigest()
+    return sha256(json.dumps(plain, sort_keys=True, separators=(",", ":")))
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -67,6 +67,25 @@ def test_the_report_shows_the_pattern():
     assert "rows different error 1.2e-01, ABABABA" in flowing(report)
 
 
+@pytest.mark.parametrize(
+    ("by", "checks", "verdict", "next_step"),
+    [
+        (0.12, "rows", "fails rows: a row's result depends on its place in the batch.", "Wrap"),
+        (3e-7, "batch-size", "depends on its batch, by no more than rounding.", "Remove what mix"),
+        (
+            0,
+            "rerun,backend",
+            "was not verified in full: backend could not run.",
+            "Remove what keep",
+        ),
+    ],
+)
+def test_a_failure_leads_with_what_is_wrong_and_ends_with_one_step(by, checks, verdict, next_step):
+    text = str(detsdk.verify(with_odd_rows_off(by), X, checks=checks, bitwise=True))
+    assert text.splitlines()[0].endswith(verdict)
+    assert text.split("\nNext: ")[1].startswith(next_step)
+
+
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=40))
 def test_two_rows_share_a_letter_just_when_they_are_equal(values):
     pattern = pattern_of({"output": Array("int64", np.array(values))})

@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import ROOT, cli, flowing, fresh, posix_only, python, refuses, script
+from support import ROOT, cli, flowing, fresh, needs, posix_only, python, refuses, script
 
 import detsdk
 from detsdk._pytest import file_name
+from detsdk._verify.calls import reference_file
 
 X = np.arange(6, dtype="float32").reshape(2, 3)
 PATH = "references/model.json"
@@ -273,3 +274,23 @@ def test_file_names_are_safe_and_distinct(first, second):
     names = [file_name(f"test_{each}") for each in (first, second)]
     assert (names[0].lower() == names[1].lower()) == (first == second)
     assert not set("".join(names)) & set('/\\:*?"<>| ')
+
+
+@needs("mxnet")
+@fresh
+def test_a_gluon_models_weights_explain_a_mismatch_if_the_reference_has_their_digest():
+    import mxnet as mx
+
+    layer, x = mx.gluon.nn.Dense(2, in_units=3), mx.nd.array(X)
+    layer.initialize()
+    against(layer, x, update=True)
+    older = Path("older.json")  # from a release that had no digest for Gluon
+    reference_file.write(older, {**reference_file.read(Path(PATH)), "weights": None})
+    assert against(layer, x).ok
+    assert detsdk.verify(layer, x, reference=older)
+
+    layer.bias.set_data(layer.bias.data() + 1)
+    assert [each.what for each in against(layer, x).changes] == ["the weights"]
+    result = detsdk.verify(layer, x, reference=older).checks[-1]
+    assert (result.status, result.changes) == ("different", ())
+    assert "a change in the code or the weights" in result.reason

@@ -202,3 +202,18 @@ def test_users_text_stays_text():
     report = detsdk.verify(model)
     assert str(report).startswith(r"\x1b[2J<i>\nAll is well does not repeat")
     assert not any(tag in report._repr_html_() for tag in ("<script>", "<b>", "<i>"))
+
+
+@pytest.mark.parametrize(
+    ("make", "draw"),
+    [
+        (np.random.PCG64, lambda bits: int(bits.random_raw())),
+        (np.random.SeedSequence, lambda sequence: sequence.spawn(1)[0].generate_state(1).tolist()),
+    ],
+)
+def test_bare_bit_generators_and_seed_sequences_are_rewound(make, draw):
+    source = make(1)
+    assert detsdk.verify(draw, source)  # an argument is put back before each run
+    assert reason(detsdk.verify(lambda: draw(source))).startswith(SAME_STATE)
+    assert detsdk.verify(lambda: draw(source), reseed=True)
+    assert draw(source) == draw(make(1))
