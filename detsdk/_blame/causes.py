@@ -16,6 +16,7 @@ KINDS = {
         "the clock",
         "keep the clock out of the result: use a fixed seed, a count of steps, or a constant",
     ),
+    "environment": ("an environment variable", "give it the same value in both runs"),
     "process-id": ("a process or thread id", "use a fixed number, such as the worker's index"),
     "entropy": ("system entropy", "draw from a seeded generator, or pass the value in"),
     "address": ("memory addresses", "keep the items in a list or a dict, or sort them by a name"),
@@ -98,6 +99,10 @@ def cause_of(search: Search, origin: Origin, child: Pair | None) -> Cause:
 def _source(search: Search, origin: Origin) -> Cause | None:
     pair = origin.pair
     names = {each.kind: each.name for each in reversed(search.store.sources_of(pair))}
+    if variables := names.get("environment"):
+        return Cause(
+            "environment", f"the runs differ in {variables}, read at {pair.event.place}", pair
+        )
     kind = next((each for each in _BY_STRENGTH if each in names), None)
     return Cause(kind, f"{names[kind]}, called at {pair.event.place}", pair) if kind else None
 

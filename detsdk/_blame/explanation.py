@@ -9,7 +9,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from detsdk._blame.divergence import Divergence, Place
 from detsdk._blame.pairs import Pair, is_bulk
 from detsdk._blame.search import Search, Stop
 from detsdk._blame.trace import Location, location_of
+from detsdk._render.page import Figure
 
 #: A file's lines.
 Sources = Callable[[str], Sequence[str]]
@@ -31,16 +32,6 @@ class Loop(NamedTuple):
     number: int
 
 
-class Profile(NamedTuple):
-    """Where in the first run's trace the events differ."""
-
-    #: For each stretch of the events, the share that differs.
-    shares: tuple[float, ...]
-    #: Of the blamed event, from 0 to 1.
-    position: float | None
-    events: int
-
-
 @dataclass(frozen=True)
 class Explanation:
     """A divergence, with what the verdict and the page say besides."""
@@ -48,7 +39,11 @@ class Explanation:
     divergence: Divergence
     #: The outermost loop around it.
     loop: Loop | None = None
-    profile: Profile | None = None
+    figure: Figure | None = None
+
+    def amended(self, **fields: Any) -> Explanation:
+        """The same, with other values in these fields of the divergence."""
+        return dataclasses.replace(self, divergence=dataclasses.replace(self.divergence, **fields))
 
 
 def nowhere(kind: str, cause: str, fix: str) -> Explanation:
@@ -90,7 +85,8 @@ def explain(search: Search, sources: Sources) -> Explanation | None:
         layer=first.pair.fact("layer"),
         path=tuple(each for each in later[:_SHOWN_PLACES] if each.file),
     )
-    return Explanation(divergence, _loop(search, blamed), _profile(search, blamed.event.key))
+    label = f"{place.file}:{place.line}" if place.file else place.op or ""
+    return Explanation(divergence, _loop(search, blamed), _figure(search, blamed.event.key, label))
 
 
 def _shown_place(pair: Pair) -> Location | None:
@@ -150,7 +146,7 @@ def _loop(search: Search, pair: Pair | None) -> Loop | None:
     return found
 
 
-def _profile(search: Search, origin: int) -> Profile:
+def _figure(search: Search, origin: int, label: str) -> Figure | None:
     total = sum(1 for _ in search.store.in_order())
     bars = min(_BARS, total)
     counts, sizes, position = [0] * bars, [0] * bars, None
@@ -159,4 +155,5 @@ def _profile(search: Search, origin: int) -> Profile:
         sizes[bar] += 1
         counts[bar] += differs
         position = number / total if key == origin else position
-    return Profile(tuple(count / size for count, size in zip(counts, sizes)), position, total)
+    shares = [count / size for count, size in zip(counts, sizes)]
+    return Figure(shares, position, label, total) if shares else None

@@ -118,8 +118,12 @@ class Store:
         return (self.pair(key) if (key := pair.fact("continues")) else None) or pair
 
     def sources_of(self, pair: Pair) -> list[Source]:
-        """The calls in an event that give another value in each run."""
-        return list(map(Source._make, self.first_pass(pair).fact("sources") or ()))
+        """The calls in an event that give another value in each run, and the variables that do."""
+        pair = self.first_pass(pair)
+        sources = list(map(Source._make, pair.fact("sources") or ()))
+        ours, theirs = ((each and each.facts.get("environment")) or {} for each in pair)
+        names = [name for name in ours if theirs.get(name, ours[name]) != ours[name]]
+        return [Source("environment", " and ".join(names), False), *sources] if names else sources
 
     def _writes(self, condition: str, *values: Any, limit: int = -1) -> Iterator[Write]:
         query = f"SELECT {_COLUMNS} FROM writes WHERE {condition} ORDER BY end DESC LIMIT ?"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from detsdk._observer.environment_reads import EnvironmentReads
 from detsdk._observer.observer import Observer
 from detsdk._run_context.run_config import RunConfig
 
@@ -15,4 +16,6 @@ def watch() -> Observer:
     observer.start()
     if observer.config.traces:
         observer.start_tracing()
+    if observer.tracer is not None:
+        EnvironmentReads(observer.tracer).start()
     return observer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-#: Begins the first line of each thread's or task's section.
+#: A line of just this lies between the sections of two threads or tasks.
 SECTION = "\x1e"
 #: How many of its first values follow a digest.
 SAMPLED = 8

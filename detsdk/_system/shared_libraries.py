@@ -11,16 +11,17 @@ if TYPE_CHECKING:
 
 def linked_by(binary: Path) -> dict[str, Path | None] | None:
     """Return the libraries that a binary needs, with None for a missing one. None without ldd."""
-    import subprocess
     from pathlib import Path
 
+    from detsdk._system.subprocesses import Job, run
+
     try:
-        answer = subprocess.run(
-            ["ldd", str(binary.absolute())], capture_output=True, timeout=30, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
+        answer = run(Job(["ldd", str(binary.absolute())], seconds=30, is_confined=False))
+    except OSError:
         return None
-    lines = answer.stdout.decode(errors="surrogateescape").splitlines()
+    if answer.failure:
+        return None
+    lines = answer.stdout.splitlines()
     rows = (re.fullmatch(r"\s*(\S+)(?: => (.*?))?( \(0x\w+\))?", line) for line in lines)
     return {row[1]: Path(row[2] or row[1]) if row[3] else None for row in rows if row}
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import os
-import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from detsdk._system.subprocesses import Child, ProcessTree
+from detsdk._system.subprocesses import Child, Job, ProcessTree, run
 from detsdk._workspace.caches import Caches
 from detsdk._workspace.in_place import Stamps, differences, stamps
 from detsdk._workspace.interface import Change, Run, Workspace
@@ -36,8 +35,7 @@ class ClonedWorkspace(Workspace):
         try:
             self._clone()
             script = ["/bin/sh", "-c", 'touch "$0/in" && ! touch "$0.out"', self._stage]
-            attempt = subprocess.run(self._confined(script, self._stage), capture_output=True)
-            if attempt.returncode:
+            if run(Job(self._confined(script, self._stage), 60, is_confined=False)).failure:
                 raise UnavailableError("sandbox-exec does not confine a program")
         finally:
             remove_tree(self._stage)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,10 +36,8 @@ class Diagnosis:
     problems: tuple[str, ...]
 
 
-def diagnose(
-    runs: tuple[RunResult, RunResult], comparison: Comparison, *, are_far_apart: bool = False
-) -> Diagnosis:
-    """What the traces say. They `are_far_apart` if their machines, builds or settings differ."""
+def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagnosis:
+    """What the traces say."""
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
         messages, search = Search(store, Flow(store)), Search(store, Flow(store))
@@ -59,11 +56,7 @@ def diagnose(
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
     if explanation is not None:
-        divergence = dataclasses.replace(explanation.divergence, step=comparison.step)
-        if are_far_apart and divergence.kind in ("kernel", "library", "compiled"):
-            fix = "use the same builds, CPU and settings; the notes say how these differ"
-            divergence = dataclasses.replace(divergence, cure=fix)
-        explanation = dataclasses.replace(explanation, divergence=divergence)
+        explanation = explanation.amended(step=comparison.step)
     return Diagnosis(
         explanation,
         is_seen and search.is_only_timing and not sinks.is_unseen,

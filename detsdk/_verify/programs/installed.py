@@ -14,10 +14,15 @@ _LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in al
 _LONGEST_ENTRY_SCRIPT = 2000  # bytes
 
 
+def scripts_of(program: Program) -> list[str]:
+    """The Python files that the command names."""
+    return [each for each in program.command if each.endswith(".py") and os.path.isfile(each)]
+
+
 def package_of(program: Program) -> str | None:
     """The package that `-m` names, or that a command's entry script imports."""
     words = program.command
-    if any(each.endswith(".py") and os.path.isfile(each) for each in words):
+    if scripts_of(program):
         return None
     modules = [name for option, name in zip(words, words[1:]) if option == "-m"]
     packages = (each.partition(".")[0] for each in (*modules, *_imported_by(words[0])))
@@ -30,8 +35,5 @@ def _imported_by(command: str) -> list[str]:
         return []
     with open(path, "rb") as file:
         start = file.read(_LONGEST_ENTRY_SCRIPT).decode(errors="replace")
-    return (
-        re.findall(r"^from ([\w.]+) import \w+$", start, re.MULTILINE)
-        if "sys.exit(" in start
-        else []
-    )
+    is_entry_script = "sys.exit(" in start
+    return re.findall(r"(?m)^from ([\w.]+) import \w+$", start) if is_entry_script else []

@@ -23,6 +23,10 @@ from detsdk.errors import UsageError, describe
 _NOT_IN_FORMAT_1 = "a trace in format 1 does not hold it in full"
 #: What a draw from another seed looks like in a trace, whose keys follow the seed.
 _MAY_BE_THE_SEED = ("generator", "untraced", "library", "kernel", "state")
+_ONE_SEED = "save both traces with one --seed"
+_ONE_ENVIRONMENT = "use the same builds, CPU and settings; the notes say how these differ"
+_SAME_INPUTS = "compare what the runs were given: arguments, environment variables and files"
+_UNKNOWN = "not known; the inputs that the traces show for this line agree"
 #: The files that only one of the formats lists.
 _READ_OTHERWISE = re.compile(
     r"(^|/)(\.|wandb/|mlruns/)|tfevents|(\.data-\d+-of-\d+|saved_model\.pb|fingerprint\.pb|-wal|-shm)$"
@@ -47,22 +51,25 @@ def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
         first, second = _as_in_format_1(first), _as_in_format_1(second)
     notes = _changes(first, second)
     found, explanation = _judge(first, second, notes)
-    explanation = explanation and _with_seeds(explanation, first, second)
+    explanation = explanation and _between_saved(explanation, first, second)
     failure = Failure(found, 2) if found.differs else None
     runs = first.run, second.run
     evidence = verdicts.Evidence(runs, [found], failure, explanation, first.run, is_replayed=False)
     return verdicts.report_of(first.program, evidence, first.environment, notes)
 
 
-def _with_seeds(explanation: Explanation, *runs: SavedRun) -> Explanation:
-    """The explanation with the seeds as its cause, if they differ and a trace shows no better."""
-    ours, theirs = ((each.run.lock.last_lock or {}).get("seed") for each in runs)
-    found = explanation.divergence
-    if ours == theirs or None in (ours, theirs) or found.kind not in _MAY_BE_THE_SEED:
-        return explanation
-    cause = f"the runs were locked with different seeds, {ours} and {theirs}"
-    found = replace(found, kind="generator", cause=cause, cure="save both traces with one --seed")
-    return replace(explanation, divergence=found)
+def _between_saved(explanation: Explanation, first: SavedRun, second: SavedRun) -> Explanation:
+    """The explanation, allowing for the many ways in which two saved runs can have differed."""
+    ours, theirs = ((each.run.lock.last_lock or {}).get("seed") for each in (first, second))
+    kind = explanation.divergence.kind
+    if ours != theirs and None not in (ours, theirs) and kind in _MAY_BE_THE_SEED:
+        cause = f"the runs were locked with different seeds, {ours} and {theirs}"
+        return explanation.amended(kind="generator", cause=cause, cure=_ONE_SEED)
+    if first.environment != second.environment and kind in ("kernel", "library", "compiled"):
+        explanation = explanation.amended(cure=_ONE_ENVIRONMENT)
+    elif kind == "library":
+        explanation = explanation.amended(cure=_SAME_INPUTS)
+    return explanation.amended(cause=_UNKNOWN) if kind == "library" else explanation
 
 
 def _as_in_format_1(saved: SavedRun) -> SavedRun:
@@ -84,15 +91,14 @@ def _judge(
     first: SavedRun, second: SavedRun, notes: list[str]
 ) -> tuple[Comparison, Explanation | None]:
     runs, script = (first.run, second.run), first.script
-    are_far_apart = first.environment != second.environment
     whole = compare_runs(*runs, script, sets_measurements_aside=False).without_leftovers()
     if not whole.differs:
         return whole, None
-    diagnosis = diagnose(runs, whole, are_far_apart=are_far_apart)
+    diagnosis = diagnose(runs, whole)
     notes += diagnosis.problems
     rest = compare_runs(*runs, script, diagnosis.timed, sets_measurements_aside=True)
     if rest.without_leftovers().differs:
-        others = diagnose(runs, rest, are_far_apart=are_far_apart)
+        others = diagnose(runs, rest)
         are_figures = not rest.mismatches and all(mark.is_figure for _, mark in rest.places)
         if not (others.is_only_timing and are_figures):
             return rest, others.explanation or UNSEEN

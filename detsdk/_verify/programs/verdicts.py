@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from detsdk._blame.explanation import Explanation
-from detsdk._render.page import Excerpt, Figure, Page
+from detsdk._render.page import Excerpt, Page
 from detsdk._verify.programs.compare import Comparison
 from detsdk._verify.programs.outputs.benign import Benign
 from detsdk._verify.programs.run_result import ResultKey, RunResult
@@ -85,8 +85,7 @@ def report_of(
     else:
         assert explanation
         failed, number, _ = evidence.failure
-        step = explanation.divergence.step or failed.step
-        explanation = replace(explanation, divergence=replace(explanation.divergence, step=step))
+        explanation = explanation.amended(step=explanation.divergence.step or failed.step)
         check, caveats = check_from(RERUN, number, len(failed.compared), failed.differences()), []
         where = _where(explanation)
         verdict = f"{name} does not repeat: the runs diverge {where}."
@@ -154,10 +153,7 @@ def _page(run: RunResult, explanation: Explanation) -> Page:
         near = [each for each in lines if any(abs(each[0] - line) <= _AROUND for line in marked)]
         blamed = found.line if file == found.file else None
         excerpts.append(Excerpt(file, near, blamed, frozenset(marked)))
-    label = f"{found.file}:{found.line}" if found.file else found.op or ""
-    profile = explanation.profile
-    figure = profile and Figure(profile.shares, profile.position, label, profile.events)
-    return Page(figure if figure and figure.shares else None, excerpts)
+    return Page(explanation.figure, excerpts)
 
 
 def _notes(evidence: Evidence) -> Iterator[str]:

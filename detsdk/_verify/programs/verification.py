@@ -15,6 +15,7 @@ from detsdk._libraries import all_libraries
 from detsdk._lock.program import Program
 from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
+from detsdk._verify.programs.installed import scripts_of
 from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.run_result import RunResult
@@ -50,7 +51,8 @@ def verification_of(
 class _Verification:
     def __init__(self, runner: Runner, launcher: Launcher) -> None:
         self._runner, self._program, self._options = runner, runner.program, runner.options
-        self._launcher, self._script = launcher, _text_of(runner.program)
+        texts = (Path(each).read_text("utf-8", "replace") for each in scripts_of(runner.program))
+        self._launcher, self._script = launcher, "".join(texts)
         self._notes: list[str] = []
 
     def report(self) -> VerifyReport:
@@ -141,8 +143,7 @@ class _Verification:
             f"{', '.join(names)}."
         )
         fix = f"{'; '.join(each.fix for each in needed)}. Or make detsdk.lock(0) its first line"
-        divergence = dataclasses.replace(unlocked.divergence, controls=names, cure=fix)
-        return dataclasses.replace(unlocked, divergence=divergence)
+        return unlocked.amended(controls=names, cure=fix)
 
     def _repeats_without(self, dropped: Sequence[bisect_controls.Unit]) -> bool:
         label = f"without {len(dropped)} of the lock's controls, run"
@@ -162,13 +163,6 @@ def _has_input() -> bool:
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except (ImportError, OSError):  # Windows, or a device
         return False
-
-
-def _text_of(program: Program) -> str:
-    scripts = (
-        each for each in program.command[1:] if each.endswith(".py") and os.path.isfile(each)
-    )
-    return "".join(Path(each).read_text("utf-8", "replace") for each in scripts)
 
 
 def _versions(program: Program, run: RunResult) -> dict[str, str]:

@@ -143,6 +143,12 @@ def test_order_counts_only_where_one_thread_decides_it(results, data):
     assert not compared(*apart, "sections").firsts
 
 
+@pytest.mark.parametrize("mode", ["unordered", "sections"])
+def test_a_json_text_sequence_is_compared_though_it_begins_like_a_separator(mode):
+    first = f'a\n{SECTION}{{"loss": 0.5}}\n{SECTION}\nb'
+    assert compared(first, f'b\n{SECTION}\na\n{SECTION}{{"loss": 0.6}}', mode).firsts
+
+
 @given(st.text(max_size=40), st.text(max_size=40), modes, st.booleans())
 def test_any_two_texts_compare_alike_in_both_directions(first, second, mode, is_replay):
     one, other = (

@@ -201,6 +201,7 @@ def test_two_saved_traces_are_compared_without_the_script():
     found = json.loads(cli("compare", "--format=json", *names[::2], status=1).stdout)["divergence"]
     assert (found["line"], found["differing"], found["total"]) == (6, 2, 2)
     assert found["source"].startswith("w[:2] +=")
+    assert (found["kind"], "differ in NUDGE" in found["cause"]) == ("environment", True)
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -208,7 +209,22 @@ def test_a_stored_trace_still_opens_and_pairs_with_a_new_one(version):
     stored = ROOT / f"tests/stored/trace-{version}.zip"
     assert "repeats" in cli("compare", stored, saved("same.trace")).stdout
     other = saved("other.trace", NUDGE="1")
-    assert "in step 4 of the loop" in cli("compare", stored, other, status=1).stdout
+    text = flowing(cli("compare", stored, other, status=1).stdout)
+    assert "in step 4 of the loop" in text
+    assert ("cause: not known" if version == 1 else "cause: the runs differ in NUDGE") in text
+
+
+def test_of_the_variables_that_differ_only_one_that_the_program_asks_for_is_blamed():
+    source = """
+        import os, shutil
+        everything, name = len({**os.environ}), os.getenv("USERS_NAME") and 1
+        print(everything, name, shutil.get_terminal_size().columns / 7, dict(os.environ)["RATE"])
+    """
+    for name, value in ("a", "70"), ("b", "80"):
+        variables = dict.fromkeys(("USERS_NAME", "COLUMNS", "RATE"), value)
+        cli("verify", "--runs", 2, "--trace", name, script(source), env=variables)
+    found = json.loads(cli("compare", "--format=json", "a", "b", status=1).stdout)["divergence"]
+    assert (found["line"], found["cause"][:9], "seed" in found["cure"]) == (3, "not known", False)
 
 
 def test_saved_traces_excuse_times_and_no_result_that_looks_like_one():

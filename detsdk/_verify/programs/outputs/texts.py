@@ -81,7 +81,7 @@ class Texts:
     def compare_files(self, paths: tuple[Path | None, Path | None], listing: Listing) -> TextDiff:
         """How two stored listings differ. A run may lack its own."""
         if paths[0] and paths[1] and filecmp.cmp(paths[0], paths[1], shallow=False):
-            kept = (line for line in _lines_in(paths[0]) if not line.startswith(SECTION))
+            kept = (line for line in _lines_in(paths[0]) if line != SECTION)
             return TextDiff(has_results=any(self._is_result(line, listing) for line in kept))
         return self.compare(lambda: _lines_in(paths[0]), lambda: _lines_in(paths[1]), listing)
 
@@ -143,7 +143,7 @@ class Texts:
     def _sections(self, reader: Reader, side: int) -> Iterator[Counter[str]]:
         said: Counter[str] = Counter()
         for _, text in reader():
-            if text.startswith(SECTION):
+            if text == SECTION:
                 yield said
                 said = Counter()
             else:
@@ -157,7 +157,7 @@ class Texts:
         for side, (reader, sign) in enumerate(((ours, 1), (theirs, -1))):
             own = []
             for number, text in reader():
-                if text.startswith(SECTION):
+                if text == SECTION:
                     continue
                 if surplus[text] * sign > 0:
                     surplus[text] -= sign
