@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from detsdk._contracts.blocks import Blocks
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Change, Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._random import blocks
 
 
-def _bringing_block(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def run_sync(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        block = blocks.current()
-        return original(blocks.working_for(block)(func) if block else func, *args, **kwargs)
-
-    return run_sync
+@around
+def _bringing_block(original: Function, func: Function, *args: Any, **kwargs: Any) -> Any:
+    block = blocks.current()
+    return original(blocks.working_for(block)(func) if block else func, *args, **kwargs)
 
 
 class AnyIOBlocks(Blocks):

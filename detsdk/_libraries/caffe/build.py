@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from detsdk._contracts.build import Build, BuildFacts
 from detsdk._python.modules import folder_of
 from detsdk._system import shared_libraries
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 
 class CaffeBuild(Build):

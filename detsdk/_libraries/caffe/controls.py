@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -21,20 +20,15 @@ from detsdk._contracts.controls import (
 from detsdk._libraries.caffe.generators import GLOBAL, as_file, draw
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk.errors import UsageError
 
 _PLAIN_ENGINE = 1  # CAFFE, in each layer's own enum
-
-
 #: Of the layers that have engines, the name of their parameters.
 _ENGINES = {
-    **{
-        kind: f"{kind.lower()}_param"
-        for kind in ("Convolution", "LRN", "Pooling", "ReLU", "Sigmoid", "Softmax", "SPP", "TanH")
-    },
-    "Deconvolution": "convolution_param",
-    "SoftmaxWithLoss": "softmax_param",
-}
+    kind: f"{kind.lower()}_param"
+    for kind in ("Convolution", "LRN", "Pooling", "ReLU", "Sigmoid", "Softmax", "SPP", "TanH")
+} | {"Deconvolution": "convolution_param", "SoftmaxWithLoss": "softmax_param"}
 
 
 def protobuf() -> Any:
@@ -57,7 +51,7 @@ def net_from(definition: Any) -> Any:
 
 
 def with_plain_engines(definition: Any) -> Any:
-    """A cuDNN build takes cuDNN for a layer that names no engine."""
+    """Name Caffe's own engine in each layer: a cuDNN build takes cuDNN where none is named."""
     for layer in definition.layer:
         if layer.type in _ENGINES:
             getattr(layer, _ENGINES[layer.type]).engine = _PLAIN_ENGINE
@@ -69,17 +63,17 @@ def with_plain_engines(definition: Any) -> Any:
     return definition
 
 
-def _loading_plain(original: Callable[..., None]) -> Callable[..., None]:
-    def init(net: Any, network_file: Any, *args: Any, **kwargs: Any) -> None:
-        if not os.path.isfile(network_file):
-            return original(net, network_file, *args, **kwargs)  # let it raise its own error
-        with open(network_file) as file:
-            definition = text_format().Merge(file.read(), protobuf().NetParameter())
-        text = text_format().MessageToString(with_plain_engines(definition))
-        with as_file(text.encode()) as path:
-            return original(net, path, *args, **kwargs)
-
-    return init
+@around
+def _loading_plain(
+    original: Function, net: Any, network_file: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not os.path.isfile(network_file):
+        return original(net, network_file, *args, **kwargs)  # let it raise its own error
+    with open(network_file) as file:
+        definition = text_format().Merge(file.read(), protobuf().NetParameter())
+    text = text_format().MessageToString(with_plain_engines(definition))
+    with as_file(text.encode()) as path:
+        return original(net, path, *args, **kwargs)
 
 
 class _PlainEngines(PatchControl):
@@ -92,9 +86,8 @@ class _PlainEngines(PatchControl):
         return super().apply() if self._is_wanted else self.withdraw()
 
     def read(self) -> ControlStatus:
-        return (
-            super().read() if self._is_wanted else ControlStatus("skipped", "", "left as they are")
-        )
+        skipped = ControlStatus("skipped", "", "left as they are")
+        return super().read() if self._is_wanted else skipped
 
 
 class CaffeControls(Controls):

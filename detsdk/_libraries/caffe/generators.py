@@ -7,9 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python.modules import loaded
 from detsdk._random.managed import SeedOnly

@@ -10,6 +10,7 @@ from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, ControlStatus, PatchControl
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._random import lock_state, scopes
 
 #: The native functions that take definitions as bytes, and which arguments those are.
@@ -18,18 +19,13 @@ _ENTRIES = {
     "run_net_once": ("NetDef", 1),
     "run_operator_once": ("OperatorDef", 1),
 }
-
-
 Edit = Callable[[Any, Any], None]  # of an operator, given its net's device
 
 
 def _edited(definition: Any, kind: str, edit: Edit) -> bytes:
-    data = (
-        definition
-        if isinstance(definition, bytes)
-        else loaded("caffe2.python.workspace").StringifyProto(definition)
-    )
-    message = getattr(loaded("caffe2.proto.caffe2_pb2"), kind).FromString(data)
+    if not isinstance(definition, bytes):
+        definition = loaded("caffe2.python.workspace").StringifyProto(definition)
+    message = getattr(loaded("caffe2.proto.caffe2_pb2"), kind).FromString(definition)
     for operator in message.op if kind == "NetDef" else [message]:
         edit(operator, message.device_option)
     return bytes(message.SerializeToString())
@@ -37,15 +33,12 @@ def _edited(definition: Any, kind: str, edit: Edit) -> bytes:
 
 def _patches(edit: Edit) -> list[Patch]:
     def patch(owner: Any, name: str, kind: str, count: int) -> Patch:
-        def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-            def call(*args: Any, **kwargs: Any) -> Any:
-                edited = [_edited(each, kind, edit) for each in args[:count]]
-                return original(*edited, *args[count:], **kwargs)
+        @functools.wraps(edit)  # patches stack by their wrapper's name
+        def call(original: Function, *args: Any, **kwargs: Any) -> Any:
+            edited = [_edited(each, kind, edit) for each in args[:count]]
+            return original(*edited, *args[count:], **kwargs)
 
-            return functools.update_wrapper(call, original)
-
-        wrap.__qualname__ = edit.__qualname__  # patches stack by their wrapper's name
-        return Patch(owner, name, wrap)
+        return Patch(owner, name, around(call))
 
     workspace = loaded("caffe2.python.workspace")
     native = [patch(workspace.C, name, *entry) for name, entry in _ENTRIES.items()]
@@ -53,7 +46,7 @@ def _patches(edit: Edit) -> list[Patch]:
 
 
 def _give_seed(operator: Any, net_device: Any) -> None:
-    """One for each operator: with the net's seed, two fillers would draw the same weights."""
+    """Give an operator its own seed: with the net's, two fillers would draw the same weights."""
     device = operator.device_option
     if device.HasField("random_seed") or net_device.HasField("random_seed"):
         return
@@ -80,11 +73,8 @@ class _PlainEngines(PatchControl):
         status, unwanted = super().read(), _unwanted(lock_state.settings)
         if not unwanted:
             return ControlStatus("skipped", "", "left as they are")
-        return (
-            ControlStatus("applied", f"no {' or '.join(unwanted)}")
-            if status.state == "applied"
-            else status
-        )
+        applied = ControlStatus("applied", f"no {' or '.join(unwanted)}")
+        return applied if status.state == "applied" else status
 
 
 class Caffe2Controls(Controls):

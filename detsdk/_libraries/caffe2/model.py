@@ -6,19 +6,10 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from detsdk._contracts.model import (
-    BackendPair,
-    CheckSkippedError,
-    Function,
-    Model,
-    Work,
-    feed_for,
-)
+from detsdk._contracts.model import BackendPair, CheckSkippedError, Function, Model, Work, feed_for
 from detsdk._python.modules import loaded
 
 workspace = loaded("caffe2.python.workspace")
-
-
 _NetDef = loaded("caffe2.proto.caffe2_pb2").NetDef
 
 
@@ -41,7 +32,7 @@ class _Net:
         return {name: own.blobs[name].fetch() for name in self._outputs}
 
     def with_engine(self, engine: str) -> _Net:
-        """On every operator that has it. Naming one also overrides the process's preferences."""
+        """Return a copy that names the engine where it can, which overrides any preference."""
         net, other = _NetDef.FromString(self.definition), copy.copy(self)
         for operator in net.op:
             has_it = loaded("caffe2.python.core").IsOperatorWithEngine(operator.type, engine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import mmap
 import os
@@ -19,21 +20,16 @@ from detsdk._contracts.controls import (
     Undo,
     ValueControl,
 )
-from detsdk._python.modules import folder_of, is_loaded, loaded, location
+from detsdk._python.modules import LazyModule, folder_of, is_loaded, loaded, location
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._system.cpus import allowed_cpus
 from detsdk.errors import DetsdkError
 
+jax = LazyModule("jax")
 _FLAG = "xla_gpu_deterministic_ops"
-
-
 _ANY_SETTING_OF_FLAG = re.compile(rf"(?<!\S)--{_FLAG}(?:=(\S*))?(?!\S)")
-
-
 _PORTABLE_FLAGS = {"xla_cpu_max_isa": "AVX2", "xla_cpu_enable_platform_dependent_math": "false"}
-
-
-_DEADLINE = "JAX's first computation"
 
 
 def _bridge() -> Any:
@@ -46,7 +42,7 @@ def _has_started() -> bool:
 
 @functools.cache
 def _knows(package: str, name: str) -> bool:
-    """XLA kills the process over a flag that it does not know, so look for the name first."""
+    """Whether a package's XLA has a flag's name. It kills the process over one that it lacks."""
     folder = folder_of(package)
     kinds = {".so", ".dylib", ".pyd", ".dll"}
     binaries = [path for path in folder.iterdir() if kinds.intersection(path.suffixes)]
@@ -60,66 +56,54 @@ def _flag_is_on(flags: str) -> bool:
     return bool(values) and values[-1].lower() in ("", "true", "1")
 
 
-class DeterministicOps(ReadOnceEnvControl):
-    """Added after the import, to whatever flags the script has set by then."""
+class _XlaFlags(ReadOnceEnvControl):
+    """Flags that are added after the import, to those that the script has set by then."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, flags: str, accepts: Callable[[str], bool]) -> None:
+        deadline = "JAX's first computation"
         super().__init__(
-            "jax.deterministic-ops",
-            "XLA_FLAGS",
-            f"--{_FLAG}=true",
-            accepts=_flag_is_on,
-            was_read=_has_started,
-            deadline=_DEADLINE,
+            name, "XLA_FLAGS", flags, accepts=accepts, was_read=_has_started, deadline=deadline
         )
+        self._flags = flags
 
-    def apply(self) -> Undo:
-        if not _knows("jaxlib", _FLAG):
-            raise DetsdkError(f"this jaxlib does not know --{_FLAG}")
-        flags = os.environ.get(self.variable, "")
-        others = _ANY_SETTING_OF_FLAG.sub("", flags).strip()
-        if others and not others.startswith("-"):
-            raise DetsdkError(f"XLA_FLAGS names a file; add --{_FLAG}=true to it")
-        self.values = {self.variable: f"{others} --{_FLAG}=true".lstrip()}
+    def _add_to(self, others: str, *, is_conflict: bool) -> Undo:
+        self.values = {self.variable: f"{others} {self._flags}".lstrip()}
         undo = super().apply()
-        if not _ANY_SETTING_OF_FLAG.search(flags):
+        if not is_conflict:
             self.conflict = ""
         return undo
 
+
+class _DeterministicOps(_XlaFlags):
+    def apply(self) -> Undo:
+        if not _knows("jaxlib", _FLAG):
+            raise DetsdkError(f"this jaxlib does not know --{_FLAG}")
+        others, count = _ANY_SETTING_OF_FLAG.subn("", os.environ.get(self.variable, ""))
+        if others.strip() and not others.strip().startswith("-"):
+            raise DetsdkError(f"XLA_FLAGS names a file; add {self._flags} to it")
+        return self._add_to(others.strip(), is_conflict=count > 0)
+
     def read(self) -> ControlStatus:
         status = super().read()
-        if status.is_problem and _has_started() and loaded("jax").default_backend() == "cpu":
-            return ControlStatus(
-                status.state, status.value, "it matters only on a GPU", notice=True
-            )
+        if status.is_problem and _has_started() and jax.default_backend() == "cpu":
+            return dataclasses.replace(status, detail="it matters only on a GPU", notice=True)
         return status
 
 
-class PortableFlags(ReadOnceEnvControl):
+class _PortableFlags(_XlaFlags):
     def __init__(self) -> None:
-        wanted = " ".join(f"--{name}={value}" for name, value in _PORTABLE_FLAGS.items())
-        super().__init__(
-            "jax.portable-flags",
-            "XLA_FLAGS",
-            wanted,
-            accepts=lambda flags: set(wanted.split()) <= set(flags.split()),
-            was_read=_has_started,
-            deadline=_DEADLINE,
-        )
-        self._wanted = wanted
+        wanted = [f"--{name}={value}" for name, value in _PORTABLE_FLAGS.items()]
+        name = "jax.portable-flags"
+        super().__init__(name, " ".join(wanted), lambda flags: set(wanted) <= set(flags.split()))
 
     def apply(self) -> Undo:
         # TensorFlow's XLA reads the same variable.
         for user in filter(location, ("jaxlib", "tensorflow")):
             if not all(_knows(user, name) for name in _PORTABLE_FLAGS):
-                raise AbsentError(f"this {user} would end the process at {self._wanted}")
+                raise AbsentError(f"this {user} would end the process at {self._flags}")
         flags = os.environ.get(self.variable, "").split()
         others = [each for each in flags if each[2:].partition("=")[0] not in _PORTABLE_FLAGS]
-        self.values = {self.variable: " ".join([*others, self._wanted])}
-        undo = super().apply()
-        if others == flags:
-            self.conflict = ""
-        return undo
+        return self._add_to(" ".join(others), is_conflict=others != flags)
 
 
 class JaxControls(Controls):
@@ -131,15 +115,13 @@ class JaxControls(Controls):
     def controls(self, settings: Settings) -> list[Control]:
         precision = {None: None, True: "tensorfloat32", False: "highest"}[settings.tf32]
         return [
-            DeterministicOps(),
-            *([PortableFlags()] if settings.portable else []),
+            _DeterministicOps("jax.deterministic-ops", f"--{_FLAG}=true", _flag_is_on),
+            *([_PortableFlags()] if settings.portable else []),
             ValueControl(
                 "jax.tf32",
                 wanted=precision,
-                get=lambda: loaded("jax").config.jax_default_matmul_precision,
-                put=lambda value: loaded("jax").config.update(
-                    "jax_default_matmul_precision", value
-                ),
+                get=lambda: jax.config.jax_default_matmul_precision,
+                put=lambda value: jax.config.update("jax_default_matmul_precision", value),
             ),
         ]
 
@@ -155,15 +137,8 @@ class JaxControls(Controls):
         return status
 
     def watch_first_use(self, callback: Callable[[], None]) -> Undo | None:
-        if _has_started():
-            return None
+        def announce(original: Function) -> Any:
+            callback()
+            return original()
 
-        def announce(original: Callable[[], Any]) -> Callable[[], Any]:
-            @functools.wraps(original)
-            def backends() -> Any:
-                callback()
-                return original()
-
-            return backends
-
-        return Patch(_bridge(), "backends", announce).undo
+        return None if _has_started() else Patch(_bridge(), "backends", around(announce)).undo

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType
@@ -10,16 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.model import (
-    BackendPair,
-    CheckSkippedError,
-    Function,
-    Model,
-    Work,
-)
+from detsdk._contracts.model import BackendPair, CheckSkippedError, Function, Model, Work
 from detsdk._libraries.jax.arrays import with_x64
-from detsdk._python.modules import is_user_file, loaded
+from detsdk._python.modules import is_loaded, is_user_file, loaded
 from detsdk._python.object_graph import names_in
+from detsdk._python.wrappers import within
 
 jax = loaded("jax")
 
@@ -37,14 +31,12 @@ def _is_or_makes_key(value: Any) -> bool:
 
 
 def _jitted(work: Work) -> Function:
-    """Arrays are traced, and the other arguments stay as they are."""
+    """Return the function under `jax.jit`, which traces its arrays and no other arguments."""
 
     def run(*args: Any, **kwargs: Any) -> Any:
         # Keras's predict() assigns its variables anew, if only with the same values.
-        keras = sys.modules.get("keras")
-        layers = [
-            each for each in work.objects if keras and issubclass(type(each), keras.layers.Layer)
-        ]
+        kind = loaded("keras").layers.Layer if is_loaded("keras") else ()
+        layers = [each for each in work.objects if issubclass(type(each), kind)]
         if layers and work.fn is not layers[0]:
             raise CheckSkippedError("A Keras model is jitted only if it is passed itself.")
         if work.changes_its_model():
@@ -75,18 +67,10 @@ class JaxModel(Model):
     def in_float64(self, work: Work, fn: Function) -> Function:
         if any(map(_is_or_makes_key, work.objects)):
             raise CheckSkippedError("It draws from a key, which gives other numbers in float64.")
-
-        def run(*args: Any, **kwargs: Any) -> Any:
-            with with_x64():
-                return fn(*args, **kwargs)
-
-        return run
+        return within(with_x64, fn)
 
     def backends(self, work: Work) -> Iterator[BackendPair]:
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            with jax.disable_jit():
-                return work.fn(*args, **kwargs)
-
+        plain = within(jax.disable_jit, work.fn)
         is_jitted = [type(each).__name__ == "PjitFunction" for each in (work.fn, *work.objects)]
         yield BackendPair(("its own jit", "no jit"), work.fn, plain, lambda: any(is_jitted))
         if not is_jitted[0]:

@@ -9,8 +9,6 @@ from detsdk._contracts.runtime import Runtime
 from detsdk._python.modules import loaded
 
 jax = loaded("jax")
-
-
 _OPTIONS = ("jax_enable_x64", "jax_default_matmul_precision", "jax_threefry_partitionable")
 
 

@@ -13,7 +13,7 @@ class JaxWeights(Weights):
     """The weights of JAX's models."""
 
     def local(self, value: Any) -> Mapping[str, Any] | None:
-        """Flax, Equinox and their like register their models as trees."""
+        # Flax, Equinox and their like register their models as trees.
         jax = loaded("jax")
         if jax.tree_util.all_leaves([value]):
             return None

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 from detsdk._config.settings import Settings
@@ -11,29 +9,27 @@ from detsdk._contracts.controls import Control, Controls, PatchControl
 from detsdk._libraries.python import pools
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._random import scopes
 from detsdk._random.pool_tasks import Tasks, lazily, series_of_items
 
 _LOKY = "joblib.externals.loky.process_executor"
 
 
-def _keying(original: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(original)
-    def call(self: Any, iterable: Any) -> Any:
-        # A cluster's workers may lack detsdk, and run several tasks at once in one process.
-        is_local = type(getattr(self, "_backend", self)).__module__.startswith("joblib._parallel")
-        key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
-        if key is None:
-            return original(self, iterable)
-        run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once
+@around
+def _keying(original: Function, self: Any, iterable: Any) -> Any:
+    # A cluster's workers may lack detsdk, and run several tasks at once in one process.
+    is_local = type(getattr(self, "_backend", self)).__module__.startswith("joblib._parallel")
+    key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
+    if key is None:
+        return original(self, iterable)
+    run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once
 
-        def convert(number: int, delayed: Any) -> Any:
-            function, args, kwargs = delayed
-            return run, (number, function, args, kwargs), {}
+    def convert(number: int, delayed: Any) -> Any:
+        function, args, kwargs = delayed
+        return run, (number, function, args, kwargs), {}
 
-        return original(self, lazily(iterable, key, convert))
-
-    return call
+    return original(self, lazily(iterable, key, convert))
 
 
 def _patch_parallel() -> list[Patch]:

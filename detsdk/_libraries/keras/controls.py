@@ -6,7 +6,7 @@ import random
 from typing import cast
 
 from detsdk._config.settings import Settings
-from detsdk._contracts.controls import Control, Controls, PatchControl, SeedControl, Undo, in_order
+from detsdk._contracts.controls import Control, Controls, PatchControl, SeedControl
 from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.generators import GLOBAL_SEED, Seeds
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
@@ -21,7 +21,7 @@ class KerasControls(Controls):
             settings.seed,
             put=self._put,
             holds=self._holds,
-            save=self._save,
+            save=self._global.save,
             stream=self._global,
         )
         is_listed = fit.NAME in self.library.control_specs  # it is not for tf_keras
@@ -31,17 +31,14 @@ class KerasControls(Controls):
     def _global(self) -> Seeds:
         return cast(Seeds, self.library.generators.global_generator)
 
-    def _save(self) -> Undo:
-        return in_order([self.library.generators.save_random()])
-
     def _put(self, seed: int) -> None:
         self._global.restart(seed)
         if not self._global.is_keras_2():
             self._global.global_state().set_global_attribute(GLOBAL_SEED, seed)
 
     def _holds(self, seed: int) -> bool:
-        """Draw as a new layer would, so that a release which draws elsewhere is noticed."""
-        restore, restore_python = self._save(), PYTHON.saved()
+        """Whether a new layer draws by the seed, so that a release that does not is noticed."""
+        restore, restore_python = self._global.save(), PYTHON.saved()
         try:
             random.seed(seed)
             PYTHON.set_explicit(False)

@@ -1,14 +1,12 @@
 """Resuming Keras 3's `fit` from a snapshot that one of its callbacks took.
 
 A new `fit` differs from one that goes on in two ways. It looks at a first batch, which draws from
-the global streams. And some releases shuffle arrays by a count that ignores `initial_epoch`.
+the global generators. And some releases shuffle arrays by a count that ignores `initial_epoch`.
 """
 
 from __future__ import annotations
 
-import functools
 import sys
-from collections.abc import Callable
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -16,6 +14,7 @@ from typing import Any
 from detsdk._contracts.controls import AbsentError
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import after, before
 from detsdk._random import managed, scopes
 
 NAME = "keras.fit"
@@ -36,7 +35,7 @@ def _is_fit(frame: FrameType) -> bool:
 
 
 def get_state() -> dict[str, Any] | None:
-    """None outside `fit`."""
+    """Return where the running `fit` stands, or None outside one."""
     if (fit := _running_fit()) is None:
         return None
     return {"epoch": getattr(fit.f_locals["epoch_iterator"].data_adapter, "_epoch", None)}
@@ -56,28 +55,20 @@ def _go_on(iterator: Any, state: Any) -> None:
         iterator.data_adapter._epoch = state["epoch"]
 
 
-def _noting_streams(original: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(original)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        if (process := scopes.root()) and NAME in process.waiting and _running_fit():
-            drawn_from = [*filter(None, map(managed.active.get, _DRAWN_FROM)), *process.restored]
-            vars(self)[_REWINDS] = process.waiting.pop(NAME), [each.saved() for each in drawn_from]
-        original(self, *args, **kwargs)
-
-    return init
+@before
+def _noting_states(iterator: Any) -> None:
+    if (process := scopes.root()) and NAME in process.waiting and _running_fit():
+        drawn_from = [*filter(None, map(managed.active.get, _DRAWN_FROM)), *process.restored]
+        vars(iterator)[_REWINDS] = process.waiting.pop(NAME), [each.saved() for each in drawn_from]
 
 
-def _going_on(original: Callable[[Any], None]) -> Callable[[Any], None]:
-    @functools.wraps(original)
-    def reset(self: Any) -> None:
-        original(self)
-        if _REWINDS in vars(self):
-            state, rewinds = vars(self).pop(_REWINDS)
-            _go_on(self, state)
-            for rewind in rewinds:
-                rewind()
-
-    return reset
+@after
+def _going_on(iterator: Any) -> None:
+    if _REWINDS in vars(iterator):
+        state, rewinds = vars(iterator).pop(_REWINDS)
+        _go_on(iterator, state)
+        for rewind in rewinds:
+            rewind()
 
 
 def patch() -> list[Patch]:
@@ -86,4 +77,4 @@ def patch() -> list[Patch]:
     iterator = import_module("keras.src.trainers.epoch_iterator").EpochIterator
     if not hasattr(iterator, "reset"):
         raise AbsentError("this Keras starts each epoch afresh")
-    return [Patch(iterator, "__init__", _noting_streams), Patch(iterator, "reset", _going_on)]
+    return [Patch(iterator, "__init__", _noting_states), Patch(iterator, "reset", _going_on)]

@@ -10,10 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from detsdk._contracts import Library
-from detsdk._contracts.controls import (
-    Undo,
-    in_order,
-)
+from detsdk._contracts.controls import Undo, in_order
 from detsdk._contracts.generators import Generators
 from detsdk._libraries.keras import fit
 from detsdk._libraries.keras.arrays import save_variable
@@ -26,11 +23,11 @@ from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk.errors import Message
 
-GLOBAL_GENERATOR = "global_seed_generator"
+GLOBAL_SEED, GLOBAL_GENERATOR = "global_random_seed", "global_seed_generator"
 
 
 class _UnlessReseeded:
-    """Keras 2 draws from `random` when it has no generator. `set_random_seed` can hide this one."""
+    """Keras 2's generator until the program seeds `random`, from which Keras then draws."""
 
     def __init__(self, seed: int) -> None:
         self._generator = random.Random(seed)
@@ -40,6 +37,8 @@ class _UnlessReseeded:
 
 
 class SeedGenerator(ManagedGenerator):
+    """A handle on one `keras.random.SeedGenerator`."""
+
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -72,12 +71,25 @@ class Seeds(ManagedGenerator):
     def restart(self, seed: int) -> None:
         if self.is_keras_2():
             # Keras keeps one generator a thread; a class attribute shows through in all of them.
-            shared = type(
-                "SeedGenerator", (thread_basics.local,), {"generator": _UnlessReseeded(seed)}
-            )
+            attributes = {"generator": _UnlessReseeded(seed)}
+            shared = type("SeedGenerator", (thread_basics.local,), attributes)
             self.internal("backend")._SEED_GENERATOR = shared()
         else:  # Keras 3 makes its generator, and each layer's, from `random`
             self.global_state().set_global_attribute(GLOBAL_GENERATOR, None)
+
+    def save(self) -> Undo:
+        """Return what puts the global seed and generator back, without those of the layers."""
+        if self.is_keras_2():
+            backend = self.internal("backend")
+            generator = getattr(backend._SEED_GENERATOR, "generator", None)
+            undo = functools.partial(setattr, backend, "_SEED_GENERATOR", backend._SEED_GENERATOR)
+            rewind = generator and functools.partial(generator.setstate, generator.getstate())
+            return in_order([undo, rewind])
+        state = self.global_state()
+        saved = {name: state.get_global_attribute(name) for name in (GLOBAL_SEED, GLOBAL_GENERATOR)}
+        undos = [functools.partial(state.set_global_attribute, *item) for item in saved.items()]
+        shared = saved[GLOBAL_GENERATOR]
+        return in_order([*undos, shared and save_variable(shared.state).restore])
 
     def reseed(self, key: Key) -> None:
         self.restart(key.wide(self.name))
@@ -121,7 +133,7 @@ class Seeds(ManagedGenerator):
 
 
 def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) -> None:
-    """By their seed, which a rebuilt model draws again. A loaded one does not, so then by order."""
+    """Match states to generators by seed, as a rebuilt model allows, or else by order."""
     free = [(each.get_state()[0], each) for each in generators]
     homeless = []
     for state in states:
@@ -144,9 +156,6 @@ def _restore_layers(states: list[list[int]], generators: list[SeedGenerator]) ->
         )
 
 
-GLOBAL_SEED = "global_random_seed"
-
-
 class KerasGenerators(Generators):
     """The generators of Keras."""
 
@@ -157,20 +166,7 @@ class KerasGenerators(Generators):
         self._seeds = self.global_generator = Seeds(library.module)
 
     def save_random(self) -> Undo:
-        if self._seeds.is_keras_2():
-            backend = self._seeds.internal("backend")
-            holder = backend._SEED_GENERATOR
-            generator = getattr(holder, "generator", None)
-            undos: list[Any] = [functools.partial(setattr, backend, "_SEED_GENERATOR", holder)]
-            undos.append(generator and functools.partial(generator.setstate, generator.getstate()))
-        else:
-            state = self._seeds.global_state()
-            saved = {
-                name: state.get_global_attribute(name) for name in (GLOBAL_SEED, GLOBAL_GENERATOR)
-            }
-            undos = [functools.partial(state.set_global_attribute, *item) for item in saved.items()]
-            undos.append(self.save_generator(saved[GLOBAL_GENERATOR]))
-        return in_order(undos)
+        return self._seeds.save()
 
     def save_generator(self, value: Any) -> Undo | None:
         keras = loaded(self.library.module)
@@ -185,7 +181,7 @@ class KerasGenerators(Generators):
         return in_order([save_variable(variable).restore for variable in variables])
 
     def as_managed(self, value: object, name: str) -> ManagedGenerator | None:
-        is_ours = not self._seeds.is_keras_2() and isinstance(
-            value, loaded(self.library.module).random.SeedGenerator
-        )
+        if self._seeds.is_keras_2():
+            return None
+        is_ours = isinstance(value, loaded(self.library.module).random.SeedGenerator)
         return SeedGenerator(name, value) if is_ours else None

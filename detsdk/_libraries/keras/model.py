@@ -28,6 +28,10 @@ def _is_layer(value: Any) -> bool:
     return issubclass(type(value), keras.layers.Layer)
 
 
+def _dtype_of(tensor: Any) -> str:
+    return str(getattr(tensor.dtype, "name", tensor.dtype))
+
+
 def _in_float64(config: Any) -> Any:
     if isinstance(config, (list, tuple)):
         return type(config)(map(_in_float64, config))
@@ -57,12 +61,8 @@ def _float64_copy(model: Any, args: Any, kwargs: Any) -> Any:
         keras.backend.set_floatx(before[0])
         if has_policy:
             keras.mixed_precision.set_global_policy(before[1])
-    copy.set_weights(
-        [
-            each.astype(str(getattr(own.dtype, "name", own.dtype)))
-            for each, own in zip(model.get_weights(), copy.weights)
-        ]
-    )
+    pairs = zip(model.get_weights(), copy.weights)
+    copy.set_weights([values.astype(_dtype_of(own)) for values, own in pairs])
     return copy
 
 
@@ -88,14 +88,10 @@ class KerasModel(Model):
     """The models of Keras."""
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
-        loaded_model = _FromFile(path)
-        inputs = [
-            InputSpec(
-                each.name, tuple(each.shape), np.dtype(getattr(each.dtype, "name", each.dtype)).name
-            )
-            for each in getattr(loaded_model.model, "inputs", None) or ()
-        ]
-        return LoadedModel(loaded_model, inputs or None)
+        fn = _FromFile(path)
+        tensors = getattr(fn.model, "inputs", None) or ()
+        inputs = [InputSpec(t.name, tuple(t.shape), np.dtype(_dtype_of(t)).name) for t in tensors]
+        return LoadedModel(fn, inputs or None)
 
     def runs_on(self) -> str:
         return str(keras.backend.backend())
@@ -124,8 +120,7 @@ class KerasModel(Model):
                     "A Keras model can be copied in float64 only if it is passed itself."
                 )
             copy = _float64_copy(owner, args, kwargs)
-            return getattr(copy, "__call__" if owner is work.fn else work.fn.__name__)(
-                *args, **kwargs
-            )
+            method = "__call__" if owner is work.fn else work.fn.__name__
+            return getattr(copy, method)(*args, **kwargs)
 
         return run

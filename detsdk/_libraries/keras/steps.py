@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
@@ -12,34 +12,27 @@ from detsdk._contracts.steps import Layers, OnStep, Steps
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, after, around
 
 
 @contextmanager
 def _random_layers_in_training(model: Any) -> Iterator[Layers]:
-    """In Keras, training mode is an argument of each call."""
+    """Collect the random layers that are called with `training=True`."""
     names: Layers = {}
 
-    def watched(layer: Any) -> Any:
-        call = layer.call
-
-        @functools.wraps(call)
-        def watched_call(*args: Any, **kwargs: Any) -> Any:
-            if kwargs.get("training") is True:
-                names[id(layer)] = f"{layer.name} ({type(layer).__name__})"
-            return call(*args, **kwargs)
-
-        return watched_call
+    def watched(layer: Any, call: Function, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("training") is True:
+            names[id(layer)] = f"{layer.name} ({type(layer).__name__})"
+        return call(*args, **kwargs)
 
     with ExitStack() as stack:
         for layer in model._flatten_layers():
             is_random = hasattr(layer, "seed_generator") or hasattr(layer, "_random_generator")
             if is_random and "call" not in vars(layer):
-                vars(layer)["call"] = watched(layer)  # setattr would track it as state
+                # setattr would track it as state.
+                vars(layer)["call"] = around(functools.partial(watched, layer))(layer.call)
                 stack.callback(vars(layer).pop, "call")
         yield names
-
-
-Method = Callable[..., Any]
 
 
 class _State(thread_basics.local):
@@ -50,42 +43,29 @@ class _State(thread_basics.local):
 
 
 _state = _State()
-
-
 _updated_by: weakref.WeakKeyDictionary[Any, Sequence[Any]] = weakref.WeakKeyDictionary()
 
 
-def _around(after: Callable[[Any], None] | None = None, *, loops: bool = False) -> Method:
-    def wrap(original: Method) -> Method:
-        @functools.wraps(original)
-        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
-            before = _state.is_keras_looping
-            _state.is_keras_looping = before or loops
-            try:
-                result = original(self, *args, **kwargs)
-            finally:
-                _state.is_keras_looping = before
-            if after is not None:
-                after(self)
-            return result
-
-        return method
-
-    return wrap
+@around
+def _looping(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    was_looping, _state.is_keras_looping = _state.is_keras_looping, True
+    try:
+        return original(*args, **kwargs)
+    finally:
+        _state.is_keras_looping = was_looping
 
 
 def _variables_of(optimizer: Any) -> Sequence[Any]:
     return _updated_by.get(optimizer) or optimizer._trainable_variables
 
 
-def _noting_variables(original: Method) -> Method:
-    @functools.wraps(original)
-    def apply_gradients(self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
-        pairs = list(grads_and_vars)
-        _updated_by[self] = [variable for _, variable in pairs]
-        return original(self, pairs, *args, **kwargs)
-
-    return apply_gradients
+@around
+def _noting_variables(
+    original: Function, self: Any, grads_and_vars: Any, *args: Any, **kwargs: Any
+) -> Any:
+    pairs = list(grads_and_vars)
+    _updated_by[self] = [variable for _, variable in pairs]
+    return original(self, pairs, *args, **kwargs)
 
 
 def _after_function(on_step: OnStep, function: Any) -> None:
@@ -122,16 +102,17 @@ class KerasSteps(Steps):
             else:
                 on_step(_variables_of(optimizer))
 
-        Patch(keras.Model, "fit", _around(loops=True))
-        Patch(keras.Model, "train_on_batch", _around(after_batch, loops=True))
-        after_callbacks = _around(lambda callbacks: after_batch(callbacks.model))
+        Patch(keras.Model, "fit", _looping)
+        Patch(keras.Model, "train_on_batch", _looping)
+        Patch(keras.Model, "train_on_batch", after(after_batch))
+        after_callbacks = after(lambda callbacks: after_batch(callbacks.model))
         Patch(keras.callbacks.CallbackList, "on_train_batch_end", after_callbacks)
         optimizer = keras.optimizers.Optimizer
         if hasattr(optimizer, "apply"):
-            Patch(optimizer, "apply", _around(after_apply))
+            Patch(optimizer, "apply", after(after_apply))
         else:  # Keras 2
             Patch(optimizer, "apply_gradients", _noting_variables)
-            Patch(optimizer, "apply_gradients", _around(after_apply))
+            Patch(optimizer, "apply_gradients", after(after_apply))
         if is_on_tensorflow:
-            after_call = _around(functools.partial(_after_function, on_step))
+            after_call = after(functools.partial(_after_function, on_step))
             Patch(loaded("tensorflow").__internal__.function.Function, "__call__", after_call)

@@ -11,9 +11,5 @@ class LokyControls(Controls):
     """The controls of loky."""
 
     def controls(self, settings: Settings) -> list[Control]:
-        return [
-            PatchControl(
-                "loky.executor",
-                lambda: pools.patch_executor("loky.process_executor", "ProcessPoolExecutor"),
-            )
-        ]
+        executor = "loky.process_executor", "ProcessPoolExecutor"
+        return [PatchControl("loky.executor", lambda: pools.patch_executor(*executor))]

@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import functools
+import platform
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, SeedControl, replays
 from detsdk._libraries.mxnet.generators import GLOBAL, draw
 from detsdk._system.cpus import allowed_cpus
-
-
-def _default_threads() -> str:
-    """The rule in MXNet's src/engine/openmp.cc."""
-    import platform
-
-    is_x86 = platform.machine().lower() in ("x86_64", "amd64", "i686")
-    return str(max(1, len(allowed_cpus()) // (2 if is_x86 else 1)))
 
 
 class MXNetControls(Controls):
@@ -30,4 +23,6 @@ class MXNetControls(Controls):
         ]
 
     def default_of(self, variable: str) -> str:
-        return _default_threads()
+        # The rule in MXNet's src/engine/openmp.cc.
+        is_x86 = platform.machine().lower() in ("x86_64", "amd64", "i686")
+        return str(max(1, len(allowed_cpus()) // (2 if is_x86 else 1)))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python.frames import is_named_by_user
 from detsdk._python.modules import loaded

@@ -22,15 +22,12 @@ from detsdk._libraries.mxnet.weights import blocks_among, parameters_among
 from detsdk._python.modules import loaded
 
 mx = loaded("mxnet")
-
-
 _NO_ONEDNN = {"MXNET_MKLDNN_ENABLED": "0", "MXNET_STORAGE_FALLBACK_LOG_VERBOSE": "0"}
 
 
 def _lend(stack: ExitStack, holder: Any) -> None:
-    """Its attributes go back as they were, with any graph that it has cached."""
-    kept = dict(vars(holder))
-    stack.callback(vars(holder).update, kept)
+    """Have the stack put an object's attributes back, with any graph that it has cached."""
+    stack.callback(vars(holder).update, dict(vars(holder)))
 
 
 def _changed(fn: Function, blocks: Sequence[Any], change: Callable[[ExitStack], None]) -> Function:

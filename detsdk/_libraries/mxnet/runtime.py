@@ -17,11 +17,7 @@ class MXNetRuntime(Runtime):
     def reduce(self, value: Any) -> tuple[Any, ...] | None:
         # A cached graph is a handle, and a parameter refers weakly to its trainer.
         if isinstance(value, mx.gluon.HybridBlock) and not isinstance(value, mx.gluon.SymbolBlock):
-            dropped: dict[str, Any] = {
-                "_cached_op": None,
-                "_cached_graph": (),
-                "_cached_op_args": [],
-            }
+            dropped = {"_cached_op": None, "_cached_graph": (), "_cached_op_args": list[Any]()}
         elif isinstance(value, mx.gluon.Parameter):
             dropped = {"_trainer": None}
         else:

@@ -2,58 +2,42 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._libraries.mxnet.weights import blocks_among
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
-
-
-@contextmanager
-def _dropout_in_training(model: Any) -> Iterator[Layers]:
-    """Training mode belongs to the call. The hook is on the root: hybridized children have none."""
-    mx = loaded("mxnet")
-    blocks: list[Any] = []
-    model.apply(blocks.append)
-    names: Layers = {}
-
-    def note(block: Any, inputs: Any) -> None:
-        if mx.autograd.is_training():
-            names.update(
-                (id(b), f"{b.name} (Dropout)") for b in blocks if isinstance(b, mx.gluon.nn.Dropout)
-            )
-
-    handle = model.register_forward_pre_hook(note)
-    try:
-        yield names
-    finally:
-        handle.detach()
-
+from detsdk._python.wrappers import after
 
 mx = loaded("mxnet")
 
 
-Method = Callable[..., Any]
+@contextmanager
+def _dropout_in_training(model: Any) -> Iterator[Layers]:
+    """Collect dropout in training calls. The hook is on the root: hybrid children run none."""
+    dropouts = [b for b in blocks_among([model]) if isinstance(b, mx.gluon.nn.Dropout)]
+    names: Layers = {}
+
+    def note(block: Any, inputs: Any) -> None:
+        if mx.autograd.is_training():
+            names.update((id(each), f"{each.name} (Dropout)") for each in dropouts)
+
+    with model.register_forward_pre_hook(note):
+        yield names
 
 
 class MXNetSteps(Steps):
     """The training steps of MXNet."""
 
     def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
-        is_block = isinstance(value, loaded("mxnet").gluon.Block)
-        return _dropout_in_training(value) if is_block else None
+        return _dropout_in_training(value) if isinstance(value, mx.gluon.Block) else None
 
     def watch_steps(self, on_step: OnStep) -> None:
-        def stepping(original: Method) -> Method:
-            @functools.wraps(original)
-            def step(self: Any, *args: Any, **kwargs: Any) -> None:
-                original(self, *args, **kwargs)
-                on_step([array for each in self._params for array in each._data or ()])
-
-            return step
+        def report(trainer: Any) -> None:
+            on_step([array for each in trainer._params for array in each._data or ()])
 
         for name in "step", "update":
-            Patch(mx.gluon.Trainer, name, stepping)
+            Patch(mx.gluon.Trainer, name, after(report))

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from detsdk._contracts.tracing import Recorder, Tracing
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, patched
 
 mx = loaded("mxnet")
-
-
-Method = Callable[..., Any]
 
 
 class MXNetTracing(Tracing):
@@ -25,12 +21,10 @@ class MXNetTracing(Tracing):
         is_hybrid = issubclass(type(callee), mx.gluon.HybridBlock)
         return "a hybridized block" if is_hybrid and callee._active else None
 
-    @contextmanager
-    def operations(self, recorder: Recorder) -> Iterator[None]:
-        """Every generated operator calls one function, which it finds in its own module."""
+    def operations(self, recorder: Recorder) -> AbstractContextManager[None]:
         thread = thread_basics.get_ident()
 
-        def tracing(original: Method) -> Method:
+        def tracing(original: Function) -> Function:
             def invoke(handle: Any, arrays: Any, keys: Any, values: Any, *rest: Any) -> Any:
                 if recorder.is_busy() or thread != thread_basics.get_ident():
                     return original(handle, arrays, keys, values, *rest)
@@ -50,10 +44,6 @@ class MXNetTracing(Tracing):
             return invoke
 
         if not thread_basics.is_main_thread():  # its engine serves one thread
-            yield
-            return
-        patch = Patch(loaded("mxnet.ndarray.register"), "_imperative_invoke", tracing)
-        try:
-            yield
-        finally:
-            patch.undo()
+            return nullcontext()
+        # Every generated operator calls this function, which it finds in its own module.
+        return patched(loaded("mxnet.ndarray.register"), "_imperative_invoke", tracing)

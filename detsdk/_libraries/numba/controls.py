@@ -23,6 +23,7 @@ from detsdk._libraries.python import here_and_in_main_thread
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._random import lock_state, managed, scopes
 from detsdk._random.keys import Key
 
@@ -34,30 +35,25 @@ def _seed_pool() -> None:
         blas.keep_openmp_threads = True
 
 
-def _after_launch(action: Callable[[], None], original: Callable[[], None]) -> Callable[[], None]:
-    @functools.wraps(original)
-    def launch_threads() -> None:
-        was_running = parallel()._is_initialized
-        original()
-        if not was_running:
-            action()
-
-    return launch_threads
-
-
 class _OnceThePoolRuns(PatchControl):
-    """Starting the pool is left to the program: after that, GNU OpenMP forbids a fork."""
+    """An action for when the program starts the pool, after which GNU OpenMP forbids a fork."""
 
     def __init__(self, name: str, action: Callable[[], None]) -> None:
-        wrap = functools.partial(_after_launch, action)
-        functools.update_wrapper(wrap, action)
-        install = lambda: [Patch(parallel(), "_launch_threads", wrap)]  # noqa: E731
-        super().__init__(name, install)
+        @around
+        @functools.wraps(action)  # patches stack by their wrapper's name
+        def launch(original: Function) -> None:
+            was_running = parallel._is_initialized
+            original()
+            if not was_running:
+                action()
+
+        module = "numba.np.ufunc.parallel"
+        super().__init__(name, lambda: [Patch(loaded(module), "_launch_threads", launch)])
         self._action = action
 
     def apply(self) -> Undo | None:
         undo = super().apply()
-        if parallel()._is_initialized and not _is_forked_from_pool():
+        if parallel._is_initialized and not _is_forked_from_pool():
             self._action()
         return undo
 
@@ -68,7 +64,7 @@ def _is_forked_from_pool() -> bool:
 
 class _PoolSeeds(_OnceThePoolRuns):
     def read(self) -> ControlStatus:
-        if parallel()._threading_layer == "tbb":
+        if parallel._threading_layer == "tbb":
             fix = (
                 "TBB hands out work by timing; if prange loops draw, set NUMBA_THREADING_LAYER=omp"
             )
@@ -85,7 +81,7 @@ def _set_count() -> None:
     if lock_state.settings is not None:
         _counted_in = os.getpid(), thread_basics.get_ident()
         count = lock_state.settings.threads
-        parallel()._set_num_threads(min(count, parallel().NUM_THREADS))
+        parallel._set_num_threads(min(count, parallel.NUM_THREADS))
         for pool in pools():  # the launch has given OpenMP one thread a CPU
             if pool.user_api == "openmp":
                 pool.set_num_threads(count)
@@ -96,19 +92,16 @@ class _Threads(_OnceThePoolRuns):
         status = super().read()
         if status.state != "applied" or lock_state.settings is None:
             return status
-        if not parallel()._is_initialized:
+        if not parallel._is_initialized:
             return ControlStatus("pending", "", "set when numba starts its pool")
         if _counted_in != (os.getpid(), thread_basics.get_ident()):
-            return ControlStatus(
-                "pending", "", "numba keeps a count for each thread, and this is another"
-            )
-        count = parallel()._get_num_threads()
-        wanted = min(lock_state.settings.threads, parallel().NUM_THREADS)
-        return (
-            ControlStatus("applied", str(count))
-            if count == wanted
-            else changed_since(count, wanted, self.name)
-        )
+            why = "numba keeps a count for each thread, and this is another"
+            return ControlStatus("pending", "", why)
+        count = parallel._get_num_threads()
+        wanted = min(lock_state.settings.threads, parallel.NUM_THREADS)
+        if count != wanted:
+            return changed_since(count, wanted, self.name)
+        return ControlStatus("applied", str(count))
 
 
 class NumbaControls(Controls):

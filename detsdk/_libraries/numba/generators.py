@@ -8,77 +8,63 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python import thread_basics
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 from detsdk._random import scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 
+_helpers = LazyModule("numba._helperlib")
+parallel = LazyModule("numba.np.ufunc.parallel")
 _KINDS = ("np", "py")
-
-
 _BACKENDS = {"omp": "omppool", "tbb": "tbbpool", "workqueue": "workqueue"}
-
-
 _KERNEL = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)
-
-
 _PARALLEL_FOR = ctypes.CFUNCTYPE(
     None, _KERNEL, *[ctypes.c_void_p] * 4, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
 )
 
 
-def _helpers() -> Any:
-    return loaded("numba._helperlib")
-
-
-def parallel() -> Any:
-    return loaded("numba.np.ufunc.parallel")
-
-
 def _pointer(kind: str) -> int:
-    return int(getattr(_helpers(), f"rnd_get_{kind}_state_ptr")())
+    return int(getattr(_helpers, f"rnd_get_{kind}_state_ptr")())
 
 
 def states() -> list[Any]:
-    return [_helpers().rnd_get_state(_pointer(kind)) for kind in _KINDS]
+    return [_helpers.rnd_get_state(_pointer(kind)) for kind in _KINDS]
 
 
 def _set_states(saved: list[Any]) -> None:
     for kind, state in zip(_KINDS, saved):
-        _helpers().rnd_set_state(_pointer(kind), state)
+        _helpers.rnd_set_state(_pointer(kind), state)
 
 
 def _seed_this_thread(key: Key, label: str) -> None:
     for kind in _KINDS:
-        _helpers().rnd_seed(_pointer(kind), key.wide(f"{label} {kind}").to_bytes(16, "little"))
+        _helpers.rnd_seed(_pointer(kind), key.wide(f"{label} {kind}").to_bytes(16, "little"))
 
 
 def put(seed: int) -> None:
-    """As a jitted `np.random.seed(seed)`. Given that seed, `random` would draw the same."""
+    """Seed as a jitted `np.random.seed(seed)` does. Given that, `random` would draw the same."""
     _seed_this_thread(Key.of(seed), "numba")
-    _helpers().rnd_seed(_pointer("np"), seed)
+    _helpers.rnd_seed(_pointer("np"), seed)
 
 
 def _in_each_pool_thread(action: Callable[[int], None]) -> None:
-    """Through numba's own loop runner: compiling a parallel function would take a second."""
-    backend = loaded(f"numba.np.ufunc.{_BACKENDS[parallel()._threading_layer]}")
-    count, errors = parallel().NUM_THREADS, list[Exception]()
-    mask = parallel()._get_num_threads()
+    """Run an action through numba's loop runner: compiling a parallel function takes a second."""
+    backend = loaded(f"numba.np.ufunc.{_BACKENDS[parallel._threading_layer]}")
+    count, errors = parallel.NUM_THREADS, list[Exception]()
+    mask = parallel._get_num_threads()
 
     def kernel(*_: object) -> None:
         try:
-            action(parallel()._get_thread_id())
+            action(parallel._get_thread_id())
         except Exception as error:  # noqa: BLE001  # ctypes would swallow it
             errors.append(error)
 
     sizes = (ctypes.c_size_t * 1)(count)
     _PARALLEL_FOR(backend.parallel_for)(_KERNEL(kernel), None, sizes, None, None, 0, 0, count)
-    parallel()._set_num_threads(mask)
+    parallel._set_num_threads(mask)
     if errors:
         raise errors[0]
 
@@ -103,9 +89,7 @@ class _Generators(ManagedGenerator):
         caller = thread_basics.get_ident()
 
         def seed(thread: int) -> None:
-            if (
-                thread_basics.get_ident() != caller
-            ):  # under OpenMP, the caller does a share of the work
+            if thread_basics.get_ident() != caller:  # under OpenMP, it does a share of the work
                 _seed_this_thread(key, f"numba pool {thread}")
 
         _in_each_pool_thread(seed)
@@ -119,12 +103,12 @@ class _Generators(ManagedGenerator):
     def set_state(self, state: Any) -> None:
         own, pool = state
         if pool:
-            parallel()._launch_threads()
+            parallel._launch_threads()
             _in_each_pool_thread(lambda thread: _set_states(pool.get(thread, [])))
         _set_states(own)
 
     def _fresh_seeds(self) -> list[int | None]:
-        """Jitted code cannot be watched, but a seed shows in the state until the first draw."""
+        """Return the seeds that states show until a draw, as jitted code cannot be watched."""
         pairs = [words[:2] for _, words in states()]
         return [a if b == (1812433253 * (a ^ a >> 30) + 1) % 2**32 else None for a, b in pairs]
 

@@ -3,17 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
 
 from detsdk._contracts.build import Build, BuildFacts
 from detsdk._python.modules import loaded
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-
-def _ort() -> Any:
-    return loaded("onnxruntime")
 
 
 class OnnxRuntimeBuild(Build):
@@ -25,7 +18,6 @@ class OnnxRuntimeBuild(Build):
         return {"cuda": match[1] if match else False}
 
     def inspect_build(self) -> BuildFacts:
-        names = [
-            name.removesuffix("ExecutionProvider") for name in _ort().get_available_providers()
-        ]
+        providers = loaded("onnxruntime").get_available_providers()
+        names = [name.removesuffix("ExecutionProvider") for name in providers]
         return {"cuda": "CUDA" in names, "providers": " ".join(names)}

@@ -18,37 +18,30 @@ from detsdk._contracts.controls import (
     Undo,
 )
 from detsdk._libraries.onnxruntime.generators import GLOBAL, node_seed
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Patch, is_patched
 from detsdk._random import managed
 
+ort = LazyModule("onnxruntime")
 _sessions: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
 # For sessions and their options: the thread counts that a lock chose, and not the program.
 _supplied: weakref.WeakKeyDictionary[Any, dict[str, int]] = weakref.WeakKeyDictionary()
-
-
 _INTRA, _INTER = "intra_op_num_threads", "inter_op_num_threads"
 
 
-def _ort() -> Any:
-    return loaded("onnxruntime")
-
-
 class Sessions(Control):
-    """Wraps the constructor, since the settings belong to each session."""
+    """The settings of each new session, given by a wrapper of its constructor."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__("onnxruntime.sessions")
         self._threads = settings.threads_in_use
 
     def apply(self) -> Undo:
-        session_class = _ort().InferenceSession
+        session_class = ort.InferenceSession
         if not is_patched(session_class, "__init__"):
             _sessions.update(instances_of(session_class))
-        self._configure(_ort().SessionOptions())  # fail now, not in the user's call
+        self._configure(ort.SessionOptions())  # fail now, not in the user's call
         self._patch = Patch(session_class, "__init__", self._wrap)
         return self._patch.undo
 
@@ -66,8 +59,8 @@ class Sessions(Control):
         def init(
             session: Any, path_or_bytes: Any, sess_options: Any = None, *args: Any, **kwargs: Any
         ) -> None:
-            options = _ort().SessionOptions() if sess_options is None else sess_options
-            if isinstance(options, _ort().SessionOptions):  # else let it raise its own error
+            options = ort.SessionOptions() if sess_options is None else sess_options
+            if isinstance(options, ort.SessionOptions):  # else let it raise its own error
                 self._configure(options)
             original(session, path_or_bytes, options, *args, **kwargs)
             _sessions.add(session)
@@ -81,13 +74,11 @@ class Sessions(Control):
         options = [session.get_session_options() for session in _sessions]
         if loose := sum(not self._holds_in(session) for session in _sessions):
             fix = "call lock() before making an InferenceSession"
-            return ControlStatus(
-                "too-late", f"{loose} of {len(options)} sessions have other settings", fix
-            )
+            found = f"{loose} of {len(options)} sessions have other settings"
+            return ControlStatus("too-late", found, fix)
         counts = sorted({each.intra_op_num_threads for each in options} or {self._threads or 0})
-        return ControlStatus(
-            "applied", "threads " + ", ".join(str(n or "automatic") for n in counts)
-        )
+        shown = ", ".join(str(count or "automatic") for count in counts)
+        return ControlStatus("applied", f"threads {shown}")
 
     def _holds_in(self, session: Any) -> bool:
         options = session.get_session_options()
@@ -101,7 +92,7 @@ class Sessions(Control):
 
 
 class RandomNodes(Control):
-    """A node's seed is the global one plus its index, and its generator takes 0 for 1.
+    """The seed of random nodes, to which each adds its index. Their generator takes 0 for 1.
 
     So a small seed would give two nodes, or two seeds, the same noise. The seed is hashed, to a
     multiple of 128 that a float attribute can hold, which is how it is read back.
@@ -157,10 +148,10 @@ def _unseeded_node_draws_as(seed: int) -> bool:
         graph += _field(1, _field(2, output) + _field(4, b"RandomUniform") + attributes)
         graph += _field(12, _field(1, output) + _field(2, _field(1, _field(1, 1))))
     model = _field(1, 7) + _field(8, _field(2, 13)) + _field(7, graph)
-    options = _ort().SessionOptions()
+    options = ort.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    session = _ort().InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     _sessions.discard(session)
     unseeded, seeded = session.run(None, {})
     return bool(unseeded.tobytes() == seeded.tobytes())
@@ -170,7 +161,7 @@ class OnnxRuntimeControls(Controls):
     """The controls of ONNX Runtime."""
 
     def entry_points(self) -> list[tuple[object, str]]:
-        session = _ort().InferenceSession
+        session = ort.InferenceSession
         return [(session, name) for name in dir(session) if name.startswith("run")]
 
     def controls(self, settings: Settings) -> list[Control]:

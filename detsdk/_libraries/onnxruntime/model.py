@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +22,9 @@ from detsdk._contracts.model import (
 from detsdk._python.modules import loaded
 
 ort = loaded("onnxruntime")
-
-
 _CPU = "CPUExecutionProvider"
-
-
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
-
-
 _OPTIONS = ("graph_optimization_level", "execution_mode", "use_deterministic_compute")
-
-
 _SILENT = 4  # its errors arrive as exceptions too
 
 
@@ -80,12 +73,9 @@ def _rebuilt(fn: Function, sessions: Sequence[Any], rebuild: Callable[[Any], Any
         with ExitStack() as stack:
             for session in sessions:
                 other = rebuild(session)
-                # At an error, it would quietly rebuild the user's session.
-                changes = {
-                    "_sess": _Noting(other._sess, lambda: runs.append(None)),
-                    "_enable_fallback": False,
-                }
-                for name, value in changes.items():
+                native = _Noting(other._sess, lambda: runs.append(None))
+                # At an error, the fallback would quietly rebuild the user's session.
+                for name, value in ("_sess", native), ("_enable_fallback", False):
                     stack.callback(setattr, session, name, getattr(session, name))
                     setattr(session, name, value)
             result = fn(*args, **kwargs)
@@ -96,9 +86,9 @@ def _rebuilt(fn: Function, sessions: Sequence[Any], rebuild: Callable[[Any], Any
     return run
 
 
-def _at_level(session: Any, level: Any, providers: Sequence[Any]) -> Any:
+def _at_level(level: Any, providers: Sequence[Any] | None, session: Any) -> Any:
     options = {**options_of(session), "graph_optimization_level": level}
-    return new_session(source_of(session), options, providers)
+    return new_session(source_of(session), options, providers or providers_of(session))
 
 
 def _in_float64(session: Any) -> Any:
@@ -108,9 +98,8 @@ def _in_float64(session: Any) -> Any:
     try:
         return new_session(widened_model(source_of(session)), options, [_CPU])
     except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-        raise CheckSkippedError(
-            f"ONNX Runtime lacks a float64 kernel: {str(error).rpartition(' : ')[2]}."
-        ) from None
+        kernel = str(error).rpartition(" : ")[2]
+        raise CheckSkippedError(f"ONNX Runtime lacks a float64 kernel: {kernel}.") from None
 
 
 class _Session:
@@ -130,28 +119,20 @@ class OnnxRuntimeModel(Model):
         return _Session(value) if isinstance(value, ort.InferenceSession) else None
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
-        providers = [
-            each
-            for each in ("CUDAExecutionProvider", _CPU)
-            if each in ort.get_available_providers()
-        ]
-        session = new_session(str(path), {}, providers)
+        wanted, available = ("CUDAExecutionProvider", _CPU), ort.get_available_providers()
+        session = new_session(str(path), {}, [each for each in wanted if each in available])
         inputs = []
         for each in session.get_inputs():
             if not each.type.startswith("tensor("):
                 return LoadedModel(_Session(session), None)
             kind = each.type.removeprefix("tensor(").removesuffix(")")
-            shape = tuple(
-                size if isinstance(size, int) and size >= 0 else None for size in each.shape
-            )
+            shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in each.shape)
             inputs.append(InputSpec(each.name, shape, _DTYPES.get(kind, kind)))
         return LoadedModel(_Session(session), inputs)
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
-        is_on_gpu = any(
-            each.get_providers()[0].startswith(("CUDA", "Tensorrt")) for each in _sessions(objects)
-        )
-        return ["tf32"] if is_on_gpu else []
+        providers = (each.get_providers()[0] for each in _sessions(objects))
+        return ["tf32"] if any(each.startswith(("CUDA", "Tensorrt")) for each in providers) else []
 
     def in_float64(self, work: Work, fn: Function) -> Function:
         sessions = _sessions(work.objects)
@@ -162,19 +143,10 @@ class OnnxRuntimeModel(Model):
         return _rebuilt(fn, sessions, _in_float64) if sessions else fn
 
     def backends(self, work: Work) -> Iterator[BackendPair]:
-        levels = ort.GraphOptimizationLevel
+        fast, levels = work.fn, ort.GraphOptimizationLevel
         if sessions := _sessions(work.objects):
-            plain = _rebuilt(
-                work.fn, sessions, lambda s: _at_level(s, levels.ORT_DISABLE_ALL, [_CPU])
-            )
-            fast = work.fn
-            if all(
-                options_of(s)["graph_optimization_level"] == levels.ORT_DISABLE_ALL
-                for s in sessions
-            ):
-                fast = _rebuilt(
-                    work.fn,
-                    sessions,
-                    lambda s: _at_level(s, levels.ORT_ENABLE_ALL, providers_of(s)),
-                )
+            plain = _rebuilt(fast, sessions, partial(_at_level, levels.ORT_DISABLE_ALL, [_CPU]))
+            chosen = (options_of(each)["graph_optimization_level"] for each in sessions)
+            if all(level == levels.ORT_DISABLE_ALL for level in chosen):
+                fast = _rebuilt(fast, sessions, partial(_at_level, levels.ORT_ENABLE_ALL, None))
             yield BackendPair(("optimised", "not optimised"), fast, plain, lambda: True)

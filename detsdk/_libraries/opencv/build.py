@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from detsdk._contracts.build import Build, BuildFacts
 from detsdk._python.modules import loaded
 from detsdk._system import shared_libraries
 
-if TYPE_CHECKING:
-    from pathlib import Path
-
-
+_VERSION = rb"General configuration for OpenCV (\S+)"
 _FEATURES = {"opencl": "OpenCL", "cuda": "NVIDIA CUDA"}
 
 
@@ -24,9 +21,7 @@ class OpenCVBuild(Build):
             links = (shared_libraries.linked_by(module) or {}).items()
             cores = [path for name, path in links if path and name.startswith("libopencv_core")]
             for binary in module, *cores:
-                if version := shared_libraries.search(
-                    binary, rb"General configuration for OpenCV (\S+)"
-                ):
+                if version := shared_libraries.search(binary, _VERSION):
                     return version
         return None
 

@@ -10,12 +10,11 @@ from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, SeedControl, Undo, ValueControl, replays
 from detsdk._libraries.opencv.generators import GLOBAL, draw
 from detsdk._libraries.python import here_and_in_main_thread
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 
+cv2 = LazyModule("cv2")
 #: Functions that libraries call as they are imported, and that compute nothing.
 _SETTINGS = r"^(set|have|use|check)[A-Z]|^_|Num|Version|Build|Log|CPU|Tick|Count$"
-
-
 #: The methods that compute, of the classes that a program can make without calling a function.
 _WORK = "apply|calc|compute|decode|detect|forward|match|knnMatch|predict|read|train"
 
@@ -25,20 +24,20 @@ def _is_submodule(value: object) -> bool:
 
 
 class Threads(ValueControl):
-    """Programs turn OpenCV's pool off for their loaders' sake, which says nothing of the others."""
+    """OpenCV's count. Programs turn its pool off for their loaders' sake, and that is kept."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(
             "opencv.threads",
             wanted=settings.threads,
-            get=lambda: loaded("cv2").getNumThreads(),
-            put=lambda count: loaded("cv2").setNumThreads(count),
+            get=lambda: cv2.getNumThreads(),
+            put=lambda count: cv2.setNumThreads(count),
         )
         self._insist = settings.threads_given
 
     def apply(self) -> Undo | None:
         count = self._get()
-        unchosen = loaded("cv2").getNumberOfCPUs(), self._set_by_lock.get(self.name)
+        unchosen = cv2.getNumberOfCPUs(), self._set_by_lock.get(self.name)
         if self._insist or count in unchosen:
             return super().apply()
         self._wanted = count
@@ -49,13 +48,12 @@ class OpenCVControls(Controls):
     """The controls of OpenCV."""
 
     def entry_points(self) -> list[tuple[object, str]]:
-        cv2 = loaded("cv2")
-        found: list[tuple[object, str]] = []
-        for module in cv2, *(each for each in vars(cv2).values() if _is_submodule(each)):
+        top, found = loaded("cv2"), list[tuple[object, str]]()
+        for module in top, *(each for each in vars(top).values() if _is_submodule(each)):
             for name, value in vars(module).items():
                 if isinstance(value, BuiltinFunctionType) and not re.search(_SETTINGS, name):
                     found.append((module, name))
-                elif isinstance(value, type) and module is cv2:
+                elif isinstance(value, type) and module is top:
                     found += [(value, each) for each in vars(value) if re.match(_WORK, each)]
         return list(dict.fromkeys(found))
 

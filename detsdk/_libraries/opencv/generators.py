@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python.modules import loaded
 from detsdk._random.keys import as_int32

@@ -22,30 +22,20 @@ from detsdk._python.modules import loaded
 from detsdk.errors import UsageError
 
 cv2 = loaded("cv2")
-
-
 _BACKENDS = {"OCV": "OPENCV", "CUDA": "CUDA"}
-
-
 _TARGETS = {"OCL": "OPENCL", "OCL_FP16": "OPENCL_FP16"}
-
-
 _PLAIN = ("OCV", "CPU")
-
-
+_FUSED = "cluster_"  # a dump has one for each group of fused layers
 Place = tuple[str, str]  # the backend and the target, as a dump names them
 
 
 def _nets(objects: Sequence[Any]) -> list[Any]:
-    return [
-        each
-        for each in objects
-        if type(each).__name__ in ("Net", "dnn_Net") and hasattr(each, "enableFusion")
-    ]
+    named = (each for each in objects if type(each).__name__ in ("Net", "dnn_Net"))
+    return [each for each in named if hasattr(each, "enableFusion")]
 
 
 def _place_of(dump: str) -> Place:
-    """Layers that a device lacks run on the CPU, so any other place is the net's."""
+    """Return where a net runs: layers that a device lacks are on the CPU, so any other place."""
     places = set(re.findall(r"([A-Z_]+)/([A-Z][A-Z0-9_]*)\\n", dump)) - {_PLAIN}
     if any(backend not in _BACKENDS for backend, _ in places):
         raise CheckSkippedError("Only nets on OpenCV's own backend or on CUDA are compared.")
@@ -62,18 +52,14 @@ def _put_back(net: Any, dump: str) -> None:
     for fuses in True, False:
         _configure(net, _place_of(dump), fuses=fuses)
         net.forward(net.getUnconnectedOutLayersNames())
-        if _fused_layers(net.dump()) == _fused_layers(dump):
+        if net.dump().count(_FUSED) == dump.count(_FUSED):
             return
-
-
-def _fused_layers(dump: str) -> int:
-    return dump.count("cluster_")
 
 
 class _Configured:
     def __init__(self, work: Work, place: Place, *, fuses: bool) -> None:
         self._work, self._place, self._fuses = work, place, fuses
-        self.dumps: list[str] = []
+        self.dumps = ""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if int(cv2.__version__.partition(".")[0]) >= 5:
@@ -88,7 +74,7 @@ class _Configured:
                 stack.callback(_put_back, net, dump)
                 _configure(net, self._place, fuses=self._fuses)
             result = copy.deepcopy(self._work.fn(*args, **kwargs))
-            self.dumps += [net.dump() for net in nets]
+            self.dumps += "".join(net.dump() for net in nets)
         return result
 
 
@@ -144,10 +130,7 @@ class OpenCVModel(Model):
         plain = _Configured(work, _PLAIN, fuses=False)
         fused, opencl = (_Configured(work, each, fuses=True) for each in (_PLAIN, ("OCV", "OCL")))
         yield BackendPair(("as it is set up", "plain CPU"), work.fn, plain)
-        yield BackendPair(
-            ("fusion", "plain CPU"), fused, plain, lambda: any(map(_fused_layers, fused.dumps))
-        )
+        yield BackendPair(("fusion", "plain CPU"), fused, plain, lambda: _FUSED in fused.dumps)
         if cv2.ocl.useOpenCL():
-            yield BackendPair(
-                ("OpenCL", "plain CPU"), opencl, plain, lambda: "/OCL" in "".join(opencl.dumps)
-            )
+            names = "OpenCL", "plain CPU"
+            yield BackendPair(names, opencl, plain, lambda: "/OCL" in opencl.dumps)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from detsdk._contracts.runtime import Runtime
 from detsdk._python.modules import loaded
+from detsdk._python.wrappers import temporarily
 
 cv2 = loaded("cv2")
 
@@ -15,14 +16,8 @@ cv2 = loaded("cv2")
 class OpenCVRuntime(Runtime):
     """The process-wide settings of OpenCV."""
 
-    @contextmanager
-    def with_threads(self, count: int) -> Iterator[None]:
-        before = cv2.getNumThreads()
-        cv2.setNumThreads(count)
-        try:
-            yield
-        finally:
-            cv2.setNumThreads(before)
+    def with_threads(self, count: int) -> AbstractContextManager[None]:
+        return temporarily(cv2.getNumThreads, cv2.setNumThreads, count)
 
     def settings(self) -> dict[str, Any]:
         return {"threads": cv2.getNumThreads()}

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from detsdk._contracts.build import Build, BuildFacts
 from detsdk._python.modules import loaded
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 
 def _describe(info: dict[str, str]) -> BuildFacts:

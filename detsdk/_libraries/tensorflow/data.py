@@ -7,31 +7,26 @@ function that draws is traced again with stateless ops, keyed by a number for ea
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 import os
 import random
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 from detsdk._libraries.tensorflow import eager, retracing, seeds, stateless
 from detsdk._libraries.tensorflow.retracing import call_with_seed, now, setting
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 from detsdk._random import lock_state, scopes
 from detsdk._system import ranks
 from detsdk.errors import Message
 
-Function = Callable[..., Any]
+tf = LazyModule("tensorflow")
 #: The methods that call one function with each element, and the name of that argument.
-_BY_ELEMENT = {
-    "map": "map_func",
-    "flat_map": "map_func",
-    "interleave": "map_func",
-    "filter": "predicate",
-}
+_BY_ELEMENT = dict.fromkeys(("map", "flat_map", "interleave"), "map_func") | {"filter": "predicate"}
 _OTHERS = ("scan", "take_while", "group_by_window")
 _STAYS_STATEFUL = Message(
     "A random op in a tf.data function has no stateless form here, and gives the same numbers in "
@@ -40,12 +35,8 @@ _STAYS_STATEFUL = Message(
 )
 
 
-def _tf() -> Any:
-    return loaded("tensorflow")
-
-
 def _unconverted(function: Function) -> Any:
-    return _tf().autograph.experimental.do_not_convert(function)
+    return tf.autograph.experimental.do_not_convert(function)
 
 
 def _new_seed() -> int:
@@ -54,8 +45,8 @@ def _new_seed() -> int:
 
 
 def _with_zipped_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-    """Each element comes with its seed. There is no shared state for prefetching to disturb."""
-    datasets = _tf().data.Dataset
+    """Return the dataset with a seed beside each element, so prefetching can disturb no state."""
+    datasets = tf.data.Dataset
     function, *rest = args or (kwargs.pop(_BY_ELEMENT[method]),)
 
     def keyed(element: Any, seed: Any) -> Any:
@@ -71,10 +62,10 @@ def _with_zipped_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> 
 
 
 def _with_counted_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-    """The seed is a count of calls. An epoch that is left early can move it by a varying amount."""
+    """Return the dataset seeded by a count of calls, which an epoch left early moves unevenly."""
     # Not tf.Variable, which a strategy would mirror.
     variable = loaded("tensorflow.python.ops.resource_variable_ops").ResourceVariable
-    with _tf().init_scope():
+    with tf.init_scope():
         count = variable(_new_seed() << 30, trainable=False, dtype="int64")
 
     def keyed(value: Any) -> Any:
@@ -94,14 +85,14 @@ def _way_to_rebuild(method: str) -> Function | None:
     # Sharding by file refuses a pipeline with a second source.
     if method in _BY_ELEMENT and (now.element_seed is not None or not _has_cluster()):
         return _with_zipped_seeds
-    can_count = _tf().compat.v1.executing_eagerly_outside_functions()
+    can_count = tf.compat.v1.executing_eagerly_outside_functions()
     return _with_counted_seeds if can_count else None
 
 
 @contextlib.contextmanager
-def _without_warning_of_the_seed() -> Iterator[None]:
-    """Inside a graph, TensorFlow warns of the very fault that this module cures."""
-    if _tf().executing_eagerly() or seeds.is_programs_own():
+def _without_seed_warning() -> Iterator[None]:
+    """Silence TensorFlow's warning, inside a graph, of the very fault that this module fixes."""
+    if tf.executing_eagerly() or seeds.is_programs_own():
         yield
         return
     with warnings.catch_warnings():
@@ -109,55 +100,46 @@ def _without_warning_of_the_seed() -> Iterator[None]:
         yield
 
 
-def _renewing(original: Function) -> Function:
-    method = original.__name__
-
-    @functools.wraps(original)
-    def transform(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if now.is_building:
-            return original(self, *args, **kwargs)
-        with setting(element_seed=None), _without_warning_of_the_seed():
-            plain = original(self, *args, **kwargs)
-        if not stateless.draws(plain) or seeds.is_programs_own():
-            return plain
-        if scopes.site("tensorflow.python").module.endswith("engine.data_adapter"):
-            return plain  # Keras 2 shuffles all the epochs of a fit in one iterator
-        if (rebuild := _way_to_rebuild(method)) is None:
-            lock_state.warn_or_raise(_STAYS_STATEFUL)
-            return plain
-        if now.element_seed is None:
-            now.asked = now.replaced = 0
-        asked, replaced = now.asked, now.replaced
-        with (
-            setting(is_building=True),
-            retracing.with_stateless_ops(),
-            _without_warning_of_the_seed(),
-        ):
-            rebuilt = rebuild(self, method, *args, **kwargs)
-        if now.asked - asked > now.replaced - replaced:
-            lock_state.warn_or_raise(_STAYS_STATEFUL)
-        return rebuilt if now.replaced > replaced else plain
-
-    return transform
+@around
+def _renewing(original: Function, self: Any, *args: Any, **kwargs: Any) -> Any:
+    if now.is_building:
+        return original(self, *args, **kwargs)
+    with setting(element_seed=None), _without_seed_warning():
+        plain = original(self, *args, **kwargs)
+    if not stateless.draws(plain) or seeds.is_programs_own():
+        return plain
+    if scopes.site("tensorflow.python").module.endswith("engine.data_adapter"):
+        return plain  # Keras 2 shuffles all the epochs of a fit in one iterator
+    if (rebuild := _way_to_rebuild(method := original.__name__)) is None:
+        lock_state.warn_or_raise(_STAYS_STATEFUL)
+        return plain
+    if now.element_seed is None:
+        now.asked = now.replaced = 0
+    asked, replaced = now.asked, now.replaced
+    with setting(is_building=True), retracing.with_stateless_ops(), _without_seed_warning():
+        rebuilt = rebuild(self, method, *args, **kwargs)
+    if now.asked - asked > now.replaced - replaced:
+        lock_state.warn_or_raise(_STAYS_STATEFUL)
+    return rebuilt if now.replaced > replaced else plain
 
 
-def _rerandomizing(original: Function) -> Function:
-    """Without any seed, `Dataset.random` and so `sample_from_datasets` differ in each epoch."""
-
-    @functools.wraps(original)
-    def init(
-        self: Any, seed: Any = None, rerandomize_each_iteration: Any = None, name: Any = None
-    ) -> None:
-        is_unseeded = seed is None and now.element_seed is None and not seeds.is_programs_own()
-        if is_unseeded and rerandomize_each_iteration is None:
-            seed, rerandomize_each_iteration = _new_seed(), True
-        original(self, seed, rerandomize_each_iteration, name)
-
-    return init
+@around
+def _rerandomizing(
+    original: Function,
+    self: Any,
+    seed: Any = None,
+    rerandomize_each_iteration: Any = None,
+    name: Any = None,
+) -> None:
+    """Have an unseeded `Dataset.random`, and so `sample_from_datasets`, differ in each epoch."""
+    is_unseeded = seed is None and now.element_seed is None and not seeds.is_programs_own()
+    if is_unseeded and rerandomize_each_iteration is None:
+        seed, rerandomize_each_iteration = _new_seed(), True
+    original(self, seed, rerandomize_each_iteration, name)
 
 
 def patch_datasets() -> Iterator[Patch]:
-    tf, module = _tf(), loaded("tensorflow.python.data.ops.dataset_ops")
+    module = loaded("tensorflow.python.data.ops.dataset_ops")
     with retracing.with_stateless_ops():  # fail now, and not in the program's pipeline
         _has_cluster()
     for name in *_BY_ELEMENT, *_OTHERS:

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._libraries.tensorflow import eager, kernels
 from detsdk._python.frames import is_named_by_user
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
-from detsdk._random import scopes, unseeded
+from detsdk._random import managed, scopes, unseeded
 from detsdk._random.keys import Key, derive_seed
 from detsdk._random.managed import ManagedGenerator
 
+tf = LazyModule("tensorflow")
 GLOBAL_GENERATOR = "tensorflow.global-generator"
-
-
-def _tf() -> Any:
-    return loaded("tensorflow")
 
 
 def stateful_ops() -> Any:
@@ -31,8 +26,8 @@ def stateful_ops() -> Any:
 
 
 def set_global_seed(seed: int) -> None:
-    _tf().random.set_seed(seed)
-    if not _tf().executing_eagerly():  # then the line above has seeded only the current graph
+    tf.random.set_seed(seed)
+    if not tf.executing_eagerly():  # then the line above has seeded only the current graph
         eager.context()._set_global_seed(seed)
 
 
@@ -47,6 +42,8 @@ def generator_seed(start: int | str) -> int:
 
 
 class Instance(ManagedGenerator):
+    """A handle on one `tf.random.Generator`."""
+
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
@@ -54,20 +51,20 @@ class Instance(ManagedGenerator):
 
     def reseed(self, key: Key) -> None:
         if not GLOBAL.is_forked:
-            with _tf().init_scope():
+            with tf.init_scope():
                 self._generator.reset_from_seed(_state_from(key, self.name))
 
     def get_state(self) -> Any:
-        with _tf().init_scope():
+        with tf.init_scope():
             return self._generator.state.numpy()
 
     def set_state(self, state: Any) -> None:
-        with _tf().init_scope():
+        with tf.init_scope():
             self._generator.reset(state)
 
 
 def _state_from(key: Key, label: str) -> int:
-    """Philox has a counter of 128 bits, then a key of 64: all of them are set."""
+    """Return a seed that sets all of Philox's state: a counter of 128 bits, then a key of 64."""
     return key.wide(f"{label} key") << 128 | key.wide(label)
 
 
@@ -90,18 +87,15 @@ class _Global(ManagedGenerator):
     def _restart_generator(self, seed: int) -> None:
         if self.generator is not None and self.generator is stateful_ops().global_generator:
             self.generator_seed = seed
-            with _tf().init_scope():
+            with tf.init_scope():
                 self.generator.reset_from_seed(seed)
 
     def get_state(self) -> Any:
         context, generator = eager.context(), stateful_ops().global_generator
         op_seeds = None if context._seed is None else context._rng.getstate()
         has_generator = generator is not None and not self.is_forked
-        return (
-            context._seed,
-            op_seeds,
-            Instance("", generator).get_state() if has_generator else None,
-        )
+        state = Instance("", generator).get_state() if has_generator else None
+        return context._seed, op_seeds, state
 
     def set_state(self, state: Any) -> None:
         seed, op_seeds, generator = state
@@ -111,7 +105,7 @@ class _Global(ManagedGenerator):
         if generator is None:
             self._restart_generator(self.generator_seed)
         else:
-            Instance("", _tf().random.get_global_generator()).set_state(generator)
+            Instance("", tf.random.get_global_generator()).set_state(generator)
 
     def is_explicit(self) -> bool:
         # Every set_seed makes a new one.
@@ -127,33 +121,39 @@ class _Global(ManagedGenerator):
 GLOBAL = _Global("tensorflow")
 
 
-def _deriving(original: Any) -> Any:
-    @functools.wraps(original.__func__)
-    def from_non_deterministic_state(cls: Any, alg: Any = None) -> Any:
-        key = unseeded.key_for("tensorflow", "tensorflow.python")
-        if key is None:  # the original raises under op determinism
-            return cls.from_seed(random.SystemRandom().getrandbits(192), alg)
-        generator = cls.from_seed(_state_from(key, "tensorflow"), alg)
-        unseeded.track(generator, key)
-        return generator
+def patch_entropy(*, derives: bool = True) -> list[Patch]:
+    """Seed unseeded generators from the lock, or else from the system."""
 
-    return classmethod(from_non_deterministic_state)
+    def wrap(original: Any) -> Any:
+        @functools.wraps(original.__func__)
+        def from_non_deterministic_state(cls: Any, alg: Any = None) -> Any:
+            key = unseeded.key_for("tensorflow", "tensorflow.python") if derives else None
+            if key is None:  # the original raises under op determinism
+                return cls.from_seed(random.SystemRandom().getrandbits(192), alg)
+            generator = cls.from_seed(_state_from(key, "tensorflow"), alg)
+            unseeded.track(generator, key)
+            return generator
 
+        return classmethod(from_non_deterministic_state)
 
-def _from_the_system(original: Any) -> Any:
-    @functools.wraps(original.__func__)
-    def from_non_deterministic_state(cls: Any, alg: Any = None) -> Any:
-        return cls.from_seed(random.SystemRandom().getrandbits(192), alg)
-
-    return classmethod(from_non_deterministic_state)
+    return [Patch(tf.random.Generator, "from_non_deterministic_state", wrap)]
 
 
-def patch_entropy(wrap: Callable[[Any], Any] = _deriving) -> list[Patch]:
-    return [Patch(_tf().random.Generator, "from_non_deterministic_state", wrap)]
+def save_globals() -> Undo:
+    """Return what puts back the global seed, the ops' seeds and the global generator."""
+    context, generator = eager.context(), stateful_ops().global_generator
+    seed = context._seed
+    op_seeds = None if seed is None else context._rng.getstate()
+    state = generator.state.numpy() if generator is not None and tf.executing_eagerly() else None
 
+    def restore() -> None:
+        context._seed = seed
+        if op_seeds is not None:
+            context._rng.setstate(op_seeds)
+        if state is not None:
+            generator.reset(state)
 
-def patch_with_real_entropy() -> Patch:
-    return patch_entropy(_from_the_system)[0]
+    return restore
 
 
 class TensorFlowGenerators(Generators):
@@ -165,14 +165,21 @@ class TensorFlowGenerators(Generators):
         return eager.has_run() or is_named_by_user("tensorflow")
 
     def save_random(self) -> Undo:
-        from detsdk._libraries.tensorflow import seeds  # it imports this module
-
-        return seeds.save_streams()
+        return save_globals()
 
     def replay_random(self) -> Undo:
-        from detsdk._libraries.tensorflow import seeds
+        restore, context = save_globals(), eager.context()
+        # A borrowed seed makes an unseeded process repeat as well; save_random() takes it back.
+        seed = 0 if context._seed is None else context._seed
 
-        return seeds.replay_streams()
+        def replay() -> None:
+            restore_mark = managed.saved_explicit(GLOBAL)
+            context._set_global_seed(seed)  # also restarts the counters inside random kernels
+            restore_mark()
+            restore()
+            context._seed = seed
+
+        return replay
 
     def cost_of_replay(self) -> str | None:
         if not eager.has_run():
@@ -183,11 +190,10 @@ class TensorFlowGenerators(Generators):
         )
 
     def as_managed(self, value: object, name: str) -> Instance | None:
-        is_generator = isinstance(value, loaded("tensorflow").random.Generator)
-        return Instance(name, value) if is_generator else None
+        return Instance(name, value) if isinstance(value, tf.random.Generator) else None
 
     def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
-        return unseeded.tracked(loaded("tensorflow").random.Generator)
+        return unseeded.tracked(tf.random.Generator)
 
     def unsaved(self) -> dict[str, str]:
         reason = (

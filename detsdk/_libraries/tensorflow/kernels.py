@@ -6,9 +6,10 @@ import gc
 from typing import Any
 
 from detsdk._libraries.tensorflow.stateless import is_drawing
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
 from detsdk._python.objects import instances_of
 
+tf = LazyModule("tensorflow")
 _RANDOM_DATASETS = ("Shuffle", "Random")
 
 
@@ -21,11 +22,10 @@ def hold_random_state() -> bool:
 
 
 def _any_draws() -> bool:
-    tf = loaded("tensorflow")
     return any(map(_draws, instances_of(tf.Graph, tf.data.Dataset)))
 
 
 def _draws(holder: Any) -> bool:
-    if isinstance(holder, loaded("tensorflow").Graph):
+    if isinstance(holder, tf.Graph):
         return any(is_drawing(operation.type) for operation in holder.get_operations())
     return any(word in type(holder).__name__ for word in _RANDOM_DATASETS)

@@ -9,22 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.model import (
-    BackendPair,
-    Function,
-    InputSpec,
-    LoadedModel,
-    Model,
-    Work,
-)
+from detsdk._contracts.model import BackendPair, Function, InputSpec, LoadedModel, Model, Work
 from detsdk._python import trees
 from detsdk._python.modules import loaded
+from detsdk._python.wrappers import temporarily, within
 from detsdk.errors import UsageError
 
 tf = loaded("tensorflow")
-
-
-_ONEDNN = "TF_ENABLE_ONEDNN_OPTS"
 
 
 def _as_tensor(value: Any) -> Any:
@@ -32,15 +23,8 @@ def _as_tensor(value: Any) -> Any:
 
 
 def _running(fn: Function, *, eagerly: bool) -> Function:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        was_eager = tf.config.functions_run_eagerly()
-        tf.config.run_functions_eagerly(eagerly)
-        try:
-            return fn(*args, **kwargs)
-        finally:
-            tf.config.run_functions_eagerly(was_eager)
-
-    return run
+    switch = tf.config.functions_run_eagerly, tf.config.run_functions_eagerly
+    return within(lambda: temporarily(*switch, eagerly), fn)
 
 
 def _as_graph(fn: Function, *, jit_compile: bool) -> Function:
@@ -50,10 +34,6 @@ def _as_graph(fn: Function, *, jit_compile: bool) -> Function:
         return traced(*trees.replaced((args, kwargs), _as_tensor))
 
     return _running(run, eagerly=False)
-
-
-def _uses_onednn() -> bool:
-    return bool(import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled())
 
 
 class _Saved:
@@ -98,15 +78,12 @@ class TensorFlowModel(Model):
         plain = "eager" if has_eager else "graph"
         if has_eager:
             if "Function" in kinds:  # with the user's own options
-                is_one = (
-                    hasattr(work.fn, "get_concrete_function")
-                    or getattr(work.fn, "__name__", "") == "predict"
-                )
+                is_predict = getattr(work.fn, "__name__", "") == "predict"
+                is_one = is_predict or hasattr(work.fn, "get_concrete_function")
                 yield BackendPair(("its own tf.function", plain), work.fn, eager, lambda: is_one)
-            yield BackendPair(
-                ("graph", plain), _as_graph(work.fn, jit_compile=False), eager, lambda: True
-            )
+            graph = _as_graph(work.fn, jit_compile=False)
+            yield BackendPair(("graph", plain), graph, eager, lambda: True)
         yield BackendPair(("XLA", plain), _as_graph(work.fn, jit_compile=True), eager, lambda: True)
-        is_on = _uses_onednn()
-        other = work.in_child({_ONEDNN: str(int(not is_on))})
+        is_on = import_module("tensorflow.python.util._pywrap_util_port").IsMklEnabled()
+        other = work.in_child({"TF_ENABLE_ONEDNN_OPTS": str(int(not is_on))})
         yield BackendPair(("oneDNN", "Eigen"), *((work.fn, other) if is_on else (other, work.fn)))

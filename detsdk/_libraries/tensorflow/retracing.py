@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 from detsdk._libraries.tensorflow import stateless
 from detsdk._python import thread_basics
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import Function, around
 
+tf = LazyModule("tensorflow")
 # These trace a body once and run it many times.
 _WHILE = "tensorflow.python.ops.while_v2"
 _OTHER_LOOPS = (
@@ -39,10 +41,6 @@ class _Marked(int):
     """An op's seed that the program did not give."""
 
 
-def _tf() -> Any:
-    return loaded("tensorflow")
-
-
 @contextlib.contextmanager
 def setting(**values: object) -> Iterator[None]:
     before = {name: getattr(now, name) for name in values}
@@ -53,16 +51,16 @@ def setting(**values: object) -> Iterator[None]:
         vars(now).update(before)
 
 
-def call_with_seed(seed: Any, function: Callable[..., Any], *args: Any) -> Any:
-    status = loaded("tensorflow.python.autograph.core.ag_ctx").Status.ENABLED
-    context = loaded("tensorflow.python.autograph.core.ag_ctx").ControlStatusCtx(status)
-    converted = _tf().__internal__.autograph.tf_convert(function, context)
+def call_with_seed(seed: Any, function: Function, *args: Any) -> Any:
+    contexts = loaded("tensorflow.python.autograph.core.ag_ctx")
+    context = contexts.ControlStatusCtx(contexts.Status.ENABLED)
+    converted = tf.__internal__.autograph.tf_convert(function, context)
     with setting(element_seed=seed, is_building=False):
         return converted(*args)
 
 
 def _is_keyed() -> bool:
-    return now.element_seed is not None and not _tf().executing_eagerly()
+    return now.element_seed is not None and not tf.executing_eagerly()
 
 
 def _turns() -> list[Any]:
@@ -78,12 +76,11 @@ def _turns() -> list[Any]:
         frame = frame.f_back
     # A stateful op repeats in each epoch, which will do here. A while loop's turns race for it.
     if has_other_loop or whiles > len(counters):
-        counters.append(_tf().random.uniform((), 0, 2**62, "int64", now.replaced))
+        counters.append(tf.random.uniform((), 0, 2**62, "int64", now.replaced))
     return counters
 
 
 def _next_seed() -> Any:
-    tf = _tf()
     now.replaced += 1
     seed = tf.stack([now.element_seed, tf.constant(now.replaced, "int64")])
     for turn in _turns():
@@ -92,47 +89,37 @@ def _next_seed() -> Any:
     return seed
 
 
-def _marking(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def get_seed(op_seed: Any) -> Any:
-        first, second = original(op_seed)
-        if op_seed is not None or not _is_keyed():
-            return first, second
-        now.asked += 1
-        return _Marked(first), second
-
-    return get_seed
+@around
+def _marking(original: Function, op_seed: Any) -> Any:
+    first, second = original(op_seed)
+    if op_seed is not None or not _is_keyed():
+        return first, second
+    now.asked += 1
+    return _Marked(first), second
 
 
-def _seeding_datasets(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def get_seed(seed: Any) -> Any:
-        if seed is not None or not _is_keyed():
-            return original(seed)
-        now.asked += 1
-        return _tf().unstack(_next_seed())
-
-    return get_seed
+@around
+def _seeding_datasets(original: Function, seed: Any) -> Any:
+    if seed is not None or not _is_keyed():
+        return original(seed)
+    now.asked += 1
+    return tf.unstack(_next_seed())
 
 
-def _replacing(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    def op(*args: Any, **kwargs: Any) -> Any:
-        if not isinstance(kwargs.get("seed"), _Marked):
-            return original(*args, **kwargs)
-        rest = {k: v for k, v in kwargs.items() if k not in ("seed", "seed2", "name")}
-        return replacement(_next_seed(), *args, **rest)
-
-    return op
+def _replacing(replacement: Function, original: Function, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(kwargs.get("seed"), _Marked):
+        return original(*args, **kwargs)
+    rest = {k: v for k, v in kwargs.items() if k not in ("seed", "seed2", "name")}
+    return replacement(_next_seed(), *args, **rest)
 
 
-def _tracing_afresh(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A tf.function keeps its traces, and those have stateful ops."""
-
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if _is_keyed():
-            options = {"input_signature": self.input_signature, "jit_compile": self._jit_compile}
-            self = _tf().function(self.python_function, autograph=self._autograph, **options)
-        return original(self, *args, **kwargs)
-
-    return call
+@around
+def _tracing_afresh(original: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a new copy of a tf.function, since the traces that it keeps have stateful ops."""
+    if _is_keyed():
+        options = {"input_signature": self.input_signature, "jit_compile": self._jit_compile}
+        self = tf.function(self.python_function, autograph=self._autograph, **options)
+    return original(self, *args, **kwargs)
 
 
 @contextlib.contextmanager
@@ -147,24 +134,25 @@ def with_stateless_ops() -> Iterator[None]:
         ):
             stack.callback(Patch(owner, name, wrap).undo)
         for name, replacement in stateless.REPLACEMENTS.items():
-            wrap = functools.update_wrapper(functools.partial(_replacing, replacement), _replacing)
+            wrap = around(functools.partial(_replacing, replacement))
             stack.callback(Patch(loaded(f"{framework}.ops.gen_random_ops"), name, wrap).undo)
         yield
 
 
-def seeding_boxes(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Under op determinism this op alone refuses the global seed, and demands one of its own."""
-
-    @functools.wraps(original)
-    def sample(
-        image_size: Any, bounding_boxes: Any, seed: Any = 0, *args: Any, **kwargs: Any
-    ) -> Any:
-        if not seed and _is_keyed():
-            now.asked += 1
-            sample_stateless = _tf().image.stateless_sample_distorted_bounding_box
-            return sample_stateless(image_size, bounding_boxes, _next_seed(), *args, **kwargs)
-        if not seed and any(pair := _tf().compat.v1.random.get_seed(None)):
-            seed = 1 + sum(pair)
-        return original(image_size, bounding_boxes, seed, *args, **kwargs)
-
-    return sample
+@around
+def seeding_boxes(
+    original: Function,
+    image_size: Any,
+    bounding_boxes: Any,
+    seed: Any = 0,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """Give this op a seed of its own: under op determinism, it alone refuses the global one."""
+    if not seed and _is_keyed():
+        now.asked += 1
+        sample_stateless = tf.image.stateless_sample_distorted_bounding_box
+        return sample_stateless(image_size, bounding_boxes, _next_seed(), *args, **kwargs)
+    if not seed and any(pair := tf.compat.v1.random.get_seed(None)):
+        seed = 1 + sum(pair)
+    return original(image_size, bounding_boxes, seed, *args, **kwargs)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import random
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from detsdk._config.settings import SEEDS, Settings
@@ -22,54 +20,21 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries.tensorflow import eager, generators
 from detsdk._libraries.tensorflow.generators import GLOBAL, GLOBAL_GENERATOR, origin, stateful_ops
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
-from detsdk._random import managed, scopes
+from detsdk._python.wrappers import Function, around
+from detsdk._random import scopes
 from detsdk._random.keys import derive_seed
 
+tf = LazyModule("tensorflow")
 _MAX_INT32 = 2**31 - 1  # TensorFlow reduces seeds modulo this
 _GRAPH_SEEDS = "tensorflow.graph-seeds"
 _GENERATORS = "tensorflow.generators"
 
 
-def _tf() -> Any:
-    return loaded("tensorflow")
-
-
-def save_streams() -> Undo:
-    context, generator = eager.context(), stateful_ops().global_generator
-    seed = context._seed
-    op_seeds = None if seed is None else context._rng.getstate()
-    state = generator.state.numpy() if generator is not None and _tf().executing_eagerly() else None
-
-    def restore() -> None:
-        context._seed = seed
-        if op_seeds is not None:
-            context._rng.setstate(op_seeds)
-        if state is not None:
-            generator.reset(state)
-
-    return restore
-
-
-def replay_streams() -> Undo:
-    restore, context = save_streams(), eager.context()
-    # A borrowed seed makes an unseeded process repeat as well; save_streams() takes it back.
-    seed = 0 if context._seed is None else context._seed
-
-    def replay() -> None:
-        restore_mark = managed.saved_explicit(GLOBAL)
-        context._set_global_seed(seed)  # also restarts the counters inside random kernels
-        restore_mark()
-        restore()
-        context._seed = seed
-
-    return replay
-
-
 def _save_global_seed() -> Undo:
-    restore, had_run = save_streams(), eager.has_run()
-    graph = None if _tf().executing_eagerly() else _tf().compat.v1.get_default_graph()
+    restore, had_run = generators.save_globals(), eager.has_run()
+    graph = None if tf.executing_eagerly() else tf.compat.v1.get_default_graph()
     graph_seed = graph and graph._seed
 
     def undo() -> None:
@@ -89,7 +54,6 @@ class _Supplied(int):
 
 def is_programs_own() -> bool:
     """Whether the seed in force is one that the program has set."""
-    tf = _tf()
     with tf.init_scope():
         if tf.executing_eagerly():
             return eager.context()._seed is not None and GLOBAL.is_explicit()
@@ -98,24 +62,20 @@ def is_programs_own() -> bool:
 
 
 def _patch_op_seeds() -> Patch:
-    tf, random_seed = _tf(), loaded("tensorflow.python.framework.random_seed")
+    random_seed = loaded("tensorflow.python.framework.random_seed")
     default_seed, truncate = random_seed.DEFAULT_GRAPH_SEED, random_seed._truncate_seed
     system = random.SystemRandom()
 
-    def wrap(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        @functools.wraps(original)
-        def get_seed(op_seed: Any) -> Any:
-            is_eager = tf.executing_eagerly()
-            seed = eager.context()._seed if is_eager else tf.compat.v1.get_default_graph().seed
-            if op_seed is None and seed is None:  # op determinism would raise
-                return system.randrange(1, _MAX_INT32), system.randrange(1, _MAX_INT32)
-            if op_seed is not None and isinstance(seed, _Supplied):
-                return default_seed, truncate(op_seed)  # as if the graph had no seed
-            return original(op_seed)
+    def get_seed(original: Function, op_seed: Any) -> Any:
+        is_eager = tf.executing_eagerly()
+        seed = eager.context()._seed if is_eager else tf.compat.v1.get_default_graph().seed
+        if op_seed is None and seed is None:  # op determinism would raise
+            return system.randrange(1, _MAX_INT32), system.randrange(1, _MAX_INT32)
+        if op_seed is not None and isinstance(seed, _Supplied):
+            return default_seed, truncate(op_seed)  # as if the graph had no seed
+        return original(op_seed)
 
-        return get_seed
-
-    return Patch(random_seed, "get_seed", wrap)
+    return Patch(random_seed, "get_seed", around(get_seed))
 
 
 class _Patching(Control):
@@ -135,7 +95,7 @@ class _Patching(Control):
 
 
 class GraphSeeds(_Patching):
-    """An Estimator builds a graph for each call and sets its seed to None, so it is covered too."""
+    """A seed for each graph without one, such as those that an Estimator builds for each call."""
 
     def apply(self) -> Undo:
         supplied: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -156,15 +116,15 @@ class GraphSeeds(_Patching):
 
             return original.getter(seed)
 
-        self._patches = [Patch(_tf().Graph, "seed", supply_seed), _patch_op_seeds()]
+        self._patches = [Patch(tf.Graph, "seed", supply_seed), _patch_op_seeds()]
         return self._undo_patches
 
 
 class GlobalGenerator(_Patching):
-    """Made on first use: making it runs an operation, which fixes TensorFlow's configuration."""
+    """The global generator, made on first use: that runs an op, which fixes the configuration."""
 
     def apply(self) -> Undo:
-        tf, stateful = _tf(), stateful_ops()
+        stateful = stateful_ops()
         before, was_ours = stateful.global_generator, (GLOBAL.generator, GLOBAL.generator_seed)
 
         def adopt(generator: Any) -> Any:
@@ -181,15 +141,12 @@ class GlobalGenerator(_Patching):
                 state = before.state.read_value()
                 adopt(before)
 
-        def make_when_needed(original: Callable[[], Any]) -> Callable[[], Any]:
-            @functools.wraps(original)
-            def get_global_generator() -> Any:
-                if stateful.global_generator is None:
-                    with tf.init_scope():
-                        tf.random.set_global_generator(adopt(None))
-                return original()
-
-            return get_global_generator
+        @around
+        def make_when_needed(original: Function) -> Any:
+            if stateful.global_generator is None:
+                with tf.init_scope():
+                    tf.random.set_global_generator(adopt(None))
+            return original()
 
         name = "get_global_generator"
         modules = [m for key, m in list(sys.modules.items()) if key.startswith("tensorflow.")]
@@ -231,5 +188,5 @@ def stand_in_for_skipped(settings: Settings) -> list[Undo]:
         seed = random.SystemRandom().getrandbits(64)
         undos.append(GlobalGenerator(GLOBAL_GENERATOR, seed).apply())
     if settings.skips(_GENERATORS, SEEDS):
-        undos.append(generators.patch_with_real_entropy().undo)
+        undos.append(generators.patch_entropy(derives=False)[0].undo)
     return undos

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from detsdk._python.modules import loaded
+from detsdk._python.modules import LazyModule
 
+tf = LazyModule("tensorflow")
 _FUNCTION_ATTRIBUTES = ("_map_func", "_predicate", "_scan_func", "_key_func", "_reduce_func")
 _DRAWING = (
     *("Random", "TruncatedNormal", "ParameterizedTruncatedNormal", "Multinomial"),
@@ -31,40 +32,35 @@ def is_drawing(kind: str) -> bool:
     return kind.startswith(_DRAWING) or "CandidateSampler" in kind
 
 
-def _random() -> Any:
-    return loaded("tensorflow").random
-
-
 def _per_parameter(shape: Any, parameter: Any) -> Any:
-    """The stateful op draws `shape` for each value of its parameter; the stateless one, in all."""
-    tf = loaded("tensorflow")
+    """Return the stateless op's shape. The stateful op draws `shape` for each parameter."""
     return tf.concat([tf.cast(shape, "int64"), tf.shape(parameter, "int64")], 0)
 
 
+def _gamma(seed: Any, shape: Any, alpha: Any) -> Any:
+    return tf.random.stateless_gamma(_per_parameter(shape, alpha), seed, alpha, dtype=alpha.dtype)
+
+
 def _poisson(seed: Any, shape: Any, rate: Any, dtype: Any) -> Any:
-    return _random().stateless_poisson(_per_parameter(shape, rate), seed, rate, dtype)
+    return tf.random.stateless_poisson(_per_parameter(shape, rate), seed, rate, dtype)
+
+
+def _plain(name: str) -> Callable[..., Any]:
+    return lambda seed, shape, dtype: getattr(tf.random, name)(shape, seed, dtype=dtype)
 
 
 #: By function of gen_random_ops. Each takes a seed, then that function's arguments.
 REPLACEMENTS: dict[str, Callable[..., Any]] = {
-    "random_standard_normal": lambda seed, shape, dtype: _random().stateless_normal(
-        shape, seed, dtype=dtype
-    ),
-    "truncated_normal": lambda seed, shape, dtype: _random().stateless_truncated_normal(
-        shape, seed, dtype=dtype
-    ),
-    "random_uniform": lambda seed, shape, dtype: _random().stateless_uniform(
-        shape, seed, dtype=dtype
-    ),
-    "random_uniform_int": lambda seed, shape, low, high: _random().stateless_uniform(
+    "random_standard_normal": _plain("stateless_normal"),
+    "truncated_normal": _plain("stateless_truncated_normal"),
+    "random_uniform": _plain("stateless_uniform"),
+    "random_uniform_int": lambda seed, shape, low, high: tf.random.stateless_uniform(
         shape, seed, low, high, dtype=low.dtype
     ),
-    "random_shuffle": lambda seed, value: _random().experimental.stateless_shuffle(value, seed),
-    "multinomial": lambda seed, logits, count, output_dtype: _random().stateless_categorical(
+    "random_shuffle": lambda seed, value: tf.random.experimental.stateless_shuffle(value, seed),
+    "multinomial": lambda seed, logits, count, output_dtype: tf.random.stateless_categorical(
         logits, count, seed, output_dtype
     ),
-    "random_gamma": lambda seed, shape, alpha: _random().stateless_gamma(
-        _per_parameter(shape, alpha), seed, alpha, dtype=alpha.dtype
-    ),
+    "random_gamma": _gamma,
     "random_poisson_v2": _poisson,
 }

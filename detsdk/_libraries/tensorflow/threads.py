@@ -30,6 +30,8 @@ def _has_started() -> bool:
 
 
 class Pool(Control):
+    """The size of the intra-op or the inter-op pool."""
+
     # The count that each pool started with, noted before the lock exports other variables.
     _started_with: ClassVar[dict[str, int]] = {}
 

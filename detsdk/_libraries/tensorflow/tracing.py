@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,10 +11,9 @@ from detsdk._libraries.tensorflow.arrays import has_values
 from detsdk._libraries.tensorflow.eager import context
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Change, Patch
+from detsdk._python.wrappers import before
 
 tf = loaded("tensorflow")
-
-
 _SEEDS = ("seed", "seed2")
 
 
@@ -39,9 +37,8 @@ class TensorFlowTracing(Tracing):
                 facts["is_partial"] = True
             token = recorder.pause()
             try:
-                operation = recorder.begin_operation(
-                    facts.get("compiled", name), [*filter(has_values, inputs), *seeds], facts
-                )
+                values = [*filter(has_values, inputs), *seeds]
+                operation = recorder.begin_operation(facts.get("compiled", name), values, facts)
                 recorder.end_operation(operation, list(filter(has_values, outputs or ())))
             finally:
                 recorder.resume(token)
@@ -54,14 +51,5 @@ class TensorFlowTracing(Tracing):
             context().remove_op_callback(after)
 
     def reach_native_threads(self, recorder: Recorder) -> Iterable[Change]:
-        def following(original: Callable[..., Any]) -> Callable[..., Any]:
-            @functools.wraps(original)
-            def call(*args: Any) -> Any:
-                recorder.follow_this_thread()
-                return original(*args)
-
-            return call
-
-        return [
-            Patch(loaded("tensorflow.python.ops.script_ops").FuncRegistry, "__call__", following)
-        ]
+        registry = loaded("tensorflow.python.ops.script_ops").FuncRegistry
+        return [Patch(registry, "__call__", before(lambda _: recorder.follow_this_thread()))]

@@ -15,7 +15,7 @@ class TensorFlowWeights(Weights):
     """The weights of TensorFlow's models."""
 
     def parameters(self, model: Any) -> Mapping[str, object] | None:
-        if not isinstance(model, loaded("tensorflow").Module):
+        if not isinstance(model, tf.Module):
             return None
         return {f"{n} {each.name}": each.read_value() for n, each in enumerate(model.variables)}
 
