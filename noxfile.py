@@ -23,6 +23,8 @@ nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml(ROOT / "pyproject.toml")
 FULL = {"default": False, "tags": ["full"]}
+#: These mostly install, on one core, so CI runs them beside the tests.
+ASIDE = {"default": False, "tags": ["full", "aside"]}
 PYTHONS = {version: find_python(version) for version in nox.project.python_versions(PROJECT)}
 #: The quick and slow tiers run on the newest supported Python that is installed.
 NEWEST = next((version for version in reversed(PYTHONS) if PYTHONS[version]), "3.14")
@@ -177,7 +179,7 @@ def extended(session: nox.Session) -> None:
     session.notify("frameworks", ["-m", "extended and needs", *session.posargs])
 
 
-@nox.session(**FULL)
+@nox.session(**ASIDE)
 def docs(session: nox.Session) -> None:
     """Build the site, which fails at a broken link. The examples run with the other tests."""
     install(session, *group("docs"))
@@ -189,7 +191,7 @@ def run_tool(session: nox.Session, script: str, *arguments: str) -> None:
     session.run("python", f"tools/{script}.py", *arguments)
 
 
-@nox.session(**FULL)
+@nox.session(**ASIDE)
 def quick_probes(session: nox.Session) -> None:
     """Check three cheap probes on a bad and a good release, and the way out of a bad jaxlib."""
     cheap = "numpy-matmul-strided-out", "numpy-ufunc-at-negative-index", "ort-pad-maxpool-fusion"
@@ -250,7 +252,7 @@ def benchmarks(session: nox.Session) -> None:
 PINNED = "numpy==1.26.4", "onnxruntime==1.17.3"
 
 
-@nox.session(python=PYTHONS["3.11"] or "3.11", venv_backend="venv", reuse_venv=False, **FULL)
+@nox.session(python=PYTHONS["3.11"] or "3.11", venv_backend="venv", reuse_venv=False, **ASIDE)
 def package(session: nox.Session) -> None:
     """Run the README's first command, then the main job from a wheel and from a git URL."""
     first_command = re.findall(r"```sh\n(.*)\n```", (ROOT / "README.md").read_text())[0]

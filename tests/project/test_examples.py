@@ -15,6 +15,23 @@ from support import ROOT, environment, needs, python, script
 
 EXAMPLES = ROOT / "examples"
 LOCK = "detsdk.lock(42)"
+HEAVY = {
+    "distilbert_finetune": ("torch", "transformers"),
+    "keras_digits": ("tensorflow", "sklearn"),
+}
+
+
+def weights(program):
+    result = python(program)
+    assert "DeterminismWarning" not in result.stderr
+    assert result.stdout.splitlines()[-1].startswith("weights ")
+    return result.stdout.split()[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs(*HEAVY[name])) for name in HEAVY])
+def test_a_heavy_example_trains_and_passes_its_own_verify(name):
+    assert len(weights(EXAMPLES / f"{name}.py")) == 16
 
 
 @pytest.mark.slow
@@ -22,22 +39,14 @@ LOCK = "detsdk.lock(42)"
     "name",
     [
         "quickstart",
-        pytest.param("distilbert_finetune", marks=needs("torch", "transformers")),
-        pytest.param("keras_digits", marks=needs("tensorflow", "sklearn")),
         pytest.param("mxnet_gluon", marks=needs("mxnet")),
         pytest.param("tf_estimator", marks=needs("tensorflow_estimator")),
+        *(pytest.param(name, marks=[needs(*HEAVY[name]), pytest.mark.extended]) for name in HEAVY),
     ],
 )
 def test_an_example_repeats_because_of_its_lock(name):
     path = EXAMPLES / f"{name}.py"
     assert path.read_text().count(LOCK) == 1
-
-    def weights(program):
-        result = python(program)
-        assert "DeterminismWarning" not in result.stderr
-        assert result.stdout.splitlines()[-1].startswith("weights ")
-        return result.stdout.split()[-1]
-
     other_seed = script(path.read_text().replace(LOCK, "detsdk.lock(43)"))
     assert weights(path) == weights(path) != weights(other_seed)
 
