@@ -7,6 +7,7 @@ from typing import Any, Union
 
 from detsdk._contracts.arrays import Arrays
 from detsdk._libraries import loaded_libraries
+from detsdk._python import trees
 from detsdk.errors import UsageTypeError
 
 #: The positional and the keyword arguments.
@@ -39,10 +40,14 @@ def by_key(arguments: Arguments) -> dict[Any, Any]:
     return {**dict(enumerate(arguments[0])), **arguments[1]}
 
 
-def changed(arguments: Arguments, change: Callable[[Any, Any], Any]) -> Arguments:
-    """The arguments, with `change(key, value)` in the place of each."""
-    args = tuple(change(*each) for each in enumerate(arguments[0]))
-    return args, {key: change(key, value) for key, value in arguments[1].items()}
+def changed(arguments: Arguments, axes: Axes, change: Callable[[Any, int], Any]) -> Arguments:
+    """The arguments, with `change(part, axis)` in the place of each part of the batched ones."""
+
+    def of(key: Any, value: Any) -> Any:
+        return trees.replaced(value, lambda part: change(part, axes[key])) if key in axes else value
+
+    args = tuple(of(*each) for each in enumerate(arguments[0]))
+    return args, {key: of(key, value) for key, value in arguments[1].items()}
 
 
 def shape_of(batch: Any) -> tuple[int, ...]:

@@ -138,15 +138,10 @@ class Rows:
         return any(map(is_suspect, self._named.values()))
 
     def _changed(self, change: Callable[[Any, int], Any]) -> Arguments:
-        def of(key: Any, value: Any) -> Any:
-            if (axis := self._axes.get(key)) is None:
-                return value
-            return trees.replaced(
-                value,
-                lambda v: change(v, axis % len(shape_of(v))) if self._has_rows(v, axis) else v,
-            )
+        def of(part: Any, axis: int) -> Any:
+            return change(part, axis % len(shape_of(part))) if self._has_rows(part, axis) else part
 
-        return changed(self.arguments, of)
+        return changed(self.arguments, self._axes, of)
 
     def tile(self, rows: Sequence[int]) -> Arguments:
         """These rows in new memory, whose order and alignment do not follow the caller's."""

@@ -98,14 +98,11 @@ class Batches:
         return axes.pop() if len(axes) == 1 else None
 
     def _with_rows(self, rows: Sequence[int]) -> dict[str, Array]:
-        def cut(key: Any, value: Any) -> Any:
-            def take(part: Any) -> Any:
-                fits = self._is_batch(part) and rows_in(part, self._axes[key]) == self.size
-                return self._call.arrays.take(part, rows, self._axes[key]) if fits else part
+        def take(part: Any, axis: int) -> Any:
+            fits = self._is_batch(part) and rows_in(part, axis) == self.size
+            return self._call.arrays.take(part, rows, axis) if fits else part
 
-            return trees.replaced(value, take) if key in self._axes else value
-
-        return _arrays(self._call.attempt(change=lambda arguments: changed(arguments, cut)))
+        return _arrays(self._call.attempt(change=lambda given: changed(given, self._axes, take)))
 
     def _batched_outputs(self) -> dict[str, int]:
         """The axis of each output in which one axis, and no other, follows the number of rows."""

@@ -30,8 +30,6 @@ from detsdk._verify.calls.state.randomness import Randomness
 from detsdk._verify.report import Check
 from detsdk.errors import UsageTypeError, describe
 
-NOTHING = "The function returned nothing to compare. Have it return its results."
-
 
 def _gist(error: Exception) -> str:
     """An error's cause, which a compiler puts after a preamble."""
@@ -147,7 +145,7 @@ class CallUnderTest:
     def require_results(self) -> int:
         """The number of its outputs. Without any, the check is skipped."""
         if not (number := count_results(self.baseline)):
-            raise CheckSkippedError(NOTHING)
+            raise CheckSkippedError("It returned nothing to compare. Have it return its results.")
         return number
 
     def require_repeatable(self, *, allows_draws: bool = False) -> None:

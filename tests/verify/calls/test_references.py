@@ -168,6 +168,7 @@ def double(x, scale=2): return x * scale
 def leaky(x): return x - x.mean(0)
 def broken(x): raise KeyError("mine")
 def crashes(): os.abort()
+def hangs(): __import__("time").sleep(600)
 """
 
 
@@ -188,7 +189,9 @@ def test_a_function_on_the_command_line():
     )
     leaky = cli("verify", "--checks", "batch-size", "--input", "x.npy", "pkg.net:leaky", status=1)
     assert leaky.stdout.startswith("pkg.net:leaky fails batch-size: ")
-    assert "KeyError: 'mine'" in cli("verify", "pkg.net:broken", "--input=x.npy", status=3).stderr
+    broken = cli("verify", "pkg.net:broken", "--input=x.npy", status=3).stderr
+    assert ("KeyError: 'mine'" in broken, "sys.path" in broken) == (True, False)
+    assert "[program-timeout]" in cli("verify", "pkg.net:hangs", "--timeout=1", status=3).stderr
     assert "SIGABRT" in cli("verify", "pkg.net:crashes", status=3).stderr or os.name == "nt"
 
 

@@ -21,7 +21,9 @@ _NONE = (
     "It uses no library that has a second backend. To compare it with a function of your own, "
     "pass that as reference=."
 )
-_ADVICE = "More than rounding is a fault in one of the two ways."
+_ADVICE = (
+    "More than rounding is a fault in one of the two ways; `detsdk audit --probe` may know it."
+)
 
 
 def check(call: CallUnderTest) -> Check:
@@ -60,12 +62,14 @@ def _outcomes(call: CallUnderTest, suffix: str = "") -> Iterator[cases.Outcome]:
         _offer_explanation(call, pair, outcome)
         return outcome
 
-    pairs = list(_pairs(call))  # alive together, so that their functions' ids stay distinct
+    pairs: list[BackendPair] = []  # alive together, so that their functions' ids stay distinct
+    for name, library in call.used.items():
+        try:
+            pairs.extend(library.model.backends(call))
+        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
+            yield cases.skipped(name, f"This release is unsupported: {describe(error)}.")
     for pair in pairs:
-        if isinstance(pair, BackendPair):
-            yield cases.tried("{} against {}".format(*pair.names) + suffix, case, pair)
-        else:
-            yield pair
+        yield cases.tried("{} against {}".format(*pair.names) + suffix, case, pair)
 
 
 def _offer_explanation(call: CallUnderTest, pair: BackendPair, outcome: cases.Outcome) -> None:
@@ -77,11 +81,3 @@ def _offer_explanation(call: CallUnderTest, pair: BackendPair, outcome: cases.Ou
 
     if outcome.case.status == "different" or (outcome.differences and NAME not in call.explainers):
         call.explainers[NAME] = explain
-
-
-def _pairs(call: CallUnderTest) -> Iterator[BackendPair | cases.Outcome]:
-    for name, library in call.used.items():
-        try:
-            yield from library.model.backends(call)
-        except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
-            yield cases.skipped(name, f"This release is unsupported: {describe(error)}.")

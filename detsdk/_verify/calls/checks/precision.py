@@ -43,9 +43,8 @@ def check(call: CallUnderTest) -> Check:
     try:
         exact = in_float64()
     except CheckSkippedError as error:
-        raise CheckSkippedError(
-            f"In float64: {error}" if error.__cause__ else error.message
-        ) from None
+        reason = f"In float64: {error.message}" if error.__cause__ else error.message
+        raise CheckSkippedError(reason) from None
     pairs = [(leaf, exact.get(place)) for place, leaf in own.items()]
     has_widened = any(
         isinstance(a, Array) and isinstance(b, Array) and a.dtype != b.dtype for a, b in pairs

@@ -24,12 +24,11 @@ def check(call: CallUnderTest) -> Check:
     call.require_repeatable(allows_draws=True)
     elsewhere, exact = call.in_child({}), Tolerance(call.tolerance.coarsest, is_same_way=True)
     fresh = call.attempt(elsewhere)
-    if call.draws:  # both from one seed, since this process's random state cannot be sent
-        outcome = cases.compared(_CASE, (_CASE, "another"), fresh, call.attempt(elsewhere), exact)
-        return cases.check_of(NAME, [outcome], _ADVICE)
     sides = "this process", _CASE
     outcome = cases.compared(_CASE, sides, call.baseline, fresh, exact)
-    if outcome.case.status == "rounding":
+    if call.draws:  # both from one seed, since this process's random state cannot be sent
+        outcome = cases.compared(_CASE, (_CASE, "another"), fresh, call.attempt(elsewhere), exact)
+    elif outcome.case.status == "rounding":
         # Sending a view makes it contiguous, which can choose another kernel.
         sent = call.attempt(change=lambda arguments: pickle.loads(packed(arguments)))
         outcome = cases.compared(_CASE, sides, sent, fresh, exact)

@@ -47,7 +47,7 @@ CHECKS = {
     threads.NAME: CheckKind(
         threads.check,
         "its result depends on the thread count",
-        "Give every machine the same count, with detsdk.lock(threads=N).",
+        "Look for a race. For rounding alone, fix the count with detsdk.lock(threads=N).",
     ),
     process.NAME: CheckKind(
         process.check,

@@ -13,7 +13,7 @@ from detsdk._verify.report import Check
 
 NAME = "threads"
 _COUNTS = (1, 2, 3)  # three splits work unevenly
-_ADVICE = "Threads split sums in other places, which rounds. More than that points to a race."
+_ADVICE = "lock(threads=N) gives every machine one count. More than rounding points to a race."
 
 
 def check(call: CallUnderTest) -> Check:
