@@ -10,7 +10,6 @@ from detsdk._blame.pairs import Pair, is_bulk, whole_of
 from detsdk._blame.store import Store, Write
 from detsdk._blame.trace import Thread
 from detsdk._tracing import events
-from detsdk._tracing.statement_run import UNSEEN_STATE
 
 #: A source that is the cause only if nothing else is.
 _LAST_RESORT = ("files", "queue", "hash")
@@ -207,7 +206,7 @@ class Flow:
         event = pair.event
         opaque = [each for each in event.reads.values() if events.OPAQUE in each.flags]
         identities = {each.identity for each in opaque} | (
-            {UNSEEN_STATE} if pair.fact("is_unpredictable") else set()
+            {events.UNSEEN_STATE} if pair.fact("is_unpredictable") else set()
         )
         for identity in identities:
             for write in self._history(0, event.thread, identity, event.start):

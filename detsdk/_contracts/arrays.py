@@ -35,7 +35,7 @@ class Saved:
 
     @classmethod
     def unwatched(cls, undo: Undo) -> Saved:
-        """For what is meant to move on, such as a generator or a file."""
+        """A `Saved` that reports no change, for what is meant to move on, such as a file."""
 
         def restore() -> bool:
             undo()
@@ -45,6 +45,7 @@ class Saved:
 
     @classmethod
     def through_numpy(cls, read: Callable[[], Any], write: Callable[[Any], object]) -> Saved:
+        """A `Saved` for an array that can be read as a NumPy array and written from one."""
         kept = read().copy()
 
         def restore() -> bool:
@@ -58,7 +59,7 @@ class Saved:
 
 
 class Memory(NamedTuple):
-    """The bytes of an array."""
+    """An array's digest and its place in memory, which need neither NumPy nor a copy."""
 
     digest: str
     dtype: str
@@ -70,6 +71,10 @@ class Memory(NamedTuple):
     is_shared: bool
     #: Contiguous, and valid only while the array lives.
     data: Any
+
+    def owned_by(self, value: object) -> Memory:
+        """The same bytes as all of `value`, for a library that gives out only copies."""
+        return self._replace(address=id(value), is_whole=True, is_shared=False)
 
 
 class Arrays(Capability):
@@ -98,6 +103,10 @@ class Arrays(Capability):
         """The array in float64 if it holds floats, and else as it is."""
         raise NotImplementedError
 
+    def is_on_gpu(self, value: Any) -> bool:
+        """Whether it is an array whose saved copy would take up a GPU's memory."""
+        return False
+
     def can_save(self, value: Any) -> bool:
         """Whether `save_value` takes it: an array, or another value that pickling would misread."""
         return self.is_array(value)
@@ -106,7 +115,7 @@ class Arrays(Capability):
         """What puts the value's contents back. The default suits an array that cannot change."""
         return Saved()
 
-    def stand_in(self, value: Any) -> object | None:
+    def disposable_copy(self, value: Any) -> object | None:
         """A copy to pass in place of an array that a call can destroy."""
         return None
 

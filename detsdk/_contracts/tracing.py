@@ -36,6 +36,13 @@ class Recorder(Protocol):
 class Tracing(Capability):
     """What a library shows of itself while a program is traced."""
 
+    #: The names of methods that write gradients into arrays that they are not given.
+    gradient_methods: tuple[str, ...] = ()
+
+    def may_read(self, value: Any, attribute: str) -> bool:
+        """Whether reading this compiled attribute has no effect, not even a warning."""
+        return False
+
     def state_of_generator(self, value: Any) -> object | None:
         """Something small whose repr changes with each draw. None unless it is a generator."""
         return None

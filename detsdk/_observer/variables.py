@@ -6,43 +6,35 @@ and floats that it makes public count: the rest is handles, caches and counters.
 
 from __future__ import annotations
 
-import datetime
-import enum
 import functools
 import inspect
-import io
 import os
 import random
-import re
 import sys
-from collections import UserDict, deque
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import PurePath
+from collections import UserDict, UserList
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_128_hexdigest
-
-from detsdk._contracts.arrays import Array, Memory
+from detsdk._contracts.arrays import Memory
 from detsdk._python.modules import is_stdlib_file
 from detsdk._python.object_graph import enclosed_by, names_in
-from detsdk._python.objects import attributes, type_name
+from detsdk._python.objects import attributes, instance_dict, type_name
+from detsdk._python.walker import CONTAINERS, Form, Node, children, traverse
 from detsdk._run_context.listings import SAMPLED, with_sample
 from detsdk._run_context.program_code import is_program_class, is_program_file
-from detsdk._tracing.digests import SEALED, Fingerprints, contents_of, keeps_state_natively
-from detsdk._tracing.events import Value
+from detsdk._values import reader
+from detsdk._values.digest import xxh128
+from detsdk._values.reader import Detail, GeneratorState, Reader
 from detsdk.errors import describe
 
-_ATOMS = {type(None), bool, int, float, complex, str, bytes, bytearray}
+_ATOMS = reader.NUMBERS | reader.TEXTS
 _CODE = (ModuleType, type, FunctionType, BuiltinFunctionType, MethodType, property)
-_BY_TEXT = (PurePath, datetime.date, datetime.time, datetime.timedelta, enum.Enum, range)
-_BY_TEXT_MODULES = ("decimal", "fractions", "uuid")
-_SEQUENCES = (list, tuple, deque)
 #: The most values of one place that get a line each, and of keys that get a place each.
 _MOST_LINES, _MOST_KEYS = 300, 1000
 _MOST_OBJECTS, _MOST_LIBRARY_OBJECTS, _DEEPEST = 2_000_000, 50_000, 50
 _LONGEST_TEXT = 10_000
-_PRIVATE_VARIABLE = re.compile(r"_DETSDK_")
+_TOO_LARGE = "it is too large or too deeply nested to be compared in full"
 
 
 class Listed(NamedTuple):
@@ -56,9 +48,8 @@ class Listed(NamedTuple):
 
 def is_data(name: str, value: object) -> bool:
     """Whether a variable holds values, and is not just a function, class or module."""
-    return not name.startswith("__") and (
-        not issubclass(type(value), _CODE) or bool(_held_by_code(value))
-    )
+    is_code = issubclass(type(value), _CODE) and not _held_by_code(value)
+    return not (name.startswith("__") or is_code)
 
 
 def _held_by_code(code: Any) -> dict[str, Any]:
@@ -70,11 +61,8 @@ def _held_by_code(code: Any) -> dict[str, Any]:
         held = {name: each for name, each in vars(code).items() if not name.startswith("_")}
     elif type(code) is ModuleType and is_program_file(vars(code).get("__file__") or os.__file__):
         held = {} if code.__name__ == "__main__" else vars(code)
-    return {
-        n: each
-        for n, each in held.items()
-        if not (n.startswith("__") or issubclass(type(each), _CODE))
-    }
+    kept = (name for name, each in held.items() if not issubclass(type(each), _CODE))
+    return {name: held[name] for name in sorted(kept) if not name.startswith("__")}
 
 
 def _annotated_names(kind: type) -> Iterable[str]:
@@ -106,16 +94,12 @@ class Policy(NamedTuple):
     weights_only: bool = False
 
 
-def listed(name: str, value: object, digests: Fingerprints, policy: Policy) -> Listed:
+def listed(name: str, value: object, libraries: Reader, policy: Policy) -> Listed:
     """The lines that stand for a value: equal only if all that counts in it is."""
-    walk = _Walk(digests, policy)
-    walk.visit(value, name, is_data=not policy.weights_only)
-    lines = [
-        line
-        for place, values in walk.places.items()
-        for line in _lines(place, values, in_any_order=policy.in_any_order)
-    ]
-    return Listed(lines, walk.gap)
+    walk = _Walk(libraries, policy)
+    traverse([(value, name, Detail.ARRAYS if policy.weights_only else Detail.ALL)], walk.visit)
+    parts = (_lines(*each, in_any_order=policy.in_any_order) for each in walk.places.items())
+    return Listed([line for lines in parts for line in lines], walk.gap)
 
 
 class _Text(str):
@@ -126,10 +110,10 @@ def _text(value: Any) -> str:
     kind = type(value)
     if kind is _Text:
         return str(value)
+    if kind in reader.TEXTS and len(value) > (_LONGEST_TEXT if kind is str else 64):
+        return f"digest x{xxh128(value)}"
     if kind in (bytes, bytearray):
-        return value.hex() if len(value) <= 64 else f"digest x{xxh3_128_hexdigest(value)}"
-    if kind is str and len(value) > _LONGEST_TEXT:
-        return f"digest x{xxh3_128_hexdigest(value.encode('utf-8', 'surrogatepass'))}"
+        return str(value.hex())
     return format(value, "#x") if kind is int and value.bit_length() > 999 else repr(value)
 
 
@@ -139,174 +123,173 @@ def _lines(place: str, values: list[Any], *, in_any_order: bool) -> list[tuple[s
     is_plain = set(map(type, values)) <= {float, str}
     texts = list(map(repr if is_plain else _text, values))
     whole = "\n".join(sorted(texts) if in_any_order else texts)
-    digest = xxh3_128_hexdigest(whole.encode(errors="backslashreplace"))
+    digest = xxh128(whole.encode(errors="backslashreplace"))
     return [(place, f"{len(values)} values {with_sample(digest, map(_text, values[:SAMPLED]))}")]
 
 
 class _Walk:
-    """Gathers values by their place, in which all of a list's items count as one."""
+    """Gathers values by their place, in which all of a list's items count as one.
 
-    def __init__(self, digests: Fingerprints, policy: Policy) -> None:
-        self._digests, self._policy, self._weights_only = digests, policy, policy.weights_only
+    A node is a value, its place and its `Detail`. `Detail.ARRAYS` takes only models' weights.
+    """
+
+    def __init__(self, libraries: Reader, policy: Policy, depth: int = 0) -> None:
+        self._libraries, self._policy, self._depth = libraries, policy, depth
         self.places: dict[str, list[Any]] = {}
         self.gap: str | None = None
         #: By id: how many objects came before it, and the object, so that the id stays its own.
         self._seen: dict[int, tuple[int, Any]] = {}
-        self._depth = self._library_objects = 0
+        self._library_objects = 0
 
     def _add(self, place: str, value: Any) -> None:
         self.places.setdefault(place, []).append(value)
 
-    def visit(self, value: Any, place: str, *, is_data: bool) -> None:
-        """Gather what a value holds. It `is_data` unless it belongs to a library's object."""
-        kind = type(value)
-        if kind in _ATOMS:
-            if is_data or (kind is float and not self._weights_only):
+    def visit(self, value: Any, place: str, detail: Detail) -> Iterable[Node] | None:
+        kind, is_data = type(value), detail is Detail.ALL
+        if kind in _ATOMS or kind is _Text:
+            if is_data or (kind is float and detail is Detail.FLOATS):
                 self._add(place, value)
         elif issubclass(kind, _CODE):
             if is_data and not self._depth:
-                self._named(sorted(_held_by_code(value).items()), place, is_data=True)
+                return _named(_held_by_code(value).items(), place, detail)
         elif id(value) in self._seen:
             if is_data:
                 self._add(place, _Text(f"object {self._seen[id(value)][0]} again"))
         elif len(self._seen) > _MOST_OBJECTS or self._depth > _DEEPEST:
-            self.gap = "it is too large or too deeply nested to be compared in full"
+            self.gap = _TOO_LARGE
         else:
-            # Whether equal tuples of numbers are one object is up to Python.
-            if not (kind is tuple and set(map(type, value)) <= _ATOMS):
-                self._seen[id(value)] = len(self._seen), value
-            self._depth += 1
-            try:
-                self._object(value, place, is_data)
-            except Exception as error:  # noqa: BLE001  # such as a freed buffer; the report tells
-                self.gap = f"a part of it cannot be read: {describe(error)}"
-            finally:
-                self._depth -= 1
+            return self._enter(value, place, detail)
+        return None
 
-    def _object(self, value: Any, place: str, is_data: bool) -> None:
+    def _enter(self, value: Any, place: str, detail: Detail) -> Iterator[Node]:
+        # Whether equal tuples of numbers are one object is up to Python.
+        if not (type(value) is tuple and _is_plain(value)):
+            self._seen[id(value)] = len(self._seen), value
+        self._depth += 1
+        try:
+            yield from self._object(value, place, detail)
+        except Exception as error:  # noqa: BLE001  # such as a freed buffer; the report tells
+            self.gap = f"a part of it cannot be read: {describe(error)}"
+        self._depth -= 1
+
+    def _object(self, value: Any, place: str, detail: Detail) -> Iterable[Node]:
         kind = type(value)
-        if issubclass(kind, _SEQUENCES):
-            is_systems = hasattr(kind, "n_sequence_fields")  # such as what os.stat() returns
-            self._items([] if is_systems else list(value), f"{place}[]", is_data)
-        elif issubclass(kind, (dict, UserDict)):
-            pairs = dict.items(value.data if issubclass(kind, UserDict) else value)
-            self._mapping(list(pairs), place, is_data)
-        elif issubclass(kind, (set, frozenset)):
-            members = map(self._member, value) if is_data else ()
-            self._items(sorted(members, key=repr), f"{place}[]", is_data)
-        elif issubclass(kind, _BY_TEXT) or kind.__module__ in _BY_TEXT_MODULES:
-            self.visit(str(value), place, is_data=is_data)
-        elif kind.__module__ == "numpy" and issubclass(kind, sys.modules["numpy"].generic):
-            self.visit(value.item() if value.itemsize <= 8 else repr(value), place, is_data=is_data)
-        elif issubclass(kind, (int, float, str, bytes)):
+        if issubclass(kind, (*CONTAINERS, UserDict)):
+            return self._container(value, place, detail)
+        if reader.is_read_as_text(kind):
+            return [(str(value), place, detail)]
+        if reader.is_numpy_scalar(kind):
+            return [(reader.as_builtin(value), place, detail)]
+        if issubclass(kind, (int, float, str, bytes)):
             base: Any = next(each for each in kind.__mro__ if each in _ATOMS)
-            self.visit(base.__repr__(value), place, is_data=is_data)
-        elif not (issubclass(kind, io.IOBase) or SEALED.match(kind.__module__)):
-            self._instance(value, place, is_data)
+            return [(base.__repr__(value), place, detail)]
+        is_left_out = reader.is_volatile(kind) or _is_read_only_file(value)
+        return () if is_left_out else self._instance(value, place, detail)
+
+    def _container(self, value: Any, place: str, detail: Detail) -> Iterator[Node]:
+        kind, own = type(value), {} if type(value) in CONTAINERS else attributes(value)
+        is_own_dict = instance_dict(value) is value if own else False
+        inside = children(own.pop("data") if issubclass(kind, UserDict) else value)
+        if inside is None:
+            raise TypeError("its items are not in a dict")
+        if inside.form is Form.MAPPING:
+            yield from self._mapping(zip(inside.keys, inside.values), place, detail)
+        elif inside.form is Form.SET:
+            members = map(self._member, inside.values) if detail is Detail.ALL else ()
+            yield from self._items(sorted(members, key=repr), f"{place}[]", detail)
+        else:
+            is_systems = hasattr(kind, "n_sequence_fields")  # such as what os.stat() returns
+            yield from self._items([] if is_systems else inside.values, f"{place}[]", detail)
+        if own and not is_own_dict and is_program_class(kind):  # results beside the items
+            yield from _named(sorted(own.items()), place, detail)
 
     def _member(self, value: Any) -> Any:
         """A set's member or a key, as something that can be sorted by its text."""
         if type(value) in _ATOMS:
             return value
-        walk = _Walk(self._digests, self._policy)
-        walk._depth = self._depth
-        walk.visit(value, "", is_data=True)
+        walk = _Walk(self._libraries, self._policy, self._depth)
+        traverse([(value, "", Detail.ALL)], walk.visit)
         self.gap = walk.gap or self.gap
-        return "; ".join(
-            f"{place} {_text(each)}" for place, all_ in walk.places.items() for each in all_
-        )
+        places = walk.places.items()
+        return "; ".join(f"{place} {_text(each)}" for place, values in places for each in values)
 
-    def _items(self, items: Sequence[Any], place: str, is_data: bool) -> None:
-        if is_data and place.count("[]") > 1:  # or the bounds between inner lists would be lost
-            self._add(f"len({place[:-2]})", len(items))
-        if is_data and set(map(type, items)) <= _ATOMS:
-            self.places.setdefault(place, []).extend(items)
-            return
-        for item in items:
-            self.visit(item, place, is_data=is_data)
+    def _items(self, items: Sequence[Any], place: str, detail: Detail) -> Iterable[Node]:
+        if detail is Detail.ALL:
+            if place.count("[]") > 1:  # or the bounds between inner lists would be lost
+                self._add(f"len({place[:-2]})", len(items))
+            if set(map(type, items)) <= _ATOMS:
+                self.places.setdefault(place, []).extend(items)
+                return ()
+        return ((item, place, detail) for item in items)
 
-    def _mapping(self, pairs: list[tuple[Any, Any]], place: str, is_data: bool) -> None:
-        pairs = [
-            pair
-            for pair in pairs
-            if not (type(pair[0]) is str and _PRIVATE_VARIABLE.match(pair[0]))
-        ]
+    def _mapping(self, items: Iterable[Any], place: str, detail: Detail) -> Iterator[Node]:
+        pairs = [(k, v) for k, v in items if not (type(k) is str and k.startswith("_DETSDK_"))]
         # A dict can hold a ranking.
         has_order = self._policy.compares_key_order and not self._policy.in_any_order
         are_plain = all(_is_plain(key) for key, _ in pairs)
-        if is_data and (has_order or not are_plain or len(pairs) > _MOST_KEYS):
+        has_places = are_plain and len(pairs) <= _MOST_KEYS
+        if detail is Detail.ALL and (has_order or not has_places):
             keys = [self._member(key) for key, _ in pairs]
-            self._items(keys if has_order else sorted(keys, key=repr), f"{place}.keys()[]", True)
+            keys = keys if has_order else sorted(keys, key=repr)
+            yield from self._items(keys, f"{place}.keys()[]", detail)
         if are_plain and not has_order:
             pairs.sort(key=lambda pair: repr(pair[0]))
-        if are_plain and len(pairs) <= _MOST_KEYS:
-            for key, item in pairs:
-                self.visit(item, f"{place}[{key!r}]", is_data=is_data)
+        if has_places:
+            yield from ((item, f"{place}[{key!r}]", detail) for key, item in pairs)
         else:
-            self._items([item for _, item in pairs], f"{place}.values()[]", is_data)
+            yield from self._items([item for _, item in pairs], f"{place}.values()[]", detail)
 
-    def _named(self, parts: Iterable[tuple[str, Any]], place: str, *, is_data: bool) -> None:
-        for name, part in parts:
-            self.visit(part, f"{place}.{name}" if name else place, is_data=is_data)
-
-    def _instance(self, value: Any, place: str, is_data: bool) -> None:
-        if _is_read_only_file(value):
-            return
-        if not self._weights_only and (found := self._digests.read(value)) is not None:
-            self._known(value, found, place, is_data)
-            return
-        weights = next(filter(None, (each.local(value) for each in self._digests.weights)), None)
-        if weights is not None:
-            was_weights_only, self._weights_only = self._weights_only, False
-            self._named(weights.items(), place, is_data=True)
-            self._weights_only = was_weights_only
-        own = attributes(value)
-        kind: Any = type(value)
-        is_open = issubclass(kind, SimpleNamespace) or type_name(value) == "argparse.Namespace"
-        if is_open or all(each is object or is_program_class(each) for each in kind.__mro__):
-            self._named(sorted(own.items()), place, is_data=is_data)
-        else:
-            programs = {name: own.pop(name) for name in sorted(own.keys() & _names_used_by(kind))}
-            self._named(programs.items(), place, is_data=is_data)
-            self._library_object(value, own, place, is_data, is_seen=bool(weights or programs))
-
-    def _library_object(
-        self, value: Any, own: dict[str, Any], place: str, is_data: bool, *, is_seen: bool
-    ) -> None:
-        self._library_objects += 1
-        if self._library_objects > _MOST_LIBRARY_OBJECTS:
-            self.gap = "it is too large or too deeply nested to be compared in full"
-        elif self._weights_only or not self._is_native(value, own, place):
-            before = len(self.places)
-            public = [(name, each) for name, each in own.items() if not str(name).startswith("_")]
-            self._named(sorted(public), place, is_data=False)
-            is_bare = self._depth == 1 and len(self.places) == before and not is_seen
-            if is_bare and is_data and not _is_standard(type(value)):
-                self.gap = "it is a library's object that shows no arrays or numbers"
-
-    def _is_native(self, value: Any, own: dict[str, Any], place: str) -> bool:
-        """Whether its data is kept by compiled code, from which it has now been taken."""
-        if hasattr(type(value), "hexdigest") and not own:
-            self._add(place, _Text(f"digest x{value.hexdigest()}"))
-        elif not hasattr(value, "to_pylist") and (contents := contents_of(value)) is not None:
-            self.visit(contents, place, is_data=True)
-        elif keeps_state_natively(value, own):
-            self.visit(value.__getstate__(), place, is_data=not own)
-        else:
-            return False
-        return True
-
-    def _known(self, value: Any, found: Any, place: str, is_data: bool) -> None:
-        if isinstance(found, Array):
-            found = self._digests.memory_of(sys.modules["numpy"].asarray(found.data))
+    def _instance(self, value: Any, place: str, detail: Detail) -> Iterator[Node]:
+        found = None if detail is Detail.ARRAYS else self._libraries.read(value)
         if isinstance(found, Memory):
             self._add(place, _Text(_array_text(found)))
-        elif isinstance(found, Value):
+        elif isinstance(found, GeneratorState):
             # A library's own random.Random makes its names and delays.
-            if is_data or not issubclass(type(value), random.Random):
+            if detail is Detail.ALL or not issubclass(type(value), random.Random):
                 self._add(place, _Text(f"generator digest x{found.digest}"))
+        elif found is not None:
+            yield from _named(_labelled(found), place, Detail.ALL)
         else:
-            self._named(_labelled(found), place, is_data=True)
+            yield from self._attributes(value, place, detail)
+
+    def _attributes(self, value: Any, place: str, detail: Detail) -> Iterator[Node]:
+        weights = next(filter(None, (each.local(value) for each in self._libraries.weights)), None)
+        yield from _named(weights.items() if weights else (), place, Detail.ALL)
+        kind, own = type(value), attributes(value)
+        is_open = issubclass(kind, (SimpleNamespace, UserList))
+        is_open |= type_name(value) == "argparse.Namespace"
+        if is_open or all(each is object or is_program_class(each) for each in kind.__mro__):
+            yield from _named(sorted(own.items()), place, detail)
+            return
+        programs = {name: own.pop(name) for name in sorted(own.keys() & _names_used_by(kind))}  # type: ignore[arg-type]
+        yield from _named(programs.items(), place, detail)
+        self._library_objects += 1
+        if self._library_objects > _MOST_LIBRARY_OBJECTS:
+            self.gap = _TOO_LARGE
+        elif detail is not Detail.ARRAYS and (state := _native_state(value, own)):
+            yield state[0], place, state[1]
+        else:
+            before = len(self.places)
+            public = [(name, each) for name, each in own.items() if not str(name).startswith("_")]
+            yield from _named(sorted(public), place, min(detail, Detail.FLOATS))
+            is_bare = self._depth == 1 and len(self.places) == before and not (weights or programs)
+            if is_bare and detail is Detail.ALL and not _is_standard(kind):
+                self.gap = "it is a library's object that shows no arrays or numbers"
+
+
+def _named(parts: Iterable[tuple[str, Any]], place: str, detail: Detail) -> list[Node]:
+    return [(part, f"{place}.{name}" if name else place, detail) for name, part in parts]
+
+
+def _native_state(value: Any, own: dict[str, Any]) -> tuple[object, Detail] | None:
+    """The data that compiled code keeps for an object, and how much of that counts."""
+    if hasattr(type(value), "hexdigest") and not own:
+        return _Text(f"digest x{value.hexdigest()}"), Detail.ALL
+    if not hasattr(value, "to_pylist") and (array := reader.as_array(value)) is not None:
+        return array, Detail.ALL
+    if reader.keeps_state_natively(value, own):
+        return value.__getstate__(), Detail.FLOATS if own else Detail.ALL
+    return None
 
 
 def _is_standard(kind: type) -> bool:
@@ -327,9 +310,8 @@ def _is_plain(value: Any) -> bool:
 
 def _is_read_only_file(value: Any) -> bool:
     """Whether it is a mapped data set, which is an input and can be far larger than memory."""
-    return (
-        type_name(value) == "numpy.memmap" and value.mode == "r" and os.path.exists(value.filename)
-    )
+    is_mapped = type_name(value) == "numpy.memmap"
+    return is_mapped and value.mode == "r" and os.path.exists(value.filename)
 
 
 def _array_text(memory: Memory) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from types import FunctionType, MethodType, ModuleType
@@ -33,25 +34,14 @@ _SOURCES = {
 }
 #: Calls of these modules give the same result for the same arguments, or are listed above.
 _PREDICTABLE = (
-    "builtins",
-    "math",
-    "statistics",
-    "logging",
-    "json",
-    "csv",
-    "io",
-    "time",
-    "numpy",
-    "pathlib",
-    "posixpath",
-    "pickle",
-    "_pickle",
-    "datetime",
+    *("builtins", "math", "statistics", "logging", "json", "csv", "io", "time", "numpy"),
+    *("pathlib", "posixpath", "pickle", "_pickle", "datetime"),
 )
-_PREDICTABLE_METHODS = frozenset(
+PREDICTABLE_METHODS = frozenset(
     ("item", "tolist", "numpy", "detach", "cpu", "format", "join", "hexdigest", "tobytes", "write")
 )
 _ALIASES = {"posix": "os", "nt": "os", "_datetime": "datetime", "_io": "io", "_csv": "csv"}
+_BOUND_BUILTINS = ("builtin_function_or_method", "builtin_method")
 _tables = [_SOURCES, *(library.sources for library in all_libraries())]
 _patterns = {
     kind: re.compile("|".join(table[kind] for table in _tables if kind in table))
@@ -60,19 +50,15 @@ _patterns = {
 
 
 class Callee(NamedTuple):
+    """A function that a statement calls."""
+
     name: str
-    is_users: bool
-    source: str | None
+    is_users: bool = False
+    #: The kind of chance that it brings in, such as "clock".
+    source: str | None = None
     #: Whether it may draw from a global generator unseen.
-    is_third_party: bool
-    is_predictable: bool
-
-
-_known: dict[str, Callee] = {}
-
-
-def is_predictable_method(name: str) -> bool:
-    return name in _PREDICTABLE_METHODS
+    is_third_party: bool = False
+    is_predictable: bool = False
 
 
 def receiver_of(found: Found) -> Any:
@@ -80,7 +66,7 @@ def receiver_of(found: Found) -> Any:
     value = found.value
     if not found.is_complete:
         receiver = value
-    elif type(value) is MethodType or _is_bound_builtin(value):
+    elif type(value) is MethodType or type(value).__name__ in _BOUND_BUILTINS:
         receiver = value.__self__
     elif hasattr(type(value), "__get__") or isinstance(value, type):
         is_method = found.owner is not MISSING and _is_on_class(found.owner, value)
@@ -92,51 +78,36 @@ def receiver_of(found: Found) -> Any:
 
 
 def _is_function_like(value: Any) -> bool:
-    """As a ufunc is, and unlike a model."""
+    """Whether it has a name, as a ufunc does and a model does not."""
     has_name = "__name__" in (instance_dict(value) or ())
     return has_name or on_class(type(value), "__name__") is not MISSING
 
 
-def _is_bound_builtin(value: Any) -> bool:
-    return type(value).__name__ in ("builtin_function_or_method", "builtin_method")
-
-
 def _is_on_class(owner: Any, value: Any) -> bool:
-    return any(each is value for base in type(owner).__mro__ for each in _named(base, value))
-
-
-def _named(kind: type, value: Any) -> Any:
-    name = getattr(value, "__name__", "")
-    return [vars(kind)[name]] if name in vars(kind) else vars(kind).values()
+    name, tables = getattr(value, "__name__", ""), map(vars, type(owner).__mro__)
+    candidates = ([table[name]] if name in table else table.values() for table in tables)
+    return any(each is value for members in candidates for each in members)
 
 
 def identify(found: Found, receiver: Any, last_name: str) -> Callee:
+    """The function behind a call."""
     function = found.value
     if found.is_complete and function is receiver:
         function = on_class(type(receiver), "__call__")
-    function = getattr(function, "__func__", function) if type(function) is MethodType else function
-    while (
-        type(function) is FunctionType and type(vars(function).get("__wrapped__")) is FunctionType
-    ):
+    function = function.__func__ if type(function) is MethodType else function
+    while type(function) is FunctionType is type(vars(function).get("__wrapped__")):
         function = vars(function)["__wrapped__"]
-    if type(function) is FunctionType and is_program_file(function.__code__.co_filename):
-        return Callee(function.__qualname__, True, None, False, True)
-    if found.is_complete and isinstance(function, type) and _has_users_constructor(function):
-        return Callee(function.__qualname__, True, None, False, True)
-    name = _full_name(found, function, receiver, last_name)
-    if name not in _known:
-        _known[name] = _library_callee(name)
-    return _known[name]
+    is_users = type(function) is FunctionType and is_program_file(function.__code__.co_filename)
+    if is_users or (found.is_complete and _has_users_constructor(function)):
+        return Callee(function.__qualname__, is_users=True, is_predictable=True)
+    return _library_callee(_full_name(found, function, receiver, last_name))
 
 
-def _has_users_constructor(kind: type) -> bool:
+def _has_users_constructor(kind: Any) -> bool:
+    if not (isinstance(kind, type) and is_users_class(kind)):
+        return False
     code = getattr(on_class(kind, "__init__"), "__code__", None)
-    return (
-        is_users_class(kind)
-        and code is not None
-        and not code.co_filename.startswith("<")
-        and is_program_file(code.co_filename)
-    )
+    return code is not None and code.co_filename[:1] != "<" and is_program_file(code.co_filename)
 
 
 def _full_name(found: Found, function: Any, receiver: Any, last_name: str) -> str:
@@ -155,11 +126,12 @@ def _full_name(found: Found, function: Any, receiver: Any, last_name: str) -> st
     return f"{_ALIASES.get(str(module), module)}.{name}"
 
 
+@functools.cache
 def _library_callee(name: str) -> Callee:
     package = name.partition(".")[0]
     path = getattr(sys.modules.get(package), "__file__", None)
     is_standard = package in sys.modules and (path is None or is_stdlib_file(path))
     source = next((kind for kind, pattern in _patterns.items() if pattern.fullmatch(name)), None)
-    is_predictable = package in _PREDICTABLE or is_predictable_method(name.rpartition(".")[2])
+    is_predictable = package in _PREDICTABLE or name.rpartition(".")[2] in PREDICTABLE_METHODS
     is_third_party = not is_standard and package != "numpy"
     return Callee(name, False, source, is_third_party, is_predictable or source == "clock")

@@ -24,9 +24,13 @@ TIMING = "t"
 RETURN = "return"
 #: Between a container's name and the number of one of its items.
 ITEM = "#"
+#: The identity that stands for what libraries keep to themselves: seeds, and gradients.
+UNSEEN_STATE = 1
 
 
 class Value(NamedTuple):
+    """One thing that an event has read or written."""
+
     #: A number stands for itself. None if it was too costly to look at.
     digest: str | None
     #: Of the object or the buffer, within one process. 0 if it cannot change.
@@ -38,6 +42,7 @@ class Value(NamedTuple):
     data: str | None = None
 
     def flagged(self, flags: str) -> Value:
+        """The same with these flags added."""
         return Value(self[0], self[1], self[2] + flags, self[3], self[4]) if flags else self
 
 
@@ -45,6 +50,8 @@ Values = dict[str, Value]
 
 
 class Event(NamedTuple):
+    """One run of a statement or of an operation."""
+
     #: Equal in two runs for the same pass of the same loop in the same call.
     key: int
     #: The statement that called it.

@@ -15,15 +15,16 @@ _FIRST, _STREAK = 3000, 60
 
 
 class Folding:
-    """For one call of a function."""
+    """Finds the hot statements of one call of a function."""
 
     def __init__(self) -> None:
-        #: The statements that have run without calling the user's code or a traced operation.
+        #: The statements that called nothing traced, and whether each has a source of chance.
         self.hot: dict[Statement, bool] = {}
         self._count = self._streak = 0
         self._merged: Statement | None = None
 
     def note(self, statement: Statement, running: StatementRun) -> None:
+        """Count a statement that has been traced by itself."""
         is_plain = not running.has_called and running.facts.keys().isdisjoint(("said", "threads"))
         is_plain &= not (running.logs or statement.kind in (ast.Return, ast.With))
         is_plain &= all(events.FILE not in each.flags for each in running.writes.values())
@@ -61,7 +62,7 @@ def _merge(hot: dict[Statement, bool]) -> Statement:
 
 
 def _whole(use: Use) -> Use:
-    """Without its indices, which change from pass to pass."""
+    """The use without its indices, which change from pass to pass."""
     steps = tuple(itertools.takewhile(lambda step: isinstance(step, str), use.steps))
     text = ".".join((use.root, *map(str, steps)))
     is_called = use.is_called and steps == use.steps

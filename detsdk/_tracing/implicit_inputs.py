@@ -7,11 +7,9 @@ import functools
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
-
-from xxhash import xxh3_64_hexdigest
 
 from detsdk._libraries.python.activity import log_files
 from detsdk._python.patches import Patch
@@ -21,48 +19,47 @@ from detsdk._tracing import events
 from detsdk._tracing.digests import of_file
 from detsdk._tracing.events import Value
 from detsdk._tracing.statement_run import StatementRun
+from detsdk._values.digest import xxh64
 
 if TYPE_CHECKING:
     from detsdk._tracing.tracer import Tracer
 
 _LARGEST_FILE, _LARGEST_POISONED = 64 << 20, 64 << 20  # bytes
-#: Audit events, by what they tell of the statement.
-_HINTS = {
-    "subprocess.Popen": "command",
-    "os.system": "command",
-}
+_COMMAND_EVENTS = ("subprocess.Popen", "os.system")
 _DEVICES = ("/dev/", "/proc/", "/sys/")
+#: Packages whose entropy goes into names, not into results.
 _NAMING = ("tempfile", "multiprocessing", "uuid", "detsdk")
 
 #: An audit hook cannot be removed, so all tracers share one.
-_active: list[Surroundings] = []
+_active: list[ImplicitInputs] = []
 
 
 @functools.cache
 def _listen() -> None:
     def hook(event: str, args: tuple[Any, ...]) -> None:
-        if _active and (event in _HINTS or event == "open" or event.startswith("tempfile.")):
+        if _active and (
+            event in _COMMAND_EVENTS or event == "open" or event.startswith("tempfile.")
+        ):
             _active[-1].on_audit(event, args)
 
     sys.addaudithook(hook)
 
 
-class Surroundings:
+class ImplicitInputs:
+    """Adds such inputs and outputs to the statement that is running."""
+
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
         self._generators: dict[str, Value] = {}
         self._poison = 1 + os.urandom(1)[0] % 100 + os.urandom(1)[0] / 256
-        self._undo = ExitStack()
 
-    @contextlib.contextmanager
-    def watched(self) -> Iterator[None]:
+    def start(self, undo: ExitStack) -> None:
+        """Listen for files, commands and entropy until `undo` is closed."""
         _listen()
         _active.append(self)
-        with self._undo:
-            self._undo.callback(_active.remove, self)
-            for owner, name in (os, "urandom"), (random, "_urandom"):
-                self._undo.callback(Patch(owner, name, self._noting_entropy).undo)
-            yield
+        undo.callback(_active.remove, self)
+        for owner, name in (os, "urandom"), (random, "_urandom"):
+            undo.callback(Patch(owner, name, self._noting_entropy).undo)
 
     def _running(self) -> StatementRun | None:
         return None if self._tracer.is_busy() else self._tracer.thread.running
@@ -81,19 +78,20 @@ class Surroundings:
         return urandom
 
     def poison(self, value: Any) -> None:
-        """What `np.empty` leaves in memory may agree by luck, so each run fills it its own way."""
+        """Fill an uninitialised array in this run's own way, or two runs could agree by luck."""
         is_plain = type(value).__name__ == "ndarray" and value.base is None
         if is_plain and value.dtype.kind in "fc" and value.nbytes <= _LARGEST_POISONED:
             value.fill(self._poison)
 
     def note_draws(self, running: StatementRun) -> None:
-        """Whatever has moved a global generator since the last look is this statement's doing."""
-        prints, generators = self._tracer.prints, {"random": random.random.__self__}  # type: ignore[attr-defined]
-        for tracing in prints.tracings:
+        """Put each move of a global generator since the last look down to this statement."""
+        digester, generators = self._tracer.digester, {"random": vars(random)["_inst"]}
+        for tracing in digester.tracings:
             generators.update(tracing.global_generators())
         for label, generator in generators.items():
             name = f"the global generator of {label}"
-            before, now = self._generators.get(name), prints.of_generator(generator)
+            before, state = self._generators.get(name), digester.generator_state(generator)
+            now = Value(state.digest, id(generator), events.GENERATOR) if state else None
             if now is None or now == before:
                 continue
             self._generators[name] = now
@@ -105,21 +103,24 @@ class Surroundings:
                 running.writes[name] = now.flagged(events.CHANGED)
 
     def note_logs(self, running: StatementRun) -> None:
+        """Count the files that `logging` has open as written."""
         for path in log_files():
-            relative = shown_path(path, self._tracer.prints.home)
+            relative = shown_path(path, self._tracer.digester.home)
             running.writes[f"the file {relative}"] = of_file(relative, None)
 
     def on_audit(self, event: str, args: tuple[Any, ...]) -> None:
+        """Note a temporary name, a command, or a file that is opened for reading."""
         if event.startswith("tempfile."):
-            self._tracer.prints.temporary.add(os.path.basename(os.fsdecode(args[0])))
+            self._tracer.digester.temporary.add(os.path.basename(os.fsdecode(args[0])))
         elif (running := self._running()) is None:
             return
-        elif event in _HINTS:
-            running.facts[_HINTS[event]] = True
+        elif event in _COMMAND_EVENTS:
+            running.facts["command"] = True
         elif isinstance(args[0], (str, os.PathLike)) and not args[2] & (os.O_WRONLY | os.O_TRUNC):
             self.note_file(os.fsdecode(args[0]), is_written=False)
 
     def note_file(self, path: str, *, is_written: bool) -> None:
+        """Add one of the program's own files to the statement's reads or writes."""
         tracer, running = self._tracer, self._running()
         if running is None or path.endswith((".py", ".pyc")):
             return
@@ -128,8 +129,8 @@ class Surroundings:
             path = os.path.abspath(path)
             if not is_program_file(path) or path.startswith((*_DEVICES, tracer.folder)):
                 return
-            parts = (relative := shown_path(path, tracer.prints.home)).split(os.sep)
-            shown = ("..." if each in tracer.prints.temporary else each for each in parts)
+            parts = (relative := shown_path(path, tracer.digester.home)).split(os.sep)
+            shown = ("..." if each in tracer.digester.temporary else each for each in parts)
             name = f"the file {os.sep.join(shown)}"
             if is_written:
                 running.writes[name] = of_file(relative, None)
@@ -143,4 +144,4 @@ def _digest(path: str) -> str | None:
     if os.path.getsize(path) > _LARGEST_FILE:
         return None
     with open(path, "rb") as file:
-        return xxh3_64_hexdigest(file.read())
+        return xxh64(file.read())

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from detsdk._tracing import events
-from detsdk._tracing.roots import number_of
 from detsdk._tracing.statement_run import StatementRun
+from detsdk._values.digest import number_of
 
 if TYPE_CHECKING:
     from detsdk._tracing.tracer import Tracer
@@ -19,8 +19,10 @@ _IS_SWITCHING_CHEAP = sys.version_info < (3, 12)
 
 
 class Recording:
+    """The `Recorder` that the libraries are given."""
+
     def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._thread, self._prints = tracer, tracer.thread, tracer.prints
+        self._tracer, self._thread, self._digester = tracer, tracer.thread, tracer.digester
         #: The layers' names, by their id().
         self.layers: Mapping[int, str] = {}
 
@@ -37,7 +39,7 @@ class Recording:
         key = self._tracer.caller().next_key(number_of(name))
         running = StatementRun(key, self._thread.running, self.place())
         for number, value in enumerate(inputs):
-            self._prints.describe(str(number), value, running.reads)
+            running.reads.update(self._digester.entries(str(number), value))
         return running
 
     def begin_operation(self, name: str, inputs: Sequence[Any], facts: dict[str, Any]) -> Any:
@@ -53,7 +55,7 @@ class Recording:
         running, name = operation
         taken = [each.identity for each in running.reads.values()]
         for number, value in enumerate(outputs):
-            self._prints.describe(key := str(number), value, running.writes, keeps=True)
+            running.writes.update(self._digester.entries(key := str(number), value, keeps=True))
             if key in running.writes and running.writes[key].identity in taken:
                 running.writes[key] = running.writes[key].flagged(events.CHANGED)
         self._tracer.write(running, name, may_wait=running.within is not None)
@@ -70,16 +72,17 @@ class Recording:
         self._thread.is_busy = False
 
     def note_result(self, kind: str, values: Sequence[Any], **facts: Any) -> None:
-        """A step's weights, a recorded value, or what a function has returned."""
+        """Trace a step's weights, a recorded value, or what a function has returned."""
         with self._tracer.guarded("Some results were not traced"):
             result = self._begin(kind, values)
             result.facts = {"result": kind, **facts}
             self._tracer.write(result, kind)
 
     def note_output(self, stream: str, text: str, is_users: bool) -> None:
+        """Add printed text to the statement that is running."""
         if (running := self._thread.running) is not None:
-            said = running.facts.setdefault("said", {})
-            if len(said.get(stream, "")) < _MOST_TEXT:
-                said[stream] = said.get(stream, "") + text
+            printed = running.facts.setdefault("said", {})
+            if len(so_far := printed.get(stream, "")) < _MOST_TEXT:
+                printed[stream] = so_far + text
             if is_users:
                 running.facts["speaks"] = True

@@ -1,24 +1,14 @@
-"""What stands in for a caller where there is none: in a thread, a task or a new process."""
+"""The keys of calls that have no traced caller: in a thread, a task or a new process."""
 
 from __future__ import annotations
 
-import functools
-import os
 import threading
 from types import FrameType
 
-from xxhash import xxh3_64_intdigest
-
 from detsdk._run_context import process_role
-from detsdk._tracing import events
-from detsdk._tracing.digests import Fingerprints
-from detsdk._tracing.events import Values
+from detsdk._tracing.digests import Digester
 from detsdk._tracing.statement_run import StatementRun
-
-
-@functools.lru_cache(maxsize=1024)
-def number_of(text: str) -> int:
-    return xxh3_64_intdigest(os.fsencode(text)) >> 1
+from detsdk._values.digest import number_of
 
 
 class _Latest(threading.local):
@@ -27,15 +17,18 @@ class _Latest(threading.local):
 
 
 class Roots:
-    def __init__(self, prints: Fingerprints) -> None:
+    """Hands out what counts as the caller of such a call."""
+
+    def __init__(self, digester: Digester) -> None:
         #: Two calls in one process get other keys from the lock, so its names cannot pair them.
         self.uses_locks_names = True
-        self._prints, self._latest = prints, _Latest()
+        self._digester, self._latest = digester, _Latest()
         self._shared: dict[str, StatementRun] = {}
 
     def for_call(
         self, rank: str | None, frame: FrameType | None, *, is_child: bool
     ) -> StatementRun:
+        """A root with the same key in each run."""
         name = process_role.scope_name() if self.uses_locks_names else None
         if name is None:
             return self._shared_root(f"{rank} {is_child} {self._arguments(frame) if frame else ''}")
@@ -50,10 +43,9 @@ class Roots:
         return self._shared.setdefault(name, StatementRun(number_of(name), None, None))
 
     def _arguments(self, frame: FrameType) -> list[str | None]:
-        """Without the lock, only its arguments tell one task from another."""
-        entries: Values = {}
-        for name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
-            self._prints.describe(name, frame.f_locals.get(name), entries)
-        whole = [each for name, each in entries.items() if events.ITEM not in name]
+        """The arguments' digests, which alone tell one task from another without the lock."""
+        names = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+        entries = (self._digester.entries(name, frame.f_locals.get(name)) for name in names)
+        whole = [each[name] for name, each in zip(names, entries) if each]
         plain = [each for each in whole if not each.identity]
         return [each.digest for each in plain or whole]

@@ -45,12 +45,15 @@ class Use:
 
     @property
     def last_name(self) -> str:
+        """The name that it ends with, or "" after an index."""
         last = self.steps[-1] if self.steps else self.root
         return last if isinstance(last, str) else ""
 
 
 @dataclass(eq=False)
 class Statement:
+    """A statement's text, as uses and targets."""
+
     line: int
     #: The same on another machine.
     number: int
@@ -68,17 +71,20 @@ class Statement:
     spent: float = 0.0
 
     def is_in(self, loop: Statement) -> bool:
+        """Whether it lies in that loop's body."""
         return self.loop is not None and (self.loop is loop or self.loop.is_in(loop))
 
 
 @dataclass
 class Source:
+    """A file's statements, and its lambdas' bodies, by line."""
+
     by_line: dict[int, Statement] = field(default_factory=dict)
     lambdas: dict[int, Statement] = field(default_factory=dict)
 
 
 def read(path: str) -> Source | None:
-    """None if there is no text to be had."""
+    """The statements of a file, or None if its text cannot be had."""
     try:
         tree = ast.parse("".join(linecache.getlines(path)))
     except (SyntaxError, ValueError, RecursionError):  # such as a notebook's magics
@@ -103,7 +109,7 @@ def _blocks(node: Any) -> Iterator[tuple[str, list[ast.stmt]]]:
         yield "", part.body
 
 
-def _add(source: Source, name: str, body: list[ast.stmt], loop: Statement | None) -> None:
+def _add(source: Source, name: str, body: list[Any], loop: Statement | None) -> None:
     for node in body:
         statement = source.by_line.get(node.lineno)
         if statement is None:
@@ -115,11 +121,9 @@ def _add(source: Source, name: str, body: list[ast.stmt], loop: Statement | None
         last = max(node.lineno, min(inner) - 1) if inner else node.end_lineno or node.lineno
         source.by_line.update(dict.fromkeys(range(first, last + 1), statement))
         _Collector(statement).add(node)
-        if statement.kind is ast.Assign and isinstance(node.value, ast.Call) and statement.targets:  # type: ignore[attr-defined]
-            callee = ast.unparse(node.value.func)  # type: ignore[attr-defined]
-            statement.sole_call = next(
-                (each for each in statement.uses if each.text == callee), None
-            )
+        if statement.kind is ast.Assign and isinstance(node.value, ast.Call) and statement.targets:
+            callee = ast.unparse(node.value.func)
+            statement.sole_call = next((use for use in statement.uses if use.text == callee), None)
         is_loop = isinstance(node, (ast.For, ast.AsyncFor, ast.While))
         is_scope = isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef))
         for part, block in _blocks(node):
@@ -128,6 +132,8 @@ def _add(source: Source, name: str, body: list[ast.stmt], loop: Statement | None
 
 
 class _Collector:
+    """Adds the uses and targets in a syntax tree to a statement."""
+
     def __init__(self, statement: Statement) -> None:
         self._statement, self._hidden = statement, frozenset[str]()
 
@@ -161,11 +167,9 @@ class _Collector:
             use.passed_to = call
         else:
             self._statement.makes_set |= isinstance(node, ast.Set)
+            call = call if isinstance(node, (ast.keyword, ast.Starred)) else None
             for child in ast.iter_child_nodes(node):
-                is_passed = isinstance(node, (ast.keyword, ast.Starred))
-                self.visit(
-                    child, timing if _keeps_time(node) else None, call if is_passed else None
-                )
+                self.visit(child, timing if _keeps_time(node) else None, call)
 
     def _call(self, node: ast.Call, timing: tuple[Use, ...] | None) -> None:
         callee = self._use(node.func, timing)
@@ -199,9 +203,8 @@ class _Collector:
 
     def _target(self, node: Any) -> None:
         if isinstance(node, (ast.Tuple, ast.List, ast.Starred)):
-            for child in getattr(node, "elts", None) or [getattr(node, "value", None)]:
-                if child is not None:
-                    self._target(child)
+            for child in ast.iter_child_nodes(node):
+                self._target(child)
         elif (use := self._path(node)) is not None:
             self._statement.targets.append(use)
 

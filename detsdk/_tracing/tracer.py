@@ -24,12 +24,13 @@ from detsdk._run_context.program_code import COMMAND, is_program_file
 from detsdk._run_context.run_config import shown_path
 from detsdk._tracing import statements
 from detsdk._tracing.calls import Call
-from detsdk._tracing.digests import Fingerprints
+from detsdk._tracing.digests import Digester
 from detsdk._tracing.events import Event
-from detsdk._tracing.implicit_inputs import Surroundings
+from detsdk._tracing.implicit_inputs import ImplicitInputs
 from detsdk._tracing.recording import Recording
-from detsdk._tracing.roots import Roots, number_of
+from detsdk._tracing.roots import Roots
 from detsdk._tracing.statement_run import StatementRun
+from detsdk._values.digest import number_of
 from detsdk.errors import describe
 
 _INLINE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -47,19 +48,21 @@ class _Thread(threading.local):
         self.is_busy = False
         self.name: str | None = None
         #: The libraries whose operations are being reported.
-        self.watched: set[Tracing] = set()
+        self.reporting: set[Tracing] = set()
 
 
 class Tracer:
+    """Traces the statements of one process into `folder`, with paths relative to `home`."""
+
     def __init__(self, folder: str, home: str, *, sees_operations: bool) -> None:
         self.folder = folder
         self.rank: str | None = None
         self.is_child = False
-        self.prints = Fingerprints(home)
-        self.prints.may_recall = sees_operations
+        self.digester = Digester(home, may_recall=sees_operations)
         self.thread = _Thread()
-        self.surroundings, self.recording = Surroundings(self), Recording(self)
-        self.roots = Roots(self.prints)
+        self.implicit_inputs, self.recording = ImplicitInputs(self), Recording(self)
+        self.surroundings = self.implicit_inputs
+        self.roots = Roots(self.digester)
         self._journal, self._sees_operations = Journal(folder, "trace"), sees_operations
         self._sources: dict[str, tuple[str, statements.Source] | None] = {}
         self._serials = itertools.count(1)
@@ -70,10 +73,11 @@ class Tracer:
         self.on_return: dict[CodeType, Callable[[FrameType], None]] = {}
 
     def start(self) -> None:
+        """Trace this thread, and those that start later."""
         self._is_on, self.thread.name = True, self._thread_name(0)
         self._undo.callback(self._journal.close)
         self._undo.callback(self._write_waiting)
-        self._undo.enter_context(self.surroundings.watched())
+        self.implicit_inputs.start(self._undo)
         self._undo.callback(threading.settrace, vars(threading)["_trace_hook"])
         self._undo.callback(sys.settrace, sys.gettrace())
         if hasattr(os, "register_at_fork"):
@@ -82,30 +86,33 @@ class Tracer:
         sys.settrace(self._on_call)
 
     def stop(self) -> None:
+        """Take out every hook, and write what is waiting."""
         self._undo.close()
         self._is_on = False
 
     def add_library(self, library: Library) -> None:
+        """Trace a library that has been imported."""
         with self.guarded(f"{library.module} is traced only line by line"):
             tracing = library.tracing
-            self.prints.add_library(library)
+            self.digester.add_library(library)
             entries = Tracer._on_call, Call.on_event
             tracing.keep_compiler_out(each.__code__ for each in entries)
             for change in tracing.reach_native_threads(self.recording):
                 self._undo.callback(change.undo)
             if self.thread.name == self._thread_name(0):
-                self.watch_operations(self._undo)
+                self.trace_operations(self._undo)
 
     def add_command(self, code: CodeType, text: str) -> None:
         """Trace the code of `python -c`, which is about to run."""
         linecache.cache[COMMAND] = len(text), None, text.splitlines(keepends=True), COMMAND
         sys.modules["_imp"]._fix_co_filename(code, COMMAND)
 
-    def watch_operations(self, stack: ExitStack) -> None:
-        for tracing in self.prints.tracings if self._sees_operations else ():
-            if tracing not in self.thread.watched:
-                self.thread.watched.add(tracing)
-                stack.callback(self.thread.watched.discard, tracing)
+    def trace_operations(self, stack: ExitStack) -> None:
+        """Have the libraries report this thread's operations until `stack` is closed."""
+        for tracing in self.digester.tracings if self._sees_operations else ():
+            if tracing not in self.thread.reporting:
+                self.thread.reporting.add(tracing)
+                stack.callback(self.thread.reporting.discard, tracing)
                 with self.guarded(f"{tracing.library.module} is traced only line by line"):
                     stack.enter_context(tracing.operations(self.recording))
 
@@ -115,12 +122,12 @@ class Tracer:
         self.is_child, thread = True, self.thread
         thread.name, thread.running, thread.unwritten = self._thread_name(0), None, []
         salt = number_of(process_role.scope_name() or "")
-        for call in thread.calls:  # after a bare os.fork() these go on
-            call.key, call.turns = hash((call.key, salt)), {}
-            call.running = call.caller = call.previous = None
+        for call in thread.calls:
+            call.after_fork(salt)
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
+        """A context for detsdk's own work, which is not traced."""
         before, self.thread.is_busy = self.thread.is_busy, True
         try:
             yield
@@ -129,7 +136,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """A library's import runs none of the user's code, and would take twice as long."""
+        """A context with no trace hook at all, which would double the time of an import."""
         before = sys.gettrace()
         sys.settrace(None)
         try:
@@ -140,7 +147,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def guarded(self, consequence: str) -> Iterator[None]:
-        """A fault of the tracer's must not become the program's."""
+        """A busy context whose errors go into the trace, and not to the program."""
         try:
             with self.busy():
                 yield
@@ -148,12 +155,13 @@ class Tracer:
             self.note_problem(consequence, error)
 
     def note_problem(self, consequence: str, error: Exception) -> None:
+        """Say once in the trace what could not be traced."""
         if consequence not in self._problems:
             self._problems.add(consequence)
             self._store(f"{consequence} (unsupported: {describe(error)}).")
 
     def _store(self, entry: object, *, may_wait: bool = False) -> None:
-        """Operations wait for their statement: each one empties the caches, and slows Python."""
+        """Write an entry. An operation's waits for its statement, since each write is slow."""
         self.thread.unwritten.append(entry)
         if not may_wait or len(self.thread.unwritten) >= _MOST_WAITING:
             self._write_waiting()
@@ -180,25 +188,13 @@ class Tracer:
     def write(
         self, running: StatementRun, operation: str | None = None, *, may_wait: bool = False
     ) -> None:
+        """Store the event of a statement or an operation that has ended."""
         thread = self.thread
         thread.name = thread.name or self._thread_name(next(self._serials))
         within = running.within.key if running.within else None
-        self._store(
-            Event(
-                running.key,
-                within,
-                running.previous,
-                thread.name,
-                running.start,
-                monotonic_ns(),
-                running.place,
-                operation,
-                running.reads,
-                running.writes,
-                running.facts,
-            ),
-            may_wait=may_wait,
-        )
+        position = running.key, within, running.previous, thread.name, running.start, monotonic_ns()
+        contents = running.place, operation, running.reads, running.writes, running.facts
+        self._store(Event(*position, *contents), may_wait=may_wait)
 
     def _source_of(self, frame: FrameType) -> tuple[str, statements.Source] | None:
         path = frame.f_code.co_filename
@@ -208,7 +204,7 @@ class Tracer:
             is_generated = path.startswith("<") and not path.startswith(_TYPED_IN)
             is_own = is_program_file(path) and not (is_generated or path.startswith(_SCRIPTS))
             source = statements.read(path) if is_own else None
-            shown = path if path.startswith("<") else shown_path(path, self.prints.home)
+            shown = path if path.startswith("<") else shown_path(path, self.digester.home)
             self._sources[path] = (shown, source) if source else None
         return self._sources[path]
 
@@ -235,10 +231,11 @@ class Tracer:
         return self.caller(frame).next_key(kind)
 
     def caller(self, frame: FrameType | None = None) -> StatementRun:
+        """The statement that is running in this thread, or else a root."""
         return self.thread.running or self.roots.for_call(self.rank, frame, is_child=self.is_child)
 
     def cut_off(self) -> None:
-        """The process is about to be ended, in the middle of these statements."""
+        """Write the unfinished statements, since the process is about to be ended."""
         running, self._is_on = self.thread.running, False
         while running is not None:
             self.write(running)

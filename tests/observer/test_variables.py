@@ -1,8 +1,8 @@
 """Two values are listed alike only if they hold the same."""
 
 import abc
+import collections
 import dataclasses
-import os
 
 import numpy as np
 import pytest
@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from detsdk._libraries import by_name
 from detsdk._observer import variables
-from detsdk._tracing.digests import Fingerprints
+from detsdk._values.reader import Reader
 
 
 def listed(value):
-    prints = Fingerprints(os.getcwd())
-    prints.add_library(by_name()["numpy"])
+    reader = Reader()
+    reader.add_library(by_name()["numpy"])
     assert variables.is_data("x", value)
-    return variables.listed("x", value, prints, variables.Policy())
+    return variables.listed("x", value, reader, variables.Policy())
 
 
 class Split(abc.ABC):  # noqa: B024  # what matters is that a base is not the program's
@@ -46,10 +46,25 @@ def closure(number):
     return lambda x: x @ weights
 
 
+class Detections(list):
+    def __init__(self, score):
+        super().__init__([1])
+        self.score = score
+
+
+def used_last(key):
+    cache = collections.OrderedDict.fromkeys([0, 1])
+    cache.move_to_end(key)
+    return cache
+
+
 SHARED = [0.5], [1.5]
 HOLDERS = {
     "an object with a library's base": Split,
     "an attribute that is only declared": declared,
+    "an attribute beside a container's items": Detections,
+    "the order of a cache": used_last,
+    "a UserList": lambda n: collections.UserList([n]),
     "a closure": closure,
     "a class": lambda n: type("State", (), {"weights": np.full(3, n), "__module__": __name__}),
     "a set of objects": lambda n: {Edge(n), Edge(7)},

@@ -9,6 +9,7 @@ from detsdk._python.modules import loaded
 
 
 def save_variable(variable: Any) -> Saved:
+    """Save a variable of any backend."""
     return Saved.through_numpy(lambda: loaded("numpy").asarray(variable.numpy()), variable.assign)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from detsdk._contracts.arrays import Array, Arrays, Saved, Unpacked
 from detsdk._python.modules import loaded
 
+mx = loaded("mxnet")
+
 
 def _sparse_parts(value: Any) -> dict[str, Any]:
     names = ("indices", "data", "indptr") if value.stype == "csr" else ("indices", "data")
@@ -25,10 +27,8 @@ def _decode_bfloat16(bits: Any) -> Any:
     return (bits.astype("uint32") << 16).view("float32").astype("float64")
 
 
-mx = loaded("mxnet")
-
-
 def is_narrow(dtype: Any) -> bool:
+    """Whether it is a float type with less precision than float64."""
     return np.dtype(dtype).name in ("float16", "float32")
 
 
@@ -46,17 +46,16 @@ class MXNetArrays(Arrays):
         return {"": array}
 
     def can_save(self, value: object) -> bool:
-        return isinstance(value, loaded("mxnet").nd.NDArray)
+        return isinstance(value, mx.nd.NDArray)
 
     def save_value(self, value: Any) -> Saved:
-        autograd = loaded("mxnet").autograd
-        with autograd.pause():
+        with mx.autograd.pause():
             kept = value.copy()
 
         def restore() -> bool:
             changed = _bytes(value) != _bytes(kept)
             if changed:
-                with autograd.pause():
+                with mx.autograd.pause():
                     kept.copyto(value)
             return changed
 

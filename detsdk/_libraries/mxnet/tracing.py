@@ -17,6 +17,8 @@ mx = loaded("mxnet")
 class MXNetTracing(Tracing):
     """What a trace sees of MXNet."""
 
+    gradient_methods = ("backward",)
+
     def compiled_name(self, callee: Any) -> str | None:
         is_hybrid = issubclass(type(callee), mx.gluon.HybridBlock)
         return "a hybridized block" if is_hybrid and callee._active else None

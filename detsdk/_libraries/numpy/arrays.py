@@ -11,6 +11,7 @@ from detsdk._contracts.arrays import Array, Arrays, Memory, Saved, Unpacked
 from detsdk._python.modules import loaded
 
 np = loaded("numpy")
+_ALIGNMENT = 64
 
 
 def _same_bytes(ours: Any, theirs: Any) -> bool:
@@ -19,14 +20,13 @@ def _same_bytes(ours: Any, theirs: Any) -> bool:
     return all(a.tobytes() == b.tobytes() for a, b in chunks)
 
 
-_ALIGNMENT = 64
-
-
 def is_narrow_float(dtype: Any) -> bool:
+    """Whether it is a float type with less precision than float64."""
     return "float" in dtype.name and dtype.itemsize < 8
 
 
 def memory_of(value: Any) -> Memory | None:
+    """A plain array's memory. None for a subclass, or for an array of objects or of fields."""
     if type(value) not in (np.ndarray, np.memmap):
         return None
     dtype, root = value.dtype, value
@@ -86,10 +86,8 @@ class NumPyArrays(Arrays):
             return bool(is_reshaped or is_written)
 
         # A subclass keeps the rest, such as a mask, in attributes.
-        return Saved(
-            restore,
-            [getattr(value, "__dict__", None), *(kept.flat if kept.dtype.hasobject else ())],
-        )
+        objects = kept.flat if kept.dtype.hasobject else ()
+        return Saved(restore, [getattr(value, "__dict__", None), *objects])
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, np.ndarray)

@@ -8,10 +8,6 @@ from detsdk._contracts.arrays import Arrays, Saved, Unpacked
 from detsdk._python.modules import loaded
 
 
-def _ort() -> Any:
-    return loaded("onnxruntime")
-
-
 class OnnxRuntimeArrays(Arrays):
     """The arrays of ONNX Runtime."""
 
@@ -19,7 +15,7 @@ class OnnxRuntimeArrays(Arrays):
         return {"": value.numpy()} if self.can_save(value) else None
 
     def can_save(self, value: object) -> bool:
-        return isinstance(value, _ort().OrtValue)
+        return isinstance(value, loaded("onnxruntime").OrtValue)
 
     def save_value(self, value: Any) -> Saved:
         return Saved.through_numpy(value.numpy, value.update_inplace)

@@ -13,6 +13,7 @@ tf = loaded("tensorflow")
 
 
 def has_values(value: Any) -> bool:
+    """Whether it is something other than a handle."""
     return getattr(value, "dtype", None) not in (tf.resource, tf.variant)
 
 
@@ -26,7 +27,7 @@ class TensorFlowArrays(Arrays):
             return {"row_splits": value.row_splits, "values": value.values}
         if not isinstance(value, (tf.Tensor, tf.Variable)):
             return None
-        if tf.is_symbolic_tensor(value) or value.dtype in (tf.resource, tf.variant):
+        if tf.is_symbolic_tensor(value) or not has_values(value):
             raise TypeError("a symbolic, resource or variant tensor holds no values")
         return {"": value.numpy()}
 
@@ -34,7 +35,7 @@ class TensorFlowArrays(Arrays):
         return isinstance(value, (tf.Tensor, tf.Variable, tf.SparseTensor, tf.RaggedTensor))
 
     def save_value(self, value: Any) -> Saved:
-        if not isinstance(value, loaded("tensorflow").Variable):
+        if not isinstance(value, tf.Variable):
             return Saved()
         return Saved.through_numpy(lambda: loaded("numpy").asarray(value.numpy()), value.assign)
 
@@ -56,4 +57,4 @@ class TensorFlowArrays(Arrays):
         if not tf.executing_eagerly() or tf.is_symbolic_tensor(value) or not has_values(value):
             raise TypeError("it holds no values here")
         memory = memory_of(loaded("numpy").asarray(value.numpy()))
-        return memory and memory._replace(address=id(value), is_whole=True, is_shared=False)
+        return memory and memory.owned_by(value)

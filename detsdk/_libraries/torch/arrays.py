@@ -11,14 +11,12 @@ from detsdk._contracts.arrays import Array, Arrays, Memory, Saved, Unpacked
 from detsdk._libraries.torch import memory
 from detsdk._python.modules import loaded
 
+torch = loaded("torch")
 _IN_NUMPY = ("float16", "float32", "float64", "complex64", "complex128")
-
-
 _SAME_WIDTH_INTEGER = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
 def _unpack(value: Any) -> Unpacked | None:
-    torch = loaded("torch")
     if isinstance(value, (torch.dtype, torch.device)):
         return {"name": str(value)}
     if not isinstance(value, torch.Tensor):
@@ -40,7 +38,6 @@ def _unpack(value: Any) -> Unpacked | None:
 
 
 def _dense(tensor: Any) -> Unpacked:
-    torch = loaded("torch")
     tensor = tensor.cpu().resolve_conj().resolve_neg()
     dtype = tensor.dtype
     name = str(dtype).removeprefix("torch.")
@@ -56,7 +53,7 @@ def _dense(tensor: Any) -> Unpacked:
 
 
 def numpy_view(tensor: Any) -> Any:
-    """Of a dense CPU tensor with elements. `numpy()` would forbid the program to resize it."""
+    """A view of a dense CPU tensor with elements. `numpy()` would forbid resizing it."""
     np = loaded("numpy")
     interface = {
         "version": 3,
@@ -69,7 +66,6 @@ def numpy_view(tensor: Any) -> Any:
 
 
 def _save(value: Any) -> Saved:
-    torch = loaded("torch")
     is_plain = value.layout == torch.strided and not (value.is_nested or value.is_meta)
     restore_values = _save_memory(value) if is_plain else _save_by_version(value)
     was_leaf, required_grad = value.is_leaf, value.requires_grad
@@ -92,7 +88,6 @@ def _save(value: Any) -> Saved:
 
 def _as_integers(tensor: Any) -> Any:
     """A view that autograd and inference mode do not watch. Wide integers compare faster."""
-    torch = loaded("torch")
     width = tensor.element_size()
     if tensor.is_contiguous():
         shape, strides, run = [], [], tensor.numel() * width
@@ -146,7 +141,7 @@ def _save_by_version(value: Any) -> Callable[[], bool]:
         nonlocal version
         if value._version == version:
             return False
-        with loaded("torch").no_grad():
+        with torch.no_grad():
             value.copy_(kept)
         version = value._version
         return True
@@ -154,19 +149,17 @@ def _save_by_version(value: Any) -> Callable[[], bool]:
     return restore
 
 
-torch = loaded("torch")
-
-
 def is_narrow(dtype: Any) -> bool:
+    """Whether it is a float type with less precision than float64."""
     return bool(dtype == torch.complex64 or (dtype.is_floating_point and dtype != torch.float64))
 
 
 def widen(value: Any) -> Any:
+    """A tensor or a dtype in float64 if it is narrower, and any other value as it is."""
     if isinstance(value, torch.dtype):
         return torch.promote_types(value, torch.float64) if is_narrow(value) else value
-    return (
-        value.to(widen(value.dtype)) if torch.is_tensor(value) and is_narrow(value.dtype) else value
-    )
+    is_widened = torch.is_tensor(value) and is_narrow(value.dtype)
+    return value.to(widen(value.dtype)) if is_widened else value
 
 
 class TorchArrays(Arrays):
@@ -177,8 +170,11 @@ class TorchArrays(Arrays):
     def unpack(self, value: object) -> Unpacked | None:
         return _unpack(value)
 
+    def is_on_gpu(self, value: Any) -> bool:
+        return torch.is_tensor(value) and bool(value.is_cuda)
+
     def can_save(self, value: object) -> bool:
-        return isinstance(value, loaded("torch").Tensor)
+        return isinstance(value, torch.Tensor)
 
     def save_value(self, value: Any) -> Saved:
         return _save(value)
@@ -188,11 +184,8 @@ class TorchArrays(Arrays):
 
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         taken = array.detach().index_select(axis, torch.tensor(rows, device=array.device))
-        if (
-            array.dim() == 4
-            and array.is_contiguous(memory_format=torch.channels_last)
-            and not array.is_contiguous()
-        ):
+        is_channels_last = array.is_contiguous(memory_format=torch.channels_last)
+        if array.dim() == 4 and is_channels_last and not array.is_contiguous():
             taken = taken.contiguous(memory_format=torch.channels_last)
         return taken.requires_grad_(array.requires_grad)
 

@@ -20,6 +20,7 @@ _known: weakref.WeakKeyDictionary[Any, dict[object, str]] = weakref.WeakKeyDicti
 
 
 def is_dense(value: Any) -> bool:
+    """Whether it is a plain tensor with a storage of its values."""
     return (
         type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.layout is torch.strided
@@ -28,7 +29,7 @@ def is_dense(value: Any) -> bool:
 
 
 def _fills_a_block(tensor: Any) -> bool:
-    """As a transposed tensor does."""
+    """Whether its elements leave no gaps in memory, as a transposed tensor's do."""
     expected = 1
     for stride, size in sorted(zip(tensor.stride(), tensor.shape)):
         if size > 1 and stride != expected:
@@ -38,7 +39,7 @@ def _fills_a_block(tensor: Any) -> bool:
 
 
 def _bytes_of(tensor: Any) -> Any:
-    """In the order of memory, so that a weight and its transpose share a digest."""
+    """Its bytes in the order of memory, so that a weight and its transpose share a digest."""
     if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if not (tensor.is_contiguous() or _fills_a_block(tensor)):
@@ -54,7 +55,7 @@ def _bytes_of(tensor: Any) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _buffer_type(size: int) -> Any:
-    """ctypes forgets a type that is not in use, and is slow to make one."""
+    """The ctypes type of that size, which ctypes forgets and is slow to make again."""
     return ctypes.c_char * size
 
 
@@ -64,6 +65,7 @@ def _name_of(dtype: Any) -> str:
 
 
 def memory_of(tensor: Any, *, may_recall: bool) -> Memory:
+    """A dense tensor's memory. With `may_recall`, a large one's digest is cached."""
     storage, size = tensor.untyped_storage(), tensor.numel() * tensor.element_size()
     is_shared = tensor.is_cpu and storage.is_shared()
     digest = data = known = view = None
@@ -82,15 +84,18 @@ def memory_of(tensor: Any, *, may_recall: bool) -> Memory:
 
 
 def forget(value: Any) -> None:
+    """Drop the cached digests of a tensor that is being written."""
     if is_dense(value):
         _known.pop(value.untyped_storage(), None)
 
 
 def forget_all() -> None:
+    """Drop every cached digest."""
     _known.clear()
 
 
 def as_indexable(tensor: Any) -> Any:
+    """A NumPy array over a dense tensor's storage, or None if there can be none."""
     np, dtype = loaded("numpy"), _name_of(tensor.dtype)
     if not (tensor.is_cpu and tensor.numel() and hasattr(np, dtype)) or tensor.is_complex():
         return None

@@ -18,6 +18,12 @@ torch = loaded("torch")
 class TorchTracing(Tracing):
     """What a trace sees of PyTorch."""
 
+    gradient_methods = ("backward",)
+
+    def may_read(self, value: Any, attribute: str) -> bool:
+        # torch warns about the gradient of any other tensor.
+        return attribute == "grad" and issubclass(type(value), torch.Tensor) and value.is_leaf
+
     def state_of_generator(self, value: Any) -> object | None:
         if not issubclass(type(value), torch._C.Generator):
             return None

@@ -73,14 +73,14 @@ def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
             tracer.add_library(library)
         _reach_older_threads(tracer, stack)
         with tracer.busy():
-            tracer.surroundings.note_draws(StatementRun(0, None, None))
-            tracer.prints.describe("the model", trial.fn, call.reads)
-            names = (each.compiled_name(trial.fn) for each in tracer.prints.tracings)
+            tracer.implicit_inputs.note_draws(StatementRun(0, None, None))
+            call.reads = tracer.digester.entries("the model", trial.fn)
+            names = (each.compiled_name(trial.fn) for each in tracer.digester.tracings)
             call.facts["compiled"] = next(filter(None, names), None)
         tracer.thread.running = call
         output = trial.fn(*args, **kwargs)
         with tracer.busy():
-            tracer.surroundings.note_draws(call)
+            tracer.implicit_inputs.note_draws(call)
         tracer.recording.note_result("output", [output])
         tracer.write(call)
     return detached(flatten(output))

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 
 from detsdk._python.objects import type_name
-from detsdk._verify.calls.state.donated_arrays import StandIns
+from detsdk._verify.calls.state.donated_arrays import with_disposable_copies
 from detsdk._verify.calls.state.saving import Saver
 from detsdk.errors import UsageError
 
 
 class Inputs:
+    """Lends a call its arguments, and undoes what it does to them."""
+
     def __init__(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> None:
         self.args, self.kwargs = args, dict(kwargs)
-        self._saver, self._stand_ins = Saver(), StandIns()
+        self._saver, self._copies = Saver(), ExitStack()
         named = [*enumerate(args, 1), *self.kwargs.items()]
         self._saved = {
             f"{name!r} ({type_name(value)})": self._saver.save(value) for name, value in named
@@ -22,30 +25,28 @@ class Inputs:
         self._is_lent = False
 
     def fresh(self) -> tuple[tuple[object, ...], dict[str, object]]:
+        """The arguments as they were at first."""
         self.restore()
         if any(file.closed for file in self._saver.files):
             raise UsageError(
                 "The function closes a file among its arguments, so it cannot run again. "
-                "Pass a path or bytes, and open the file inside it."
+                "Pass a path or bytes, and open the file inside it.",
+                code="used-up-argument",
             )
         self._is_lent = True
-        args, kwargs = self._stand_ins.put_into((self.args, dict(self.kwargs)))
+        args, kwargs = with_disposable_copies((self.args, dict(self.kwargs)), self._copies)
         return args, kwargs
 
     def restore(self) -> None:
-        if not self._is_lent:
-            return
-        self._is_lent = False
-        self._stand_ins.take_out()
-        for name, parts in self._saved.items():
-            for value, saved in reversed(parts):  # an object may be rebuilt from its parts
-                try:
-                    if saved.restore():
-                        self._changed[name] = None
-                except Exception as error:  # noqa: BLE001  # notes() carries it
-                    self._saver.share(value, error)
+        """Put the arguments back, if they have been lent since."""
+        if self._is_lent:
+            self._is_lent = False
+            self._copies.close()
+            changed = [name for name, saved in self._saved.items() if self._saver.restore(saved)]
+            self._changed.update(dict.fromkeys(changed))
 
     def notes(self) -> Iterator[str]:
+        """What the report should say about the arguments."""
         if self._changed:
             names = ", ".join(self._changed)
             yield f"Changed by the function, and put back after each run: argument {names}."

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from detsdk._libraries import computing_libraries, loaded_libraries
+from detsdk._python import trees
 from detsdk._values.models import bytes_in
 from detsdk._verify.calls.memory import free_memory
 from detsdk._verify.calls.state.saving import Saver
@@ -19,6 +20,8 @@ _UNSAVED = "The model is too large for a copy in the free memory"
 
 
 class Models:
+    """The saved weights, statistics and optimizer state among some objects."""
+
     def __init__(self, objects: Sequence[object]) -> None:
         self._objects = objects
         self._saver, self._problems = Saver(), dict[str, None]()
@@ -33,15 +36,14 @@ class Models:
             try:
                 parts.update((id(part), part) for part in library.weights.state_of(objects))
             except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
-                self._problems[
-                    f"The state of {library.name}'s models is not put back: {describe(error)}."
-                ] = None
+                note = f"The state of {library.name}'s models is not put back: {describe(error)}."
+                self._problems[note] = None
         in_all = on_gpus = 0
         room = functools.cache(lambda: free_memory() // 2)  # the calls need memory too
         # The small ones first: running statistics and counters are what usually changes.
         for part in sorted(parts.values(), key=bytes_in):
             in_all += bytes_in(part)
-            on_gpus += bytes_in(part) * _is_on_gpu(part)
+            on_gpus += bytes_in(part) * bool(trees.leaves(part, _is_on_gpu))
             if on_gpus > _ALWAYS_SAVED or (in_all > _ALWAYS_SAVED and in_all > room()):
                 self._leave_the_rest(objects)
                 return
@@ -52,25 +54,18 @@ class Models:
         if "Optimizer" in bases:
             raise UsageError(
                 f"{_UNSAVED}, and the function can reach an optimizer, whose steps could not be "
-                "undone. Pass a function that cannot, or use `detsdk verify` on a script."
+                "undone. Pass a function that cannot, or use `detsdk verify` on a script.",
+                code="model-too-large",
             )
         self._problems[f"{_UNSAVED}, so only its smallest arrays were saved and put back."] = None
 
     @contextmanager
     def keeping_attributes(self) -> Iterator[None]:
-        """Or a float64 table or a traced value would stay in a layer's cache."""
-        layers = [
-            each
-            for library in computing_libraries().values()
-            for each in library.model.layers_among(self._objects)
-        ]
-        tables = [vars(layer) for layer in layers]
-        tables += [
-            each
-            for table in tables
-            for each in table.values()
-            if issubclass(type(each), (dict, list))
-        ]
+        """Put the layers' attributes back, or a float64 table would stay in a layer's cache."""
+        models = (library.model for library in computing_libraries().values())
+        tables = [vars(layer) for each in models for layer in each.layers_among(self._objects)]
+        held = [each for table in tables for each in table.values()]
+        tables += [each for each in held if issubclass(type(each), (dict, list))]
         saved = list(map(save_items, tables))
         try:
             yield
@@ -79,17 +74,13 @@ class Models:
                 each.restore()
 
     def restore(self) -> bool:
-        """Whether anything had changed."""
-        changed = False
-        for value, saved in reversed(self._saved):
-            try:
-                changed |= saved.restore()
-            except Exception as error:  # noqa: BLE001  # notes() carries it
-                self._saver.share(value, error)
+        """Put the state back, and say whether it had changed."""
+        changed = self._saver.restore(self._saved)
         self._has_changed |= changed and not self.is_varied
         return changed
 
     def notes(self) -> Iterator[str]:
+        """What the report should say about the models."""
         if self._has_changed:
             yield "The function changes its model's weights or statistics. They were put back."
         yield from self._problems
@@ -98,7 +89,4 @@ class Models:
 
 
 def _is_on_gpu(part: Any) -> bool:
-    """torch keeps its copy on the same device."""
-    if isinstance(part, dict):
-        return any(map(_is_on_gpu, part.values()))
-    return bool(getattr(part, "is_cuda", False))
+    return any(library.arrays.is_on_gpu(part) for library in loaded_libraries())

@@ -23,6 +23,8 @@ _MANY_ITEMS = 1000
 
 
 class Pickled:
+    """An object's pickle, without the parts that are kept apart and saved by themselves."""
+
     def __init__(self, value: Any, is_kept_apart: Callable[[object], bool]) -> None:
         self._value, self._is_kept_apart = value, is_kept_apart
         self._apart: dict[str, object] = {}
@@ -35,6 +37,8 @@ class Pickled:
             raise TypeError("it pickles differently each time")
 
     def saved(self, save_array: Callable[[object], Saved | None]) -> Saved:
+        """What puts the object back: in place if it can, and else through `__setstate__`."""
+
         def save_inside() -> list[Saved]:
             savers = save_array, save_items, save_attributes
             return [saved for part in self._inside.values() for s in savers if (saved := s(part))]

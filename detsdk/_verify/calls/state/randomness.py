@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class Randomness:
+    """The global generators, and those that can be reached from `roots`."""
+
     def __init__(self, roots: Iterable[object]) -> None:
         self._roots = list(roots)
         #: What could not be looked into, for the report.
@@ -34,13 +36,12 @@ class Randomness:
         for library in loaded_libraries():
             if cost := self._ask(library, library.generators.cost_of_replay):
                 self.notes.setdefault(f"replaying {library.name}", cost)
-        return self._gather(
-            lambda library: library.generators.replay_random(), reachable(self._roots)
-        )
+        values = reachable(self._roots)
+        return self._gather(lambda library: library.generators.replay_random(), values)
 
     @contextmanager
     def watching_training(self) -> Iterator[list[str]]:
-        """Afterwards, the list names the layers that were in training mode."""
+        """A context whose list afterwards names the layers that were in training mode."""
         names: list[str] = []
         with ExitStack() as stack:
             watched = []

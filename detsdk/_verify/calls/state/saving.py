@@ -6,24 +6,24 @@ shows its buffer, so the runs would agree without having done the work.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import io
-from collections import UserDict, UserList
 from collections.abc import Iterator
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 from detsdk._contracts.arrays import Saved
 from detsdk._contracts.controls import Undo
 from detsdk._libraries import loaded_libraries
-from detsdk._python.objects import ATOMS, is_users_class, is_wholly_users, type_name
+from detsdk._python.objects import ATOMS, is_users_class, type_name
+from detsdk._python.walker import Node, is_transparent, traverse
 from detsdk._verify.calls.state.pickled import Pickled
-from detsdk._verify.calls.state.shallow import CONTAINERS, save_attributes, save_items
+from detsdk._verify.calls.state.shallow import SAVED_BY_ITEMS, save_attributes, save_items
 from detsdk.errors import UsageTypeError, describe
 
 _IMMUTABLE = {*ATOMS, complex, range, object}
-_OPEN = (*CONTAINERS, UserDict, UserList, SimpleNamespace)
+#: Objects with their saved contents, each before its parts.
+_SavedObjects = list[tuple[object, Saved]]
 
 
 class Saver:
@@ -37,35 +37,43 @@ class Saver:
         self._generators = [library.generators for library in loaded_libraries()]
         self._seen: dict[int, object] = {}
 
-    def save(self, argument: object) -> list[tuple[object, Saved]]:
-        found = []
-        # The flag says that only lists, tuples and dicts lie between the value and the call.
-        waiting = [(argument, True)]
-        while waiting:
-            value, is_direct = waiting.pop()
+    def save(self, argument: object) -> _SavedObjects:
+        """Save all that an argument holds, for `restore`."""
+        found: _SavedObjects = []
+
+        def visit(value: object, is_direct: bool) -> list[Node] | None:
+            """`is_direct` says that only containers lie between the value and the call."""
             if id(value) in self._seen or _is_left_alone(value):
-                continue
+                return None
             if is_direct:
                 _refuse_if_used_up(value)
             try:
                 steps = self._save_one(value, is_direct)
             except Exception as error:  # noqa: BLE001  # the report's notes carry it
-                self.share(value, error)
+                self.shared.setdefault(type_name(value), describe(error))
                 steps = [Saved()]
             if steps:
                 self._seen[id(value)] = value
-            is_direct = is_direct and issubclass(type(value), CONTAINERS)
-            for saved in steps:
-                found.append((value, saved))
-                waiting += [(part, is_direct) for part in saved.parts if not _is_constant(part)]
+            found.extend((value, saved) for saved in steps)
+            is_direct = is_direct and issubclass(type(value), SAVED_BY_ITEMS)
+            return [(p, is_direct) for saved in steps for p in saved.parts if not _is_constant(p)]
+
+        traverse([(argument, True)], visit)
         return found
 
-    def share(self, value: object, error: Exception) -> None:
-        self.shared.setdefault(type_name(value), describe(error))
+    def restore(self, objects: _SavedObjects) -> bool:
+        """Put the objects back, and say whether any had changed."""
+        changed = False
+        for value, saved in reversed(objects):  # an object may be rebuilt from its parts
+            try:
+                changed |= saved.restore()
+            except Exception as error:  # noqa: BLE001  # the report's notes carry it
+                self.shared.setdefault(type_name(value), describe(error))
+        return changed
 
     def _save_one(self, value: Any, is_direct: bool) -> list[Saved]:
         kind = type(value)
-        if kind in CONTAINERS:
+        if kind in SAVED_BY_ITEMS:
             return [save_items(value)]
         if saved := self._save_by_library(value):
             return [saved]
@@ -76,7 +84,7 @@ class Saver:
             saved = _save_file(value)
             self.files.append(value)
             return [saved]
-        if issubclass(kind, _OPEN) or dataclasses.is_dataclass(kind) or is_wholly_users(kind):
+        if is_transparent(kind) or issubclass(kind, bytearray):
             return [save_items(value), save_attributes(value)]
         if issubclass(kind, Iterator):
             raise TypeError("an iterator cannot be rewound")
@@ -85,15 +93,15 @@ class Saver:
         return [pickled, save_attributes(value)] if is_users_class(kind) else [pickled]
 
     def _save_by_library(self, value: object) -> Saved | None:
-        arrays = () if type(value) in CONTAINERS else self._arrays
+        arrays = () if type(value) in SAVED_BY_ITEMS else self._arrays
         return next((each.save_value(value) for each in arrays if each.can_save(value)), None)
 
     def _save_generator(self, value: object) -> Undo | None:
         return next(filter(None, (each.save_generator(value) for each in self._generators)), None)
 
     def _is_kept_apart(self, value: object) -> bool:
-        """What a library's object only refers to, and its pickle must not copy."""
-        if type(value) in _IMMUTABLE or type(value) in CONTAINERS:
+        """Whether a library's object only refers to it, so that its pickle must not copy it."""
+        if type(value) in _IMMUTABLE or type(value) in SAVED_BY_ITEMS:
             return False
         if _is_left_alone(value) or is_users_class(type(value)):
             return True
@@ -102,7 +110,7 @@ class Saver:
 
 
 def _is_constant(value: Any) -> bool:
-    """Quick, since a data set holds millions of these."""
+    """Whether it plainly cannot change. This is quick, since a data set holds millions."""
     kind = type(value)
     return kind in _IMMUTABLE or (kind is tuple and _IMMUTABLE.issuperset(map(type, value)))
 
@@ -117,7 +125,8 @@ def _refuse_if_used_up(value: object) -> None:
     if issubclass(type(value), Iterator) and not issubclass(type(value), io.IOBase):
         raise UsageTypeError(
             f"An argument is a {type_name(value)}, which the first run would use up. "
-            "Pass a list instead."
+            "Pass a list instead.",
+            code="used-up-argument",
         )
 
 

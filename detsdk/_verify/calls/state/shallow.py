@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-from collections import OrderedDict, deque
 from typing import Any
 
 from detsdk._contracts.arrays import Saved
 from detsdk._python.objects import builtin_base, filled_slots, instance_dict
+from detsdk._python.walker import CONTAINERS, children
 
-CONTAINERS = (OrderedDict, dict, list, tuple, set, frozenset, deque, bytearray)
+SAVED_BY_ITEMS = (*CONTAINERS, bytearray)
 
 
-def save_items(value: object) -> Saved:
-    base = builtin_base(value, CONTAINERS)
+def save_items(value: Any) -> Saved:
+    """Save which items a container holds. For any other value it saves nothing."""
+    base = builtin_base(value, SAVED_BY_ITEMS)
     if base is None:
         return Saved()
     is_mapping = issubclass(base, dict)
 
     def read() -> list[object]:
-        return list(itertools.chain(*base.items(value)) if is_mapping else base.__iter__(value))
+        if (inside := children(value)) is None:
+            return list(bytearray.__iter__(value))
+        return [*(inside.keys if is_mapping else ()), *inside.values]
 
     kept = read()
 
@@ -29,7 +31,7 @@ def save_items(value: object) -> Saved:
             return False
         base.clear(value)
         if is_mapping:
-            for key, item in zip(kept[::2], kept[1::2]):
+            for key, item in zip(kept, kept[len(kept) // 2 :]):
                 base.__setitem__(value, key, item)
         else:
             getattr(base, "update" if base is set else "extend")(value, kept)
@@ -39,6 +41,7 @@ def save_items(value: object) -> Saved:
 
 
 def save_attributes(value: object) -> Saved:
+    """Save which objects its attributes are."""
     in_dict, in_slots = save_items(instance_dict(value)), filled_slots(value)
 
     def restore() -> bool:
