@@ -9,7 +9,7 @@ from pathlib import Path
 
 from detsdk._libraries.python import downloads
 from detsdk._workspace.cache_rules import CacheFile, CacheRules
-from detsdk._workspace.interface import Change
+from detsdk._workspace.changes import Change
 
 _INSTALLED = ("/site-packages/", "/dist-packages/", "/lib/python3")
 

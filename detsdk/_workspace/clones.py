@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO
 
 from detsdk._system.subprocesses import Child, Job, ProcessTree, run
 from detsdk._workspace.caches import Caches
+from detsdk._workspace.changes import Change
 from detsdk._workspace.in_place import Stamps, differences, stamps
-from detsdk._workspace.interface import Change, Run, Workspace
+from detsdk._workspace.interface import Launch, Run, Workspace
 from detsdk._workspace.processes import UnavailableError
 from detsdk._workspace.warden.family import remove_tree
 
@@ -27,8 +27,8 @@ class ClonedWorkspace(Workspace):
     description = "Each run had a clone of the working folder, and could write nowhere else."
 
     def __init__(self, folder: Path) -> None:
-        self._stage = os.path.join(os.path.realpath(folder), "stage")
-        self._caches = Caches(self._stage)
+        super().__init__(folder)
+        self._stage = os.path.join(self.folder, "stage")
 
     def try_out(self) -> None:
         """Raise `UnavailableError` or `OSError` unless cloning works and other writes fail."""
@@ -40,28 +40,19 @@ class ClonedWorkspace(Workspace):
         finally:
             remove_tree(self._stage)
 
-    def start(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        *,
-        records: Path,
-        stdout: IO[bytes],
-        stderr: IO[bytes],
-    ) -> Run:
-        self._caches.begin(environment, records)
+    def _start(self, launch: Launch) -> Run:
         try:
             clone = self._clone()
-            before = stamps(self._stage, "")
-            variables = {**environment, "TMPDIR": f"{self._stage}/tmp", "PWD": clone}
-            processes = Child(self._confined(command, records), variables, stdout, stderr, clone)
+            before, command = stamps(self._stage), self._confined(launch.command, launch.records)
+            variables = {**launch.environment, "TMPDIR": f"{self._stage}/tmp", "PWD": clone}
+            processes = Child(command, variables, *launch.outputs, clone)
         except BaseException:
             remove_tree(self._stage)
             raise
-        return _ClonedRun(processes, self._stage, before, self._caches)
+        return _ClonedRun(processes, self._stage, before, self.caches)
 
-    def _confined(self, command: Sequence[str], records: Path | str) -> list[str]:
-        places = ["-D", f"STAGE={self._stage}", "-D", f"RECORDS={os.path.realpath(records)}"]
+    def _confined(self, command: Sequence[str], records: str) -> list[str]:
+        places = ["-D", f"STAGE={self._stage}", "-D", f"RECORDS={records}"]
         return ["/usr/bin/sandbox-exec", "-p", _PROFILE, *places, *command]
 
     def _clone(self) -> str:
@@ -80,7 +71,7 @@ class _ClonedRun(Run):
     def changes(self, opened: Iterable[str] = ()) -> list[Change]:
         found = [
             dataclasses.replace(each, path=each.path.replace(f"{self._stage}/clone", self._home, 1))
-            for each in differences(self._before, stamps(self._stage, ""))
+            for each in differences(self._before, stamps(self._stage))
         ]
         return self._caches.marked(found)
 

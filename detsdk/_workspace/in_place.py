@@ -6,13 +6,12 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
 
-from detsdk._system.subprocesses import Child, ProcessTree
-from detsdk._workspace.caches import Caches
-from detsdk._workspace.interface import Change, Run, Workspace
+from detsdk._system.subprocesses import Child
+from detsdk._workspace.changes import Change
+from detsdk._workspace.interface import Launch, Run, Workspace
 from detsdk._workspace.processes import Warded
 
 #: The type of each path, and for a file or link its inode, size and times.
@@ -25,37 +24,19 @@ class InPlaceWorkspace(Workspace):
     protection = "none"
     description = "The runs wrote to the real files, so each saw what the one before had left."
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = os.path.realpath(folder)
-        self._caches = Caches(self._folder)
-
-    def start(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        *,
-        records: Path,
-        stdout: IO[bytes],
-        stderr: IO[bytes],
-    ) -> Run:
-        before = stamps(os.getcwd(), self._folder)
-        plan = {"command": command, "environment": environment, "leftovers": [self._folder]}
-        processes = (
-            Warded(plan, stdout, stderr)
-            if sys.platform == "linux"
-            else Child(command, environment, stdout, stderr)
-        )
-        self._caches.begin(environment, records)
-        return _InPlaceRun(processes, before, self._folder, self._caches)
+    def _start(self, launch: Launch) -> Run:
+        return _InPlaceRun(self, launch)
 
 
 class _InPlaceRun(Run):
-    def __init__(
-        self, processes: ProcessTree, before: Stamps, own_folder: str, caches: Caches
-    ) -> None:
-        super().__init__(processes)
-        self._before, self._own_folder, self._caches = before, own_folder, caches
+    def __init__(self, workspace: Workspace, launch: Launch) -> None:
+        self._own_folder, self._caches = workspace.folder, workspace.caches
+        self._before = stamps(os.getcwd(), workspace.folder)
         self._opened: set[str] = set()
+        if sys.platform == "linux":
+            super().__init__(Warded(launch, leftovers=[workspace.folder]))
+        else:
+            super().__init__(Child(launch.command, launch.environment, *launch.outputs))
 
     def changes(self, opened: Iterable[str] = ()) -> list[Change]:
         self._opened.update(map(os.path.realpath, opened))
@@ -68,7 +49,7 @@ class _InPlaceRun(Run):
         return found
 
 
-def stamps(top: str, skipped: str) -> Stamps:
+def stamps(top: str, skipped: str = "") -> Stamps:
     found: Stamps = {}
     folders = [top]
     for folder in folders:

@@ -5,27 +5,22 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, NamedTuple
 
 from detsdk._system.subprocesses import ProcessTree
-from detsdk._workspace import keeping
+from detsdk._workspace.caches import Caches
+from detsdk._workspace.changes import Change, copy
 
-Kind = Literal["file", "link", "folder", "deleted"]
 
+class Launch(NamedTuple):
+    """The arguments of `Workspace.start`."""
 
-@dataclass(frozen=True)
-class Change:
-    """Something that a run wrote, made or deleted. A deleted folder stands for all that it held."""
-
-    #: Absolute, and with the links in its folders resolved.
-    path: str
-    kind: Kind
-    #: Where the file or link can be read until `Run.discard()`.
-    stored: Path | None = None
-    #: Bytecode, a compiler's cache or a download, which is no result of the program.
-    is_cache: bool = False
+    command: Sequence[str]
+    environment: Mapping[str, str]
+    #: With its links resolved.
+    records: str
+    outputs: tuple[IO[bytes], IO[bytes]]
 
 
 class Run(ABC):
@@ -56,8 +51,7 @@ class Run(ABC):
 
     def keep(self, directory: Path) -> None:
         """Copy the files that the run wrote, except caches."""
-        results = (each for each in self.changes() if not each.is_cache and each.kind != "deleted")
-        keeping.copy({each.path: each.stored for each in results}, self._home, Path(directory))
+        copy(self.changes(), self._home, Path(directory))
 
     def end(self) -> None:
         """End the processes that are left, as Ctrl-C would and then by force."""
@@ -76,11 +70,14 @@ class Workspace(ABC):
     #: One sentence for people.
     description: str
 
+    def __init__(self, folder: Path) -> None:
+        self.folder = os.path.realpath(folder)
+        self.caches = Caches(f"{self.folder}/carried")
+
     def fall_back(self) -> Workspace | None:
         """Return a workspace in which a refused run may succeed, once that run is discarded."""
         return None
 
-    @abstractmethod
     def start(
         self,
         command: Sequence[str],
@@ -91,3 +88,10 @@ class Workspace(ABC):
         stderr: IO[bytes],
     ) -> Run:
         """Start a run in the current folder. Its writes to `records` are real, and no changes."""
+        self.caches.begin(environment, records)
+        return self._start(
+            Launch(command, environment, os.path.realpath(records), (stdout, stderr))
+        )
+
+    @abstractmethod
+    def _start(self, launch: Launch) -> Run: ...

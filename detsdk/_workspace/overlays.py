@@ -71,10 +71,8 @@ class OverlayWorkspace(StagedWorkspace):
         prefix = "user.overlay." if self._as_user else "trusted.overlay."
         marks = os.listxattr(stored)
         if prefix + "redirect" in marks:
-            return os.fsdecode(os.getxattr(stored, prefix + "redirect")) not in (
-                path,
-                os.path.basename(path),
-            )
+            origin = os.fsdecode(os.getxattr(stored, prefix + "redirect"))
+            return origin not in (path, os.path.basename(path))
         return prefix + "opaque" in marks
 
 

@@ -9,10 +9,10 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from typing import IO, Any
+from typing import Any
 
 from detsdk._system.subprocesses import ProcessTree, start
+from detsdk._workspace.interface import Launch
 from detsdk._workspace.warden import family
 from detsdk.errors import DetsdkError
 
@@ -27,9 +27,12 @@ class UnavailableError(DetsdkError):
 class Warded(ProcessTree):
     """The descendants of a warden, which adopts orphans and outlives `verify`."""
 
-    def __init__(self, plan: Mapping[str, Any], stdout: IO[bytes], stderr: IO[bytes]) -> None:
+    def __init__(self, launch: Launch, **plan: Any) -> None:
         self._news: dict[str, Any] = {}
-        outputs = stdout.fileno(), stderr.fileno()
+        outputs = plan["outputs"] = [file.fileno() for file in launch.outputs]
+        variables = {os.fsencode(k): os.fsencode(v) for k, v in launch.environment.items()}
+        command = [os.fsencode(word) for word in launch.command]
+        message = marshal.dumps({**plan, "command": command, "environment": variables})
         options = "-ISWignore", f"-Xutf8={sys.flags.utf8_mode}"  # so that paths mean the same
         self._warden = start(
             [sys.executable, *options, "-c", _WARDEN, os.path.dirname(__file__)],
@@ -44,13 +47,13 @@ class Warded(ProcessTree):
         self._poll = select.poll()
         self._poll.register(self._reports, select.POLLIN)
         try:
-            family.send(self._orders.fileno(), _encoded({**plan, "outputs": outputs}))
+            family.send(self._orders.fileno(), message)
             while "started" not in self._news and "empty" not in self._news:
                 self._listen(None)
             if "unavailable" in self._news:
                 raise UnavailableError(self._news["unavailable"])
             if number := self._news.get("failed"):
-                raise OSError(number, os.strerror(number), plan["command"][0])
+                raise OSError(number, os.strerror(number), launch.command[0])
         except BaseException:
             self.close()
             raise
@@ -102,9 +105,3 @@ class Warded(ProcessTree):
         word, value = marshal.loads(data)
         self._news.setdefault(word, value)
         return True
-
-
-def _encoded(plan: dict[str, Any]) -> bytes:
-    environment = {os.fsencode(k): os.fsencode(v) for k, v in plan["environment"].items()}
-    command = [os.fsencode(word) for word in plan["command"]]
-    return marshal.dumps({**plan, "command": command, "environment": environment})

@@ -6,13 +6,13 @@ import os
 import stat
 import uuid
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from detsdk._system.subprocesses import ProcessTree
-from detsdk._workspace.caches import Caches
-from detsdk._workspace.interface import Change, Run, Workspace
+from detsdk._workspace.changes import Change
+from detsdk._workspace.interface import Launch, Run, Workspace
 from detsdk._workspace.processes import UnavailableError, Warded
 from detsdk._workspace.warden.family import remove_tree
 
@@ -79,11 +79,9 @@ class StagedWorkspace(Workspace):
     """A workspace that gives each run a new stage. Subclasses send the writes there."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = os.path.realpath(folder)
-        self.caches = Caches(f"{self.folder}/carried")
-        has_memory = os.path.realpath(SHARED_MEMORY) == SHARED_MEMORY and os.access(
-            SHARED_MEMORY, os.W_OK
-        )
+        super().__init__(folder)
+        is_real = os.path.realpath(SHARED_MEMORY) == SHARED_MEMORY
+        has_memory = is_real and os.access(SHARED_MEMORY, os.W_OK)
         self._memory = f"{SHARED_MEMORY}/detsdk-{uuid.uuid4().hex}" if has_memory else None
 
     @abstractmethod
@@ -112,22 +110,11 @@ class StagedWorkspace(Workspace):
             remove_tree(str(records))
             Path(f"{self.folder}.trial").unlink(missing_ok=True)
 
-    def start(
-        self,
-        command: Sequence[str],
-        environment: Mapping[str, str],
-        *,
-        records: Path,
-        stdout: IO[bytes],
-        stderr: IO[bytes],
-    ) -> Run:
+    def _start(self, launch: Launch) -> Run:
         stage = Stage(f"{self.folder}/stage", self._memory)
         try:
-            self.caches.begin(environment, records)
-            plan = self.plan(stage, os.path.realpath(records))
-            leftovers = [*stage.roots(), self.folder]
-            plan.update(command=command, environment=environment, leftovers=leftovers)
-            return _StagedRun(Warded(plan, stdout, stderr), self, stage)
+            plan, leftovers = self.plan(stage, launch.records), [*stage.roots(), self.folder]
+            return _StagedRun(Warded(launch, leftovers=leftovers, **plan), self, stage)
         except BaseException:
             stage.remove()
             raise

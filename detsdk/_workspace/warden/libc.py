@@ -7,7 +7,7 @@ import os
 
 library = ctypes.CDLL(None, use_errno=True)
 library.syscall.restype = ctypes.c_long
-SET_PDEATHSIG, SET_SECCOMP, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 22, 36, 38
+SET_PDEATHSIG, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 
 
 def call(name: str, *arguments: object) -> int:
@@ -20,5 +20,5 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
-def prctl(option: int, value: int, more: object = 0) -> None:
-    call("prctl", option, value, more, 0, 0)
+def prctl(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)

@@ -1,16 +1,31 @@
-"""Copying a run's files to the folder that `--keep` names."""
+"""What a run has changed, and copying that to the folder that `--keep` names."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from detsdk.errors import DetsdkError, UsageError
 
 #: The subfolder for files from outside the working folder.
-ELSEWHERE = "outside-working-folder"
+_ELSEWHERE = "outside-working-folder"
+
+
+@dataclass(frozen=True)
+class Change:
+    """Something that a run wrote, made or deleted. A deleted folder stands for all that it held."""
+
+    #: Absolute, and with the links in its folders resolved.
+    path: str
+    kind: Literal["file", "link", "folder", "deleted"]
+    #: Where the file or link can be read until `Run.discard()`.
+    stored: Path | None = None
+    #: Bytecode, a compiler's cache or a download, which is no result of the program.
+    is_cache: bool = False
 
 
 def check_keep_folder(path: str | os.PathLike[str]) -> None:
@@ -26,9 +41,10 @@ def check_keep_folder(path: str | os.PathLike[str]) -> None:
         raise UsageError(message, code="cannot-keep")
 
 
-def copy(stored: Mapping[str, Path | None], home: str, directory: Path) -> None:
-    """Copy each path's stored file or link, or make a folder where there is none."""
-    elsewhere = ELSEWHERE
+def copy(changes: Iterable[Change], home: str, directory: Path) -> None:
+    """Copy the files, links and folders among the changes, except caches."""
+    stored = {e.path: e.stored for e in changes if not e.is_cache and e.kind != "deleted"}
+    elsewhere = _ELSEWHERE
     while os.path.join(home, elsewhere) in stored:
         elsewhere += "_"
     try:
