@@ -53,7 +53,7 @@ def audit(
     files = None if requirements is None else _paths("requirements", requirements)
     if files == []:
         raise UsageError("requirements is empty, so there is nothing to audit.", code="bad-option")
-    saved = None if against is None else saved_report.environment_in(_path("against", against))
+    saved = None if against is None else saved_report.read(Path(_checked("against", against)))
     folders = _paths("advisories", advisories)
     known = catalogue.load(folders)
     executable = None if python is None else _checked("python", python)
@@ -61,16 +61,18 @@ def audit(
     if files:
         report = _of_files(files, target, known, is_python_fixed=python is not None)
     else:
-        report = _of_installs(target, known, builds=builds, probe=probe, on_probe=_on_probe)
-    found = _ranked(report.findings, known)
-    now = saved_report.with_known_errors(
-        report._environment, ((each.id, each.severity, each.match) for each in found)
-    )
+        report = _of_installs(inventory.take(target, builds=builds), known)
+    found, results, now = report.findings, None, report._environment
+    if probe:
+        found, results = probes.check(found, known.heeded, now, target, _on_probe)
+    found = _ranked(found, known)
+    now = saved_report.with_known_errors(now, map(vars, found))
     return replace(
         report,
         findings=tuple(each for each in found if not each.ignored),
         ignored=tuple(each for each in found if each.ignored),
         fail_on=fail_on,
+        probes=results,
         differences=None if saved is None else diff.changes_between(saved, now),
         _options=(
             *(("--python", executable) if executable else ()),
@@ -98,47 +100,18 @@ def _checked(option: str, value: Any) -> str:
     return text
 
 
-def _path(option: str, value: Any) -> Path:
-    return Path(_checked(option, value))
-
-
 def _paths(option: str, value: Any) -> list[Path]:
     is_several = isinstance(value, Iterable) and not isinstance(value, (str, bytes))
-    return list(dict.fromkeys(_path(option, each) for each in (value if is_several else [value])))
+    paths = (Path(_checked(option, each)) for each in (value if is_several else [value]))
+    return list(dict.fromkeys(paths))
 
 
-def _report(environment: Environment, findings: Iterable[Finding], **more: Any) -> AuditReport:
-    return AuditReport(
-        formats.for_audit(environment), tuple(findings), "error", environment, **more
-    )
-
-
-def _of_installs(
-    target: Interpreter,
-    known: Catalogue,
-    *,
-    builds: bool,
-    probe: bool,
-    on_probe: Callable[[str], None] | None,
-) -> AuditReport:
-    environment = inventory.take(target, builds=builds)
+def _of_installs(host: Environment, known: Catalogue) -> AuditReport:
     named = {name for advisory in known.advisories for name in advisory.packages}
-    installs = tuple(
-        each
-        for each in environment.libraries
-        if each.library or packages.matches(each.package, named)
-    )
-    environment = replace(environment, libraries=installs)
-    findings = [
-        finding
-        for install in installs
-        for finding in matching.findings_for(install, known.advisories, environment)
-    ]
-    if not probe:
-        return _report(environment, findings)
-    pairs = probes.applicable(installs, known.heeded, environment)
-    results = probes.run(pairs, target, on_probe)
-    return _report(environment, probes.applied_to(findings, pairs, results), probes=tuple(results))
+    installs = [e for e in host.libraries if e.library or packages.matches(e.package, named)]
+    host = replace(host, libraries=tuple(installs))
+    found = (e for one in installs for e in matching.findings_for(one, known.advisories, host))
+    return AuditReport(host, formats.for_audit(host), tuple(found))
 
 
 def _of_files(
@@ -157,18 +130,19 @@ def _of_files(
         findings += of_files.findings_for(parsed, known.advisories, environment)
         unread += parsed.unread
         notes += [*parsed.notes, *of_files.notes_on_other_platforms(parsed, known.advisories)]
-    return _report(
+    return AuditReport(
         environment,
-        findings,
+        formats.for_audit(environment),
+        tuple(findings),
         files=tuple(map(str, paths)),
         unread=tuple(dict.fromkeys(unread)),
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
-def _ranked(findings: Iterable[Finding], known: Catalogue) -> list[Finding]:
+def _ranked(findings: Iterable[Finding], known: Catalogue) -> tuple[Finding, ...]:
     def rank(each: Finding) -> tuple[bool, int, bool]:
         return not each.is_certain, SEVERITIES.index(each.severity), each.probe != "confirmed"
 
     marked = (replace(each, ignored=known.ignored.get(each.id)) for each in findings)
-    return sorted(dict.fromkeys(marked), key=rank)
+    return tuple(sorted(dict.fromkeys(marked), key=rank))

@@ -9,6 +9,7 @@ from detsdk._audit.advisory import Advisory
 from detsdk._render.document import Section
 
 Match = Literal["installed", "required", "may-install", "probe"]
+_FROM_ADVISORY = ("id", "severity", "sources", "title", "when", "effect")
 
 
 @dataclass(frozen=True)
@@ -42,24 +43,21 @@ class Finding:
         return self.match != "may-install"
 
     @classmethod
-    def of(cls, advisory: Advisory, package: str, version: str | None, **more: Any) -> Finding:
-        """Return an advisory's finding for a package, with the fields in `more` replaced."""
+    def of(
+        cls, advisory: Advisory, package: str, version: str | None, caveat: str = "", **more: Any
+    ) -> Finding:
+        """Return an advisory's finding for a package. `caveat` goes before the summary."""
         is_fixed = advisory.lock == "cures"
-        fields = {
-            "id": advisory.id,
-            "package": package,
-            "version": version or "unknown",
-            "severity": advisory.severity,
-            "probe": "not-run",
-            "summary": advisory.summary,
-            "fix": f"lock() fixes it. {advisory.fix}" if is_fixed else advisory.fix,
-            "sources": advisory.sources,
-            "title": advisory.title,
-            "when": advisory.when,
-            "effect": advisory.effect,
-            "cured_by_lock": is_fixed,
-        }
-        return cls(**{**fields, **more})
+        return cls(
+            package=package,
+            version=version or "unknown",
+            probe="not-run",
+            summary=caveat + advisory.summary,
+            fix=f"lock() fixes it. {advisory.fix}" if is_fixed else advisory.fix,
+            cured_by_lock=is_fixed,
+            **{name: getattr(advisory, name) for name in _FROM_ADVISORY},
+            **more,
+        )
 
 
 def subject_of(finding: Finding) -> str:

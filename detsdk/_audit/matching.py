@@ -1,23 +1,27 @@
-"""Which advisories apply to an installed package."""
+"""Which advisories apply to a package. What is not known never hides a finding."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 
-from detsdk._audit.advisory import Advisory
-from detsdk._audit.conditions import suits_build, suits_host
+from detsdk._audit.advisory import Advisory, Conditions
 from detsdk._audit.finding import Finding
-from detsdk._environment import packages
-from detsdk._environment.model import Environment, Install
+from detsdk._contracts.build import BuildFacts
+from detsdk._environment.machine import CPU_FEATURES
+from detsdk._environment.model import Cpu, Environment, Install
+from detsdk._environment.packages import matches, normalised
 from detsdk._environment.versions import is_affected
 
+_SYSTEMS = {"darwin": "macos"}
+_MACHINES = {"amd64": "x86_64", "aarch64": "arm64", "armv*": "arm", "i?86": "x86"}
 _DOUBT = "The version cannot be read, so this may not apply. "
 
 
 def about(package: str, advisories: Iterable[Advisory], host: Environment) -> Iterator[Advisory]:
     """Yield the advisories that some build of a package could meet here."""
     for advisory in advisories:
-        if packages.matches(package, advisory.packages) and suits_host(advisory.conditions, host):
+        if matches(package, advisory.packages) and _suits_host(advisory.conditions, host):
             yield advisory
 
 
@@ -28,5 +32,58 @@ def findings_for(
     for advisory in about(install.package, advisories, host):
         affected = bool(advisory.affected) and is_affected(install.version, advisory.affected)
         if affected is not False and suits_build(advisory.conditions, install.build):
-            summary = ("" if affected else _DOUBT) + advisory.summary
-            yield Finding.of(advisory, install.package, install.version, summary=summary)
+            yield Finding.of(advisory, install.package, install.version, "" if affected else _DOUBT)
+
+
+def suits_build(wanted: Conditions, build: BuildFacts) -> bool:
+    """Return whether a build may have what the conditions ask of it."""
+    features = [*wanted.build, *(["cuda"] if wanted.gpu == "nvidia" else [])]
+    blas = str(build.get("blas", "")).lower()
+    has_blas = not (wanted.blas and blas) or any(blas in name for name in wanted.blas)
+    return has_blas and all(build.get(feature, True) for feature in features)
+
+
+def _suits_host(wanted: Conditions, host: Environment) -> bool:
+    """Return whether the conditions on the machine, Python and other packages may hold."""
+    system, machine = host.system.name.lower(), host.system.machine.lower()
+    system = _SYSTEMS.get(system, system)
+    machine = next((to for alias, to in _MACHINES.items() if fnmatchcase(machine, alias)), machine)
+    return (
+        (not wanted.os or system in wanted.os)
+        and (not wanted.machines or machine in wanted.machines)
+        and _may_be_in(host.python.version, wanted.python)
+        and _suits_cpu(wanted, host.cpu)
+        # A CUDA build counts without a GPU, since images are built on machines that have none.
+        and (not wanted.gpu or (wanted.gpu == "apple") == (system == "macos"))
+        and _may_have_gpu(host, wanted.compute_capability)
+        and all(_may_have(host, normalised(name), each) for name, each in wanted.packages.items())
+    )
+
+
+def _may_be_in(version: str | None, wanted: str | None) -> bool:
+    return wanted is None or is_affected(version, [wanted]) is not False
+
+
+def _may_have(host: Environment, package: str, wanted: str) -> bool:
+    if package not in host.packages:
+        return not host.lists_all_packages
+    return _may_be_in(host.packages[package], wanted)
+
+
+def _suits_cpu(wanted: Conditions, cpu: Cpu) -> bool:
+    vendors = [name for name in ("intel", "amd") if name in cpu.model.lower()]
+    if wanted.cpu_vendor and vendors and wanted.cpu_vendor not in vendors:
+        return False
+    # Linux writes avx512_vnni where NumPy writes AVX512VNNI.
+    needed, present = (
+        {name.replace("_", "").lower() for name in names}
+        for names in (wanted.cpu, cpu.features or ())
+    )
+    is_listed = all(CPU_FEATURES.fullmatch(name.lower()) for name in wanted.cpu)
+    return not (needed and present and is_listed) or not needed.isdisjoint(present)
+
+
+def _may_have_gpu(host: Environment, wanted: str | None) -> bool:
+    if wanted is None or host.gpus is None:
+        return True
+    return any(_may_be_in(gpu.compute_capability, wanted) for gpu in host.gpus)

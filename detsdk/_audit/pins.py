@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from detsdk._audit.advisory import Advisory
 from detsdk._audit.matching import findings_for
 from detsdk._environment import interpreter, inventory, packages
 from detsdk._environment.damage import is_met, requirements_of
-from detsdk._environment.model import Install
+from detsdk._environment.model import Environment, Install
 from detsdk._environment.versions import is_affected, padded, release_of
 from detsdk._render.text import printable
 
@@ -36,12 +36,8 @@ def pins_for(python: str | None = None, folders: Sequence[Path] = ()) -> Pins:
     by_id = {each.id: each for each in catalogue.load(folders).heeded if each.severity == "error"}
     target = interpreter.find(python)
     installed = inventory.take(target, builds=False)
-
-    def errors_of(install: Install) -> list[Advisory]:
-        return [by_id[each.id] for each in findings_for(install, by_id.values(), installed)]
-
-    mover = _Mover(target, list(installed.packages), errors_of)
-    bad = [each for each in installed.libraries if errors_of(each)]
+    mover = _Mover(target, installed, by_id)
+    bad = [each for each in installed.libraries if mover.errors_of(each)]
     blocks = {each.package: mover.block(each) for each in bad if each.package not in mover.moved}
     if mover.unlisted and len(mover.unlisted) == len(blocks):
         raise mover.unlisted[0]
@@ -86,60 +82,47 @@ class _Mover:
     """Chooses a new release for each bad package, and writes its lines."""
 
     target: interpreter.Interpreter
-    installed: Sequence[str]
-    errors_of: Callable[[Install], list[Advisory]]
+    host: Environment
+    errors: Mapping[str, Advisory]
     #: Those that an earlier block has pinned.
     moved: set[str] = field(default_factory=set)
     unlisted: list[releases.UnlistedError] = field(default_factory=list)
 
+    def errors_of(self, install: Install) -> list[Advisory]:
+        found = findings_for(install, self.errors.values(), self.host)
+        return [self.errors[each.id] for each in found]
+
     def block(self, install: Install) -> list[str]:
-        faults = self.errors_of(install)
-        lines = [
-            f"{install.package} {install.version} has {each.id}: {each.title}" for each in faults
-        ]
+        faults, package, python = self.errors_of(install), install.package, self.host.python.version
+        lines = [f"{package} {install.version} has {each.id}: {each.title}" for each in faults]
         names = [name for each in faults for name in each.released_with]
-        others = [name for name in self.installed if packages.matches(name, names)]
-        others = [name for name in others if name != install.package]
+        others = [each for each in self.host.packages if packages.matches(each, names)]
+        others = [each for each in others if each != package]
         try:
-            listed = releases.available(install.package, self._python)
+            listed = releases.available(package, python)
         except releases.UnlistedError as error:
             self.unlisted.append(error)
             return _comments(*lines, error.message, *(each.fix for each in faults))
         for name in others[:]:
             try:
-                listed = sorted({*listed} & {*releases.available(name, self._python)})
+                listed = sorted({*listed} & {*releases.available(name, python)})
             except releases.UnlistedError:
                 others.remove(name)
                 lines.append(f"pip lists no release of {name}, which has to move too.")
         needs = [each for each in self._needs if each[0] not in others]
-        needs = [each for each in needs if packages.normalised(each[1].name) == install.package]
-
-        def doubts(version: Version) -> list[str]:
-            return list(_doubts(install, version, faults, needs))
-
-        chosen = self._choose(install, listed, doubts)
-        if chosen is None:
-            none = f"No release of {install.package} for Python {self._python} is free of errors."
-            return _comments(*lines, none, *(each.fix for each in faults))
-        self.moved.update(others)
-        pins = [f"{name}=={chosen}  # it is released with {install.package}" for name in others]
-        own = f"{install.package}=={chosen}  # the nearest release without an error"
-        return [*_comments(*lines, *doubts(chosen)), own, *pins]
-
-    def _choose(
-        self, install: Install, listed: list[Version], doubts: Callable[[Version], list[str]]
-    ) -> Version | None:
-        left = [each for each in listed if not self.errors_of(replace(install, version=str(each)))]
-        while left:
-            chosen = nearest(install.version, [each for each in left if not doubts(each)] or left)
-            if releases.suits(install.package, chosen, self._python):
-                return chosen
-            left.remove(chosen)
-        return None
-
-    @property
-    def _python(self) -> str:
-        return self.target.markers["python_full_version"]
+        needs = [each for each in needs if packages.normalised(each[1].name) == package]
+        good = [each for each in listed if not self.errors_of(replace(install, version=str(each)))]
+        doubts = {each: list(_doubts(install, each, faults, needs)) for each in good}
+        while good:
+            chosen = nearest(install.version, [each for each in good if not doubts[each]] or good)
+            if releases.suits(package, chosen, python):
+                self.moved.update(others)
+                pins = [f"{name}=={chosen}  # it is released with {package}" for name in others]
+                own = f"{package}=={chosen}  # the nearest release without an error"
+                return [*_comments(*lines, *doubts[chosen]), own, *pins]
+            good.remove(chosen)
+        none = f"No release of {package} for Python {python} is free of errors."
+        return _comments(*lines, none, *(each.fix for each in faults))
 
     @functools.cached_property
     def _needs(self) -> list[tuple[str, Requirement]]:

@@ -34,16 +34,34 @@ class ProbeResult:
     failed: bool = False
 
 
-def applicable(
-    installs: Iterable[Install], advisories: Sequence[Advisory], host: Environment
-) -> list[tuple[Advisory, Install]]:
-    """Return the probes to run: at any version and build, which is how new bad ones are caught."""
-    return [
+def check(
+    findings: Iterable[Finding],
+    advisories: Sequence[Advisory],
+    host: Environment,
+    interpreter: Interpreter,
+    on_start: Callable[[str], None] | None,
+) -> tuple[tuple[Finding, ...], tuple[ProbeResult, ...]]:
+    """Return the findings, with those that only a probe found, and every probe's result.
+
+    A probe runs at any version and build, which is how new bad ones are caught. One that passes
+    clears no finding, since it tries one input on one machine.
+    """
+    pairs = [
         (advisory, install)
-        for install in installs
+        for install in host.libraries
         for advisory in about(install.package, advisories, host)
         if advisory.probe and is_affected(install.version, [advisory.probe.versions]) is not False
     ]
+    results = run(pairs, interpreter, on_start)
+    found = {(each.id, each.package): each for each in findings}
+    for (advisory, install), result in zip(pairs, results):
+        key = advisory.id, install.package
+        if key not in found and result.status == "confirmed":
+            note = _OUTSIDE if advisory.affected else ""
+            found[key] = Finding.of(advisory, install.package, install.version, note, match="probe")
+        if key in found:
+            found[key] = replace(found[key], probe=result.status, probe_detail=result.detail)
+    return tuple(found.values()), tuple(results)
 
 
 def run(
@@ -79,27 +97,3 @@ def _result(advisory: Advisory, install: Install, process: ProcessResult) -> Pro
         return ProbeResult(*subject, "not-run", printed["SKIP"] or "it printed SKIP")
     caveat = _RACE if advisory.probe and advisory.probe.race else ""
     return ProbeResult(*subject, "not-reproduced", (printed["OK"] or "it printed OK") + caveat)
-
-
-def applied_to(
-    findings: Iterable[Finding],
-    pairs: Sequence[tuple[Advisory, Install]],
-    results: Sequence[ProbeResult],
-) -> list[Finding]:
-    """Return the findings with their probes' results, and those that only a probe found.
-
-    A probe that passes clears no finding, since it tries one input on one machine.
-    """
-    by_subject = {(each.id, each.package): each for each in findings}
-    for (advisory, install), result in zip(pairs, results):
-        finding = by_subject.get((advisory.id, install.package))
-        if finding is None and result.status == "confirmed":
-            summary = (_OUTSIDE if advisory.affected else "") + advisory.summary
-            finding = Finding.of(
-                advisory, install.package, install.version, match="probe", summary=summary
-            )
-        if finding is not None:
-            by_subject[advisory.id, install.package] = replace(
-                finding, probe=result.status, probe_detail=result.detail
-            )
-    return list(by_subject.values())

@@ -11,6 +11,8 @@ from detsdk._render.report import count
 from detsdk.errors import UsageError, choices_hint
 
 _PACKAGE = Path(__file__).parent.parent
+#: The wheel has them inside the package, and a checkout beside it.
+_FOLDERS = _PACKAGE / "_recipes", _PACKAGE.parent / "recipes"
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,7 @@ class Recipe:
 
 def all_recipes() -> list[Recipe]:
     """Return every recipe, by name."""
-    # The wheel has them inside the package, and a checkout beside it.
-    folder = (
-        _PACKAGE / "_recipes" if (_PACKAGE / "_recipes").is_dir() else _PACKAGE.parent / "recipes"
-    )
+    folder = next(filter(Path.is_dir, _FOLDERS))
     return [_read(path) for path in sorted(folder.glob("*.txt"), key=lambda path: path.stem)]
 
 
@@ -49,20 +48,15 @@ def recipe_named(name: str) -> Recipe:
 def listing() -> Document:
     """Return the list of recipes, for people."""
     recipes = all_recipes()
-    sections = [
-        Section(
-            f"{each.name}: {each.title}",
-            [
-                ("Python", ", ".join(each.pythons)),
-                ("pins", ", ".join(each.pins)),
-                ("milder faults", ", ".join(each.remaining) or "none known"),
-            ],
-        )
-        for each in recipes
-    ]
     step = "Run `detsdk pin NAME` to write one to constraints.txt, with the reason for each pin."
     verdict = f"{count(len(recipes), 'tested set')} of versions have no known error."
-    return Document(verdict, sections, step)
+    return Document(verdict, [*map(_section, recipes)], step)
+
+
+def _section(recipe: Recipe) -> Section:
+    rows = {"Python": recipe.pythons, "pins": recipe.pins, "milder faults": recipe.remaining}
+    listed = [(label, ", ".join(names) or "none known") for label, names in rows.items()]
+    return Section(f"{recipe.name}: {recipe.title}", listed)
 
 
 def _read(path: Path) -> Recipe:

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 class AuditReport(Report):
     """The environment, and the advisories that match it, worst first."""
 
+    _environment: Environment
     #: As in the JSON.
     environment: Mapping[str, Any]
     findings: tuple[Finding, ...]
-    fail_on: str
-    _environment: Environment
+    fail_on: str = "error"
     #: Findings that [tool.detsdk] ignores.
     ignored: tuple[Finding, ...] = ()
     #: Every probe that ran. None if none was asked for.

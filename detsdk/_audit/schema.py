@@ -60,6 +60,5 @@ def _table_faults(table: Mapping[str, Any], rule: Mapping[str, Any], prefix: str
             yield from faults(value, inner, prefix + key)
         else:
             yield f"{prefix + key!r} is not a key. {choices_hint(key, known)}"
-    yield from (
-        f"{prefix}{key} is missing." for key in rule.get("required", ()) if key not in table
-    )
+    missing = (key for key in rule.get("required", ()) if key not in table)
+    yield from (f"{prefix}{key} is missing." for key in missing)

@@ -21,25 +21,31 @@ def for_audit(environment: Environment) -> Json:
     keys = (*_BUILD, "imports", "import_error", "damage")
     return {
         "python": _pick(environment.python, "implementation", "version", "executable"),
-        **_machine(environment),
+        "system": _pick(environment.system, "name", "release", "machine"),
+        "cpu": {**asdict(environment.cpu), "features": list(environment.cpu.features or ())},
+        "gpus": [
+            {key: value for key, value in asdict(gpu).items() if value is not None}
+            for gpu in environment.gpus or ()
+        ],
         "gpu_note": environment.gpu_note,
         "libraries": [
             {"name": each.library or each.package, **_pick(each, *keys)}
             for each in environment.libraries
         ],
         "packages": dict(environment.packages),
-        **_runtime(environment),
+        "blas": [asdict(pool) for pool in environment.blas],
+        "variables": dict(environment.variables or {}),
     }
 
 
 def for_reference(environment: Environment) -> Json:
     """Return the layout of a reference, which is committed and so has no field for a path."""
+    audit = for_audit(environment)
     return {
         "python": _pick(environment.python, "implementation", "version"),
-        **_machine(environment),
-        "packages": dict(environment.packages),
+        **{key: audit[key] for key in ("system", "cpu", "gpus", "packages")},
         "libraries": [_pick(each, *_BUILD) for each in environment.libraries],
-        **_runtime(environment),
+        **{key: audit[key] for key in ("blas", "variables")},
     }
 
 
@@ -82,24 +88,6 @@ def from_verify(stored: Mapping[str, Any]) -> Environment:
         libraries=tuple(Install(each["name"], each["version"]) for each in stored["libraries"]),
         lock=stored["lock"],
     )
-
-
-def _machine(environment: Environment) -> Json:
-    return {
-        "system": _pick(environment.system, "name", "release", "machine"),
-        "cpu": {**asdict(environment.cpu), "features": list(environment.cpu.features or ())},
-        "gpus": [
-            {key: value for key, value in asdict(gpu).items() if value is not None}
-            for gpu in environment.gpus or ()
-        ],
-    }
-
-
-def _runtime(environment: Environment) -> Json:
-    return {
-        "blas": [asdict(pool) for pool in environment.blas],
-        "variables": dict(environment.variables or {}),
-    }
 
 
 def _pick(part: object, *names: str) -> Json:

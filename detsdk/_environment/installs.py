@@ -57,17 +57,11 @@ def companions_of(library: Library) -> list[Library]:
     return [Library(name, name, (name,)) for name in library.companions]
 
 
-def versions_of(
-    library: Library, site: Site = HERE, *, with_companions: bool = False
-) -> dict[str, str | None]:
+def versions_of(library: Library, site: Site = HERE) -> dict[str, str | None]:
     """Return a library's version by distribution, or nothing if it is not there."""
     folder = site.folder_of(library)
     found = {name: packages.version_of(at) for name, at in site.distributions_of(library).items()}
-    if folder is not None and not found:
-        found = _without_metadata(library, folder, site)
-    for companion in companions_of(library) if with_companions and found else ():
-        found.update(versions_of(companion, site))
-    return found
+    return found or (_without_metadata(library, folder, site) if folder else {})
 
 
 def _without_metadata(library: Library, folder: Path, site: Site) -> dict[str, str | None]:
@@ -90,18 +84,19 @@ def _without_metadata(library: Library, folder: Path, site: Site) -> dict[str, s
 
 def from_files(library: Library, site: Site) -> list[Install]:
     """Return the library's distributions and its companions', without importing any."""
-    folder, build = site.folder_of(library), {}
-    versions = versions_of(library, site, with_companions=True)
-    if folder is not None and versions:
-        try:
-            build = library.build.read_build(folder)
-        except (OSError, LookupError, ValueError) as error:
-            build = {"unknown": describe(error)}
-    installs = []
-    for name, version in versions.items():
-        if name in library.companions:  # its own files know better than its metadata
+    folder, versions = site.folder_of(library), versions_of(library, site)
+    if folder is None or not versions:
+        return []
+    try:
+        build = library.build.read_build(folder)
+    except (OSError, LookupError, ValueError) as error:
+        build = {"unknown": describe(error)}
+    installs = [
+        Install(name, version, {**packages.build_from_version(version), **build}, library.name)
+        for name, version in versions.items()
+    ]
+    for companion in companions_of(library):
+        for name, version in versions_of(companion, site).items():
+            # The library's own files know better than the companion's metadata.
             installs.append(Install(name, str(build.get(name, "")) or version, library=name))
-        else:
-            facts = {**packages.build_from_version(version), **build}
-            installs.append(Install(name, version, facts, library.name))
     return installs

@@ -44,11 +44,10 @@ class Interpreter:
 
     def job(self, script: Path, *arguments: str, **options: Any) -> Job:
         """Return a job for a script, on a path without the user's files that hide a library."""
-        shadows = [self.site.folder_of(each) for each in AUDITED if self.site.is_shadowed(each)]
-        unsafe = {shadow.parent.resolve() for shadow in shadows if shadow}
-        path = [
-            os.path.abspath(each) for each in self.site.path if Path(each).resolve() not in unsafe
-        ]
+        site = self.site
+        shadows = filter(None, (site.folder_of(each) for each in AUDITED if site.is_shadowed(each)))
+        unsafe = {shadow.parent.resolve() for shadow in shadows}
+        path = [os.path.abspath(each) for each in site.path if Path(each).resolve() not in unsafe]
         start = [self.executable, "-c", _START, json.dumps([*path, str(STANDALONE)])]
         return Job([*start, str(script), *arguments], **options)
 
@@ -59,11 +58,10 @@ def answer_of(result: ProcessResult) -> Any:
     return json.JSONDecoder().raw_decode(rest)[0] if mark else None
 
 
-def find(python: str | os.PathLike[str] | None) -> Interpreter:
+def find(name: str | None) -> Interpreter:
     """Return the interpreter of that name, or this one for None."""
-    if python is None:
+    if name is None:
         return Interpreter(sys.executable, survey.markers(), HERE)
-    name = os.fspath(python)
     if os.path.isdir(name):
         message = f"{name} is a folder. Name the Python in it, such as bin/python."
         raise UsageError(message, code="bad-python")

@@ -16,7 +16,7 @@ from detsdk._environment.interpreter import AUDITED, STANDALONE, Interpreter, an
 from detsdk._environment.model import Environment, Install, Python, System, ThreadPool
 from detsdk._environment.standalone.survey import MARK
 from detsdk._system.cpus import usable_cores
-from detsdk._system.subprocesses import Job, ProcessResult, run_all
+from detsdk._system.subprocesses import Job, run_all
 
 _IMPORT_LIMIT_S = 180
 
@@ -24,14 +24,9 @@ _IMPORT_LIMIT_S = 180
 def environment_of(interpreter: Interpreter) -> Environment:
     """Return an interpreter's environment on this machine, without what it has installed."""
     markers = interpreter.markers
-    python = Python(
-        markers["python_full_version"],
-        markers["platform_python_implementation"],
-        interpreter.executable,
-    )
-    system = System(
-        markers["platform_system"], markers["platform_machine"], markers["platform_release"]
-    )
+    implementation = markers["platform_python_implementation"]
+    python = Python(markers["python_full_version"], implementation, interpreter.executable)
+    system = System(*(markers[f"platform_{key}"] for key in ("system", "machine", "release")))
     return current.with_hardware(replace(current.in_brief(()), python=python, system=system))
 
 
@@ -57,7 +52,8 @@ def take(interpreter: Interpreter, *, builds: bool) -> Environment:
     results = run_all(jobs, min(usable_cores(), 4), meanwhile=inspect_the_others)
     pools: dict[str, ThreadPool] = {}
     for library, result in zip(tried, results):  # NumPy is first, and the others load its BLAS
-        facts = _facts(result)
+        failure = f"the import {result.failure or 'ended the process'}"
+        facts = answer_of(result) or {"error": failure}
         found[library] = [_with_import(install, facts) for install in found[library]]
         for pool in sorted(facts.get("pools", []), key=str):
             pools.setdefault(str(pool), ThreadPool(**pool, loaded_by=library.name))
@@ -104,10 +100,6 @@ def _import_job(library: Library, interpreter: Interpreter) -> Job:
     }
     script = STANDALONE / "import_library.py"
     return interpreter.job(script, json.dumps(request), seconds=_IMPORT_LIMIT_S, is_confined=False)
-
-
-def _facts(result: ProcessResult) -> Any:
-    return answer_of(result) or {"error": f"the import {result.failure or 'ended the process'}"}
 
 
 def _with_import(install: Install, facts: Any) -> Install:

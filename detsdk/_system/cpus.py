@@ -57,7 +57,9 @@ def allowed_cpus() -> set[int]:
 def physical_cores(cpus: Iterable[int], root: str = "/") -> int:
     """Return how many cores some CPUs are on. Each counts as one if the system does not say."""
     if sys.platform == "darwin":
-        return _darwin_physical_cores()
+        import psutil
+
+        return psutil.cpu_count(logical=False) or len(allowed_cpus())
     folder = os.path.join(root, "sys/devices/system/cpu")
     return len({_read(folder, f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
 
@@ -95,13 +97,3 @@ def _read(folder: str, name: str) -> str:
             return file.read().strip()
     except OSError:  # these files exist only on some systems
         return ""
-
-
-def _darwin_physical_cores() -> int:
-    import ctypes
-
-    count = ctypes.c_int(0)
-    size = ctypes.c_size_t(ctypes.sizeof(count))
-    name = b"hw.physicalcpu"
-    ctypes.CDLL(None).sysctlbyname(name, ctypes.byref(count), ctypes.byref(size), None, 0)
-    return count.value or len(allowed_cpus())

@@ -20,7 +20,7 @@ from detsdk._audit import error_findings, errors_of, may_be_in, schema
 from detsdk._audit.advisory import FOLDER
 from detsdk._audit.catalogue import built_in
 from detsdk._audit.matching import findings_for
-from detsdk._audit.ranges import overlap
+from detsdk._audit.requirements.ranges import overlap
 from detsdk._contracts import Library
 from detsdk._environment import packages
 from detsdk._environment.model import Cpu, Environment, Gpu, Install, Python, System

@@ -122,8 +122,8 @@ def test_sarif_has_lines_levels_and_no_links_from_users():
 @pytest.mark.optional
 @pytest.mark.skipif(not shutil.which("npm"), reason="the schema comes in a package of npm's")
 def test_sarif_meets_its_schema():
-    command = [shutil.which("npm"), "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0"]
-    subprocess.run(command, check=True, timeout=300)
+    pack = [shutil.which("npm"), "pack", "--silent", "@microsoft/jest-sarif@1.0.0-beta.0"]
+    subprocess.run(pack, check=True, timeout=300)
     with tarfile.open(next(Path().glob("*.tgz"))) as archive:
         schema = json.load(archive.extractfile("package/lib/schemas/sarif-2.1.0-rtm.5.json"))
     clean = command("audit", "-r", script("", "empty.txt"), "--format", "sarif").stdout

@@ -42,9 +42,8 @@ def _read_toml(parsed: ParsedFile, file: TomlFile) -> None:
         parsed.use_python(holder.get("requires-python", ""))
     poetry = file.get(dict, "tool", "poetry", "dependencies").get("python")
     with contextlib.suppress(ValueError):  # as in use_python()
-        parsed.use_python(
-            poetry_ranges(poetry or file.get(dict, "metadata").get("python-versions"))[0]
-        )
+        pythons = poetry or file.get(dict, "metadata").get("python-versions")
+        parsed.use_python(poetry_ranges(pythons)[0])
     if {"lock-version", "package", "content-hash"} & {*file.data, *file.get(dict, "metadata")}:
         read_lock(parsed, file)
     elif {"project", "tool", "dependency-groups", "build-system"} & file.data.keys():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from detsdk._audit.requirements.addresses import name_and_version
 from detsdk._audit.requirements.parsed import Line, ParsedFile
-from detsdk._audit.requirements.requirement import name_and_version
 from detsdk._audit.requirements.toml_files import TomlFile
 from detsdk.errors import UsageError
 
@@ -34,11 +34,9 @@ def read_lock(parsed: ParsedFile, file: TomlFile) -> None:
             parsed.note(line, "its version is not in the file")
         # A lock can hold several releases of one package, each for other platforms.
         specifier = "" if version is None else f"==={version}"
-        own, edges = _markers(entry), conditions.get(entry["name"])
-        markers = (
-            [f"({a}) and ({b})" for a in own for b in edges] if own and edges else own or edges
-        )
-        parsed.add(entry["name"], specifier, line, markers or [], group=f"entry {index}")
+        own, edges = _markers(entry), conditions.get(entry["name"], [])
+        markers = [f"({a}) and ({b})" for a in own for b in edges] or own or edges
+        parsed.add(entry["name"], specifier, line, markers, group=f"entry {index}")
 
 
 def _version_in_address(entry: dict[str, Any]) -> str | None:
@@ -51,12 +49,9 @@ def _conditions_of_edges(entries: list[Any]) -> dict[str, list[object]]:
     """Return the markers of uv's lines that ask for each package, if all such lines have one."""
     asked: dict[str, dict[str | None, None]] = {}
     for entry in entries:
-        tables = [entry.get(key) for key in _UV_TABLES] if isinstance(entry, dict) else []
-        lists = [
-            each
-            for table in tables
-            for each in (table.values() if isinstance(table, dict) else [table])
-        ]
+        lists: list[Any] = []
+        for table in map(entry.get, _UV_TABLES) if isinstance(entry, dict) else ():
+            lists += table.values() if isinstance(table, dict) else [table]
         for edge in (edge for each in lists if isinstance(each, list) for edge in each):
             if isinstance(edge, dict) and "name" in edge:
                 marker = edge.get("marker")

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.specifiers import SpecifierSet
 
 from detsdk._audit.advisory import SEVERITIES, Advisory
-from detsdk._audit.conditions import suits_build
 from detsdk._audit.finding import Finding
-from detsdk._audit.matching import about
-from detsdk._audit.ranges import is_satisfiable, overlap, pinned_version
+from detsdk._audit.matching import about, suits_build
 from detsdk._audit.requirements.parsed import LineNote, ParsedFile, ParsedRequirement
+from detsdk._audit.requirements.ranges import is_satisfiable, overlap, pinned_version
 from detsdk._environment import packages
 from detsdk._environment.model import Environment, Python
 
@@ -28,11 +27,8 @@ def findings_for(
     python = Python(parsed.markers["python_full_version"])
     # A file's packages bring others with them.
     host = replace(host, python=python, packages=pins, lists_all_packages=False)
-    by_package: dict[str, list[ParsedRequirement]] = {}
-    for requirement in requirements:
-        by_package.setdefault(requirement.package, []).append(requirement)
     found: list[Finding] = []
-    for package, own in by_package.items():
+    for package, own in _by_package(requirements).items():
         if relevant := list(about(package, advisories, host)):
             for requirement in _combined(own):
                 found += _findings(requirement, relevant, is_cpu_only=parsed.is_cpu_only)
@@ -70,11 +66,8 @@ def _pulled_in(
 
 def _combined(requirements: Sequence[ParsedRequirement]) -> Iterator[ParsedRequirement]:
     """One requirement for each group, narrowed by all the lines that are installed together."""
-    unique = list(
-        {
-            (each.group, each.specifier, each.is_certain): each for each in requirements[::-1]
-        }.values()
-    )[::-1]
+    earliest = {(each.group, each.specifier, each.is_certain): each for each in requirements[::-1]}
+    unique = [*earliest.values()][::-1]
     certain = [each for each in unique if each.is_certain]
     shared = [each for each in certain if not each.group]
     groups = dict.fromkeys(each.group for each in certain)
@@ -104,7 +97,7 @@ def _findings(
             yield Finding.of(
                 advisory,
                 requirement.package,
-                pin or _in_order(requirement.specifier) or "(any version)",
+                pin or _in_order(requirement.specifier),
                 match="required" if extent == "all" and requirement.is_certain else "may-install",
                 file=requirement.line.file,
                 line=requirement.line.number,
@@ -113,18 +106,23 @@ def _findings(
 
 def _in_order(specifier: SpecifierSet) -> str:
     """Return a specifier's text, with the lower bound first."""
-    return ",".join(sorted(map(str, specifier), key=lambda text: (text[0] != ">", text)))
+    clauses = sorted(map(str, specifier), key=lambda text: (text[0] != ">", text))
+    return ",".join(clauses) or "(any version)"
 
 
 def versions_asked_for(files: Sequence[ParsedFile]) -> dict[str, str]:
     """Return each package's pins, or else its ranges."""
-    asked: dict[str, list[SpecifierSet]] = {}
-    for parsed in files:
-        for requirement in parsed.requirements:
-            asked.setdefault(requirement.package, []).append(requirement.specifier)
+    asked = _by_package(each for parsed in files for each in parsed.requirements)
     versions = {}
     for name in sorted(asked):
-        texts = [pin for pin in map(pinned_version, asked[name]) if pin]
-        texts = texts or [_in_order(each) or "(any version)" for each in asked[name]]
+        texts = [pin for each in asked[name] if (pin := pinned_version(each.specifier))]
+        texts = texts or [_in_order(each.specifier) for each in asked[name]]
         versions[name] = " or ".join(dict.fromkeys(texts))
     return versions
+
+
+def _by_package(requirements: Iterable[ParsedRequirement]) -> dict[str, list[ParsedRequirement]]:
+    found: dict[str, list[ParsedRequirement]] = {}
+    for requirement in requirements:
+        found.setdefault(requirement.package, []).append(requirement)
+    return found

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from packaging.markers import Marker
@@ -11,7 +12,9 @@ from packaging.specifiers import SpecifierSet
 
 from detsdk._contracts.build import BuildFacts
 from detsdk._environment.packages import normalised
+from detsdk.errors import UsageError
 
+NO_VERSION = "its version and its own requirements are not known from here"
 _LONGEST_QUOTE = 120
 _SECRET = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:[^\s@]*)@|(?<=\?)[^\s#]+")
 _QUOTED = r"""(?:"[^"]*"|'[^']*')"""
@@ -103,18 +106,23 @@ class ParsedFile:
         is_certain: bool = True,
     ) -> None:
         """Add a requirement. One of its markers, if it has any, must hold for it to apply here."""
-        try:
+        with self.reading(line):
             wanted = SpecifierSet(specifier)
             if re.search(r"\d{30}", specifier):
                 raise ValueError("that number is too long for a version")
             verdicts = [self._holds(str(marker)) for marker in markers]
-        except (ValueError, KeyError, RecursionError) as error:
-            self.refuse(line, str(error).partition("\n")[0])
-            return
-        requirement = ParsedRequirement(
-            normalised(name), wanted, line, group, build or {}, is_certain
-        )
-        (self.requirements if any(verdicts) or not verdicts else self.elsewhere).append(requirement)
+            own = ParsedRequirement(normalised(name), wanted, line, group, build or {}, is_certain)
+            (self.requirements if any(verdicts) or not verdicts else self.elsewhere).append(own)
+
+    @contextlib.contextmanager
+    def reading(self, line: Line) -> Iterator[None]:
+        """A block in which a `ValueError` refuses the line. A `UsageError` still ends the audit."""
+        try:
+            yield
+        except UsageError:
+            raise
+        except (ValueError, KeyError, RecursionError) as error:  # packaging raises all three
+            self.refuse(line, str(error).partition("\n")[0][:200])
 
     def refuse(self, line: Line, reason: str) -> None:
         self.unread.append(LineNote.on(line, reason))

@@ -15,13 +15,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
-from detsdk._audit.requirements.parsed import Line, ParsedFile, lines_of
-from detsdk._audit.requirements.requirement import add_requirement
+from packaging.requirements import Requirement
+
+from detsdk._audit.requirements.addresses import NAMED, PLACE, name_and_version
+from detsdk._audit.requirements.parsed import NO_VERSION, Line, ParsedFile, lines_of
 from detsdk._system.toml import read_text
 from detsdk.errors import UsageError
 
 _DEEPEST = 100
-_LONGEST = 100_000  # a thousand hashes
+_LONGEST, _LONGEST_WITH_OPTIONS = 10_000, 100_000  # the latter has room for a thousand hashes
 _COMMENT = re.compile(r"(?:^|\s)#.*")
 _OPTIONS_START = re.compile(r"(?:^|\s)--?[A-Za-z]")
 _WITH_VALUE = (
@@ -34,7 +36,7 @@ _SWITCHES = "--no-index --prefer-binary --require-hashes --pre"
 
 class _Parser(optparse.OptionParser):  # as pip does, so that `-rbase.txt` and `--index` work
     def error(self, msg: str) -> NoReturn:
-        raise ValueError(msg[:200])
+        raise ValueError(msg)
 
 
 @functools.cache
@@ -51,7 +53,7 @@ class PipFiles:
     """A reader of pip's format, which reads each file once, however often it is included."""
 
     def __init__(self, parsed: ParsedFile, group: str = "") -> None:
-        self._reading, self._group = parsed, group
+        self._parsed, self._group = parsed, group
         self._open: dict[str, Path] = {}
         self._done: set[str] = set()
 
@@ -66,40 +68,62 @@ class PipFiles:
         self._done.add(real)
 
     def take(self, line: Line) -> None:
+        """Add one line: a requirement, options, or both."""
         start = _OPTIONS_START.search(line.text)
-        if start is None:
-            add_requirement(self._reading, line.text, line, group=self._group)
-            return
-        if len(line.text) > _LONGEST:
-            self._reading.refuse(line, "it is too long to be a requirement")
-            return
-        requirement = line.text[: start.start()]
-        try:
-            options, rest = _parser().parse_args(_words(line.text[start.start() :]))
-        except ValueError as error:
-            self._reading.refuse(line, str(error))
-            return
+        requirement = line.text[: start.start()] if start else line.text
+        if start:
+            with self._parsed.reading(line):
+                self._take_with_options(requirement, line)
+        else:
+            self._add(requirement, line)
+
+    def _take_with_options(self, requirement: str, line: Line) -> None:
+        if len(line.text) > _LONGEST_WITH_OPTIONS:
+            raise ValueError("it is too long to be a requirement")
+        options, rest = _parser().parse_args(_words(line.text[len(requirement) :]))
         if options.editable:  # the rest is a marker, or a path with spaces
-            editable = " ".join([options.editable[0], *rest])
-            add_requirement(self._reading, editable, line, group=self._group, is_editable=True)
+            self._add(" ".join([options.editable[0], *rest]), line, is_editable=True)
         elif rest:
-            self._reading.refuse(line, "it has words that belong to no option")
+            self._parsed.refuse(line, "it has words that belong to no option")
         if requirement:
-            add_requirement(self._reading, requirement, line, group=self._group)
+            self._add(requirement, line)
         for name in *(options.requirement or ()), *(options.constraint or ()):
             self.include(name, line)
         if any(url.rstrip("/").endswith("/whl/cpu") for url in options.index_url or ()):
-            self._reading.is_cpu_only = True
+            self._parsed.is_cpu_only = True
+
+    def _add(self, text: str, line: Line, *, is_editable: bool = False) -> None:
+        """Add one requirement: a name with a range, an address, or a path."""
+        text, parsed = text.strip(), self._parsed
+        with parsed.reading(line):
+            if len(text) > _LONGEST:
+                raise ValueError("it is too long to be a requirement")
+            named = NAMED.fullmatch(text)
+            if not (named or is_editable or PLACE.match(text)):
+                needed = Requirement(text)
+                markers = [str(needed.marker)] if needed.marker else []
+                parsed.add(needed.name, str(needed.specifier), line, markers, group=self._group)
+                return
+            place, *markers = re.split(r"\s+;\s*|;\s+", named[2] if named else text, maxsplit=1)
+            if "://" not in place and re.search(r"[<>=!~]=", place):
+                raise ValueError("it is neither a path nor a requirement")
+            name, version = name_and_version(place)
+            if version is None:
+                parsed.note(line, NO_VERSION)
+            if name := named[1] if named else name:
+                parsed.add(
+                    name, f"=={version}" if version else "", line, markers, group=self._group
+                )
 
     def include(self, name: str, line: Line) -> None:
         name = re.sub(r"^file:(//)?", "", name)
         if "://" in name:
-            self._reading.refuse(line, "detsdk does not download an included file")
+            self._parsed.refuse(line, "detsdk does not download an included file")
             return
         folder = Path(line.file).parent
         path = folder / name if os.path.exists(folder / name) else folder / name.replace("\\", "/")
         if not os.path.isfile(path):
-            self._reading.refuse(line, "there is no such file")
+            self._parsed.refuse(line, "there is no such file")
             return
         real, place = os.path.realpath(path), f"{line.file}:{line.number}"
         if real in self._open:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from detsdk._audit.requirements.parsed import Line, ParsedFile
+from detsdk._audit.requirements.addresses import name_and_version, version_of_tag
+from detsdk._audit.requirements.parsed import NO_VERSION, Line, ParsedFile
 from detsdk._audit.requirements.pip_files import PipFiles
-from detsdk._audit.requirements.requirement import name_and_version, version_of_tag
 from detsdk._audit.requirements.toml_files import TomlFile
 
 _ALWAYS = [("project", "dependencies"), ("tool", "uv", "constraint-dependencies")]
@@ -74,7 +74,7 @@ def _read_list(
         line = file.find_string(entry, start)
         start = line.number
         if isinstance(entry, str) and "{root:" in entry:  # Hatch's name for this project
-            parsed.note(line, "its version and its own requirements are not known from here")
+            parsed.note(line, NO_VERSION)
         elif isinstance(entry, str):
             files.take(line)
         elif not (isinstance(entry, dict) and "include-group" in entry):  # that is read anyway
@@ -103,15 +103,12 @@ def _add_poetry(parsed: ParsedFile, name: str, wanted: Any, line: Line, group: s
         tag = str(table.get("tag", table.get("rev", "")))
         version = version_of_tag(tag) or name_and_version(places[0])[1]
         if version is None:
-            parsed.note(line, "its version and its own requirements are not known from here")
+            parsed.note(line, NO_VERSION)
         table = {**table, "version": version or "*"}
-    try:
+    with parsed.reading(line):
         ranges, markers = poetry_ranges(table.get("version", "*")), _poetry_markers(table)
-    except ValueError as error:
-        parsed.refuse(line, str(error))
-        return
-    for each in ranges:
-        parsed.add(name, each, line, markers, group=group, is_certain=len(ranges) == 1)
+        for each in ranges:
+            parsed.add(name, each, line, markers, group=group, is_certain=len(ranges) == 1)
 
 
 def _poetry_markers(table: dict[str, Any]) -> list[str]:

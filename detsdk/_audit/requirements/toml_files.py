@@ -44,20 +44,15 @@ class TomlFile:
                 return Line(str(self.path), index + 1, text.strip())
         return Line(str(self.path), start, self.lines[start - 1].strip())
 
-    def find_keys(self, *keys: str, start: int = 1) -> Line:
+    def find_keys(self, *keys: str) -> Line:
         """Where a nested key is, be it in a header, dotted or inline."""
-
-        def header(count: int) -> str:
-            return rf"^\s*\[{re.escape('.'.join(keys[:count]))}\]"
-
-        if re.match(header(len(keys)), (own := self.find(header(len(keys)), start)).text):
-            return own
-        line = self.find(header(len(keys) - 1), start)
-        is_under_header = re.match(header(len(keys) - 1), line.text)
-        for key in keys[-1:] if is_under_header else keys:
-            line = self.find(
-                rf"""(?:^|[\[.{{,])\s*["']?{re.escape(key)}["']?\s*[=.\]]""", line.number
-            )
+        whole, above = (rf"^\s*\[{re.escape('.'.join(each))}\]" for each in (keys, keys[:-1]))
+        if re.match(whole, (line := self.find(whole)).text):
+            return line
+        line = self.find(above)
+        for key in keys[-1:] if re.match(above, line.text) else keys:
+            pattern = rf"""(?:^|[\[.{{,])\s*["']?{re.escape(key)}["']?\s*[=.\]]"""
+            line = self.find(pattern, line.number)
         return line
 
     def find_string(self, value: object, start: int) -> Line:

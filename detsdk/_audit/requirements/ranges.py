@@ -17,11 +17,8 @@ Overlap = Literal["all", "some", "none"]
 def pinned_version(wanted: SpecifierSet) -> str | None:
     """Return the one version that a requirement allows, if it names one."""
     exact = [each.version for each in wanted if each.operator in ("==", "===")]
-    return max((each for each in exact if not each.endswith("*")), key=_by_length, default=None)
-
-
-def _by_length(version: str) -> tuple[int, str]:
-    return len(version), version
+    pins = (each for each in exact if not each.endswith("*"))
+    return max(pins, key=lambda pin: (len(pin), pin), default=None)
 
 
 def overlap(wanted: SpecifierSet, ranges: Sequence[str]) -> Overlap:
