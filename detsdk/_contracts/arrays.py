@@ -84,7 +84,10 @@ class Arrays(Capability):
     digests_steps_by_memory = False
 
     def unpack(self, value: Any) -> Unpacked | None:
-        """The value's contents, or None if it is not the library's. TypeError if it has none."""
+        """The value's contents, or None if it is not the library's. TypeError if it has none.
+
+        A table whose parts are "columns", "index" and "values" is reported column by column.
+        """
         return None
 
     def is_array(self, value: Any) -> bool:

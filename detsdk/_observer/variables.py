@@ -174,7 +174,7 @@ class _Walk:
 
     def _object(self, value: Any, place: str, detail: Detail) -> Iterable[Node]:
         kind = type(value)
-        if issubclass(kind, (*CONTAINERS, UserDict)):
+        if issubclass(kind, CONTAINERS) or issubclass(kind, UserDict):
             return self._container(value, place, detail)
         if reader.is_read_as_text(kind):
             return [(str(value), place, detail)]
@@ -187,9 +187,9 @@ class _Walk:
         return () if is_left_out else self._instance(value, place, detail)
 
     def _container(self, value: Any, place: str, detail: Detail) -> Iterator[Node]:
-        kind, own = type(value), {} if type(value) in CONTAINERS else attributes(value)
-        is_own_dict = instance_dict(value) is value if own else False
-        inside = children(own.pop("data") if issubclass(kind, UserDict) else value)
+        kind = type(value)
+        is_wrapper = not issubclass(kind, CONTAINERS)  # a UserDict
+        inside = children(value.data if is_wrapper else value)
         if inside is None:
             raise TypeError("its items are not in a dict")
         if inside.form is Form.MAPPING:
@@ -200,8 +200,10 @@ class _Walk:
         else:
             is_systems = hasattr(kind, "n_sequence_fields")  # such as what os.stat() returns
             yield from self._items([] if is_systems else inside.values, f"{place}[]", detail)
-        if own and not is_own_dict and is_program_class(kind):  # results beside the items
-            yield from _named(sorted(own.items()), place, detail)
+        # The program's own subclass can keep results beside its items.
+        if kind not in CONTAINERS and is_program_class(kind) and instance_dict(value) is not value:
+            own = sorted(attributes(value).items())
+            yield from _named((e for e in own if not is_wrapper or e[0] != "data"), place, detail)
 
     def _member(self, value: Any) -> Any:
         """A set's member or a key, as something that can be sorted by its text."""

@@ -6,18 +6,16 @@ and what to do with an object that it meets twice.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 from collections import OrderedDict, UserDict, UserList, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from detsdk._python.objects import attributes, builtin_base, is_wholly_users
 
-_LISTED = (list, tuple, deque, set, frozenset)
-CONTAINERS = (OrderedDict, dict, *_LISTED)
 #: The arguments of one visit: a value, and whatever the policy hands down to it.
 Node = tuple[Any, ...]
 
@@ -30,6 +28,14 @@ class Form(enum.Enum):
     SET = enum.auto()
     #: A dataclass or a namespace.
     RECORD = enum.auto()
+
+
+_FORMS: dict[type, Form] = {
+    **dict.fromkeys((OrderedDict, dict), Form.MAPPING),
+    **dict.fromkeys((list, tuple, deque), Form.SEQUENCE),
+    **dict.fromkeys((set, frozenset), Form.SET),
+}
+CONTAINERS = tuple(_FORMS)
 
 
 class Children(NamedTuple):
@@ -47,34 +53,43 @@ def children(value: Any, *, runs_code: bool = False, most: int | None = None) ->
     None of the value's own code runs, since that could wake a lazy proxy. With `runs_code` it is
     asked as a program would ask it, so any `Mapping` counts, and a dataclass has only its fields.
     """
-    is_a = isinstance if runs_code else _has_type
-    if is_a(value, _LISTED):
-        reader = value if runs_code else builtin_base(value, _LISTED).__iter__(value)
-        items = list(islice(reader, most))
-        form = Form.SET if is_a(value, (set, frozenset)) else Form.SEQUENCE
+    base: Any = type(value)
+    if base not in _FORMS:
+        if runs_code:
+            return _asked(value, most)
+        base = builtin_base(value, CONTAINERS)
+    if base is None:
+        is_record = issubclass(kind := type(value), SimpleNamespace) or is_dataclass(kind)
+        return _named(Form.RECORD, attributes(value).items(), most) if is_record else None
+    if (form := _FORMS[base]) is Form.MAPPING:
+        return _named(form, base.items(value), most)
+    items = list(islice(base.__iter__(value), most))
+    return Children(form, range(len(items)), items)
+
+
+def _asked(value: Any, most: int | None) -> Children | None:
+    if isinstance(value, Mapping):
+        return _named(Form.MAPPING, value.items(), most)
+    if isinstance(value, (list, tuple, deque, set, frozenset)):
+        items = list(islice(value, most))
+        form = Form.SET if isinstance(value, (set, frozenset)) else Form.SEQUENCE
         return Children(form, range(len(items)), items)
-    if is_a(value, Mapping if runs_code else dict):
-        form = Form.MAPPING
-        pairs = value.items() if runs_code else builtin_base(value, CONTAINERS).items(value)
-    elif (is_dataclass := dataclasses.is_dataclass(type(value))) and runs_code:
-        names = (field.name for field in dataclasses.fields(value))
-        form, pairs = Form.RECORD, [(n, getattr(value, n)) for n in names if hasattr(value, n)]
-    elif is_dataclass or is_a(value, SimpleNamespace):
-        form, pairs = Form.RECORD, attributes(value).items()
-    else:
-        return None
+    if is_dataclass(type(value)):
+        names = [field.name for field in fields(value) if hasattr(value, field.name)]
+        return _named(Form.RECORD, ((name, getattr(value, name)) for name in names), most)
+    is_namespace = isinstance(value, SimpleNamespace)
+    return _named(Form.RECORD, vars(value).items(), most) if is_namespace else None
+
+
+def _named(form: Form, pairs: Iterable[tuple[Any, Any]], most: int | None) -> Children:
     pairs = list(islice(pairs, most))  # in one step, since another thread may be adding to it
     return Children(form, [key for key, _ in pairs], [item for _, item in pairs])
-
-
-def _has_type(value: object, kinds: Any) -> bool:
-    return issubclass(type(value), kinds)
 
 
 def is_transparent(kind: type) -> bool:
     """Whether an instance's items and attributes are all of its state."""
     is_plain = issubclass(kind, (*CONTAINERS, UserDict, UserList, SimpleNamespace))
-    return is_plain or dataclasses.is_dataclass(kind) or is_wholly_users(kind)
+    return is_plain or is_dataclass(kind) or is_wholly_users(kind)
 
 
 def traverse(

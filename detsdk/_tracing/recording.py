@@ -23,14 +23,9 @@ class Recording:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._thread, self._digester = tracer, tracer.thread, tracer.digester
+        self.is_busy, self.follow_this_thread = tracer.is_busy, tracer.follow_this_thread
         #: The layers' names, by their id().
         self.layers: Mapping[int, str] = {}
-
-    def is_busy(self) -> bool:
-        return self._tracer.is_busy()
-
-    def follow_this_thread(self) -> None:
-        self._tracer.follow_this_thread()
 
     def place(self) -> str | None:
         return self._thread.running.place if self._thread.running else None

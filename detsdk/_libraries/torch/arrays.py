@@ -16,27 +16,6 @@ _IN_NUMPY = ("float16", "float32", "float64", "complex64", "complex128")
 _SAME_WIDTH_INTEGER = {1: "uint8", 2: "int16", 4: "int32", 8: "int64"}
 
 
-def _unpack(value: Any) -> Unpacked | None:
-    if isinstance(value, (torch.dtype, torch.device)):
-        return {"name": str(value)}
-    if not isinstance(value, torch.Tensor):
-        return None
-    tensor = value.detach()
-    if tensor.is_meta:
-        raise TypeError("a tensor on the meta device holds no values")
-    if tensor.is_nested:
-        return {"items": list(tensor.unbind())}
-    if tensor.is_quantized:
-        return {"integers": tensor.int_repr(), "values": tensor.dequantize()}
-    if tensor.is_mkldnn:
-        return _dense(tensor.to_dense())
-    if tensor.layout != torch.strided:
-        entries = (tensor if tensor.is_sparse else tensor.to_sparse_coo()).coalesce()
-        parts = {"indices": entries.indices(), "values": entries.values()}
-        return {"layout": str(tensor.layout), "shape": tuple(tensor.shape), **parts}
-    return _dense(tensor)
-
-
 def _dense(tensor: Any) -> Unpacked:
     tensor = tensor.cpu().resolve_conj().resolve_neg()
     dtype = tensor.dtype
@@ -63,27 +42,6 @@ def numpy_view(tensor: Any) -> Any:
         "strides": tuple(stride * tensor.element_size() for stride in tensor.stride()),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor))
-
-
-def _save(value: Any) -> Saved:
-    is_plain = value.layout == torch.strided and not (value.is_nested or value.is_meta)
-    restore_values = _save_memory(value) if is_plain else _save_by_version(value)
-    was_leaf, required_grad = value.is_leaf, value.requires_grad
-    has_grad = was_leaf or value.retains_grad
-    grad = value.grad if has_grad else None
-
-    def restore() -> bool:
-        changed = restore_values()
-        if was_leaf:
-            if not value.is_leaf:
-                value.detach_()
-            if value.requires_grad != required_grad:
-                value.requires_grad_(required_grad)
-        if has_grad and value.grad is not grad:
-            value.grad = grad
-        return changed
-
-    return Saved(restore, [grad, vars(value)])
 
 
 def _as_integers(tensor: Any) -> Any:
@@ -167,8 +125,25 @@ class TorchArrays(Arrays):
 
     digests_steps_by_memory = True
 
-    def unpack(self, value: object) -> Unpacked | None:
-        return _unpack(value)
+    def unpack(self, value: Any) -> Unpacked | None:
+        if isinstance(value, (torch.dtype, torch.device)):
+            return {"name": str(value)}
+        if not isinstance(value, torch.Tensor):
+            return None
+        tensor = value.detach()
+        if tensor.is_meta:
+            raise TypeError("a tensor on the meta device holds no values")
+        if tensor.is_nested:
+            return {"items": list(tensor.unbind())}
+        if tensor.is_quantized:
+            return {"integers": tensor.int_repr(), "values": tensor.dequantize()}
+        if tensor.is_mkldnn:
+            return _dense(tensor.to_dense())
+        if tensor.layout != torch.strided:
+            entries = (tensor if tensor.is_sparse else tensor.to_sparse_coo()).coalesce()
+            parts = {"indices": entries.indices(), "values": entries.values()}
+            return {"layout": str(tensor.layout), "shape": tuple(tensor.shape), **parts}
+        return _dense(tensor)
 
     def is_on_gpu(self, value: Any) -> bool:
         return torch.is_tensor(value) and bool(value.is_cuda)
@@ -177,7 +152,24 @@ class TorchArrays(Arrays):
         return isinstance(value, torch.Tensor)
 
     def save_value(self, value: Any) -> Saved:
-        return _save(value)
+        is_plain = value.layout == torch.strided and not (value.is_nested or value.is_meta)
+        restore_values = _save_memory(value) if is_plain else _save_by_version(value)
+        was_leaf, required_grad = value.is_leaf, value.requires_grad
+        has_grad = was_leaf or value.retains_grad
+        grad = value.grad if has_grad else None
+
+        def restore() -> bool:
+            changed = restore_values()
+            if was_leaf:
+                if not value.is_leaf:
+                    value.detach_()
+                if value.requires_grad != required_grad:
+                    value.requires_grad_(required_grad)
+            if has_grad and value.grad is not grad:
+                value.grad = grad
+            return changed
+
+        return Saved(restore, [grad, vars(value)])
 
     def is_array(self, value: Any) -> bool:
         return torch.is_tensor(value) and value.layout == torch.strided and not value.is_nested
