@@ -43,7 +43,7 @@ def as_glibc_sees(listed: frozenset[str]) -> frozenset[str]:
 
 
 def _first_cpu() -> dict[str, str]:
-    lines = _read("/proc", "cpuinfo").partition("\n\n")[0].splitlines()
+    lines = read_file("/proc", "cpuinfo").partition("\n\n")[0].splitlines()
     return {name.strip(): text.strip() for name, _, text in (each.partition(":") for each in lines)}
 
 
@@ -61,22 +61,25 @@ def physical_cores(cpus: Iterable[int], root: str = "/") -> int:
 
         return psutil.cpu_count(logical=False) or len(allowed_cpus())
     folder = os.path.join(root, "sys/devices/system/cpu")
-    return len({_read(folder, f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+    return len(
+        {read_file(folder, f"cpu{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus}
+    )
 
 
 def quota(root: str = "/") -> int | None:
     """The tightest CPU quota of this process's cgroup and its parents, in whole cores."""
-    limits = []
-    for line in _read(root, "proc/self/cgroup").splitlines():
+    return min(filter(None, map(_limit, control_groups("cpu", root))), default=None)
+
+
+def control_groups(controller: str, root: str) -> list[str]:
+    """The folders of this process's cgroup and its parents, in version 2 or a controller's."""
+    folders = []
+    for line in read_file(root, "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        groups = path.split("/")
-        for depth in range(len(groups)):
-            limits.append(
-                _limit(os.path.join(root, "sys/fs/cgroup", controllers, *groups[: depth + 1]))
-            )
-    return min(filter(None, limits), default=None)
+        if not controllers or controller in controllers.split(","):
+            top, groups = os.path.join(root, "sys/fs/cgroup", controllers), path.split("/")
+            folders += [os.path.join(top, *groups[: depth + 1]) for depth in range(len(groups))]
+    return folders
 
 
 def usable_cores() -> int:
@@ -86,12 +89,16 @@ def usable_cores() -> int:
 
 
 def _limit(group: str) -> int | None:
-    words = _read(group, "cpu.max").split()  # cgroup v2, else v1
-    time, period = words or (_read(group, "cpu.cfs_quota_us"), _read(group, "cpu.cfs_period_us"))
+    words = read_file(group, "cpu.max").split()  # cgroup v2, else v1
+    time, period = words or (
+        read_file(group, "cpu.cfs_quota_us"),
+        read_file(group, "cpu.cfs_period_us"),
+    )
     return max(1, int(time) // int(period)) if time.isdigit() and period.isdigit() else None
 
 
-def _read(folder: str, name: str) -> str:
+def read_file(folder: str, name: str) -> str:
+    """A system file's text, or nothing."""
     try:
         with open(os.path.join(folder, name)) as file:
             return file.read().strip()

@@ -40,7 +40,7 @@ def varying_rows(run, rows=ROWS, sizes=range(1, 34)):
     return sum(len(results) > 1 for results in seen.values())
 
 
-def cures(model, convert=lambda x: x, pick=lambda y: y):
+def fixes(model, convert=lambda x: x, pick=lambda y: y):
     wrapped = batch_invariant(model)
     assert varying_rows(lambda x: pick(wrapped(convert(x)))) == 0
     np.testing.assert_allclose(as_numpy(pick(wrapped(convert(ROWS)))), linear(ROWS), atol=1e-3)
@@ -56,7 +56,7 @@ def by_position(x):
 
 def test_numpy():
     assert varying_rows(linear) > 0
-    cures(linear)
+    fixes(linear)
 
 
 def test_tiles_are_kept_where_they_are_enough():
@@ -168,15 +168,15 @@ def divided(x, divisors):
 
 @pytest.mark.parametrize("tile", [1, 8])
 def test_an_argument_that_is_cut_wrongly_never_gives_a_wrong_result(tile):
-    x, divisors, cure = ROWS[:16], [1.0] * 8 + [2.0] * 8, r"batch_axis=\{0: 0"
+    x, divisors, fix = ROWS[:16], [1.0] * 8 + [2.0] * 8, r"batch_axis=\{0: 0"
     wrapped = batch_invariant(divided, tile=tile)
     wrapped(x, [1.0] * 16)
-    with refuses(cure):
+    with refuses(fix):
         wrapped(x, divisors)
     named = batch_invariant(divided, tile=tile, batch_axis={0: 0, 1: 0})
     assert np.array_equal(named(x, divisors), divided(x, divisors))
     square, shared = ROWS[:3, :3], np.array([1, 2, 3], "float32")
-    with refuses(cure):
+    with refuses(fix):
         batch_invariant(np.multiply, tile=tile)(square, shared)
     with refuses("batch_axis="):
         batch_invariant(lambda x, others: x @ others.T, tile=tile)(square, square + 1)
@@ -332,9 +332,9 @@ def test_keras_and_tensorflow():
 
     model = keras.Sequential([keras.Input((301,)), keras.layers.Dense(7, use_bias=False)])
     model.set_weights([WEIGHTS])
-    wrapped = cures(model)
+    wrapped = fixes(model)
     assert varying_rows(lambda x: wrapped.predict(x, verbose=0), sizes=[1, 9]) == 0
-    cures(tf.function(lambda x: tf.matmul(x, WEIGHTS)), tf.constant)
+    fixes(tf.function(lambda x: tf.matmul(x, WEIGHTS)), tf.constant)
 
 
 @needs("jax")
@@ -342,7 +342,7 @@ def test_keras_and_tensorflow():
 def test_jax():
     import jax
 
-    cures(jax.jit(linear), jax.numpy.asarray)
+    fixes(jax.jit(linear), jax.numpy.asarray)
 
 
 @needs("onnx", "onnxruntime", "cv2")
@@ -365,9 +365,9 @@ def test_onnx_runtime_and_opencv():
         helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]),
         "m.onnx",
     )
-    session = cures(onnxruntime.InferenceSession("m.onnx"), pick=lambda outputs: outputs["y"])
+    session = fixes(onnxruntime.InferenceSession("m.onnx"), pick=lambda outputs: outputs["y"])
     assert varying_rows(lambda x: session.run(["y"], {"x": x})[0]) == 0
-    net = cures(cv2.dnn.readNet("m.onnx"), pick=lambda outputs: next(iter(outputs.values())))
+    net = fixes(cv2.dnn.readNet("m.onnx"), pick=lambda outputs: next(iter(outputs.values())))
     [expected] = net(ROWS).values()
     with ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda row: next(iter(net(row[None]).values())), np.tile(ROWS, (9, 1)))
@@ -413,4 +413,4 @@ def test_mxnet():
 
     layer = mx.gluon.nn.Dense(7, use_bias=False, in_units=301)
     layer.initialize(mx.init.Constant(mx.nd.array(WEIGHTS.T)))
-    cures(layer, mx.nd.array)
+    fixes(layer, mx.nd.array)

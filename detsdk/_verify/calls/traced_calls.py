@@ -1,4 +1,4 @@
-"""Tracing calls of a function in this process, to find where they part."""
+"""Tracing calls of a function in this process, to find where they diverge."""
 
 from __future__ import annotations
 
@@ -27,45 +27,43 @@ from detsdk._values.flatten import Leaves, detached, flatten
 from detsdk._verify.calls.call_under_test import CallUnderTest
 
 _TRIES = 2
-_CURES = {
+_FIXES = {
     "generator": "switch to inference, give it a seed of its own, or pass reseed=True",
     "state": "reset what it keeps between calls, or pass that in as an argument",
 }
 
 
-def find_divergence(trial: CallUnderTest) -> Divergence:
+def find_divergence(call: CallUnderTest) -> Divergence:
+    """The first line at which two traced calls with different outputs diverge."""
     with tempfile.TemporaryDirectory(prefix="detsdk-") as name:
         folders = [Path(name, str(number)) for number in range(1 + _TRIES)]
-        first = _traced_call(trial, folders[0])
-        other = next(
-            (each for each in folders[1:] if any(compare(first, _traced_call(trial, each)))), None
-        )
-        if other is None:
+        first = _traced_call(call, folders[0])
+        differing = (each for each in folders[1:] if any(compare(first, _traced_call(call, each))))
+        if (other := next(differing, None)) is None:
             return VANISHED.divergence
-        store = Store(
-            Path(name, "traces.sqlite"), [each.glob("trace-*") for each in (folders[0], other)]
-        )
+        traces = [each.glob("trace-*") for each in (folders[0], other)]
+        store = Store(Path(name, "traces.sqlite"), traces)
         with contextlib.closing(store.db):
             search = Search(store, Flow(store))
             search.run(Link(each.event.key, is_weighty=True) for each in store.with_role("output"))
             found = (explain(search, linecache.getlines) or VANISHED).divergence
-    trial.notes += dict.fromkeys(store.problems)
-    return dataclasses.replace(found, cure=_CURES.get(found.kind, found.cure))
+    call.notes += dict.fromkeys(store.problems)
+    return dataclasses.replace(found, cure=_FIXES.get(found.kind, found.cure))
 
 
-def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
+def _traced_call(call: CallUnderTest, folder: Path) -> Leaves:
     folder.mkdir()
     tracer = Tracer(str(folder), os.getcwd(), sees_operations=True)
     tracer.roots.uses_locks_names = False
     tracer.recording.layers = {
         key: name
-        for each in trial.used.values()
-        for key, name in each.model.layer_names(trial.objects).items()
+        for each in call.used.values()
+        for key, name in each.model.layer_names(call.objects).items()
     }
-    args, kwargs = trial.inputs.fresh()
-    trial.rewind()
-    call = StatementRun(1, None, None)
-    call.may_draw = True
+    args, kwargs = call.inputs.fresh()
+    call.rewind()
+    statement = StatementRun(1, None, None)
+    statement.may_draw = True
     with contextlib.ExitStack() as stack:
         tracer.start()
         stack.callback(tracer.stop)
@@ -74,15 +72,15 @@ def _traced_call(trial: CallUnderTest, folder: Path) -> Leaves:
         _reach_older_threads(tracer, stack)
         with tracer.busy():
             tracer.implicit_inputs.note_draws(StatementRun(0, None, None))
-            call.reads = tracer.digester.entries("the model", trial.fn)
-            names = (each.compiled_name(trial.fn) for each in tracer.digester.tracings)
-            call.facts["compiled"] = next(filter(None, names), None)
-        tracer.thread.running = call
-        output = trial.fn(*args, **kwargs)
+            statement.reads = tracer.digester.entries("the model", call.fn)
+            names = (each.compiled_name(call.fn) for each in tracer.digester.tracings)
+            statement.facts["compiled"] = next(filter(None, names), None)
+        tracer.thread.running = statement
+        output = call.fn(*args, **kwargs)
         with tracer.busy():
-            tracer.implicit_inputs.note_draws(call)
+            tracer.implicit_inputs.note_draws(statement)
         tracer.recording.note_result("output", [output])
-        tracer.write(call)
+        tracer.write(statement)
     return detached(flatten(output))
 
 

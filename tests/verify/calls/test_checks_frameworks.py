@@ -270,7 +270,7 @@ def test_an_exported_torch_program_on_the_command_line():
 
 @needs("mxnet")
 @fresh
-def test_incident_3_mxnets_softmax_and_its_cure():
+def test_incident_3_mxnets_softmax_and_its_fix():
     import mxnet as mx
 
     probe = mx.nd.full((65536, 2), -17)

@@ -8,7 +8,7 @@ import pytest
 from support import flowing, fresh, needs, posix_only, refuses, script, verified
 
 import detsdk
-from detsdk._verify.calls.memory import free_memory
+from detsdk._system.memory import free_memory
 from detsdk._verify.calls.state import models
 
 WRITES = """
@@ -141,11 +141,11 @@ def test_a_large_model_is_put_back_whole_or_not_trained_at_all(monkeypatch):
     ],
 )
 def test_a_containers_limit_bounds_the_free_memory(line, limit, usage):
-    assert free_memory(Path()) > 1000
+    assert free_memory(".") > 1000
     script(line, "proc/self/cgroup")
     script("1000", f"sys/fs/cgroup/{limit}")
     script("400", f"sys/fs/cgroup/{usage}")
-    assert free_memory(Path()) == 600
+    assert free_memory(".") == 600
 
 
 @needs("torch")

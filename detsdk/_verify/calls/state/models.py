@@ -9,8 +9,8 @@ from typing import Any
 
 from detsdk._libraries import computing_libraries, loaded_libraries
 from detsdk._python import trees
+from detsdk._system.memory import free_memory
 from detsdk._values.models import bytes_in
-from detsdk._verify.calls.memory import free_memory
 from detsdk._verify.calls.state.saving import Saver
 from detsdk._verify.calls.state.shallow import save_items
 from detsdk.errors import UsageError, describe
