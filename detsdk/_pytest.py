@@ -25,9 +25,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     """Register the marker."""
-    config.addinivalue_line(
-        "markers", "detsdk(seed=None, **options): run the test under detsdk.lock()"
-    )
+    usage = "detsdk(seed=None, **options): run the test under detsdk.lock()"
+    config.addinivalue_line("markers", usage)
 
 
 @pytest.fixture(autouse=True)
@@ -45,9 +44,8 @@ def _detsdk_lock(request: pytest.FixtureRequest) -> Iterator[None]:
     marker = request.node.get_closest_marker("detsdk")
     options = {**dict(zip(["seed"], marker.args)), **marker.kwargs} if marker else {}
     if marker and len(marker.args) > 1:
-        pytest.fail(
-            "The marker detsdk takes a seed, and lock()'s options by keyword.", pytrace=False
-        )
+        message = "The marker detsdk takes a seed, and lock()'s options by keyword."
+        pytest.fail(message, pytrace=False)
     # A seed that is named rewinds the streams, also in a process that is locked already.
     seed = options.pop("seed", None)
     with detsdk.lock(resolve({}).values.get("seed", 0) if seed is None else seed, **options):
@@ -105,15 +103,13 @@ def detsdk_verify(
             if report:
                 return report
             problem = str(report)
-        pytest.fail(
-            re.sub(r"update=True\s+\(--update\)", "--detsdk-update", problem), pytrace=False
-        )
+        problem = re.sub(r"update=True\s+\(--update\)", "--detsdk-update", problem)
+        pytest.fail(problem, pytrace=False)
 
     return verify
 
 
 def _own_name(item: Any) -> str:
     """A test's name with its classes. The node id would hold pytest-xdist's group too."""
-    return ".".join(
-        [*(node.name for node in item.listchain() if isinstance(node, pytest.Class)), item.name]
-    )
+    classes = (node.name for node in item.listchain() if isinstance(node, pytest.Class))
+    return ".".join([*classes, item.name])

@@ -83,13 +83,11 @@ def cause_of(search: Search, origin: Origin, child: Pair | None) -> Cause:
         if cause := find(search, origin):
             return cause._replace(text=f"{cause.text} ({KINDS[cause.kind][0]})")
     compiled = pair.fact("compiled") or (child and child.fact("compiled"))
-    operation = pair.event.operation or (
-        child and child.fact("is_partial") and child.event.operation
-    )
+    partial = child and child.fact("is_partial") and child.event.operation
     if compiled:
         text = f"the fault is inside compiled code ({compiled}), which cannot be traced"
         return Cause("compiled", text, pair)
-    if operation:
+    if operation := pair.event.operation or partial:
         return Cause("kernel", f"{operation} gives other bits for the same inputs", pair)
     call = pair.fact("call") or "this line"
     text = f"{call} gives another result for the same inputs; the trace cannot see inside it"

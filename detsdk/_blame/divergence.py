@@ -64,9 +64,8 @@ class Divergence:
     def rows(self) -> Iterator[tuple[str, str]]:
         """Its rows in a report's table: the places, the cause and the fix."""
         if self.file or self.op:
-            yield from Place(
-                self.file, self.line, self.op, self.source, self.differing, self.total
-            ).rows()
+            own = Place(self.file, self.line, self.op, self.source, self.differing, self.total)
+            yield from own.rows()
         yield from (row for each in self.path for row in each.rows())
         inside = {"thread": "a thread", "process": "a child process"}.get(self.inside or "")
         where = [

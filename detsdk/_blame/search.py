@@ -58,10 +58,8 @@ class Search:
         db.executescript(_TABLE)
         insert = "INSERT OR IGNORE INTO trail VALUES (?, ?, ?, ?, ?)"
         db.executemany(insert, [(each.key, "", 0, each.is_weighty, 0) for each in sinks])
-        number = 0
-        while row := db.execute(
-            "SELECT rowid, * FROM trail WHERE rowid > ? LIMIT 1", (number,)
-        ).fetchone():
+        number, following = 0, "SELECT rowid, * FROM trail WHERE rowid > ? LIMIT 1"
+        while row := db.execute(following, (number,)).fetchone():
             number, key, name, until, is_weighty, later = row
             for step in self.flow.back_from(link := Link(key, name or None, until or None)):
                 if isinstance(step, Origin):
@@ -85,9 +83,8 @@ class Search:
         pair = origin.pair
         sources = self.store.sources_of(pair)
         is_clock = bool(sources) and all(each.kind in _OFTEN_INNOCENT for each in sources)
-        if not (is_clock and all(each.is_timing for each in sources)) or pair.fact(
-            "is_unpredictable"
-        ):
+        is_stopwatch = is_clock and all(each.is_timing for each in sources)
+        if not is_stopwatch or pair.fact("is_unpredictable"):
             self.is_only_timing = False
         is_librarys_text = is_sink and not sources and not pair.fact("speaks")
         if not (is_clock or is_librarys_text):

@@ -84,10 +84,8 @@ class Store:
 
     def _compare(self) -> None:
         rows = self.db.execute("SELECT key, side, text FROM events ORDER BY key, side")
-        pairs = (
-            _pair_of(row[1:] for row in group)
-            for _, group in itertools.groupby(rows, lambda row: row[0])
-        )
+        groups = itertools.groupby(rows, lambda row: row[0])
+        pairs = (_pair_of(row[1:] for row in group) for _, group in groups)
         while batch := list(itertools.islice(pairs, _BATCH)):
             writes, summaries = list[_Row](), []
             for pair in batch:
@@ -99,11 +97,8 @@ class Store:
                     start = self.starts.get((side, event.thread), event.start)
                     self.starts[side, event.thread] = min(start, event.start)
                 writes += _writes(pair, differing, self._numbers)
-                differs = bool(
-                    differing
-                    or not pair.is_matched
-                    or (pair.fact("result") and pair.differing_reads())
-                )
+                is_other_result = pair.fact("result") and pair.differing_reads()
+                differs = bool(differing or not pair.is_matched or is_other_result)
                 summaries.append((pair.event.key, pair.event.end, differs, _role(pair)))
             self.db.executemany(f"INSERT INTO writes VALUES ({', '.join('?' * 12)})", writes)
             self.db.executemany("INSERT INTO summaries VALUES (?, ?, ?, ?)", summaries)
@@ -148,10 +143,8 @@ class Store:
 
     def with_role(self, role: str, *, differing: bool = False) -> Iterator[Pair]:
         """The events that print, save, join or give a result, the earliest first."""
-        query = (
-            "SELECT key FROM summaries WHERE role = ? AND role != '' AND differs >= ? ORDER BY end"
-        )
-        for (key,) in self.db.execute(query, (role, differing)):
+        query = "SELECT key FROM summaries WHERE role = ? AND role != '' AND differs >= ?"
+        for (key,) in self.db.execute(f"{query} ORDER BY end", (role, differing)):
             if pair := self.pair(key):
                 yield pair
 

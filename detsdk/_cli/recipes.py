@@ -15,6 +15,6 @@ def recipes(output: flags.Format = flags.FORMAT) -> int:
         keys = "name", "title", "pythons", "pins", "remaining"
         listed = [{key: getattr(each, key) for key in keys} for each in all_recipes()]
         console.show(json.dumps({"format": JSON_FORMAT, "ok": True, "recipes": listed}, indent=2))
-        return 0
-    console.show(to_text(listing()))
+    else:
+        console.show(to_text(listing()))
     return 0

@@ -21,6 +21,8 @@ Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]
 
 _HOOK = "_detsdk_on_return"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_UNASSIGNED = (ast.Expr, ast.Return, ast.Raise)
+_FILLERS = ("append", "extend", "setdefault", "update")
 _REPEATING = (
     *(ast.For, ast.AsyncFor, ast.While, ast.Lambda, ast.ClassDef, *_FUNCTIONS),
     *(ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
@@ -63,9 +65,8 @@ def find(module: ast.Module, wanted: Iterable[str], *, is_main: bool) -> list[Fu
 
 def _definitions(module: ast.Module) -> Iterator[Function]:
     classes = [each.body for each in module.body if isinstance(each, ast.ClassDef)]
-    return (
-        each for body in (module.body, *classes) for each in body if isinstance(each, _FUNCTIONS)
-    )
+    nodes = (each for body in (module.body, *classes) for each in body)
+    return (each for each in nodes if isinstance(each, _FUNCTIONS))
 
 
 def _name_of(node: ast.AST) -> str | None:
@@ -86,9 +87,7 @@ def _once(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 def _called_by(body: Sequence[ast.stmt]) -> Iterator[str]:
     """The functions that a body calls once. What one returns into a variable is seen there."""
-    statements = (
-        each for each in _once(body) if isinstance(each, (ast.Expr, ast.Return, ast.Raise))
-    )
+    statements = (each for each in _once(body) if isinstance(each, _UNASSIGNED))
     for call in (each for each in _once(statements) if isinstance(each, ast.Call)):
         handed = call.args[:1] if _LAUNCHERS.search(ast.unparse(call.func)) else []
         yield from filter(None, map(_name_of, (call.func, *handed)))
@@ -126,10 +125,7 @@ def _filled_in(node: ast.AST) -> set[str]:
     filled = (
         each.value
         for each in ast.walk(node)
-        if (
-            isinstance(each, ast.Attribute)
-            and each.attr in ("append", "extend", "setdefault", "update")
-        )
+        if (isinstance(each, ast.Attribute) and each.attr in _FILLERS)
         or (isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store))
     )
     return {part.id for each in filled for part in ast.walk(each) if isinstance(part, ast.Name)}
@@ -151,11 +147,10 @@ def _set_anew(loop: ast.AST) -> set[str]:
 
     gathering: set[str] = set()
     for node in ast.walk(loop):
-        if isinstance(node, (ast.AugAssign, ast.Assign)):
-            stored = names(node, ast.Store)
-            gathering |= (
-                stored if isinstance(node, ast.AugAssign) else stored & names(node, ast.Load)
-            )
+        if isinstance(node, ast.AugAssign):
+            gathering |= names(node, ast.Store)
+        elif isinstance(node, ast.Assign):
+            gathering |= names(node, ast.Store) & names(node, ast.Load)
     return names(loop, ast.Store) - gathering
 
 
@@ -192,9 +187,8 @@ def add_hook(module: CodeType, tree: ast.Module, functions: Sequence[Function]) 
         function.body = [*docstring, ast.copy_location(block, function.body[0])]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python has given them for the original
-        hooked = compile(
-            ast.fix_missing_locations(tree), module.co_filename, "exec", dont_inherit=True
-        )
+        ast.fix_missing_locations(tree)
+        hooked = compile(tree, module.co_filename, "exec", dont_inherit=True)
     by_start = {_start(code): code for code in codes_of(hooked, functions)}
     for holder, position, code in list(_constants(module)):
         if _start(code) in by_start:
@@ -205,9 +199,8 @@ def _replace_item(items: tuple[Any, ...], position: int, new: object) -> None:
     """Change a tuple in place: the code is about to run, and Python cannot exchange it."""
     import ctypes
 
-    slot = ctypes.c_void_p.from_address(
-        id(items) + tuple.__basicsize__ + position * tuple.__itemsize__
-    )
+    address = id(items) + tuple.__basicsize__ + position * tuple.__itemsize__
+    slot = ctypes.c_void_p.from_address(address)
     if slot.value != id(items[position]):
         raise TypeError("this Python lays out tuples in another way")
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(new))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -14,10 +15,8 @@ from detsdk._verify.programs.outputs.lines import TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outputs.pairing import pair_files
 from detsdk._verify.programs.outputs.texts import END, LinePair, TextDiff, Texts, is_printed
 from detsdk._verify.programs.outputs.variables import compare_variables
-from detsdk._verify.programs.run_result import EXACT, Kind, Listing, ResultKey, RunResult
+from detsdk._verify.programs.run_result import EXACT, KINDS, Kind, Listing, ResultKey, RunResult
 
-#: Those that say most about a difference come first.
-KINDS = ("weights", "record", "file", "output", "variable")
 _FILE_NAMES = "the names of files"
 _MOST_VARIABLES = 20
 
@@ -64,7 +63,7 @@ class Comparison:
     #: In everything else, in the same order.
     findings: list[Finding] = field(default_factory=list)
     #: What the report calls the places where each kind of difference was excused.
-    excused: dict[str, list[str]] = field(default_factory=dict)
+    excused: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def differs(self) -> bool:
@@ -110,7 +109,7 @@ class Comparison:
                 if places is not None and (key, mark) not in places
             }
             if len(firsts) < len(diff.firsts):
-                self.excused.setdefault(reason, []).append(str(key))
+                self.excused[reason].append(str(key))
             if firsts:
                 remaining.append(replace(finding, diff=replace(diff, firsts=firsts)))
             elif not diff.has_results and key in self.compared:
@@ -129,7 +128,7 @@ class Comparison:
         if diff.firsts or (diff.has_results and not key.is_native):
             self.compared.append(key)
         for reason in sorted(diff.marks.excused):
-            self.excused.setdefault(reason, []).append(str(key))
+            self.excused[reason].append(str(key))
         if diff.firsts:
             self.findings.append(finding)
 
@@ -171,9 +170,10 @@ def _paired_files(
     def order(side: int, name: str) -> list[int]:
         return [each.number for each in lines.known[side].names_in(name)]
 
-    pairs = pair_files(
-        first.files, latest.files, lambda side, name: lines.wording_of(name, side), order
-    )
+    def wording(side: int, name: str) -> str:
+        return lines.bare(name, side).wording
+
+    pairs = pair_files(first.files, latest.files, wording, order)
     return [(first.files[path], latest.files[other]) for path, other in sorted(pairs.items())]
 
 
@@ -187,7 +187,7 @@ def _compare_files(result: Comparison, first: RunResult, latest: RunResult) -> N
         if path != other:  # a name can hold a result, as `epoch3-loss0.25.ckpt` does
             marks = texts.lines.compare(path, other)
             for reason in marks.excused:
-                result.excused.setdefault(reason, []).append(_FILE_NAMES)
+                result.excused[reason].append(_FILE_NAMES)
             if marks.unexplained:
                 result.findings.append(_of_names(path, other, "The name of a file", marks))
     ours = first.files.keys() - {a.key.name for a, _ in pairs}
@@ -205,9 +205,8 @@ def _of_names(ours: str, theirs: str, title: str, marks: Marks) -> Finding:
 def more_often(first: RunResult, second: RunResult) -> frozenset[str]:
     """The wordings of which the second run has printed or logged more lines than the first."""
     texts = Texts(Lines((first.inputs, second.inputs), sets_measurements_aside=True))
-    pairs = [
-        (first.listings.get(k), each) for k, each in second.listings.items() if k.kind != "file"
-    ]
+    others = (each for each in second.listings.values() if each.key.kind != "file")
+    pairs = [(first.listings.get(each.key), each) for each in others]
     return frozenset(
         wording
         for a, b in (*pairs, *_paired_files(first, second, texts.lines))

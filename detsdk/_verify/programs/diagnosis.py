@@ -45,9 +45,8 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
         links = list(sinks.links())
         messages.run(sinks.lone)
         is_timer = messages.origin and messages.is_only_timing and not store.has_lone_loop_passes
-        timed = frozenset(
-            comparison.texts.lines.wording_of(each, 0) for each in sinks.texts if is_timer
-        )
+        lines = comparison.texts.lines
+        timed = frozenset(lines.bare(each, 0).wording for each in sinks.texts if is_timer)
         search.run(links := links if timed else [*links, *sinks.lone])
         # A variable can differ without mattering, so it leads only where nothing else does.
         if search.is_only_reported and (variables := list(sinks.variables())):
@@ -55,10 +54,8 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
         explanation = explain(search, runs[0].source_lines)
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
-    if explanation is not None:
-        explanation = explanation.amended(step=comparison.step)
     return Diagnosis(
-        explanation,
+        explanation and explanation.amended(step=comparison.step),
         is_seen and search.is_only_timing and not sinks.is_unseen,
         is_seen and search.is_only_reported,
         timed,

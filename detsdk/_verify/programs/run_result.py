@@ -9,12 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from detsdk._lock.record import Record
 from detsdk._observer.events import Gap
 
+#: Those that say most about a difference come first.
 Kind = Literal["weights", "record", "file", "output", "variable"]
+KINDS = get_args(Kind)
 Origin = Literal["workers", "commands"]
 #: How lines are paired. "sections" has a section for each thread or task.
 Mode = Literal["ordered", "unordered", "sections"]

@@ -64,7 +64,8 @@ class Runner:
         self.program, self.options, self.on_progress = program, options, on_progress
         self.workspace = open_workspace(folder, in_place=options.allow_overwrite)
         self._folder, self._kept, self._home = folder, folder / "kept", os.getcwd()
-        self._files, self._package = FileLister(self._home), package_of(program)
+        self._files = FileLister(self._home, in_place=options.allow_overwrite)
+        self._package = package_of(program)
         self._count, self._longest, self._shift = 0, 0.0, 0
 
     def run(self, spec: RunSpec) -> RunResult:
@@ -103,8 +104,7 @@ class Runner:
                 reader.identifiers[PROCESSES].append(run.pid)
                 unfinished = self._wait(run, spec, reader)
                 # Before it is interrupted, at which it may write more.
-                earlier = reader.written if self.options.allow_overwrite else {}
-                self._files.add(listings, run.changes(reader.written), reader, earlier)
+                self._files.add(listings, run.changes(reader.written), reader)
                 if self.options.keep is not None and not self._kept.exists():
                     run.keep(self._kept)
         finally:
@@ -119,9 +119,7 @@ class Runner:
             folder=final,
             listings=listings.found,
             gaps=listings.gaps,
-            inputs=RunInputs(
-                clocks, dict(reader.identifiers), reader.addresses, shift, config.lead
-            ),
+            inputs=RunInputs(clocks, reader.identifiers, reader.addresses, shift, config.lead),
             observed=observed,
             lock=record.read(final / "record"),
             home=self._home,

@@ -161,6 +161,5 @@ class Series:
 
 def _printed(run: RunResult) -> int:
     """How many bytes the run has printed."""
-    return sum(
-        each.path.stat().st_size for key, each in run.listings.items() if key.kind == "output"
-    )
+    outputs = (each for each in run.listings.values() if each.key.kind == "output")
+    return sum(each.path.stat().st_size for each in outputs)

@@ -82,7 +82,7 @@ def write(path: Path, saved: SavedRun) -> None:
         "steps": run.observed.steps,
         "is_cut_short": run.observed.is_cut_short,
         "problems": [*run.observed.problems, *run.lock.problems],
-        "gaps": [each._asdict() for each in run.gaps],
+        "gaps": [each._asdict() for each in dict.fromkeys(run.gaps)],
         "listings": [
             {"key": key._asdict(), "mode": each.mode, "file": each.path.name, "digest": each.digest}
             for key, each in run.listings.items()

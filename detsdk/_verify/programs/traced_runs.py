@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from detsdk._blame.explanation import UNSEEN, VANISHED, Explanation, nowhere
 from detsdk._run_context.run_config import TraceLevel
-from detsdk._verify.programs.compare import KINDS, Comparison
+from detsdk._verify.programs.compare import Comparison
 from detsdk._verify.programs.diagnosis import diagnose
-from detsdk._verify.programs.run_result import RunResult
-from detsdk._verify.programs.runs import wait_for_another_second
+from detsdk._verify.programs.run_result import KINDS, RunResult
+from detsdk._verify.programs.runs import RunSpec, wait_for_another_second
 from detsdk._verify.programs.series import Failure, Series
 from detsdk.errors import ProgramError, ProgramTimeoutError
 
@@ -30,7 +30,7 @@ class TracedRuns:
 
     def whole_run(self) -> RunResult:
         """A traced run that went as far as the plain ones, with the true clock."""
-        return self._whole or self._run("operations")
+        return self._whole or self._run(replace(self._spec, traces="operations"))
 
     def explanation(self, failure: Failure) -> Explanation:
         """Where the runs diverge. If tracing operations breaks the program, only lines are."""
@@ -44,18 +44,10 @@ class TracedRuns:
                     break
         return nowhere("untraced", "the traced runs did not finish", "see the notes")
 
-    def _run(
-        self,
-        traces: TraceLevel,
-        steps: int | None = None,
-        replayed: RunResult | None = None,
-        *,
-        is_ahead: bool = False,
-    ) -> RunResult:
+    def _run(self, spec: RunSpec) -> RunResult:
         self._count += 1
-        spec = replace(self._spec, label=f"traced run {self._count}", traces=traces, steps=steps)
-        self.latest = self._series.runner.run(replace(spec, replayed=replayed, is_ahead=is_ahead))
-        if steps is None and replayed is None:
+        self.latest = self._series.runner.run(replace(spec, label=f"traced run {self._count}"))
+        if spec.steps is None and spec.replayed is None:
             self._whole = self.latest
         return self.latest
 
@@ -69,12 +61,11 @@ class TracedRuns:
         # What differs in a replay too is found best in one, where no duration distracts.
         compare = series.compare_replays if failure.is_replay else series.compare
         for steps, tries in plans:
-            first = self._run(level, steps)
+            first = self._run(spec := replace(self._spec, traces=level, steps=steps))
+            replayed = first if failure.is_replay else None
             for _ in range(tries):
                 wait_for_another_second(first)
-                second = self._run(
-                    level, steps, first if failure.is_replay else None, is_ahead=True
-                )
+                second = self._run(replace(spec, replayed=replayed, is_ahead=True))
                 comparison = compare(first, second)
                 if comparison.differs and _weight(comparison) <= _weight(seen):
                     series.runner.on_progress("comparing the traces")

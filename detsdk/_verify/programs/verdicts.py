@@ -61,7 +61,7 @@ class Evidence:
     failure: Failure | None
     explanation: Explanation | None
     #: The run whose source the page shows.
-    traced: RunResult | None
+    traced: RunResult
     is_replayed: bool = True
 
 
@@ -96,7 +96,7 @@ def report_of(
         environment,
         tuple(dict.fromkeys([*_notes(evidence), *notes])),
         explanation.divergence if explanation else None,
-        _page(evidence.traced, explanation) if explanation and evidence.traced else Page(),
+        _page(evidence.traced, explanation) if explanation else Page(),
         excused=tuple(_excused(evidence)),
         not_compared=tuple(_not_compared(evidence)),
         caveats=tuple(caveats),

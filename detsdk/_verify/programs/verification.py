@@ -66,22 +66,16 @@ class _Verification:
                 explanation = self._with_missing_controls(series, explanation)
         elif locks and verdicts.compared_in_all(series.comparisons):
             caveat = self._without_launcher(series)
-        environment = describe_environment(
-            series.first.lock.last_lock, _versions(self._program, series.first)
-        )
+        versions = _versions(self._program, series.first)
+        environment = describe_environment(series.first.lock.last_lock, versions)
         workspace = self._runner.workspace
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if trace is not None:
             saved = trace_file.SavedRun(traced.whole_run(), name, self._script, environment)
             trace_file.write(trace, saved)
             notes.append(f"A traced run is saved in {trace}.")
-        evidence = verdicts.Evidence(
-            series.runs,
-            series.comparisons,
-            series.failure,
-            explanation,
-            traced.latest or series.first,
-        )
+        shown, failure = traced.latest or series.first, series.failure
+        evidence = verdicts.Evidence(series.runs, series.comparisons, failure, explanation, shown)
         report = verdicts.report_of(name, evidence, environment, notes, caveat)
         return dataclasses.replace(report, protection=workspace.protection)
 

@@ -20,12 +20,10 @@ _WITH_UNIT = re.compile(
     rf"|{_NUMBER} ?[A-Za-z]* ?(?:/ ?|per )(?:s|sec|second|min|minute)"
     rf"|{_NUMBER} ?(?:[kKMG]i?B|(?i:fps))|\d+:\d\d(?::\d\d(?:[.,]\d+)?)?)\b *"
 )
-_UNIT_WORDS = frozenset(
-    {
-        *("seconds", "second", "secs", "sec", "ms", "us", "ns", "mem", "memory", "rss", "maxrss"),
-        *("throughput", "fps", "ips", "qps", "rps", "sps", "tps", "wps"),
-    }
-)
+_UNIT_WORDS = {
+    *("seconds", "second", "secs", "sec", "ms", "us", "ns", "mem", "memory", "rss", "maxrss"),
+    *("throughput", "fps", "ips", "qps", "rps", "sps", "tps", "wps"),
+}
 _TIME_WORDS = _UNIT_WORDS | {
     *("time", "times", "timings", "elapsed", "took", "duration", "durations", "runtime", "dt"),
     *("latency", "latencies", "eta", "remaining", "speed", "walltime", "cpu", "s"),
@@ -66,9 +64,7 @@ class Split(NamedTuple):
         """Whether its label names a measurement. A whole number needs a unit: `times` can count."""
         words = self._label(position) | set(re.findall("[a-z]+", title.lower()))
         words |= {"sec"} if re.search(r"\w/s\W*$", self.texts[position][-20:]) else set()
-        return not words.isdisjoint(
-            _UNIT_WORDS if is_whole(self.figures[position]) else _TIME_WORDS
-        )
+        return bool(words & (_UNIT_WORDS if is_whole(self.figures[position]) else _TIME_WORDS))
 
     def is_ratio(self, position: int) -> bool:
         """Whether a figure is presented as a share or a factor."""

@@ -27,19 +27,14 @@ _ABOUT_WANDB = "Weights & Biases keeps its own times there; what it is given to 
 class FileLister:
     """Lists the files of one run after another, and takes each checkpoint apart only once."""
 
-    def __init__(self, home: str) -> None:
-        self._home = home
+    def __init__(self, home: str, *, in_place: bool) -> None:
+        self._home, self._in_place = home, in_place
         #: The listing of each content that has been read, by its digest and its file's extension.
         self._known: dict[tuple[str, str], Path] = {}
 
-    def add(
-        self,
-        listings: Listings,
-        changes: Sequence[Change],
-        reader: EventReader,
-        earlier: Mapping[str, int],
-    ) -> None:
-        """List a run's changes. `earlier` says how many of a file's bytes earlier runs wrote."""
+    def add(self, listings: Listings, changes: Sequence[Change], reader: EventReader) -> None:
+        """List a run's changes."""
+        earlier = reader.written if self._in_place else {}  # what earlier runs appended is there
         starts = {os.path.realpath(path): size for path, size in earlier.items()}
         shared_logs = set(map(os.path.realpath, reader.shared_logs))
         by_path = {each.path: each for each in changes}
@@ -69,10 +64,8 @@ class FileLister:
             listings.add(key, mode, text).write_bytes(os.fsencode(f"{NAME}{text}\n"))
             return
         if start:
-            with (
-                stored.open("rb") as file,
-                (stored := listings.folder / "added").open("wb") as copy,
-            ):
+            whole, stored = stored, listings.folder / "added"
+            with whole.open("rb") as file, stored.open("wb") as copy:
                 file.seek(start)
                 shutil.copyfileobj(file, copy)
         digest = contents.digest_of_file(stored)

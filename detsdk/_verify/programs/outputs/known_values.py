@@ -29,6 +29,7 @@ _TIME_OF_DAY = re.compile(
     r"(?:20\d{6})?(\d\d|\d(?=:))([-_:.h]?)([0-5]\d)"
     r"(?:(?:\2|m)([0-5]\d)(?:[-_]?(?:\d{9}|\d{6}|\d{3})|[.,]\d+)?)?(?!\d)"
 )
+_CLOCK_FACE = re.compile(r"(?<![\d:])(\d\d):(\d\d):(\d\d)(.*)")
 _EPOCH = re.compile(r"(\d{10})(?:\d{3}){0,3}(?:\.\d+)?(?!\d)")
 
 
@@ -72,9 +73,8 @@ class KnownValues:
         end = 0
         for start in range(len(line) - _KEY + 1) if self._names else ():
             if start >= end and (candidates := self._names.get(line[start : start + _KEY])):
-                length, name, kind = max(
-                    (_length(line, start, n, m), n, k) for n, k, m in candidates
-                )
+                matches = ((_length(line, start, n, m), n, k) for n, k, m in candidates)
+                length, name, kind = max(matches)
                 if length:
                     end = start + length
                     yield Name(start, end, kind, self._order[name])
@@ -120,11 +120,9 @@ class KnownValues:
 
     def _is_reading(self, figure: str) -> bool:
         """Whether it is what a clock showed during the run, and too precise to be so by chance."""
-        value = precise_value(figure)
-        spans = self._clocks.values()
-        return value is not None and any(
-            a <= value / unit <= b for a, b in spans for unit in _UNITS
-        )
+        if (value := precise_value(figure)) is None:
+            return False
+        return any(a <= value / unit <= b for a, b in self._clocks.values() for unit in _UNITS)
 
     def _end_of_moment(self, figure: str, position: int) -> int:
         """Where a time within the run ends, if one starts at this position."""
@@ -135,10 +133,8 @@ class KnownValues:
             return 0
         hours, separator, minutes, seconds = found.groups()
         step, period = 1 if seconds else 60, _DAY // 2 if separator == ":" else _DAY
-        moment, first = (
-            3600 * int(hours) + 60 * int(minutes) + int(seconds or 0),
-            start // step * step,
-        )
+        moment = 3600 * int(hours) + 60 * int(minutes) + int(seconds or 0)
+        first = start // step * step
         is_within = any((moment - first - zone) % period <= end - first for zone in self._zones)
         return found.end() if is_within and int(hours) < 24 else 0
 
@@ -173,14 +169,10 @@ def is_shifted(first: str, second: str, shift: int) -> bool:
     a, b = precise_value(first), precise_value(second)
     if a is not None and b is not None:
         return any(abs((b - a) / unit - shift) < 1e-6 for unit in _UNITS)
-    faces = [re.search(r"(?<![\d:])(\d\d):(\d\d):(\d\d)(.*)", each) for each in (first, second)]
-    if (
-        not (faces[0] and faces[1])
-        or faces[0][4] != faces[1][4]
-        or faces[0][0].startswith("00:00:")
-    ):
+    ours, theirs = _CLOCK_FACE.search(first), _CLOCK_FACE.search(second)
+    if not (ours and theirs) or ours[4] != theirs[4] or ours[0].startswith("00:00:"):
         return False
-    parts = zip((3600, 60, 1), faces[0].groups(), faces[1].groups())
+    parts = zip((3600, 60, 1), ours.groups(), theirs.groups())
     return (sum(size * (int(y) - int(x)) for size, x, y in parts) - shift) % (_DAY // 2) == 0
 
 
@@ -205,9 +197,7 @@ def _length(line: str, start: int, name: str, least: int) -> int:
     length -= length < len(name) and name[length - 1] == "-"
     around = line[start - 1 : start] + line[start + length : start + length + 1]
     # Inside a number, a short name or one of digits alone would match by chance.
-    is_short = length < _SHORTEST_INSIDE_A_NUMBER or line[start : start + length].isdigit()
-    is_inside = is_short and re.search(r"\d", around)
-    is_decimal = line[start : start + length].isdigit() and re.fullmatch(
-        r"\d\.", line[start - 2 : start]
-    )
+    are_digits = line[start : start + length].isdigit()
+    is_inside = (length < _SHORTEST_INSIDE_A_NUMBER or are_digits) and re.search(r"\d", around)
+    is_decimal = are_digits and re.fullmatch(r"\d\.", line[start - 2 : start])
     return 0 if length < least or is_inside or is_decimal else length

@@ -64,17 +64,14 @@ class Lines:
     def __init__(self, runs: tuple[RunInputs, RunInputs], *, sets_measurements_aside: bool) -> None:
         self.known = KnownValues(runs[0]), KnownValues(runs[1])
         self.is_lenient = sets_measurements_aside
-        self._longest = _MOST_WORKERS * max(
-            end - start
-            for start, end in (each.clocks.get("monotonic", each.clocks["time"]) for each in runs)
-        )
+        spans = (each.clocks.get("monotonic", each.clocks["time"]) for each in runs)
+        self._longest = _MOST_WORKERS * max(end - start for start, end in spans)
         self._shifts: set[int] = set()
         if runs[1].shift is not None:
             shift = runs[1].shift - (runs[0].shift or 0)
             self._shifts = {shift, shift + runs[1].lead - runs[0].lead} - {0}
 
-    def without_measurements(self, line: str) -> str:
-        """The line with a mark in place of each figure that has a unit."""
+    def _without_measurements(self, line: str) -> str:
         return figures.without_measurements(line, self._longest)
 
     def compare(self, ours: str, theirs: str, title: str = "") -> Marks:
@@ -84,16 +81,15 @@ class Lines:
         b = self.known[1].without_names(theirs, found[1], ours)
         marks = self._figures(Split.of(a), Split.of(b), title)
         if marks.unexplained and self.is_lenient:
-            bare = [self.without_measurements(each) for each in (a, b)]
+            bare = [self._without_measurements(each) for each in (a, b)]
             if bare != [a, b]:
                 excused = marks.excused
                 marks = self._figures(Split.of(bare[0]), Split.of(bare[1]), title)
                 marks.excused |= {Benign.MEASUREMENTS, *excused}
         marks.excused |= {kind for kind, _ in set(found[0]) ^ set(found[1])}
         # What is left is spacing, or a name that both runs were handed.
-        return (
-            marks if marks.unexplained or marks.excused or _is_only_sample(a, b) else Marks.at(TEXT)
-        )
+        is_explained = marks.unexplained or marks.excused or _is_only_sample(a, b)
+        return marks if is_explained else Marks.at(TEXT)
 
     def _figures(self, ours: Split, theirs: Split, title: str) -> Marks:
         if (wording := ours.wording) != theirs.wording or len(ours.figures) != len(theirs.figures):
@@ -104,7 +100,9 @@ class Lines:
                 continue
             if (kinds := self._excuse(a, b)) is not None:
                 marks.excused |= kinds
-            elif self.is_lenient and self._is_expected(ours, theirs, position, title):
+            elif self.is_lenient and (
+                ours.is_labelled_as_measured(position, title) or self._are_deadlines(a, b)
+            ):
                 marks.excused.add(Benign.MEASUREMENTS)
             else:
                 marks.unexplained.add(mark := Mark(wording, position))
@@ -113,11 +111,6 @@ class Lines:
                 if not (ours.is_ratio(position) or _is_rounded_to_zero(a)):
                     marks.would_scale.add(mark)
         return marks
-
-    def _is_expected(self, ours: Split, theirs: Split, position: int, title: str) -> bool:
-        return ours.is_labelled_as_measured(position, title) or self._are_deadlines(
-            ours.figures[position], theirs.figures[position]
-        )
 
     def _are_deadlines(self, a: str, b: str) -> bool:
         return self.known[0].moves_with_clock(a, self.known[1], b)
@@ -155,18 +148,22 @@ class Lines:
     def steady_part(self, line: str, side: int, title: str = "") -> str:
         """What is left of a line without all that could be excused in it."""
         line = self.known[side].without_names(line, [])
-        split = Split.of(self.without_measurements(line) if self.is_lenient else line)
+        split = Split.of(self._without_measurements(line) if self.is_lenient else line)
         kept = [
             figure
             for position, figure in enumerate(split.figures)
             if not (self.is_lenient and split.is_labelled_as_measured(position, title))
-            and (figure.startswith("digest") or not any(self.known[side].kinds_in(figure)))
+            and self.is_result(figure, side)
         ]
         return NAME.join([split.wording, *kept])
 
-    def wording_of(self, line: str, side: int) -> str:
-        """A line without its names and figures. `side` is 0 or 1, for the run."""
-        return Split.of(self.without_measurements(self.known[side].without_names(line, []))).wording
+    def is_result(self, figure: str, side: int = 0) -> bool:
+        """Whether a figure is nothing that the run was handed."""
+        return figure.startswith("digest") or not any(self.known[side].kinds_in(figure))
+
+    def bare(self, line: str, side: int) -> Split:
+        """A line without its names and measurements. `side` is 0 or 1, for the run."""
+        return Split.of(self._without_measurements(self.known[side].without_names(line, [])))
 
 
 def _sampled(digest: str) -> tuple[str, list[str]]:

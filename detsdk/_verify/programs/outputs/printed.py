@@ -83,9 +83,8 @@ def _sections(reader: EventReader) -> dict[ResultKey, dict[_Order, _Section]]:
             key = ResultKey("output", stream, rank, origin, is_native=stream == "stderr")
             found[key][_Order(process=number)] = reader.folder / f"{stream}-{pid}"
         for stream, text, scope, thread in _texts(reader.folder, pid):
-            key = ResultKey(
-                "output", stream, rank, origin or (None if scope is None else "workers")
-            )
+            source = origin or (None if scope is None else "workers")
+            key = ResultKey("output", stream, rank, source)
             unnamed = _Order(True, True, "", number, "" if scope is None else str(thread))
             section = found[key].setdefault(_Order(True, False, scope) if scope else unnamed, [])
             assert isinstance(section, list)

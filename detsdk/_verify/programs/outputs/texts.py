@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from detsdk._run_context.listings import SECTION
 from detsdk._verify.programs.outputs.benign import Benign
-from detsdk._verify.programs.outputs.figures import Split
+from detsdk._verify.programs.outputs.formats.contents import text_lines
 from detsdk._verify.programs.outputs.known_values import NAME
 from detsdk._verify.programs.outputs.lines import TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outputs.progress import frames, without_progress
@@ -55,7 +55,7 @@ class TextDiff:
 def _lines_in(path: Path | None) -> Iterator[str]:
     if path is not None:
         with path.open("rb") as file:
-            yield from (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
+            yield from text_lines(file)
 
 
 def is_printed(key: ResultKey) -> bool:
@@ -88,9 +88,7 @@ class Texts:
     def compare(self, ours: Source, theirs: Source, listing: Listing) -> TextDiff:
         """How two texts differ."""
         dropped: set[str] = set()
-        a, b = (
-            self._reader(each, side, listing, dropped) for side, each in enumerate((ours, theirs))
-        )
+        a, b = self._reader(ours, 0, listing, dropped), self._reader(theirs, 1, listing, dropped)
         diff = self._pair(a(), b(), listing)
         if diff.firsts and (
             listing.mode == "unordered"
@@ -109,7 +107,7 @@ class Texts:
             if self.lines.is_lenient:
                 lines = without_progress(lines, lambda: dropped.add(Benign.PROGRESS))
             for number, text, _ in lines:
-                if self._timed and self.lines.wording_of(text, side) in self._timed:
+                if self._timed and self.lines.bare(text, side).wording in self._timed:
                     dropped.add(Benign.TIMED)
                 else:
                     yield number, text
@@ -178,20 +176,13 @@ class Texts:
             return False
         if not re.search(r"\d", line):
             return bool(line.strip(f" {SECTION}"))
-        bare = self.lines.without_measurements(self.lines.known[0].without_names(line, []))
-        return any(map(self._is_figure_of_result, Split.of(bare).figures))
-
-    def _is_figure_of_result(self, figure: str) -> bool:
-        return figure.startswith("digest") or not any(self.lines.known[0].kinds_in(figure))
+        return any(map(self.lines.is_result, self.lines.bare(line, 0).figures))
 
     def _shares_a_figure(self, ours: str, theirs: str) -> bool:
-        a, b = (
-            Split.of(self.lines.without_measurements(known.without_names(line, []))).figures
-            for known, line in zip(self.lines.known, (ours, theirs))
-        )
-        return any(x == y and self._is_figure_of_result(x) for x, y in zip(a, b))
+        a, b = self.lines.bare(ours, 0).figures, self.lines.bare(theirs, 1).figures
+        return any(x == y and self.lines.is_result(x) for x, y in zip(a, b))
 
     def wordings(self, path: Path | None, side: int) -> Counter[str]:
         """How often a listing has each wording, progress bars aside."""
         lines = without_progress(frames(_lines_in(path)), lambda: None)
-        return Counter(self.lines.wording_of(text, side) for _, text, _ in lines)
+        return Counter(self.lines.bare(text, side).wording for _, text, _ in lines)

@@ -37,17 +37,8 @@ _TABLES = (".csv", ".tsv")
 _ZLIB = (b"x\x01", b"x^", b"x\x9c", b"x\xda")
 _DAMAGED = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, pickle.UnpicklingError),
-    *(
-        EOFError,
-        RuntimeError,
-        ValueError,
-        OSError,
-        csv.Error,
-        sqlite3.Error,
-        struct.error,
-        LookupError,
-        TypeError,
-    ),
+    *(csv.Error, sqlite3.Error, struct.error),
+    *(EOFError, RuntimeError, ValueError, OSError, LookupError, TypeError),
 )
 _COMPRESSED: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b\x08": gzip.open,
@@ -56,6 +47,8 @@ _COMPRESSED: dict[bytes, Callable[..., Any]] = {
 }
 #: A checksum of the other members, and a tool's name and date.
 _UNCOUNTED_MEMBERS = (".data/serialization_id",)
+#: In a .keras file: the date of saving, and the addresses of shared layers.
+_KERAS_EXTRAS = re.compile(rb'"(shared_object_id|date_saved)": ("[^"]*"|\d+)')
 
 Lines = Iterator[str]
 
@@ -78,15 +71,14 @@ def digest_of_file(path: Path) -> str:
     return "".join(digests)
 
 
-def _is_sqlite(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(_SQLITE)) == _SQLITE
+def _is_sqlite(file: IO[bytes]) -> bool:
+    return _peek(file, len(_SQLITE)) == _SQLITE
 
 
 def stands_for_others(path: Path) -> bool:
     """Whether it is a database, which is read with its log, or the index of a checkpoint."""
     with path.open("rb") as file:
-        return _is_sqlite(path) or tf_checkpoints.is_index(file)
+        return _is_sqlite(file) or tf_checkpoints.is_index(file)
 
 
 def write_listing(path: Path, name: str, listing: Path) -> None:
@@ -96,10 +88,8 @@ def write_listing(path: Path, name: str, listing: Path) -> None:
         if is_short and _is_text(file) and not name.endswith(_TABLES):
             shutil.copyfileobj(file, target)
             return
+        lines = _database(path) if _is_sqlite(file) else _lines(file, name, 0, is_short=is_short)
         try:
-            lines = (
-                _database(path) if _is_sqlite(path) else _lines(file, name, 0, is_short=is_short)
-            )
             target.writelines(f"{line}\n".encode(errors="backslashreplace") for line in lines)
         except _DAMAGED:  # not what it seemed to be, so its own bytes count
             file.seek(0)
@@ -156,7 +146,7 @@ def _lines(file: IO[bytes], name: str, depth: int, *, is_short: bool = True) -> 
     elif start.startswith(_ZLIB) and is_short and (inner := _inflated(file)):
         yield from _lines(inner, name, depth + 1)
     elif is_short and _is_text(file) and not pickles.is_pickle(start):
-        yield from _table(file, name) if name.endswith(_TABLES) else _text(file)
+        yield from _table(file, name) if name.endswith(_TABLES) else text_lines(file)
     else:
         yield from _single(file, name, start)
 
@@ -171,7 +161,8 @@ def _inflated(file: IO[bytes]) -> IO[bytes] | None:
     return io.BytesIO(data) if inflater.eof and not inflater.unused_data else None
 
 
-def _text(file: IO[bytes]) -> Lines:
+def text_lines(file: IO[bytes]) -> Lines:
+    """A file's lines, with escapes for the bytes that are not UTF-8."""
     return (line.decode(errors="backslashreplace").removesuffix("\n") for line in file)
 
 
@@ -208,11 +199,7 @@ def _zip(file: IO[bytes], name: str, depth: int) -> Lines:
                 continue
             with archive.open(member) as inner:
                 if name.endswith(".keras") and short in ("config.json", "metadata.json"):
-                    # These hold the date of saving, and the addresses of shared layers.
-                    text = re.sub(
-                        rb'"(shared_object_id|date_saved)": ("[^"]*"|\d+)', b"", inner.read()
-                    )
-                    yield f"{short}: {_bytes(io.BytesIO(text))}"
+                    yield f"{short}: {_bytes(io.BytesIO(_KERAS_EXTRAS.sub(b'', inner.read())))}"
                 elif short.startswith("data/"):  # a tensor's bytes, which may look like anything
                     yield f"{short}: {_bytes(inner)}"
                 else:
@@ -228,20 +215,12 @@ def _tar(file: IO[bytes], depth: int) -> Lines:
 
 
 def _npy(file: IO[bytes]) -> str:
-    version = np.lib.format.read_magic(file)
-    reader = (
-        np.lib.format.read_array_header_1_0
-        if version == (1, 0)
-        else np.lib.format.read_array_header_2_0
-    )
-    dtype = reader(file)[2]
-    sample = (
-        np.frombuffer(file.read(SAMPLED * dtype.itemsize), dtype).tolist()
-        if dtype.kind in "fi"
-        else ()
-    )
+    npy = np.lib.format
+    is_first = npy.read_magic(file) == (1, 0)
+    dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(file)[2]
+    sample = pickles.sample_of(file.read(SAMPLED * dtype.itemsize), dtype)
     file.seek(0)
-    return with_sample(digest_of(file), map(repr, sample))
+    return with_sample(digest_of(file), sample)
 
 
 def _arrow(file: IO[bytes], *, is_parquet: bool) -> Lines:
@@ -257,9 +236,8 @@ def _arrow(file: IO[bytes], *, is_parquet: bool) -> Lines:
         yield _bytes(file)
         return
     yield from table.schema.to_string(truncate_metadata=False).splitlines()
-    yield from (
-        ", ".join(f"{name}={cell!s}" for name, cell in row.items()) for row in table.to_pylist()
-    )
+    for row in table.to_pylist():
+        yield ", ".join(f"{name}={cell!s}" for name, cell in row.items())
 
 
 def _safetensors(file: IO[bytes]) -> Lines:
@@ -270,9 +248,8 @@ def _safetensors(file: IO[bytes]) -> Lines:
         else:
             begin, end = entry["data_offsets"]
             file.seek(8 + length + begin)
-            yield (
-                f"{name}: {entry['dtype']} {entry['shape']} digest x{digest_of(file, end - begin)}"
-            )
+            digest = digest_of(file, end - begin)
+            yield f"{name}: {entry['dtype']} {entry['shape']} digest x{digest}"
 
 
 def _hdf5(file: IO[bytes]) -> Lines:
@@ -286,29 +263,23 @@ def _hdf5(file: IO[bytes]) -> Lines:
         root.visit(names.append)
         for name in names:
             node = root[name]
-            yield from (
-                f"{name} {key}: {_stored(value)}" for key, value in sorted(node.attrs.items())
-            )
+            for key, value in sorted(node.attrs.items()):
+                yield f"{name} {key}: {_stored(value)}"
             yield f"{name}: {_stored(node[()])}" if isinstance(node, h5py.Dataset) else name
 
 
 def _stored(value: Any) -> str:
     if not getattr(value, "shape", None):
         return repr(value.item() if hasattr(value, "item") else value)
-    data = (
-        repr(value.tolist()).encode()
-        if value.dtype.hasobject or value.dtype.names
-        else value.tobytes()
-    )
+    has_parts = value.dtype.hasobject or value.dtype.names
+    data = repr(value.tolist()).encode() if has_parts else value.tobytes()
     return f"{value.dtype} {list(value.shape)} digest x{xxh3_128_hexdigest(data)}"
 
 
 def _table(file: IO[bytes], name: str) -> Lines:
     """Each cell with its column's name, which tells a duration from a result."""
-    rows = csv.reader(
-        (line.decode(errors="backslashreplace") for line in file),
-        delimiter="\t" if name.endswith(".tsv") else ",",
-    )
+    lines = (line.decode(errors="backslashreplace") for line in file)
+    rows = csv.reader(lines, delimiter="\t" if name.endswith(".tsv") else ",")
     if (header := next(rows, None)) is None:
         return
     yield repr(header)

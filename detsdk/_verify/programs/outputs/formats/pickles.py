@@ -25,6 +25,10 @@ _WIDTHS = {
     "Int": 4,
     "ComplexDouble": 16,
 }
+_DAMAGED = (
+    *(pickle.UnpicklingError, EOFError, ValueError, TypeError, AttributeError, LookupError),
+    *(RecursionError, MemoryError, OverflowError),
+)
 
 
 class _Inert:
@@ -83,9 +87,8 @@ class _JoblibReader(pickle._Unpickler):
             return
         if facts.get("numpy_array_alignment_bytes"):
             self._file.read(self._file.read(1)[0])
-        wrapper.parts.append(
-            _Numbers(self._file.read(math.prod(facts["shape"]) * dtype.itemsize), dtype)
-        )
+        size = math.prod(facts["shape"]) * dtype.itemsize
+        wrapper.parts.append(_Numbers(self._file.read(size), dtype))
 
     dispatch: ClassVar[Any] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
 
@@ -94,11 +97,15 @@ class _Numbers:
     """The bytes of a NumPy array or scalar."""
 
     def __init__(self, data: bytes, dtype: np.dtype[Any]) -> None:
-        sample = np.frombuffer(data, dtype)[:SAMPLED].tolist() if dtype.kind in "fi" else ()
-        self._text = with_sample(xxh3_128_hexdigest(data), map(repr, sample))
+        self._text = with_sample(xxh3_128_hexdigest(data), sample_of(data, dtype))
 
     def __repr__(self) -> str:
         return self._text
+
+
+def sample_of(data: bytes, dtype: np.dtype[Any]) -> Iterator[str]:
+    """The first values of an array of numbers."""
+    return map(repr, np.frombuffer(data, dtype)[:SAMPLED].tolist() if dtype.kind in "fi" else ())
 
 
 def _dtype(pickled: _Inert) -> np.dtype[Any]:
@@ -130,17 +137,7 @@ def lines_of(file: IO[bytes]) -> list[str] | None:
     file.seek(0)
     try:
         return list(_lines(_load(io.BytesIO(file.read())), "", {}))
-    except (
-        pickle.UnpicklingError,
-        EOFError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        MemoryError,
-        OverflowError,
-    ):
+    except _DAMAGED:
         return None
 
 
@@ -201,10 +198,8 @@ def _inert(value: _Inert, place: str, seen: dict[int, Any]) -> Iterator[str]:
     elif name == "datetime" and parts:
         packed = parts[0].parts[0].encode("latin-1") if isinstance(parts[0], _Inert) else parts[0]
         year, micros = int.from_bytes(packed[:2], "big"), int.from_bytes(packed[7:], "big")
-        parts = [
-            "{}-{:02}-{:02} {:02}:{:02}:{:02}.{:06}".format(year, *packed[2:7], micros),
-            *parts[1:],
-        ]
+        moment = "{}-{:02}-{:02} {:02}:{:02}:{:02}.{:06}".format(year, *packed[2:7], micros)
+        parts = [moment, *parts[1:]]
     elif name in ("_reconstruct", "_frombuffer", "scalar"):
         parts = _with_numbers(list(map(_with_numbers, parts)))
     elif name == "encode":  # bytes, in the oldest protocol that has a header
@@ -220,6 +215,5 @@ def _atom(value: Any) -> str:
         value = value.encode("utf-8", "surrogatepass")
     if isinstance(value, (bytes, bytearray, memoryview)):
         return f"digest x{xxh3_128_hexdigest(value)}"
-    return (
-        format(value, "#x") if isinstance(value, int) and value.bit_length() > 999 else repr(value)
-    )
+    is_huge = isinstance(value, int) and value.bit_length() > 999
+    return format(value, "#x") if is_huge else repr(value)

@@ -46,9 +46,8 @@ def _value(message: bytes) -> Iterator[str]:
     if scalar is not None:
         yield f"{name}: {scalar!r}"
     else:
-        yield from (
-            line for number, each in fields.items() for line in _any(f"{name} {number}", each, 0)
-        )
+        for number, each in fields.items():
+            yield from _any(f"{name} {number}", each, 0)
 
 
 def _scalar(tensor: bytes) -> float | None:
