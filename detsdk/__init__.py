@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from detsdk._blame.divergence import Divergence, Place
     from detsdk._environment.diff import EnvironmentChange
     from detsdk._invariance.api import batch_invariant
+    from detsdk._lock import lock
     from detsdk._lock.api import status
-    from detsdk._lock.entry import lock
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import ControlReport, LockReport
     from detsdk._lock.snapshots import restore, snapshot
@@ -76,7 +76,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
         if name not in __all__:
             raise AttributeError(f"module 'detsdk' has no attribute {name!r}")
         if name == "lock":
-            import detsdk._lock.entry as home
+            import detsdk._lock as home
         elif name == "status":
             import detsdk._lock.api as home
         elif name in ("register", "split_ranks"):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from detsdk._config.project import project_table
+from detsdk._config import project_table
 from detsdk.errors import UsageError
 
 

@@ -14,7 +14,7 @@ import typer
 import detsdk
 from detsdk._cli import audit, compare, console, pin, recipes, run, verify
 from detsdk._cli.flags import ProgramCommand, with_groups
-from detsdk._system.environ import saved_environment
+from detsdk._system import saved_environment
 
 app = typer.Typer(
     add_completion=False,

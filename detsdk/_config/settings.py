@@ -1,8 +1,18 @@
-"""What one call of lock() asks for, after every source has been consulted."""
+"""The one table of lock()'s options, and the settings that a lock ends up with.
+
+Each option is a field of `Settings`. Its check, its DETSDK_* variable, its key in [tool.detsdk] and
+its command-line flag all follow from that line.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import functools
+import json
+import operator
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
 
 SEEDS = "seeds"
 HASH_ORDER = "hash-order"
@@ -12,51 +22,170 @@ CHILDREN = "children"
 AUDIT = "audit"
 GROUPS = (SEEDS, HASH_ORDER, FILE_ORDER, THREADS, CHILDREN, AUDIT)
 
-OPTIONS = (
-    "seed",
-    "threads",
-    "ops",
-    "tf32",
-    "strict",
-    "portable",
-    "skip",
-    "exempt",
-    "include",
-    "nnpack",
-    "onednn",
-    "cudnn",
-    "fill_memory",
-)
-OPTION_VARIABLES = {option: f"DETSDK_{option.upper()}" for option in OPTIONS}
+_MAX_THREADS = 4096  # far past any machine, and OpenMP aborts when it cannot start a thread
+_TRUTH = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+
+#: Takes a value and whether it is a variable's text, and returns the value in its one form.
+Parser = Callable[[Any, bool], Any]
+#: "given" to the lock, "chosen" by the program or its environment, or detsdk's "default".
+ThreadSource = Literal["given", "chosen", "default"]
 
 
-@dataclass(frozen=True)
+class BadValueError(Exception):
+    """An option refuses a value. The text continues a sentence that begins with the option."""
+
+
+def _is_bool(value: object) -> bool:
+    return isinstance(value, bool) or str(getattr(value, "dtype", "")).endswith("bool")
+
+
+def _integer(low: int, high: int) -> Parser:
+    def parse(value: Any, is_text: bool) -> int:
+        refusal = BadValueError(f"must be an integer from {low} to {high}, not {value!r}.")
+        if is_text and re.fullmatch(r"\s*\+?[0-9]{1,20}\s*", value):
+            value = int(value)
+        try:
+            number = operator.index(None if _is_bool(value) else value)  # type: ignore[arg-type]
+        except TypeError:
+            raise refusal from None
+        if not low <= number <= high:
+            raise refusal
+        return number
+
+    return parse
+
+
+def _switch(value: Any, is_text: bool) -> bool:
+    if is_text and value.strip().lower() in _TRUTH:
+        return _TRUTH[value.strip().lower()]
+    if not _is_bool(value):
+        raise BadValueError(f"must be true or false, not {value!r}.")
+    return bool(value)
+
+
+def _ops(value: Any, is_text: bool) -> str:
+    mode = value.strip().lower() if is_text else value
+    if not isinstance(mode, str) or mode not in ("raise", "warn"):
+        raise BadValueError(f"must be 'raise' or 'warn', not {value!r}.")
+    return mode
+
+
+def _names(value: Any, is_text: bool) -> frozenset[str]:
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    if not isinstance(value, Iterable) or isinstance(value, (bytes, dict)):
+        raise BadValueError(f"must be a list of names, not {value!r}.")
+    for name in (names := list(value)):
+        if not isinstance(name, str):
+            raise BadValueError(f"must be a list of names, but holds {name!r}.")
+    return frozenset(names)
+
+
+def _modules(value: Any, is_text: bool) -> frozenset[str]:
+    for name in sorted(names := _names(value, is_text)):
+        if not all(map(str.isidentifier, name.split("."))):
+            raise BadValueError(f"must be a list of modules' names, but holds {name!r}.")
+    return names
+
+
+class Option(NamedTuple):
+    """One option of lock(). It has a command-line flag if it has `help`."""
+
+    default: object
+    parse: Parser
+    help: str = ""
+    #: The flag's value, as `--help` shows it. A switch has none.
+    metavar: str = ""
+
+
+def _option(default: object, parse: Parser, text: str = "", metavar: str = "") -> Any:
+    option = Option(default, parse, text, metavar)
+    return dataclasses.field(default=default, metadata={"option": option})
+
+
+class ThreadCount(NamedTuple):
+    """The size of every thread pool, and who decided it."""
+
+    value: int
+    source: ThreadSource
+
+
+@dataclasses.dataclass(frozen=True)
 class Settings:
-    seed: int = 0
-    threads: int = 1
-    threads_given: bool = False
-    #: Given, or else asked for by the program or its environment.
-    threads_chosen: bool = False
-    ops: str = "raise"
-    tf32: bool | None = None
-    nnpack: bool | None = None
-    onednn: bool | None = None
-    cudnn: bool | None = None
-    fill_memory: bool | None = None
-    strict: bool = False
-    portable: bool = False
-    skip: frozenset[str] = frozenset()
-    exempt: frozenset[str] = frozenset()
-    include: frozenset[str] = frozenset()
+    """What a lock asks for, after every source has been consulted."""
+
+    seed: int = _option(
+        0, _integer(0, 2**32 - 1), "0 to 2**32 - 1. Default: DETSDK_SEED, [tool.detsdk], 0.", "N"
+    )
+    threads: int = _option(
+        1, _integer(1, _MAX_THREADS), "Threads in every pool. Default: the usable cores.", "N"
+    )
+    ops: str = _option("raise", _ops, "At an operation with no deterministic kernel.", "raise|warn")
+    tf32: bool | None = _option(None, _switch)
+    strict: bool = _option(False, _switch, "Fail at late settings, drift and known faults.")
+    portable: bool = _option(False, _switch, "The same bits on any x86-64 CPU with AVX2.")
+    skip: frozenset[str] = _option(
+        frozenset(), _names, "Leave a group, library or control alone. Repeatable.", "NAME"
+    )
+    exempt: frozenset[str] = _option(frozenset(), _modules)
+    include: frozenset[str] = _option(frozenset(), _modules)
+    nnpack: bool | None = _option(None, _switch)
+    onednn: bool | None = _option(None, _switch)
+    cudnn: bool | None = _option(None, _switch)
+    fill_memory: bool | None = _option(None, _switch)
+
+    threads_source: ThreadSource = "default"
+
+    @property
+    def thread_count(self) -> ThreadCount:
+        """The thread count with its source."""
+        return ThreadCount(self.threads, self.threads_source)
+
+    @property
+    def threads_given(self) -> bool:
+        """Whether the lock was told the thread count, so that nothing else may change it."""
+        return self.threads_source == "given"
 
     @property
     def seed_in_use(self) -> int | None:
+        """The seed, or None if seeds are skipped."""
         return None if SEEDS in self.skip else self.seed
 
     @property
     def threads_in_use(self) -> int | None:
+        """The thread count, or None if threads are skipped."""
         return None if THREADS in self.skip else self.threads
 
     def skips(self, control: str, group: str | None = None) -> bool:
-        """Whether a control is skipped by its own name, its library's or its group's."""
+        """Return whether a control is skipped by its own name, its library's or its group's."""
         return not self.skip.isdisjoint((control, control.partition(".")[0], group))
+
+    def with_threads(self, count: ThreadCount) -> Settings:
+        """Return a copy with another thread count."""
+        return dataclasses.replace(self, threads=count.value, threads_source=count.source)
+
+    def skipping(self, *names: str) -> Settings:
+        """Return a copy that also skips these."""
+        return dataclasses.replace(self, skip=self.skip.union(names))
+
+
+OPTIONS: dict[str, Option] = {
+    each.name: each.metadata["option"] for each in dataclasses.fields(Settings) if each.metadata
+}
+OPTION_VARIABLES = {option: f"DETSDK_{option.upper()}" for option in OPTIONS}
+
+
+@functools.lru_cache(maxsize=16)  # every task of a pool carries them
+def to_json(settings: Settings | None) -> str:
+    """Return settings as text, for another process."""
+    return json.dumps(vars(settings), default=sorted) if settings else ""
+
+
+def from_json(text: str) -> Settings:
+    """Return the settings that `to_json` wrote. Raises TypeError at an option that is unknown."""
+    values: dict[str, Any] = dict(json.loads(text))
+    values.update({name: frozenset(each) for name, each in values.items() if type(each) is list})
+    return Settings(**values)

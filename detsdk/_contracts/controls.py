@@ -7,13 +7,13 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from detsdk._config.settings import THREADS, Settings
 from detsdk._contracts import Capability, ControlSpec, Library
 from detsdk._python.patches import Change
-from detsdk._random import managed
-from detsdk._system.environ import export, saved_variable, users_value
+from detsdk._random import lock_state, managed
+from detsdk._system import export, saved_variable, users_value
 from detsdk.errors import DetsdkError
 
 State = Literal["applied", "pending", "too-late", "drifted", "skipped", "unsupported"]
@@ -112,18 +112,18 @@ WRAPPER_REPLACED = ControlStatus(
 
 
 def in_order(undos: Sequence[Undo | None]) -> Undo:
+    """Return one undo that runs all of these."""
     return lambda: [undo() for undo in undos if undo]
 
 
 def changed_since(value: object, wanted: object, name: str) -> ControlStatus:
+    """Return the status of a value that has drifted."""
     fix = f"set to {wanted} and changed since; remove that change, or pass skip=[{name!r}]"
     return ControlStatus("drifted", str(value), fix)
 
 
 class ValueControl(Control):
     """A value with a getter and a setter. Wanting None leaves it alone and only reports it."""
-
-    _set_by_lock: ClassVar[dict[str, object]] = {}
 
     def __init__(
         self,
@@ -142,11 +142,11 @@ class ValueControl(Control):
         before = self._get()
         if self._wanted is None:
             return None
-        expected = (self._default, self._wanted, self._set_by_lock.get(self.name))
+        expected = (self._default, self._wanted, lock_state.values_set.get(self.name))
         if self._default is not None and before not in expected:
             self.conflict = f"was {before}, and is now {self._wanted}"
         self._put(self._wanted)
-        self._set_by_lock[self.name] = self._wanted
+        lock_state.values_set[self.name] = self._wanted
         return lambda: self._put(before)
 
     def read(self) -> ControlStatus:
@@ -161,14 +161,12 @@ class ValueControl(Control):
 class PatchControl(Control):
     """Wrappers that hold no settings, so that one set serves every lock until one skips it."""
 
-    _installed: ClassVar[dict[str, tuple[PatchControl, list[Change]]]] = {}
-
     def __init__(self, name: str, install: Callable[[], Iterable[Change]]) -> None:
         super().__init__(name)
         self._install = install
 
     def _holds(self) -> bool:
-        _, changes = self._installed.get(self.name, (self, []))
+        changes, _ = lock_state.patches.get(self.name, ([], None))
         return bool(changes) and all(change.in_place() for change in changes)
 
     def apply(self) -> Undo | None:
@@ -176,7 +174,7 @@ class PatchControl(Control):
             return None
         undo = self.withdraw() or self.withdraw
         changes: list[Change] = []
-        self._installed[self.name] = self, changes
+        lock_state.patches[self.name] = changes, self.apply
         try:
             changes.extend(self._install())
         except BaseException:
@@ -185,13 +183,13 @@ class PatchControl(Control):
         return undo
 
     def withdraw(self) -> Undo | None:
-        if self.name not in self._installed:
+        if self.name not in lock_state.patches:
             return None
-        control, changes = self._installed.pop(self.name)
+        changes, install_again = lock_state.patches.pop(self.name)
         for change in reversed(changes):
             if change.in_place():  # else what has replaced it is not ours to remove
                 change.undo()
-        return control.apply
+        return install_again
 
     def read(self) -> ControlStatus:
         return ControlStatus("applied") if self._holds() else WRAPPER_REPLACED
@@ -217,7 +215,7 @@ class SeedControl(Control):
 
     def apply(self) -> Undo:
         undo = self._save() if self._save else _lost_stream
-        restore_mark = managed.saved_explicit(self.stream)
+        restore_mark = managed.saved_mark(self.stream)
         self._put(self._seed)
         self._confirmed = self._holds is None or self._holds(self._seed)
         deactivate = managed.activate(self.stream)
@@ -296,10 +294,10 @@ class EnvControl(Control):
 
 
 class ReadOnceEnvControl(EnvControl):
-    """A variable that its library reads once, so that a later change does nothing."""
+    """A variable that its library reads once, so that a later change does nothing.
 
-    # What each library saw. It outlives any one lock, or a second lock() would claim success.
-    _seen: ClassVar[dict[str, str | None]] = {}
+    What the library saw outlives any one lock, or a second lock() would claim success.
+    """
 
     def __init__(
         self,
@@ -327,8 +325,8 @@ class ReadOnceEnvControl(EnvControl):
         return os.environ.get(self.variable) or self._fallback()
 
     def before_any_change(self) -> None:
-        if self.name not in self._seen and self._was_read():
-            self._seen[self.name] = self._in_effect()
+        if self.name not in lock_state.variables_read and self._was_read():
+            lock_state.variables_read[self.name] = self._in_effect()
 
     def apply(self) -> Undo:
         restore = super().apply()
@@ -336,7 +334,7 @@ class ReadOnceEnvControl(EnvControl):
         def undo() -> None:
             self.before_any_change()
             restore()
-            seen = self._seen.get(self.name, self._in_effect())
+            seen = lock_state.variables_read.get(self.name, self._in_effect())
             if seen != self._in_effect():
                 kept = f"the library has read {_assignment(self.variable, seen)} and keeps it"
                 raise IrreversibleError(kept, quiet=self._quiet)
@@ -344,8 +342,10 @@ class ReadOnceEnvControl(EnvControl):
         return undo
 
     def read(self) -> ControlStatus:
-        if self.name in self._seen and not self.is_fine(self.variable, self._seen[self.name]):
-            seen = _assignment(self.variable, self._seen[self.name])
+        if self.name in lock_state.variables_read and not self.is_fine(
+            self.variable, lock_state.variables_read[self.name]
+        ):
+            seen = _assignment(self.variable, lock_state.variables_read[self.name])
             fix = f"call lock() before {self._deadline}"
             return self._confirm(ControlStatus("too-late", seen, fix, notice=not self._insist))
         return self._confirm(super().read())

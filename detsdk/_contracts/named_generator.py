@@ -30,7 +30,7 @@ class _Generator(ManagedGenerator):
         self._generator.seed(seed)
 
     def reseed(self, key: Key) -> None:
-        self.put(key.short(self.name))
+        self.put(key.seed32(self.name))
 
     def get_state(self) -> Any:
         return copy.deepcopy(self._generator.getstate())

@@ -17,6 +17,7 @@ from detsdk._config.settings import GROUPS, SEEDS
 from detsdk._contracts import MANIFEST, BrokenLibraryError, ControlSpec, Library
 from detsdk._python.modules import location
 from detsdk._random import scopes
+from detsdk._system import ranks
 from detsdk._system.toml import read_toml
 from detsdk.errors import DetsdkError, choices_hint
 
@@ -50,14 +51,17 @@ def by_name() -> Mapping[str, Library]:
     found = {library.name: library for library in built_in}
     for name, target in _entry_points().items():
         _add_plugin(found, name, target)
+    ranks.PROCESS_MODULES[:] = filter(None, (each.process_module for each in found.values()))
     return dict(sorted(found.items(), key=lambda item: item[1].order))
 
 
 def all_libraries() -> list[Library]:
+    """Return every library, installed or not."""
     return list(by_name().values())
 
 
 def loaded_libraries() -> list[Library]:
+    """Return the libraries that the program has imported."""
     return [library for library in by_name().values() if library.is_loaded]
 
 
@@ -201,6 +205,7 @@ def _entry_point_files() -> Iterator[str]:
 
 
 def parse_entry_points(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the name and the target of each plugin in an entry_points.txt."""
     section = ""
     for line in map(str.strip, text.splitlines()):
         if line.startswith("["):

@@ -2,50 +2,66 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
+import inspect
 import sys
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING
 
-from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings
-from detsdk._lock import callers, children, record, restart, servers
-from detsdk._lock.at_exit import check_at_exit
+from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings, ThreadCount
+from detsdk._libraries import by_name, loaded_libraries, thread_variables
+from detsdk._lock import forbid_restart, restart_if_invisible
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
 from detsdk._lock.frame import LockFrame
-from detsdk._lock.options import Options, resolve
-from detsdk._lock.report import LockReport, read_report
-from detsdk._lock.threads import chosen_count, share_of_cores
-from detsdk._python import frames
-from detsdk._random import draw_sources, lock_state, scopes
-from detsdk._random.keys import derive_seed
+from detsdk._lock.options import Outer, Request, Role, keeps_streams, read_request, resolve
+from detsdk._lock.report import LockReport, check_at_exit, read_report
+from detsdk._python import calling_frame, other_threads_in_users_code, thread_basics
+from detsdk._random import lock_state, scopes, unseeded
+from detsdk._random.keys import Key, derive_seed
+from detsdk._system import ranks, users_value
+from detsdk._system.cpus import usable_cores
 from detsdk.errors import Message, UsageError, refuse_unknown
 
 if TYPE_CHECKING:
-    from detsdk._lock.requests import Request
+    from detsdk._lock.concurrent import ConcurrentLock
+
+_SEED_OVERRIDDEN = Message(
+    "lock({}) overrides --seed or DETSDK_SEED ({}). "
+    "To let the outer seed decide, call lock() without one.",
+    code="seed-overridden",
+)
+_STILL_PORTABLE = Message(
+    "portable=False is ignored: an earlier lock has made this run portable.", code="still-portable"
+)
 
 
 def lock_with(arguments: Mapping[str, object], unknown: Mapping[str, object]) -> LockReport:
+    """Lock with the arguments of lock()."""
     refuse_unknown("lock", unknown, OPTIONS)
-    options = resolve({option: arguments.get(option) for option in OPTIONS})
-    draw_sources.note_locking(str(frames.calling_frame().f_globals.get("__name__")))
-    is_parents_line = children.is_reimporting_main()
-    if is_parents_line and children.is_fork_server():
-        seed = derive_seed(options.values.get("seed", 0), "forkserver", below=2**32)
-        options = Options({**options.values, "seed": seed}, True, None, options.arguments)
-        return apply(options, withhold_seeds=CHILDREN in options.values.get("skip", ()))
-    if is_parents_line and children.is_heir():
-        options = options._replace(seed_is_argument=False, overridden_seed=None)
-    return apply(options, withhold_seeds=is_parents_line and not children.is_heir())
+    request = read_request({option: arguments.get(option) for option in OPTIONS})
+    unseeded.note_locking(str(calling_frame().f_globals.get("__name__")))
+    by_name()  # tells `ranks` how to know a worker
+    if not ranks.is_reimporting_main():
+        return apply(request)
+    # The call is the parent's, and every child meets it.
+    if ranks.is_fork_server():
+        seed = derive_seed(request.values.get("seed", 0), "forkserver", below=2**32)
+        request = Request({**request.values, "seed": seed}, request.arguments | {"seed"})
+        return apply(request, withholds_seeds=CHILDREN in request.values.get("skip", ()))
+    if lock_state.is_locked_by_parent:
+        return apply(Request(request.values, request.arguments - {"seed"}))
+    return apply(request, withholds_seeds=True)
 
 
 def status() -> LockReport:
     """Read every control back now, so that drift shows. It changes nothing and never raises."""
     with ENGINE.mutex:
-        return read_report(_current_request())
+        return read_report(_enclosing_block())
 
 
 def lock_on_import() -> None:
+    """Lock for `import detsdk.auto`, where a bad variable or file deserves no traceback."""
     try:
         lock_with({}, {})
     except UsageError as error:
@@ -55,7 +71,7 @@ def lock_on_import() -> None:
 
 
 def _end_without_traceback(expected: UsageError) -> None:
-    """The fault is in a variable or a file. Unlike sys.exit, this lets code catch it."""
+    """Print only its text, if this error ends the program. Unlike sys.exit, code can catch it."""
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
@@ -68,136 +84,153 @@ def _end_without_traceback(expected: UsageError) -> None:
     sys.excepthook = hook
 
 
-def apply(options: Options, *, withhold_seeds: bool, at_startup: bool = False) -> LockReport:
-    wanted = Settings(skip=options.values.get("skip", frozenset()))
-    caller = frames.calling_frame()
-    if not wanted.skips("python.hash-order", HASH_ORDER):
-        restart.if_invisible(caller)
-    restart.forbid()
+def apply(
+    request: Request, *, withholds_seeds: bool = False, at_startup: bool = False
+) -> LockReport:
+    """Restart Python if that is due, lock the process or the caller's block, and report."""
+    caller, role = calling_frame(), Role(_default_threads, withholds_seeds)
+    asked = Settings(skip=request.values.get("skip", frozenset()))
+    if not asked.skips("python.hash-order", HASH_ORDER):
+        restart_if_invisible(caller, lock_state.debug)
+    forbid_restart()
 
-    is_request = not (withhold_seeds or at_startup) and _is_request(caller)
-    if options.overridden_seed is not None and not (withhold_seeds or is_request):
-        seed, other = options.values["seed"], options.overridden_seed
-        text = f"lock({seed}) overrides --seed or DETSDK_SEED ({other})."
-        fix = "To let the outer seed decide, call lock() without one."
-        lock_state.warn_once(Message(f"{text} {fix}", code="seed-overridden"))
+    is_concurrent = not (withholds_seeds or at_startup) and _is_concurrent(caller)
+    if request.overridden_seed is not None and not (withholds_seeds or is_concurrent):
+        seeds = request.values["seed"], request.overridden_seed
+        lock_state.warn_once(_SEED_OVERRIDDEN.format(*seeds))
     wait_for_other_threads_imports()
-    if is_request:
-        report = _open_request(options)
-    else:
-        with ENGINE.mutex:
-            ENGINE.push(_new_layer(options, caller, withhold_seeds=withhold_seeds))
-            report = read_report(enterable=True)
+    report = _lock_block(request, role) if is_concurrent else _lock_process(request, role, caller)
     check_at_exit()
-    record.note_lock(report.seed, report.threads, at_startup=at_startup)
+    if lock_state.log.is_of_verified_process:
+        locked = {"seed": report.seed, "threads": report.threads}
+        lock_state.log.send(lock=locked, at_startup=at_startup)
     return report
 
 
-def with_portability(
-    settings: Settings, earlier: Settings | None, given: Container[str]
-) -> Settings:
-    """It carries over from an earlier lock, since the libraries keep their instruction sets."""
-    was_portable = earlier is not None and earlier.portable
-    if not (settings.portable or was_portable):
-        return settings
-    from detsdk._lock import portable
+def _lock_process(request: Request, role: Role, caller: FrameType) -> LockReport:
+    with ENGINE.mutex:
+        outer, scope = None, None
+        if (earlier := ENGINE.process_lock()) is not None:
+            left_out = (e.spec for e in earlier.controls.values() if e.is_skipped)
+            names = frozenset(spec.name for spec in left_out if spec.group == SEEDS)
+            outer = Outer(earlier.settings, earlier.withholds_seeds, names)
+        settings, goes_on = resolve(request, outer, role), keeps_streams(request, outer, role)
+        check_portable(settings, request.named)
+        if not (goes_on or SEEDS in settings.skip):
+            key = _key_of_server_worker(settings.seed, caller)
+            scope = scopes.ProcessScope(str(key or settings.seed), key)
+        lock = LockFrame(
+            settings, ENGINE.top, scope=scope, borrows=lambda spec: goes_on and spec.group == SEEDS
+        )
+        lock.withholds_seeds = role.withholds_seeds and SEEDS not in request.values.get("skip", ())
+        ENGINE.push(lock)
+        return read_report(enterable=True)
 
-    if "portable" in given and not settings.portable:
-        text = "portable=False is ignored: an earlier lock has made this run portable."
-        lock_state.warn_once(Message(text, code="still-portable"))
-    threads = earlier.threads if earlier and was_portable else portable.THREAD_COUNT
-    return portable.settled(settings, settings.threads if "threads" in given else threads)
 
-
-def _open_request(options: Options) -> LockReport:
-    from detsdk._lock.requests import Request
+def _lock_block(request: Request, role: Role) -> LockReport:
+    from detsdk._lock.concurrent import ConcurrentLock
 
     with ENGINE.mutex:
-        outer = _current_request() or ENGINE.process_layer()
-        settings, keeps_streams = _settings_after(outer.settings if outer else None, options)
-        request = Request(settings, has_own_streams=not (keeps_streams or SEEDS in settings.skip))
-    request.open()  # not under the mutex: it may wait for another block to end
+        earlier = _enclosing_block() or ENGINE.process_lock()
+        outer = Outer(earlier.settings) if earlier else None
+        settings = resolve(request, outer, role)
+        check_portable(settings, request.named)
+        shares_streams = keeps_streams(request, outer, role) or SEEDS in settings.skip
+        block = ConcurrentLock(settings, has_own_streams=not shares_streams)
+    block.open()  # not under the mutex: it may wait for another block to end
     try:
         with ENGINE.mutex:
-            return read_report(request, enterable=True)
+            return read_report(block, enterable=True)
     except BaseException:
-        request.close(check_drift=False)
+        block.close(check_drift=False)
         raise
 
 
-def _current_request() -> Request | None:
-    if not ENGINE.requests:
+def check_portable(settings: Settings, given: Mapping[str, object]) -> None:
+    """Raise if the settings are portable, and this machine cannot keep that promise."""
+    if settings.portable:
+        from detsdk._lock import portable
+
+        if given.get("portable") is False:
+            lock_state.warn_once(_STILL_PORTABLE)
+        portable.check(settings)
+
+
+def _key_of_server_worker(seed: int, caller: FrameType) -> Key | None:
+    if not (ranks.is_worker() or lock_state.is_locked_by_parent or ranks.is_forked()):
         return None
-    from detsdk._lock import requests
+    from detsdk._lock import servers
 
-    return requests.current()
+    return servers.key_of_worker(seed, caller)
 
 
-def _is_request(caller: FrameType) -> bool:
-    if _current_request() is not None:
+def _enclosing_block() -> ConcurrentLock | None:
+    if not ENGINE.blocks:
+        return None
+    from detsdk._lock import concurrent
+
+    return concurrent.current()
+
+
+def _is_concurrent(caller: FrameType) -> bool:
+    """Return whether the call begins, or is inside, a `with` block that runs beside other code."""
+    if _enclosing_block() is not None:
         return True
-    return (bool(ENGINE.requests) or callers.has_company(caller)) and callers.enters_result(caller)
+    if not (ENGINE.blocks or _has_company(caller)):
+        return False
+    from detsdk._lock import callers
+
+    return callers.enters_result(caller)
 
 
-def _settings_after(earlier: Settings | None, options: Options) -> tuple[Settings, bool]:
-    """With what carries over from the earlier lock, and whether its streams go on."""
-    values = {**options.values, **_carried_over(earlier, options)}
-    settings = Settings(
-        **values, threads_given="threads" in values, threads_chosen="threads" in values
-    )
-    settings = with_portability(settings, earlier, values)
-    if not settings.threads_given and earlier is not None and earlier.threads_in_use:
-        settings = dataclasses.replace(
-            settings,
-            threads=earlier.threads,
-            threads_given=earlier.threads_given,
-            threads_chosen=earlier.threads_chosen,
-        )
-    elif not settings.threads_given:
-        chosen = chosen_count()
-        settings = dataclasses.replace(
-            settings, threads=chosen or share_of_cores(), threads_chosen=chosen is not None
-        )
-    if earlier is None or options.seed_is_argument:
-        return settings, False
-    skip = settings.skip | (earlier.skip & {SEEDS})
-    return dataclasses.replace(settings, seed=earlier.seed, skip=skip), True
+def _has_company(caller: FrameType) -> bool:
+    """Return whether other threads or tasks can run the program's code meanwhile."""
+    if not thread_basics.is_main_thread() or other_threads_in_users_code():
+        return True
+    frame: FrameType | None = caller if "asyncio" in sys.modules else None
+    while frame is not None and frame.f_code.co_name != "<module>":  # as a notebook's cell is
+        if frame.f_code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            return True
+        frame = frame.f_back
+    return False
 
 
-def _carried_over(earlier: Settings | None, options: Options) -> dict[str, object]:
-    """The earlier lock's options that this call does not name. A new seed ends a skip of seeds."""
-    if earlier is None:
-        return {}
-    earlier = dataclasses.replace(earlier, skip=earlier.skip - {SEEDS})
-    names = [name for name in OPTIONS if name not in ("seed", "threads", *options.arguments)]
-    values = {name: getattr(earlier, name) for name in names}
-    if "skip" in values:
-        values["skip"] |= options.values.get("skip", frozenset())
-    if earlier.threads_given and "threads" not in options.arguments:
-        values["threads"] = earlier.threads
-    defaults = {name: getattr(Settings(), name) for name in names}
-    return {name: value for name, value in values.items() if value != defaults.get(name)}
+def _default_threads() -> ThreadCount:
+    """Return what the program has chosen, else its environment, else its share of the cores."""
+    for library in loaded_libraries():
+        # A release that detsdk does not know is reported by its thread control.
+        with contextlib.suppress(AttributeError, LookupError):
+            if count := library.controls.chosen_threads():
+                return ThreadCount(count, "chosen")
+    if count := threads_from_environment():
+        return ThreadCount(count, "chosen")
+    return ThreadCount(share_of_cores(), "default")
 
 
-def _new_layer(options: Options, caller: FrameType, *, withhold_seeds: bool) -> LockFrame:
-    outer = ENGINE.process_layer()
-    settings, keeps_streams = _settings_after(outer.settings if outer else None, options)
-    skip = set(settings.skip)
-    if keeps_streams and outer is not None and (withhold_seeds or outer.withholds_seeds):
-        keeps_streams, skip = False, (skip - {SEEDS}) | set(options.values.get("skip", ()))
-        settings = dataclasses.replace(settings, seed=options.values.get("seed", 0))
-    if withhold_seeds:
-        skip.add(SEEDS)
-    elif keeps_streams and outer is not None and SEEDS not in skip:
-        seeding = [slot for slot in outer.slots.values() if slot.spec.group == SEEDS]
-        skip.update(slot.spec.name for slot in seeding if slot.is_skipped)
-    settings = dataclasses.replace(settings, skip=frozenset(skip))
-    root = None
-    if not (keeps_streams or SEEDS in skip):
-        key = servers.key_of_worker(settings.seed, caller)
-        root = scopes.ProcessScope(str(key or settings.seed), key)
-    layer = LockFrame(
-        settings, ENGINE.top, root=root, borrows=lambda c: keeps_streams and c.group == SEEDS
-    )
-    layer.withholds_seeds = withhold_seeds and SEEDS not in options.values.get("skip", ())
-    return layer
+def threads_from_environment() -> int | None:
+    """Return the count in the user's OMP_NUM_THREADS or the like."""
+    for name in thread_variables():
+        first = (users_value(name) or "").partition(",")[0].strip()  # of OpenMP's nested counts
+        if first.isdecimal() and int(first) > 0:
+            return int(first)
+    return None
+
+
+def share_of_cores() -> int:
+    """Return the usable cores, divided among this machine's ranks."""
+    return max(1, usable_cores() // ranks.local_size())
+
+
+def _lock_child(config: str) -> None:
+    from detsdk._lock import child_lock
+
+    child_lock.lock_child(config)
+
+
+def _lock_worker(settings: str, key: Key | None) -> None:
+    from detsdk._lock import child_lock
+
+    child_lock.lock_worker(settings, key)
+
+
+lock_state.lock_child, lock_state.lock_worker = _lock_child, _lock_worker

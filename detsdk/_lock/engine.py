@@ -1,4 +1,4 @@
-"""The process's lock: the active layer, and what happens as libraries are imported and used."""
+"""The stack of nested locks, and what happens to it as libraries are imported and used."""
 
 from __future__ import annotations
 
@@ -10,126 +10,153 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+import detsdk._libraries.python  # noqa: F401  # its fork handler must come before the engine's
 from detsdk._config.settings import AUDIT, SEEDS
 from detsdk._contracts import Library
-from detsdk._contracts.controls import ControlStatus, IrreversibleError
+from detsdk._contracts.controls import ControlStatus, IrreversibleError, SeedControl, Undo
 from detsdk._libraries import all_libraries, by_name, loaded_libraries
-from detsdk._libraries.python import children as _forks  # noqa: F401  # its handler must be first
-from detsdk._lock import children, wording
-from detsdk._lock.frame import BoundControl, LockFrame, is_importing, is_ready
-from detsdk._lock.import_guard import StreamKeeper
-from detsdk._python import frames, thread_basics
-from detsdk._python.import_hook import ImportHook
-from detsdk._random import lock_state, scopes
-from detsdk._random.event_log import EVENT_LOG
+from detsdk._lock.frame import BoundControl, LockFrame, conflicts_of, is_importing, is_ready
+from detsdk._python import (
+    is_called_by_user,
+    is_named_by_user,
+    other_threads_in_users_code,
+    thread_basics,
+    was_pulled_in,
+)
+from detsdk._python.modules import is_user_file
+from detsdk._python.patches import ImportHook
+from detsdk._random import NOT_PORTABLE, as_error, lock_state, managed, scopes
+from detsdk._system import ranks
 from detsdk.errors import Message, UsageError
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
-    from detsdk._lock.requests import Request
+    from detsdk._lock.concurrent import ConcurrentLock
+
+NOT_SEEDED = Message(
+    "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "
+    "To give it that seed too, make `import detsdk.auto` its first line.",
+    code="process-not-seeded",
+)
+_OF_STATE = {
+    "too-late": Message("{} came too late{}: {}.", code="too-late"),
+    "drifted": Message("{} has drifted{}: {}.", code="drifted"),
+    "unsupported": Message("{} could not be set{}: {}.", code="unsupported"),
+}
+_KNOWN_FAULT = Message("{} {} has a known fault ({}). {}", code="known-fault")
+_ENDED_EARLY = Message(
+    "A `with lock()` block has ended another thread's, which began later.", code="block-ended-early"
+)
 
 
 class Engine:
+    """Pushes and pops locks, and applies each control as its library arrives."""
+
     def __init__(self) -> None:
         self.mutex = thread_basics.RLock()
         self.top: LockFrame | None = None
         #: The open blocks that run beside other threads or tasks.
-        self.requests: list[Request] = []
+        self.blocks: list[ConcurrentLock] = []
         #: What the last `with` block could not take back.
         self.leftovers: tuple[str, ...] = ()
-        #: Libraries that another has pulled in and nothing has used. They get no complaints.
-        self.dormant: set[Library] = set()
+        #: Libraries that another has pulled in and nothing has used. They get no warnings.
+        self.unused: set[Library] = set()
         self._used: set[Library] = set()
         self._findings: dict[Library, list[Finding]] = {}
         self._loaded_at_entry: dict[LockFrame, set[Library]] = {}
-        self._watcher = ImportHook(self._around_import)
-        self._streams = StreamKeeper()
+        self._hook = ImportHook(self._around_import)
+        self._guard = _ImportGuard()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
-    def push(self, layer: LockFrame) -> None:
-        """Make `layer` the active one. If that raises, the process is as it was."""
+    def push(self, lock: LockFrame) -> None:
+        """Make `lock` the active one. If that raises, the process is as it was."""
+        if lock_state.debug:
+            lock_state.debug("options", f"locking with {lock.settings}")
         if self.top is None:
-            EVENT_LOG.open()
-            EVENT_LOG.forget()
-        self.top = layer
-        if layer.is_for_requests:
-            self._loaded_at_entry[layer] = set(_loaded(layer))
+            lock_state.log.open()
+        self.top = lock
+        if lock.is_shared:
+            self._loaded_at_entry[lock] = set(lock.loaded())
         try:
-            layer.begin()
-            self._catch_up(layer)
+            lock.begin()
+            self._catch_up(lock)
         except BaseException:
-            list(layer.undo())
-            self._loaded_at_entry.pop(layer, None)
-            self._activate(layer.outer)
+            lock.undo()
+            self._loaded_at_entry.pop(lock, None)
+            self._activate(lock.outer)
             raise
         self.leftovers = ()
-        if layer.outer is not None:
-            layer.outer.absorb_outer()
+        if lock.outer is not None:
+            lock.outer.absorb_outer()
 
-    def process_layer(self) -> LockFrame | None:
-        """The lock of the code that runs in no request's block."""
-        return next((e for e in _layers(self.top) if not (e.is_for_requests or e.is_ended)), None)
+    def process_lock(self) -> LockFrame | None:
+        """Return the lock of the code that runs in no concurrent block."""
+        return next((each for each in self._stack() if not (each.is_shared or each.is_ended)), None)
 
-    def enter(self, layer: LockFrame | None) -> None:
+    def enter(self, lock: LockFrame | None) -> None:
+        """Begin a `with` block."""
         with self.mutex:
-            if layer is None or layer is not self.top or layer.is_entered:
-                raise UsageError("Write `with detsdk.lock(...):`; only a new lock can be entered.")
-            layer.is_entered = True
-            self._loaded_at_entry[layer] = set(_loaded(layer))
+            if lock is None or lock is not self.top or lock.is_entered:
+                raise not_enterable()
+            lock.is_entered = True
+            self._loaded_at_entry[lock] = set(lock.loaded())
 
-    def leave(self, layer: LockFrame, *, check_drift: bool) -> None:
+    def leave(self, lock: LockFrame, *, check_drift: bool) -> None:
+        """End a `with` block, and any lock that began inside it."""
         with self.mutex:
-            if layer not in self._loaded_at_entry or self.top is None:
+            if lock not in self._loaded_at_entry or self.top is None:
                 return  # an enclosing block, in another thread, has already ended it
-            drift = self.problems(self.top.active_slots()) if check_drift else []
-            strict = self.top.settings.strict
-            above = list(itertools.takewhile(lambda e: e is not layer.outer, _layers(self.top)))
-            if self.requests and any(each.is_for_requests for each in above):
-                self._end_under_requests(above)
+            drift = self.problems(self.top.active()) if check_drift else []
+            strict, above = self.top.settings.strict, self._down_to(lock)
+            if self.blocks and any(each.is_shared for each in above):
+                # The process gets its streams back now, and its flags once the blocks have ended.
+                for ending in (each for each in above if not each.is_shared):
+                    seeds = [name for name, each in ending.controls.items() if each.spec.sets_seed]
+                    ending.undo([*seeds, "python.streams"])
+                    ending.is_ended = True
             else:
-                lock_state.warn_once(*self._unwind(self.top, layer))
-                self.drop_ended_layers()
-            self.complain_after_block(drift, strict=strict)
+                self._unwind(lock)
+                self.drop_ended()
+            self.warn_after_block(drift, strict=strict)
 
-    def complain_after_block(self, problems: list[Message], *, strict: bool) -> None:
-        """What drifted in a block has been put back, so only the ledger can still tell of it."""
+    def warn_after_block(self, problems: list[Message], *, strict: bool) -> None:
+        """Tell of what drifted in a block. It has been put back, so no later report can."""
         if problems:
-            EVENT_LOG.send_if_verified(problems=problems)
+            lock_state.log.send_if_verified(problems=problems)
         lock_state.warn_or_raise(*problems, strict=strict)
 
-    def drop_ended_layers(self, quiet: Container[str] = ()) -> None:
-        while (layer := self.top) is not None and layer.is_ended:
-            lock_state.warn_once(*self._unwind(layer, layer, quiet))
-        for buried in _layers(self.top) if not self.requests else ():
-            if buried.is_for_requests:  # under a later lock of the process's, which keeps the rest
-                list(buried.undo([name for name in buried.slots if name.endswith(".blocks")]))
-                buried.is_for_requests = False
+    def drop_ended(self, quiet: Container[str] = ()) -> None:
+        """Take back the locks that have ended. The `quiet` controls may stay without a word."""
+        while (lock := self.top) is not None and lock.is_ended:
+            self._unwind(lock, quiet)
+        for buried in self._stack() if not self.blocks else ():
+            if buried.is_shared:  # under a later lock of the process's, which keeps the rest
+                buried.undo([name for name in buried.controls if name.endswith(".blocks")])
+                buried.is_shared = False
                 del self._loaded_at_entry[buried]
 
-    def _end_under_requests(self, layers: list[LockFrame]) -> None:
-        """The process gets its streams back now, and its flags once the requests have ended."""
-        for layer in layers:
-            if not layer.is_for_requests:
-                seeds = [name for name, slot in layer.slots.items() if slot.spec.sets_seed]
-                list(layer.undo([*seeds, "python.streams"]))
-                layer.is_ended = True
+    def read(self, control: BoundControl) -> ControlStatus:
+        """Return a control's status. A concurrent block's own seed is no drift."""
+        status = control.read()
+        is_overlaid = self.blocks and control.spec.sets_seed and status.state == "drifted"
+        return ControlStatus("applied", "", "a block has set its own") if is_overlaid else status
 
-    def read(self, slot: BoundControl) -> ControlStatus:
-        reading = slot.read()
-        is_overlaid = self.requests and slot.spec.sets_seed and reading.state == "drifted"
-        return ControlStatus("applied", "", "a block has set its own") if is_overlaid else reading
+    def problems(self, controls: Iterable[BoundControl]) -> list[Message]:
+        """Return a message for each control of a library in use that does not hold."""
+        found = [(e.spec.name, self.read(e)) for e in controls if e.library not in self.unused]
+        return [
+            _OF_STATE[each.state].format(name, each.value and f" ({each.value})", each.detail)
+            for name, each in found
+            if each.is_problem
+        ]
 
-    def problems(self, slots: Iterable[BoundControl]) -> list[Message]:
-        awake = [slot for slot in slots if slot.library not in self.dormant]
-        readings = [(slot.spec.name, self.read(slot)) for slot in awake]
-        return [wording.of_reading(name, each) for name, each in readings if each.is_problem]
-
-    def findings(self, layer: LockFrame, libraries: Iterable[Library]) -> list[Finding]:
+    def findings(self, lock: LockFrame, libraries: Iterable[Library]) -> list[Finding]:
+        """Return the `error` findings of those libraries that are in use."""
         found = []
         for library in libraries:
-            is_audited = library.packages and not layer.settings.skips(library.name, AUDIT)
-            if is_audited and library not in self.dormant:
+            is_audited = library.packages and not lock.settings.skips(library.name, AUDIT)
+            if is_audited and library not in self.unused:
                 if library not in self._findings:
                     from detsdk._audit import error_findings
 
@@ -137,180 +164,219 @@ class Engine:
                 found += self._findings[library]
         return found
 
-    def portability_gaps(self, layer: LockFrame) -> dict[str, str]:
-        """What has computed, here or in a child, that portable mode does not cover, and why."""
-        if not layer.settings.portable:
+    def portability_gaps(self) -> dict[str, Message]:
+        """Return what has computed, here or in a child, that portable mode does not cover."""
+        if not (lock_state.settings and lock_state.settings.portable):
             return {}
         gaps = {
             name: by_name()[name].not_portable if name in by_name() else "a child has used it"
-            for name in EVENT_LOG.values("not_portable")
+            for name in lock_state.log.values("not_portable")
         }
         for library in loaded_libraries():
             if not is_importing(library.module):
                 gaps.update(library.controls.portability_gaps())
-        return gaps
+        return {name: NOT_PORTABLE.format(name, why) for name, why in gaps.items()}
+
+    def check(self, lock: LockFrame, controls: list[BoundControl]) -> None:
+        """Read back controls that have just been applied, and warn or raise at what is wrong."""
+        if lock_state.debug:
+            for name, status in ((each.spec.name, self.read(each)) for each in controls):
+                line = ": ".join(filter(None, (status.state, status.value, status.detail)))
+                lock_state.debug("controls", f"{name} {line}")
+        problems, strict = self.problems(controls), lock.settings.strict
+        if problems and lock.settings.portable:
+            raise as_error(*problems, because="portable")
+        lock_state.warn_or_raise(*problems, strict=strict)
+        in_use = [each for each in controls if each.library not in self.unused]
+        lock_state.warn_once(*conflicts_of(in_use))
+        if lock.settings.portable:
+            computed = lock_state.log.values("not_portable")
+            libraries = dict.fromkeys(each.library for each in in_use if is_ready(each.module))
+            gaps = [e for e in libraries if e.not_portable and e.is_loaded and e.name in computed]
+            messages = (NOT_PORTABLE.format(each.name, each.not_portable) for each in gaps)
+            lock_state.warn_or_raise(*messages, strict=strict)
+
+    def _stack(self) -> Iterator[LockFrame]:
+        lock = self.top
+        while lock is not None:
+            yield lock
+            lock = lock.outer
+
+    def _down_to(self, last: LockFrame) -> list[LockFrame]:
+        return list(itertools.takewhile(lambda lock: lock is not last.outer, self._stack()))
 
     def _after_fork(self) -> None:
         self.mutex = thread_basics.RLock()  # another thread may have held it
-        layer = None if scopes.root() else self.top
-        while layer is not None:
-            layer.withhold_pending_seeds()
-            layer = layer.outer
+        for lock in () if scopes.root() else self._stack():
+            lock.withhold_pending_seeds()
 
-    def _activate(self, layer: LockFrame | None) -> None:
-        self.top = layer
-        lock_state.publish(layer.settings if layer else None)
-        locked = {slot.module for slot in layer.active_slots()} if layer else set()
-        if layer is not None and layer.is_for_requests:
-            locked |= {slot.module for slot in layer.slots.values() if slot.spec.sets_seed}
-        audited = {library.module for library in layer.audited_only()} if layer else set()
-        self._watcher.watch(locked | audited)
+    def _activate(self, lock: LockFrame | None) -> None:
+        self.top, modules = lock, set[str]()
+        lock_state.publish(lock.settings if lock else None)
+        if lock is not None:
+            seeds = [
+                each for each in lock.controls.values() if lock.is_shared and each.spec.sets_seed
+            ]
+            modules = {each.module for each in (*lock.active(), *seeds)}
+            modules |= {library.module for library in lock.audited_only()}
+        if lock_state.debug:
+            lock_state.debug("imports", f"hooked: {', '.join(sorted(modules)) or 'nothing'}")
+        self._hook.watch(modules)
 
-    def _catch_up(self, layer: LockFrame) -> None:
+    def _catch_up(self, lock: LockFrame) -> None:
         """Apply whatever can be applied now."""
-        self._activate(layer)
-        libraries = _loaded(layer)
+        self._activate(lock)
+        libraries = lock.loaded()
         for library in libraries:
-            self._sleep_until_used(layer, library, is_pulled_in=library in self.dormant)
-        self._audit(layer, libraries)
+            self._await_first_use(lock, library, is_pulled_in=library in self.unused)
+        self._audit(lock, libraries)
 
-        def is_due(slot: BoundControl) -> bool:
-            return slot.library.is_installed if slot.spec.is_early else is_ready(slot.module)
+        def is_due(each: BoundControl) -> bool:
+            return each.library.is_installed if each.spec.is_early else is_ready(each.module)
 
         # Seeds come last: some cannot be taken back, and `strict` may yet refuse the rest.
-        self.complain(layer, layer.apply(lambda s: s.spec.group != SEEDS and is_due(s)))
-        self.complain(layer, layer.apply(is_due))
+        self.check(lock, lock.apply(lambda each: each.spec.group != SEEDS and is_due(each)))
+        self.check(lock, lock.apply(is_due))
 
-    def _unwind(
-        self, top: LockFrame, entered: LockFrame, quiet: Container[str] = ()
-    ) -> list[Message]:
-        """Return to the layer below `entered`, and say what deserves a warning."""
-        new = set(_loaded(top)) - self._loaded_at_entry.get(entered, set(_loaded(top)))
+    def _unwind(self, entered: LockFrame, quiet: Container[str] = ()) -> None:
+        """Return to the lock below `entered`, and warn of what could not be taken back."""
+        top, *_ = ending = self._down_to(entered)
+        new = set(top.loaded()) - self._loaded_at_entry.get(entered, set(top.loaded()))
         left: dict[str, IrreversibleError] = {}
-        loud = []
-        layer: LockFrame | None = top
-        while layer is not None and layer is not entered.outer:
-            if self._loaded_at_entry.pop(layer, None) is not None and not (
-                layer is entered or layer.is_ended
-            ):
-                text = "A `with lock()` block has ended another thread's, which began later."
-                loud.append(Message(text, code="block-ended-early"))
-            left.update(layer.undo())
-            layer = layer.outer
-        notes = []
-        for name, error in left.items():
-            if name in quiet:
-                continue
-            notes.append(f"{name} was not restored: {error}.")
+        messages, notes = [], []
+        for lock in ending:
+            was_entered = self._loaded_at_entry.pop(lock, None) is not None
+            if was_entered and not (lock is entered or lock.is_ended):
+                messages.append(_ENDED_EARLY)
+            left.update(lock.undo())
+        for name in (name for name in left if name not in quiet):
+            notes.append(f"{name} was not restored: {left[name]}.")
             library = by_name()[name.partition(".")[0]]
-            if not (error.quiet or library in new or frames.was_pulled_in(library.module)):
-                loud.append(Message(notes[-1], code="not-undone"))
-        names = sorted(library.name for library in new if library.packages)
+            if not (left[name].quiet or library in new or was_pulled_in(library.module)):
+                messages.append(Message(notes[-1], code="not-undone"))
+        names = ", ".join(sorted(library.name for library in new if library.packages))
         if names and top.settings.threads_in_use:
-            notes.append(
-                f"Imported inside the block, and left with its thread count: {', '.join(names)}."
-            )
+            notes.append(f"Imported inside the block, and left with its thread count: {names}.")
         self.leftovers = tuple(notes)
-        self._activate(entered.outer)
-        if entered.outer is not None:
+        if entered.outer is None:
+            self._activate(None)
+        else:
             self._catch_up(entered.outer)
-        return loud
+        lock_state.warn_once(*messages)
 
-    def _audit(self, layer: LockFrame, libraries: list[Library]) -> None:
-        faults = [wording.of_finding(each) for each in self.findings(layer, libraries)]
-        lock_state.warn_or_raise(*faults, strict=layer.settings.strict)
+    def _audit(self, lock: LockFrame, libraries: list[Library]) -> None:
+        found = self.findings(lock, libraries)
+        faults = (_KNOWN_FAULT.format(e.package, e.version, e.id, e.fix) for e in found)
+        lock_state.warn_or_raise(*faults, strict=lock.settings.strict)
 
-    def complain(self, layer: LockFrame, slots: list[BoundControl]) -> None:
-        problems = self.problems(slots)
-        if problems and layer.settings.portable:
-            raise lock_state.as_error(*problems, because="portable")
-        lock_state.warn_or_raise(*problems, strict=layer.settings.strict)
-        awake = [slot for slot in slots if slot.library not in self.dormant]
-        lock_state.warn_once(*wording.of_conflicts(awake))
-        if layer.settings.portable:
-            in_use = dict.fromkeys(slot.library for slot in awake if is_ready(slot.module))
-            uncovered = [each for each in in_use if each.not_portable and each.is_loaded]
-            unwatched = [
-                each for each in uncovered if each.name in EVENT_LOG.values("not_portable")
-            ]
-            gaps = {each.name: each.not_portable for each in unwatched}
-            lock_state.warn_or_raise(*wording.of_gaps(gaps), strict=layer.settings.strict)
-
-    def _sleep_until_used(self, layer: LockFrame, library: Library, *, is_pulled_in: bool) -> None:
-        self.dormant.discard(library)
+    def _await_first_use(self, lock: LockFrame, library: Library, *, is_pulled_in: bool) -> None:
+        self.unused.discard(library)
         if library in self._used:
             return
         try:
-            undo = library.controls.watch_first_use(functools.partial(self._wake, library))
+            undo = library.controls.watch_first_use(functools.partial(self._on_first_use, library))
         except (AttributeError, LookupError):  # an unknown release: better loud than silent
             undo = None
         if undo is not None:
-            layer.remember(f"{library.name}.first-use", undo)
-            is_pulled_in = is_pulled_in or frames.was_pulled_in(library.module)
-        is_idle = undo is not None and is_pulled_in and not frames.is_named_by_user(library.module)
-        (self.dormant if is_idle else self._used).add(library)
+            lock.remember(f"{library.name}.first-use", undo)
+            is_pulled_in = is_pulled_in or was_pulled_in(library.module)
+        is_idle = undo is not None and is_pulled_in and not is_named_by_user(library.module)
+        (self.unused if is_idle else self._used).add(library)
 
-    def _wake(self, library: Library) -> None:
-        if library not in self.dormant:
+    def _on_first_use(self, library: Library) -> None:
+        if library not in self.unused:
             return
         with self.mutex:
-            self.dormant.discard(library)
-            if (layer := self.top) is None:
+            self.unused.discard(library)
+            if (lock := self.top) is None:
                 return
             try:
-                self._audit(layer, [library])
-                self.complain(layer, [s for s in layer.active_slots() if s.library is library])
+                self._audit(lock, [library])
+                self.check(lock, [each for each in lock.active() if each.library is library])
             except BaseException:
-                self.dormant.add(library)  # so that the next use fails too
+                self.unused.add(library)  # so that the next use fails too
                 raise
             self._used.add(library)
 
     @contextmanager
     def _around_import(self, module: str) -> Iterator[None]:
         libraries = [library for library in all_libraries() if library.module == module]
+        if lock_state.debug:
+            lock_state.debug("imports", f"{module} is being imported")
         with self.mutex:
-            if (layer := self.top) is not None:
-                if frames.is_called_by_user() and libraries:
+            if (lock := self.top) is not None:
+                if is_called_by_user() and libraries:
                     # Before the import, so that `strict` does not leave a library half loaded.
-                    self._audit(layer, libraries)
+                    self._audit(lock, libraries)
                     self._used.update(libraries)
-                    if layer.withholds_seeds and not (
-                        children.is_worker() or children.is_tracker()
-                    ):
-                        lock_state.report_problem(children.NOT_SEEDED)
-                layer.apply(lambda slot: slot.spec.is_early and slot.module == module)
-        with self._streams.kept(layer):
+                    if lock.withholds_seeds and not (ranks.is_worker() or ranks.is_tracker()):
+                        lock_state.report_problem(NOT_SEEDED)
+                lock.apply(lambda each: each.spec.is_early and each.module == module)
+        with self._guard.keeping_streams(lock):
             yield
             with self.mutex:
-                if (layer := self.top) is None:
+                if (lock := self.top) is None:
                     return
                 for library in libraries:
-                    self._sleep_until_used(layer, library, is_pulled_in=True)
-                self._streams.keep_too(layer.apply(lambda slot: slot.module == module))
+                    self._await_first_use(lock, library, is_pulled_in=True)
+                self._guard.keep_too(lock.apply(lambda each: each.module == module))
         with self.mutex:
-            self._audit(layer, libraries)
-            self.complain(layer, [slot for slot in layer.active_slots() if slot.module == module])
-            for request in list(self.requests):
-                request.catch_up(module)
+            self._audit(lock, libraries)
+            self.check(lock, [each for each in lock.active() if each.module == module])
+            for block in list(self.blocks):
+                block.catch_up(module)
+
+
+class _ImportGuard(thread_basics.local):
+    """Keeps the seeded streams where they are while a library is imported.
+
+    TensorFlow, Keras and JAX all draw from `random` or NumPy on import, through their dependencies.
+    """
+
+    _restores: list[Undo] | None = None
+
+    @contextmanager
+    def keeping_streams(self, lock: LockFrame | None) -> Iterator[None]:
+        """Put the streams back after an import. An inner import is part of the outermost."""
+        if self._restores is not None:
+            yield
+            return
+        restores = self._restores = list[Undo]()
+        before = other_threads_in_users_code()
+        try:
+            self.keep_too(lock.active() if lock else ())
+            yield
+        finally:
+            self._restores, after = None, other_threads_in_users_code()
+            # Rewinding past another thread's draws would give it the same numbers twice. One that
+            # is still in the same call of a library, such as `Thread.join`, has made none.
+            is_busy = any(is_user_file(frame.f_code.co_filename) for frame in after.values())
+            if scopes.current_block() or (after == before and not is_busy):
+                for restore in restores:
+                    restore()
+        managed.load_waiting()
+
+    def keep_too(self, controls: Iterable[BoundControl]) -> None:
+        """Add the generators of a library that is seeded in the middle of another's import."""
+        for each in controls:
+            if each.is_tried and not each.failure and isinstance(each.control, SeedControl):
+                generators = each.library.generators
+                restore = generators.save_random() if generators.imports_draw else None
+                if restore and generators.global_generator and self._restores is not None:
+                    self._restores += [restore, managed.saved_mark(generators.global_generator)]
+
+
+def not_enterable() -> UsageError:
+    """Return the error for `with` on a report that is not a new lock's."""
+    message = "Write `with detsdk.lock(...):`; only a new lock can be entered."
+    return UsageError(message, code="not-a-new-lock")
 
 
 def wait_for_other_threads_imports() -> None:
-    """Call it before taking the mutex, which their import hooks need."""
+    """Wait for the libraries being imported. Call it without the mutex, which their hooks need."""
     for library in all_libraries():
         if is_importing(library.module):
             import_module(library.module)
-
-
-def _layers(layer: LockFrame | None) -> Iterator[LockFrame]:
-    while layer is not None:
-        yield layer
-        layer = layer.outer
-
-
-def _loaded(layer: LockFrame) -> list[Library]:
-    locked = dict.fromkeys(slot.library for slot in layer.active_slots())
-    libraries = [*locked, *layer.audited_only()]
-    return [library for library in libraries if is_ready(library.module)]
 
 
 ENGINE = Engine()

@@ -3,20 +3,42 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import random
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from detsdk._libraries import loaded_libraries
-from detsdk._libraries.python import registered
 from detsdk._lock.engine import ENGINE
 from detsdk._python.objects import type_name
-from detsdk._random import managed, scopes
+from detsdk._random import lock_state, managed, scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk._system import ranks
-from detsdk.errors import UsageError, UsageTypeError, describe, refuse_unknown
+from detsdk.errors import UnsavableError, UsageError, UsageTypeError, describe, refuse_unknown
 
 T = TypeVar("T")
+_ACCESSORS = ("getstate", "setstate"), ("get_state", "set_state"), ("state_dict", "load_state_dict")
+
+
+class _Custom(ManagedGenerator):
+    """Any object with `seed(int)`, and perhaps a pair of methods for its state."""
+
+    def __init__(self, name: str, generator: Any) -> None:
+        super().__init__(name)
+        self._generator = generator
+        pairs = ([getattr(generator, method, None) for method in pair] for pair in _ACCESSORS)
+        self._accessors: list[Any] = next((pair for pair in pairs if all(map(callable, pair))), [])
+
+    def reseed(self, key: Key) -> None:
+        self._generator.seed(key.seed32(self.name))
+
+    def get_state(self) -> Any:
+        if not self._accessors:
+            raise UnsavableError("it has no getstate() and setstate()")
+        return copy.deepcopy(self._accessors[0]())
+
+    def set_state(self, state: Any) -> None:
+        self._accessors[1](copy.deepcopy(state))
 
 
 def register(generator: T, /, *, name: str | None = None, **unknown: NoReturn) -> T:
@@ -36,33 +58,36 @@ def register(generator: T, /, *, name: str | None = None, **unknown: NoReturn) -
     """
     refuse_unknown("register", unknown, ["name"])
     if name is not None and not (isinstance(name, str) and name):
-        raise UsageTypeError(f"The name passed to register() must be a string, not {name!r}.")
+        raise UsageTypeError(
+            f"The name passed to register() must be a string, not {name!r}.", code="bad-option"
+        )
     with ENGINE.mutex:
-        if any(entry.generator is generator for entry in registered.entries.values()):
+        if any(entry.generator is generator for entry in lock_state.registered.values()):
             return generator
         if name is None:
             kind = type(generator).__name__
-            count = sum(each.startswith(f"registered {kind} ") for each in registered.entries)
+            count = sum(each.startswith(f"registered {kind} ") for each in lock_state.registered)
             name = f"{kind} {count}"
-        stream = as_stream(generator, f"registered {name}")
-        entry = registered.Entry(
-            generator, stream, stream.saved() if stream.is_explicit() else None
+        handle = handle_on(generator, f"registered {name}")
+        entry = managed.Registered(
+            generator, handle, handle.saved() if handle.is_user_seeded() else None
         )
         try:
-            registered.start(entry)
+            entry.start()
         except Exception as error:
             raise UsageError(
-                f"{type_name(generator)} refused its seed: {describe(error)}"
+                f"{type_name(generator)} refused its seed: {describe(error)}", code="bad-generator"
             ) from error
-        registered.entries[stream.name] = entry
+        lock_state.registered[handle.name] = entry
     return generator
 
 
-def as_stream(generator: object, name: str) -> ManagedGenerator:
+def handle_on(generator: object, name: str) -> ManagedGenerator:
+    """Return the handle on a generator, or raise if it is none."""
     for library in loaded_libraries():
         with contextlib.suppress(AttributeError, LookupError):  # an unknown release: try the rest
-            if (stream := library.generators.as_managed(generator, name)) is not None:
-                return stream
+            if (handle := library.generators.as_managed(generator, name)) is not None:
+                return handle
     if isinstance(generator, (type, random.SystemRandom)) or not callable(
         getattr(generator, "seed", None)
     ):
@@ -72,9 +97,10 @@ def as_stream(generator: object, name: str) -> ManagedGenerator:
             else f"a {type_name(generator)}"
         )
         raise UsageTypeError(
-            f"register() needs a generator that follows its seed(int), not {what}."
+            f"register() needs a generator that follows its seed(int), not {what}.",
+            code="bad-generator",
         )
-    return registered.Custom(name, generator)
+    return _Custom(name, generator)
 
 
 def split_ranks() -> None:
@@ -88,16 +114,18 @@ def split_ranks() -> None:
     """
     with ENGINE.mutex:
         if (process := scopes.root()) is None:
-            raise UsageError("split_ranks() needs locked seeds. Call detsdk.lock(seed) first.")
+            raise UsageError(
+                "split_ranks() needs locked seeds. Call detsdk.lock(seed) first.", code="not-locked"
+            )
         process.is_split = True
         if rank := ranks.label() or _rank_in_group():
             # The streams of libraries that are imported later follow the process's key.
             process.key = Key.of(process.name, rank, "split", number=process.count("split"))
-            positions = {stream.name: stream.position() for stream in managed.explicit()}
+            positions = {handle.name: handle.position() for handle in managed.user_seeded()}
             managed.reseed(process.key, managed.others(()), positions)
 
 
 def _rank_in_group() -> str:
-    """For a job whose launcher sets no variable."""
+    """Return the rank in a job whose launcher sets no variable."""
     joined = (library.ranks.join_ranks(None) for library in loaded_libraries())
     return next((str(each.rank or "") for each in joined if each is not None), "")

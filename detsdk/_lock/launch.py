@@ -1,20 +1,18 @@
-"""Starting another program under the lock."""
+"""Starting another program under the lock, and locking that program as it starts."""
 
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 
-from detsdk._config.settings import OPTION_VARIABLES, Settings
-from detsdk._libraries.python.commands import startup_path
-from detsdk._lock import child_lock, children, wording
-from detsdk._lock.api import apply, with_portability
-from detsdk._lock.frame import LockFrame
-from detsdk._lock.options import resolve
-from detsdk._lock.threads import count_from_environment, share_of_cores
-from detsdk._lock.values import checked
+from detsdk._config.settings import OPTION_VARIABLES, ThreadCount
+from detsdk._libraries import all_libraries
+from detsdk._lock import api, child_lock
+from detsdk._lock.frame import LockFrame, conflicts_of
+from detsdk._lock.options import Role, checked, read_request, resolve
 from detsdk._random import lock_state
-from detsdk._system.environ import PARENT_VARIABLE, SEEDED_VARIABLE
+from detsdk._system import PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
 from detsdk.errors import DetsdkError
 
 
@@ -24,31 +22,47 @@ def set_options(flags: Mapping[str, str | None]) -> None:
     for option, text in given.items():
         checked(option, text, f"--{option}", is_text=True)
     os.environ.update({OPTION_VARIABLES[option]: text for option, text in given.items()})
-    resolve({})
+    read_request({})
 
 
 def locked_environment() -> dict[str, str]:
-    """Any program gets the lock's variables from it, and Python locks itself as it starts."""
-    values = resolve({}).values
-    threads = values.get("threads") or count_from_environment() or share_of_cores()
-    settings = Settings(threads=threads, skip=values.get("skip", frozenset()))
-    if values.get("portable"):
-        settings = with_portability(Settings(**values), None, values)
-    layer = LockFrame(settings, None)
-    applied = layer.apply(lambda slot: slot.spec.is_early and slot.library.is_installed)
+    """Return an environment that gives any program the lock's variables, and locks a Python."""
+    request = read_request({})
+    count = ThreadCount(api.threads_from_environment() or api.share_of_cores(), "default")
+    settings = resolve(request, None, Role(lambda: count))
+    api.check_portable(settings, {})
+    lock = LockFrame(settings, None)
+    applied = lock.apply(lambda each: each.spec.is_early and each.library.is_installed)
     environment = dict(os.environ)
-    list(layer.undo())
-    lock_state.warn_once(*wording.of_conflicts(applied))
+    lock.undo()
+    lock_state.warn_once(*conflicts_of(applied))
 
     environment.pop(PARENT_VARIABLE, None)
     return {**environment, SEEDED_VARIABLE: "", "PYTHONPATH": startup_path(environment)}
 
 
-def lock_at_startup() -> None:
-    child_lock.at_startup()
-    has_the_seed = children.claim_launchers_seed()
+def lock_at_startup(*, is_launched: bool) -> None:
+    """Take the parent's lock, or else, if `is_launched`, that of `detsdk run`."""
     try:
-        if not children.is_heir():
-            apply(resolve({}), withhold_seeds=not has_the_seed, at_startup=True)
-    except DetsdkError as error:
-        child_lock.exit_at_startup(error)
+        if (config := os.environ.pop(PARENT_VARIABLE, None)) is not None:
+            child_lock.lock_child(config, is_command=True)
+        has_the_seed = is_launched and _claim_seed()
+        if is_launched and not lock_state.is_locked_by_parent:
+            api.apply(read_request({}), withholds_seeds=not has_the_seed, at_startup=True)
+    except DetsdkError as error:  # site would print it, and then run the program unlocked
+        print(f"detsdk: error: {error}", file=sys.stderr, flush=True)
+        os._exit(2)
+
+
+def _claim_seed() -> bool:
+    """Take the seed of `detsdk run`, if this is the first Python process or a rank."""
+    # A cluster can set RANK for the launcher too, so its rank 0 differs only in LOCAL_RANK.
+    rank = ",".join(os.environ.get(name, "") for name in ("RANK", "LOCAL_RANK"))
+    holder, _, holders_rank = os.environ.get(SEEDED_VARIABLE, "").partition(":")
+    # A parent that names its own rank after it has started passes that on to its workers.
+    marks = {library.worker_argument for library in all_libraries()} - {""}
+    is_helper = sys.argv[:1] == ["-c"] or not marks.isdisjoint(sys.argv)  # -c: multiprocessing
+    if holder not in ("", str(os.getpid())) and (holders_rank == rank or is_helper):
+        return False
+    os.environ[SEEDED_VARIABLE] = f"{os.getpid()}:{rank}"
+    return True

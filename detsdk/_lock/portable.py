@@ -1,37 +1,34 @@
-"""Whether `lock(portable=True)` can keep its promise, found out before anything is forced."""
+"""Whether `lock(portable=True)` can keep its promise: beforehand, and as libraries compute."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import os
 import platform
 import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
 
 from detsdk._config.settings import Settings
+from detsdk._contracts import Library
 from detsdk._environment import machine
 from detsdk._environment.installs import versions_of
 from detsdk._environment.versions import is_affected
 from detsdk._libraries import all_libraries, by_name
+from detsdk._lock.frame import BoundControl, LockFrame
+from detsdk._python.patches import NativeTypePatch, Patch, Reversible
+from detsdk._random import lock_state
 from detsdk.errors import UsageError
 
-#: Part of the stored results. Few machines have fewer cores, and more threads than cores are slow.
-THREAD_COUNT = 2
 #: Older ones cannot be held to AVX2, or warn of it on some CPUs.
 _OLDEST_NUMPY = "1.26"
-_SWITCHES = ("tf32", "onednn", "nnpack")
 #: Each with its names in Linux and in NumPy.
 _FEATURES = {"AVX2": {"avx2"}, "FMA3": {"fma", "fma3"}}
 
 
-def settled(settings: Settings, threads: int) -> Settings:
-    """With what portable mode implies. Raises UsageError where it cannot hold."""
-    # As if given, so that neither the environment nor a pool or a launcher changes the count.
-    settings = dataclasses.replace(
-        settings, portable=True, threads=threads, threads_given=True, threads_chosen=True
-    )
-    for name in _SWITCHES:
-        if getattr(settings, name):
-            raise UsageError(f"portable cannot go with {name}=True, whose results follow the CPU.")
+def check(settings: Settings) -> None:
+    """Raise UsageError where portable mode cannot hold, before anything is forced."""
     # First what lies under every library, which the user is sure to have.
     for library in sorted(all_libraries(), key=lambda each: bool(each.packages)):
         for spec in library.specs_under(settings):
@@ -41,15 +38,21 @@ def settled(settings: Settings, threads: int) -> Settings:
                 )
     numpy = next(iter(versions_of(by_name()["numpy"]).values()), None)
     if is_affected(numpy, [f"<{_OLDEST_NUMPY}"]):
-        raise UsageError(f"portable needs NumPy {_OLDEST_NUMPY} or later, not {numpy}.")
+        raise UsageError(
+            f"portable needs NumPy {_OLDEST_NUMPY} or later, not {numpy}.",
+            code="portable-unavailable",
+        )
     if os.environ.get("NPY_ENABLE_CPU_FEATURES"):
-        raise UsageError("portable chooses NumPy's kernels itself. Unset NPY_ENABLE_CPU_FEATURES.")
+        raise UsageError(
+            "portable chooses NumPy's kernels itself. Unset NPY_ENABLE_CPU_FEATURES.",
+            code="portable-conflict",
+        )
     if missing := _missing_from_cpu():
         raise UsageError(
             f"portable needs an x86-64 CPU with AVX2 and FMA3, and this one {missing}. "
-            "Without portable, the lock repeats bits on this kind of CPU."
+            "Without portable, the lock repeats bits on this kind of CPU.",
+            code="portable-unavailable",
         )
-    return dataclasses.replace(settings, tf32=False, onednn=False, nnpack=False)
 
 
 def _missing_from_cpu() -> str | None:
@@ -59,3 +62,41 @@ def _missing_from_cpu() -> str | None:
         return "has features that neither the system nor NumPy can list"
     missing = [name for name, spellings in _FEATURES.items() if not spellings & present]
     return f"offers no {' and no '.join(missing)}" if missing else None
+
+
+def watch_use(library: Library) -> Iterator[Any]:
+    """Yield the patches that report when a library that is not covered computes."""
+    has_computed = False
+
+    def announcing(original: Any) -> Any:
+        if isinstance(original, classmethod):
+            return classmethod(announcing(original.__func__))
+
+        @functools.wraps(original)
+        def compute(*args: Any, **kwargs: Any) -> Any:
+            nonlocal has_computed
+            if not (has_computed or _is_locks_own_trial()):
+                lock_state.report_not_portable(library.name, library.not_portable)
+                has_computed = True  # not under strict, so that the next use fails too
+            return original(*args, **kwargs)
+
+        return compute
+
+    entry_points = library.controls.entry_points()
+    if entry_points is None:  # nothing imports these libraries unless it uses them
+        lock_state.log.write(not_portable=[library.name])
+        yield Reversible(lambda: None)
+    for owner, name in entry_points or ():
+        is_native = isinstance(owner, type) and type(vars(owner).get(name)) is type(str.join)
+        yield (NativeTypePatch if is_native else Patch)(owner, name, announcing)
+
+
+_OF_CONTROLS = {each.__code__ for each in (BoundControl.attempt, BoundControl.read, LockFrame.undo)}
+
+
+def _is_locks_own_trial() -> bool:
+    """Return whether a control is computing, as some do to read a seed back."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code not in _OF_CONTROLS:
+        frame = frame.f_back
+    return frame is not None

@@ -1,5 +1,11 @@
+"""What the lock has done, as `status()` reports it and as it is checked when the process ends."""
+
 from __future__ import annotations
 
+import atexit
+import functools
+import os
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from types import TracebackType
@@ -7,17 +13,17 @@ from typing import TYPE_CHECKING
 
 from detsdk._contracts.controls import State
 from detsdk._libraries import superseded
-from detsdk._libraries.python import commands
-from detsdk._lock import children, wording
-from detsdk._lock.engine import ENGINE
+from detsdk._lock.engine import ENGINE, NOT_SEEDED
 from detsdk._lock.frame import BoundControl, LockFrame
-from detsdk._random import scopes
-from detsdk._random.event_log import EVENT_LOG
+from detsdk._python import Place, users_place
+from detsdk._python.modules import is_user_file
+from detsdk._random import lock_state, scopes
 from detsdk._render.report import Report, count
+from detsdk._system import ranks
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
-    from detsdk._lock.requests import Request
+    from detsdk._lock.concurrent import ConcurrentLock
     from detsdk._render.document import Document
 
 
@@ -54,8 +60,8 @@ class LockReport(Report):
     problems: tuple[str, ...] = ()
     #: The libraries, or their functions, whose draws were taken for ids or delays and not seeded.
     left_random: tuple[str, ...] = ()
-    _layer: LockFrame | None = field(default=None, compare=False)
-    _request: Request | None = field(default=None, compare=False)
+    _lock: LockFrame | None = field(default=None, compare=False)
+    _block: ConcurrentLock | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -64,10 +70,10 @@ class LockReport(Report):
         return self.locked and not is_troubled and all(each.ok for each in self.controls)
 
     def __enter__(self) -> LockReport:
-        if self._request is not None:
-            self._request.enter()
+        if self._block is not None:
+            self._block.enter()
         else:
-            ENGINE.enter(self._layer)
+            ENGINE.enter(self._lock)
         return self
 
     def __exit__(
@@ -76,13 +82,13 @@ class LockReport(Report):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._request is not None:
-            self._request.close(check_drift=error is None)
-        elif self._layer is not None:
-            ENGINE.leave(self._layer, check_drift=error is None)
+        if self._block is not None:
+            self._block.close(check_drift=error is None)
+        elif self._lock is not None:
+            ENGINE.leave(self._lock, check_drift=error is None)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_layer": None, "_request": None}
+        return {**vars(self), "_lock": None, "_block": None}
 
     def _document(self) -> Document:
         from detsdk._audit.finding import section_for
@@ -135,27 +141,27 @@ def _pending_rows(controls: list[ControlReport]) -> list[tuple[str, str]]:
     ]
 
 
-def _control_report(slot: BoundControl) -> ControlReport:
-    reading = ENGINE.read(slot)
-    is_ok = not reading.is_problem or slot.library in ENGINE.dormant
-    name, library = slot.spec.name, slot.library.name
-    return ControlReport(name, library, reading.state, reading.value, reading.detail, is_ok)
+def _control_report(control: BoundControl) -> ControlReport:
+    status = ENGINE.read(control)
+    is_ok = not status.is_problem or control.library in ENGINE.unused
+    name, library = control.spec.name, control.library.name
+    return ControlReport(name, library, status.state, status.value, status.detail, is_ok)
 
 
-def read_report(request: Request | None = None, *, enterable: bool = False) -> LockReport:
-    """As the code inside `request` has it, or else the code outside any."""
-    layer, callers = ENGINE.top, request or ENGINE.process_layer()
-    if layer is None or callers is None:
+def read_report(block: ConcurrentLock | None = None, *, enterable: bool = False) -> LockReport:
+    """Return the report, as the code inside `block` has it, or else the code outside any."""
+    lock, callers = ENGINE.top, block or ENGINE.process_lock()
+    if lock is None or callers is None:
         return LockReport(False, None, None, (), (), ENGINE.leftovers)
-    commands.settle()
+    lock_state.log.check_answers()
     settings = callers.settings
-    slots = {**layer.slots, **(request.seeding.slots if request else {})}
-    libraries = dict.fromkeys(slot.library for slot in slots.values())
+    controls = {**lock.controls, **(block.seeding.controls if block else {})}
+    libraries = dict.fromkeys(control.library for control in controls.values())
     installed = [library for library in libraries if library.is_installed]
     notices = [*ENGINE.leftovers, *superseded]
-    is_unseeded = layer.withholds_seeds and not children.is_worker()
-    unseeded = [children.NOT_SEEDED] if is_unseeded else []
-    if layer.withholds_seeds:
+    is_unseeded = lock.withholds_seeds and not ranks.is_worker()
+    unseeded = [NOT_SEEDED] if is_unseeded else []
+    if lock.withholds_seeds:
         notices.append(
             "This child is not seeded: its parent's seed would repeat its siblings' numbers."
         )
@@ -163,34 +169,79 @@ def read_report(request: Request | None = None, *, enterable: bool = False) -> L
         notices.append(
             f"As a child or a split rank, this process has the streams of {process.key}."
         )
-    if layer.earlier_seed is not None and not layer.is_for_requests:
+    if lock.earlier_seed is not None and not lock.is_shared:
         notices.append(
             f"Seeds are skipped, but generators that an earlier lock has seeded with "
-            f"{layer.earlier_seed} stay seeded."
+            f"{lock.earlier_seed} stay seeded."
         )
     notices += [
         f"{library.name} was imported by another library; it is audited when it is first used."
         for library in installed
-        if library in ENGINE.dormant
+        if library in ENGINE.unused
     ]
-    if left_random := EVENT_LOG.values("left_random"):
+    if left_random := lock_state.log.values("left_random"):
         notices.append(
             f"Left random, as ids, names and delays must be: {', '.join(left_random)}. "
             "If your results depend on one of them, name its module in include=[...]."
         )
-    gaps = ENGINE.portability_gaps(layer)
-    notices += [each.text for each in wording.of_gaps(gaps)]
+    gaps = ENGINE.portability_gaps()
+    notices += [each.text for each in gaps.values()]
     return LockReport(
         locked=True,
         seed=settings.seed_in_use,
         threads=settings.threads_in_use,
-        controls=tuple(_control_report(s) for s in slots.values() if s.library in installed),
-        findings=tuple(ENGINE.findings(layer, [each for each in installed if each.is_loaded])),
+        controls=tuple(_control_report(s) for s in controls.values() if s.library in installed),
+        findings=tuple(ENGINE.findings(lock, [each for each in installed if each.is_loaded])),
         notices=tuple(notices),
         portable=settings.portable,
         not_portable=tuple(gaps),
-        problems=tuple(dict.fromkeys(each.text for each in (*EVENT_LOG.problems(), *unseeded))),
+        problems=tuple(
+            dict.fromkeys(each.text for each in (*lock_state.log.values("problems"), *unseeded))
+        ),
         left_random=tuple(left_random),
-        _layer=layer if enterable else None,
-        _request=request if enterable else None,
+        _lock=lock if enterable else None,
+        _block=block if enterable else None,
     )
+
+
+@functools.cache
+def check_at_exit() -> None:
+    """Have drift, and what portable mode has not covered, reported when the process ends."""
+    atexit.register(_check_at_exit, os.getpid(), users_place())
+
+
+def _check_at_exit(locked_process: int, first_lock: Place) -> None:
+    lock, log = ENGINE.top, lock_state.log
+    if lock is None or os.getpid() != locked_process:
+        return
+    if gaps := ENGINE.portability_gaps():
+        log.send(not_portable=list(gaps))
+    script = next(iter(sys.argv), "")
+    is_users = os.path.isfile(script) and script.endswith(".py") and is_user_file(script)
+    if lock_state.is_locked_by_parent and not (is_users or ranks.is_worker()):
+        return  # a tool, whose settings are not the user's to change
+    problems = ENGINE.problems(lock.active())
+    if lock.withholds_seeds and is_users and not ranks.is_worker():
+        problems.append(NOT_SEEDED)
+    if problems:
+        log.send(problems=problems)
+    problems += [*log.check_answers(), *gaps.values()]
+    if lock.settings.strict and (errors := dict.fromkeys([*problems, *log.values("problems")])):
+        for text, code in errors:
+            print(f"detsdk: error: {text} [{code}]", file=sys.stderr)
+        _fail_after_shutdown()
+    else:
+        lock_state.warn_once(*problems, place=first_lock)
+
+
+def _fail_after_shutdown() -> None:
+    """Have the C library call _exit(1), once the interpreter has finished.
+
+    Python ignores what an exit handler raises, and os._exit() here would lose unflushed files.
+    """
+    import ctypes
+
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        if register := getattr(libc, "__cxa_atexit", None):
+            register(libc._exit, ctypes.c_void_p(1), None)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import dis
 import os
-import sys
 from collections.abc import Iterator
 from types import FrameType
 
-from detsdk._lock import children
 from detsdk._python.modules import is_user_file
-from detsdk._random import scopes
-from detsdk._random.event_log import EVENT_LOG
+from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
@@ -24,14 +22,12 @@ _LOADING = {
     ("hypercorn.asyncio.lifespan", "handle_lifespan"),
     ("granian._internal", "load_target"),
 }
-_FORKED_WITHOUT_EXEC = 0x40  # a flag of Linux's
-_IMPORTED_IN = os.getpid()
 #: This process's id, and what tells it from the other workers.
 _identity = 0, ""
 
 
 def key_of_worker(seed: int, caller: FrameType) -> Key | None:
-    """None unless this is a worker that meets the same line as its siblings do."""
+    """Return a key of its own for a worker that meets the same line as its siblings, else None."""
     global _identity
     stack = list(_stack(caller))
     is_loading = any(_place(frame) in _LOADING for frame in stack)
@@ -45,7 +41,7 @@ def key_of_worker(seed: int, caller: FrameType) -> Key | None:
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
-    """Up to where this process began, if `multiprocessing` began it."""
+    """Yield the frames up to where this process began, if `multiprocessing` began it."""
     while frame is not None and _place(frame) != ("multiprocessing.process", "_bootstrap"):
         yield frame
         frame = frame.f_back
@@ -72,8 +68,6 @@ def _is_shared_line(stack: list[FrameType], seed: int) -> bool:
 
 
 def _is_written_out(caller: FrameType, seed: int) -> bool:
-    import dis  # only a worker pays for it
-
     # From Python 3.14, a small integer is part of its instruction and not among the constants.
     loads = "LOAD_CONST", "LOAD_SMALL_INT"
     written = [each.argval for each in dis.get_instructions(caller.f_code) if each.opname in loads]
@@ -81,10 +75,10 @@ def _is_written_out(caller: FrameType, seed: int) -> bool:
 
 
 def _identify(stack: list[FrameType], *, is_loading: bool) -> str | None:
-    """Something that no sibling has, not even the one that this worker replaces."""
+    """Return something that no sibling has, not even the one that this worker replaces."""
     process = scopes.root()
-    is_forked = _is_forked()
-    if not (is_forked or children.is_worker() or (is_loading and children.is_heir())):
+    is_child = is_loading and lock_state.is_locked_by_parent
+    if not (ranks.is_forked() or ranks.is_worker() or is_child):
         return None
     if process is not None and process.key is not None:
         return str(process.key)
@@ -92,21 +86,8 @@ def _identify(stack: list[FrameType], *, is_loading: bool) -> str | None:
         is_gunicorns = _place(frame) == ("gunicorn.workers.base", "init_process")
         if is_gunicorns and (age := getattr(frame.f_locals.get("self"), "age", None)):
             return f"gunicorn {age}"
-    for module in children.process_modules():
+    for module in ranks.process_modules():
         if numbers := getattr(module.current_process(), "_identity", None):
             return f"process {numbers}"
-    EVENT_LOG.keep(left_random=["this worker's streams, as its parent is not locked"])
+    lock_state.log.keep(left_random=["this worker's streams, as its parent is not locked"])
     return os.urandom(16).hex()
-
-
-def _is_forked() -> bool:
-    if sys.platform == "linux":
-        try:
-            with open("/proc/self/stat", "rb") as file:
-                return bool(int(file.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
-        except OSError:  # a sandbox without /proc
-            pass
-    frames = _stack(sys._getframe())
-    return os.getpid() != _IMPORTED_IN or ("gunicorn.arbiter", "spawn_worker") in map(
-        _place, frames
-    )

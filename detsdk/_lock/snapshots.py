@@ -9,11 +9,10 @@ from typing import Any
 
 from detsdk._contracts import Library
 from detsdk._libraries import by_name, loaded_libraries
-from detsdk._libraries.python import registered
 from detsdk._lock import snapshot_format
 from detsdk._lock.engine import ENGINE
-from detsdk._lock.generators import as_stream
-from detsdk._python import frames
+from detsdk._lock.generators import handle_on
+from detsdk._python import was_pulled_in
 from detsdk._python.objects import type_name
 from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
@@ -29,10 +28,10 @@ class _Generators:
     """Every generator in reach now, by name, and what is out of reach."""
 
     def __init__(self) -> None:
-        self.streams: dict[str, list[ManagedGenerator]] = {}
+        self.handles: dict[str, list[ManagedGenerator]] = {}
         self.unsaved: dict[str, str] = {}
-        for name, entry in registered.entries.items():
-            self.streams[name] = [entry.stream]
+        for name, entry in lock_state.registered.items():
+            self.handles[name] = [entry.handle]
         for library in loaded_libraries():
             try:
                 self._add(library)
@@ -40,20 +39,20 @@ class _Generators:
                 self.unsaved[library.name] = describe(error)
 
     def _add(self, library: Library) -> None:
-        if (stream := library.generators.global_generator) is not None:
-            self.streams[stream.name] = [stream]
+        if (handle := library.generators.global_generator) is not None:
+            self.handles[handle.name] = [handle]
         self.unsaved.update(library.generators.unsaved())
-        known = {id(entry.generator) for entry in registered.entries.values()}
+        known = {id(entry.generator) for entry in lock_state.registered.values()}
         for key, generator in library.generators.unseeded_generators():
             if id(generator) not in known:
                 name = f"{_UNSEEDED}{library.name} {key}"
-                self.streams.setdefault(name, []).append(as_stream(generator, name))
+                self.handles.setdefault(name, []).append(handle_on(generator, name))
 
     def states(self) -> dict[str, Any]:
         saved = {}
-        for name, copies in sorted(self.streams.items()):
+        for name, copies in sorted(self.handles.items()):
             try:
-                first, *others = (stream.dump() for stream in copies)
+                first, *others = (handle.dump() for handle in copies)
                 if any(other != first for other in others):
                     raise UnsavableError("its copies cannot be told apart; register() each")
                 saved[name] = first
@@ -65,16 +64,16 @@ class _Generators:
         return saved
 
 
-def _is_bystander(stream: ManagedGenerator) -> bool:
+def _is_bystander(handle: ManagedGenerator) -> bool:
     """Whether its library is loaded only because another imports it, as Keras does OpenCV."""
-    library = by_name().get(stream.name)
-    return bool(library and not stream.is_explicit() and frames.was_pulled_in(library.module))
+    library = by_name().get(handle.name)
+    return bool(library and not handle.is_user_seeded() and was_pulled_in(library.module))
 
 
 def snapshot(
     path: str | os.PathLike[str] | None = None, *, ignore: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """The state of every generator that can be saved, for `restore()` now or in a later process.
+    """Return the state of every generator that can be saved, for `restore()` now or later.
 
     It covers the libraries' global generators, those that were made without a seed under the lock,
     those passed to `register()`, and the counters behind the streams still to be made. Its key
@@ -89,10 +88,12 @@ def snapshot(
         A dict of plain data, which `torch.load(weights_only=True)` accepts inside a checkpoint.
     """
     if path is not None and not isinstance(path, (str, os.PathLike)):
-        raise UsageTypeError(f"snapshot() takes a path or nothing, not a {type_name(path)}.")
+        raise UsageTypeError(
+            f"snapshot() takes a path or nothing, not a {type_name(path)}.", code="bad-option"
+        )
     ignored = list(ignore) if isinstance(ignore, Iterable) else [ignore]
     if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignored):
-        raise UsageTypeError(f"ignore must be a list of names, not {ignore!r}.")
+        raise UsageTypeError(f"ignore must be a list of names, not {ignore!r}.", code="bad-option")
     with ENGINE.mutex:
         generators, process = _Generators(), scopes.root()
         states, waiting = generators.states(), process.waiting if process else {}
@@ -127,7 +128,9 @@ def _save_counters(process: scopes.ProcessScope) -> dict[str, Any]:
         "key": process.key and list(process.key),
         "split": process.is_split,
         "counts": process.get_counts(),
-        "threads": {name: each.get_counts() for name, each in list(process.strangers.items())},
+        "threads": {
+            name: each.get_counts() for name, each in list(process.foreign_threads.items())
+        },
         "caller": None if caller is process else [caller.name, caller.get_counts()],
     }
 
@@ -137,9 +140,9 @@ def _restore_counters(process: scopes.ProcessScope, saved: Mapping[str, Any]) ->
     process.name, process.is_split = saved["origin"], saved["split"]
     process.key = saved["key"] and Key(*saved["key"])
     process.set_counts(saved["counts"])
-    process.strangers.clear()
+    process.foreign_threads.clear()
     for name, counts in saved["threads"].items():
-        process.stranger(name).set_counts(counts)
+        process.foreign_thread(name).set_counts(counts)
     if saved["caller"] and caller is not process:
         caller.name = saved["caller"][0]
         caller.set_counts(saved["caller"][1])
@@ -166,7 +169,9 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             _refuse_foreign(saved, generators, process)
             _restore_all(saved, generators, process)
         except (LookupError, TypeError, AttributeError) as error:
-            raise UsageError(f"The snapshot is malformed: {describe(error)}.") from error
+            raise UsageError(
+                f"The snapshot is malformed: {describe(error)}.", code="damaged-file"
+            ) from error
     for text in _left_out(saved, generators):
         lock_state.report_problem(Message(text, code="state-not-restored"))
 
@@ -175,23 +180,34 @@ def _refuse_foreign(
     saved: Mapping[str, Any], generators: _Generators, process: scopes.ProcessScope | None
 ) -> None:
     if saved["lock"] and process is None:
-        raise UsageError("The snapshot was taken under the lock. Call detsdk.lock(seed) first.")
+        raise UsageError(
+            "The snapshot was taken under the lock. Call detsdk.lock(seed) first.",
+            code="not-locked",
+        )
     if saved["lock"] and saved["lock"]["split"] and saved["rank"] != ranks.label():
         raise UsageError(
             f"The snapshot is that of rank {saved['rank'] or 0} after split_ranks(), and this is "
-            f"rank {ranks.label() or 0}. Have each rank save and restore its own."
+            f"rank {ranks.label() or 0}. Have each rank save and restore its own.",
+            code="snapshot-mismatch",
         )
-    for name in saved["generators"].keys() - generators.streams.keys():
+    for name in saved["generators"].keys() - generators.handles.keys():
         if name.startswith("registered "):
-            raise UsageError(f"The snapshot holds the generator {name!r}. register() it first.")
+            raise UsageError(
+                f"The snapshot holds the generator {name!r}. register() it first.",
+                code="snapshot-mismatch",
+            )
         if name.startswith(_UNSEEDED):
             continue  # most belong to a step that is over
         if name not in by_name() or not by_name()[name].is_installed:
             raise UsageError(
-                f"The snapshot holds the state of {name}, which is not installed here."
+                f"The snapshot holds the state of {name}, which is not installed here.",
+                code="snapshot-mismatch",
             )
         if process is None:
-            raise UsageError(f"The snapshot holds the state of {name}. Import it first.")
+            raise UsageError(
+                f"The snapshot holds the state of {name}. Import it first.",
+                code="snapshot-mismatch",
+            )
 
 
 def _restore_all(
@@ -203,24 +219,25 @@ def _restore_all(
             _restore_counters(process, saved["lock"])
         if process is not None:
             rollback.callback(setattr, process, "waiting", process.waiting)
-            absent = saved["generators"].keys() - generators.streams.keys()
+            absent = saved["generators"].keys() - generators.handles.keys()
             process.waiting = {
                 name: saved["generators"][name] for name in absent & by_name().keys()
             }
         for name, entry in saved["generators"].items():
-            for stream in generators.streams.get(name, ()):
+            for handle in generators.handles.get(name, ()):
                 try:
-                    rollback.callback(stream.saved())
-                    stream.load(entry)
+                    rollback.callback(handle.saved())
+                    handle.load(entry)
                 except Exception as error:
                     reason = f"{name} refuses its saved state: {describe(error)}"
                     raise UsageError(
-                        f"The snapshot does not fit this process. {reason}."
+                        f"The snapshot does not fit this process. {reason}.",
+                        code="snapshot-mismatch",
                     ) from error
         rollback.pop_all()
     if process is not None:
-        objects = (saved["generators"].keys() & generators.streams.keys()) - by_name().keys()
-        process.restored = [stream for name in objects for stream in generators.streams[name]]
+        objects = (saved["generators"].keys() & generators.handles.keys()) - by_name().keys()
+        process.restored = [handle for name in objects for handle in generators.handles[name]]
 
 
 def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str]:
@@ -228,14 +245,14 @@ def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str
     if saved["unsaved"] and saved["sha256"] not in _taken_here:
         names = ", ".join(saved["unsaved"])
         yield f"The snapshot could not save {names}, so this run may differ from an unbroken one."
-    if missing := [name for name in registered.entries if name not in named]:
+    if missing := [name for name in lock_state.registered if name not in named]:
         yield f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."
 
     def libraries(names: Iterable[str]) -> set[str]:
         return {name.split()[1] for name in names if name.startswith(_UNSEEDED)}
 
     # Either kind alone is usual: a generator of a step that is over, or one made for this run only.
-    here, there = generators.streams.keys() - named, named - generators.streams.keys()
+    here, there = generators.handles.keys() - named, named - generators.handles.keys()
     if (both := libraries(here) & libraries(there)) and saved["sha256"] not in _taken_here:
         yield (
             f"Unseeded generators of {' and '.join(sorted(both))} were not restored: the snapshot "

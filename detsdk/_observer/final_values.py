@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from detsdk._contracts import Library
 from detsdk._observer import entry_points, events, variables
-from detsdk._random import managed
+from detsdk._random import lock_state
 from detsdk._run_context.program_code import COMMAND, is_program_file
 from detsdk._tracing.digests import Fingerprints
 
@@ -134,7 +134,7 @@ class FinalValues:
         for tracing in self._digests.tracings:
             for label, generator in tracing.global_generators().items():
                 found[type(generator).__module__.partition(".")[0]] = label, generator
-        for name in found.keys() & managed.active.keys():
+        for name in found.keys() & lock_state.generators.keys():
             yield f"the global generator of {found[name][0]}", found[name][1]
 
     def _report(

@@ -19,8 +19,8 @@ from detsdk._observer import events, output
 from detsdk._observer.final_values import FinalValues
 from detsdk._observer.readings import Readings
 from detsdk._python import thread_basics
-from detsdk._python.import_hook import ImportHook
 from detsdk._python.modules import is_loaded, is_stdlib_file, is_user_file
+from detsdk._python.patches import ImportHook
 from detsdk._receipt import api
 from detsdk._receipt.recorder import Recorder
 from detsdk._run_context import process_role, program_code

@@ -1,10 +1,16 @@
-"""Wrapping a library's attribute so that locking twice does not wrap it twice."""
+"""Stepping between a program and a library: around its attributes, and around its import."""
 
 from __future__ import annotations
 
+import atexit
+import functools
+import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from _thread import get_ident
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -17,6 +23,8 @@ _made_of: weakref.WeakKeyDictionary[Any, _Parts] = weakref.WeakKeyDictionary()
 
 
 class Change(Protocol):
+    """Something done to a library, which can be checked and taken back."""
+
     def in_place(self) -> bool: ...
     def undo(self) -> None: ...
 
@@ -34,7 +42,8 @@ def is_patched(owner: object, name: str) -> bool:
 class Patch:
     """Replaces `owner.name` by `wrap(original)` at once.
 
-    Patches with different `wrap` functions stack, and can be undone in any order.
+    Patches with different `wrap` functions stack, and can be undone in any order. One with the
+    same function replaces the earlier, so that locking twice does not wrap twice.
     """
 
     def __init__(self, owner: object, name: str, wrap: Wrap) -> None:
@@ -62,7 +71,7 @@ class Patch:
             _made_of[_function(replacement)] = original, wraps
         self._set(replacement)
 
-    def _layers(self) -> Iterator[_Parts]:
+    def _stack(self) -> Iterator[_Parts]:
         """Ours, also under another tool's wrapper, which will call it."""
         current = _function(self._get())
         while current is not None:
@@ -71,11 +80,11 @@ class Patch:
             current = getattr(current, "__wrapped__", None)
 
     def in_place(self) -> bool:
-        return any(wraps.get(self._purpose) is self._wrap for _, wraps in self._layers())
+        return any(wraps.get(self._purpose) is self._wrap for _, wraps in self._stack())
 
     def undo(self) -> None:
         original, earlier = self._found
-        wraps = dict(next((each for base, each in self._layers() if base is original), earlier))
+        wraps = dict(next((each for base, each in self._stack() if base is original), earlier))
         wraps.pop(self._purpose, None)
         if self._purpose in earlier:
             wraps[self._purpose] = earlier[self._purpose]
@@ -174,3 +183,76 @@ class Reversible:
 
     def undo(self) -> None:
         self._undo()
+
+
+class LateModule:
+    """Stands for a module of detsdk's that most programs never need, and imports it when one does.
+
+    It also does so before a fork, whose child would wait for ever if another thread was importing
+    the module, and at exit, since the finalizers that run after that can import nothing.
+    """
+
+    def __init__(self, load: Callable[[], ModuleType]) -> None:
+        self._load = functools.cache(load)
+        atexit.register(self._load)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(before=self._load)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # as tools ask of everything that they find in a module
+            raise AttributeError(name)
+        return getattr(self._load(), name)
+
+
+class ImportHook:
+    """A finder that leaves the finding to the others and wraps the loader that they return."""
+
+    def __init__(self, around: Callable[[str], AbstractContextManager[None]]) -> None:
+        self._around = around
+        self._modules: Collection[str] = ()
+        # Other tools' finders ask sys.meta_path too, and cv2 imports itself again while it loads.
+        self._busy: set[tuple[int, str]] = set()
+
+    def watch(self, modules: Collection[str]) -> None:
+        self._modules = modules
+        others = [finder for finder in sys.meta_path if finder is not self]
+        sys.meta_path[:] = [self, *others] if modules else others
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        key = (get_ident(), name)
+        if name not in self._modules or key in self._busy or target is not None:
+            return None
+        self._busy.add(key)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
+        finally:
+            self._busy.discard(key)
+        if spec is not None and spec.has_location and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec.loader, self)  # type: ignore[assignment]
+        return spec
+
+    def execute(self, loader: Any, module: ModuleType) -> None:
+        key = (get_ident(), module.__name__)
+        self._busy.add(key)
+        try:
+            with self._around(module.__name__):
+                loader.exec_module(module)
+        finally:
+            self._busy.discard(key)
+
+
+class _Loader:
+    def __init__(self, loader: Any, hook: ImportHook) -> None:
+        self._loader, self._hook = loader, hook
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_loader"), name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # Leave no trace: pkg_resources and others look at the loader's type.
+        if module.__spec__ is not None and module.__spec__.loader is vars(module)["__loader__"]:
+            module.__spec__.loader = module.__loader__ = self._loader
+        self._hook.execute(self._loader, module)

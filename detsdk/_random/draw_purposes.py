@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
 
-from detsdk._random.event_log import EVENT_LOG
+from detsdk._random import lock_state
 
 
 def _set_of(words: str) -> frozenset[str]:
@@ -51,10 +51,10 @@ def note_left_random(frame: FrameType, *, is_known: bool) -> None:
     """Name it in the report. Only an unknown library is worth a child's word to its parent."""
     name = str(frame.f_globals.get("__name__"))
     if is_known:
-        EVENT_LOG.keep(left_random=[name.partition(".")[0]])
+        lock_state.log.keep(left_random=[name.partition(".")[0]])
     else:
         function = next((each for each in _functions(_chain(frame)) if each[0] != "<"), "")
-        EVENT_LOG.write(left_random=[f"{name}.{function}" if function else name])
+        lock_state.log.write(left_random=[f"{name}.{function}" if function else name])
 
 
 def is_computation(frame: FrameType, method: str, args: Sequence[object]) -> bool | None:

@@ -36,24 +36,25 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, *parts: str | int, number: int = 0) -> Key:
+        """Return a key of the series that these parts name."""
         return cls(_series(*parts), number)
 
     def __str__(self) -> str:
         return f"{self.series}:{self.number}"
 
-    def wide(self, label: str) -> int:
-        """128 bits."""
+    def seed128(self, label: str) -> int:
+        """Return a seed of 128 bits."""
         text = f"{SCHEME}\0{self.series}:{self.number}\0{label}"  # _digest's, for each task
         return int.from_bytes(_hashed(text)[:16], "big")
 
-    def short(self, label: str) -> int:
-        """32 bits. Hashing would repeat within 100,000 tasks; this never does within a series."""
+    def seed32(self, label: str) -> int:
+        """Return a seed of 32 bits. Unlike a hash, it never repeats within a series."""
         start = int.from_bytes(_digest(self.series, label)[:4], "big")
         return _scramble((start + self.number) & _MASK)
 
 
 def _scramble(bits: int) -> int:
-    """One to one. Neighbouring seeds give related numbers in OpenCV's and ONNX Runtime's."""
+    """Mix bits one to one: neighbouring seeds give related numbers in OpenCV and ONNX Runtime."""
     for _ in range(3):
         bits = (bits ^ bits >> 16) * 0x9E3779B1 & _MASK
     return bits ^ bits >> 16

@@ -8,8 +8,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
+from detsdk._config.settings import to_json
 from detsdk._python import thread_basics
-from detsdk._random import blocks, lock_state, managed, scopes
+from detsdk._random import lock_state, managed, scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 
@@ -19,13 +20,15 @@ class _Worker(thread_basics.local):
     kept: Sequence[ManagedGenerator] | None = None
     #: Where the program's own seeds stood when the pool was made.
     positions: Mapping[str, str] = {}
-    terms = ""
+    #: The settings that it is locked with, as JSON.
+    settings = ""
 
 
 _worker = _Worker()
 
 
 def series_of_items(key: Key) -> str:
+    """Return the series of a map's items."""
     return Key.of(str(key)).series
 
 
@@ -33,9 +36,9 @@ class Tasks:
     """A series of tasks, of which the caller names one by its number."""
 
     def __init__(self, series: str) -> None:
-        self._series, self._terms = series, lock_state.terms
+        self._series, self._settings = series, to_json(lock_state.settings)
         self._pid, self._thread = os.getpid(), thread_basics.get_ident()
-        self._block = blocks.current()
+        self._block, self._lock_worker = scopes.current_block(), lock_state.lock_worker
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_block": None}
@@ -47,24 +50,25 @@ class Tasks:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
+        """Call a function as the task of this number."""
         key = Key(self._series, number)
         if os.getpid() != self._pid:
             self._take_over_process(key)
             return scopes.run_in(None, function, args, kwargs)
         if thread_basics.get_ident() != self._thread:
             if _worker.kept is None:  # only the pool's initializer can have run before
-                _worker.kept = managed.explicit()
-            if own := [each for each in list(managed.active.values()) if each.per_thread]:
+                _worker.kept = managed.user_seeded()
+            if own := [each for each in list(lock_state.generators.values()) if each.per_thread]:
                 managed.reseed(key, [each for each in managed.others(_worker.kept) if each in own])
         if self._block is not None:
-            with blocks.working_for(self._block):
+            with scopes.working_for(self._block):
                 return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
         return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
 
     def _take_over_process(self, key: Key) -> None:
-        if _worker.terms != self._terms:  # the pool is older than the lock
-            lock_state.heir().become_worker(self._terms, key)
-            _worker.terms = self._terms
+        if _worker.settings != self._settings:  # the pool is older than the lock
+            self._lock_worker(self._settings, key)
+            _worker.settings = self._settings
         scopes.begin(scopes.ProcessScope(str(key), key))
         managed.reseed(key, managed.others(_worker.kept or ()), _worker.positions)
 
@@ -81,7 +85,7 @@ class Task(Tasks):
 
 
 class Mapped(Tasks):
-    """Called with an item's number and the item. Chunks follow the worker count; items do not."""
+    """A map's function, called with an item and its number, which unlike its chunk is fixed."""
 
     def __init__(self, key: Key, function: Callable[..., Any], *, spread: bool = False) -> None:
         super().__init__(series_of_items(key))
@@ -113,6 +117,7 @@ class _SizedLazy(Lazy):
 
 
 def lazily(items: Iterable[Any], key: Key, convert: Callable[[int, Any], Any]) -> Lazy:
+    """Return a `Lazy`, which has a length if the items do."""
     return (_SizedLazy if isinstance(items, Sized) else Lazy)(items, key, convert)
 
 
@@ -122,8 +127,14 @@ class WorkerStart:
     def __init__(self, initializer: Callable[..., object] | None, *, has_one_order: bool) -> None:
         """`has_one_order` if a stream that the workers inherit would repeat without the lock."""
         self._initializer, self._has_one_order = initializer, has_one_order
-        self._positions = {stream.name: stream.position() for stream in managed.explicit()}
-        self._terms, self._key = lock_state.terms, scopes.next_key("pool", scopes.Caller("", ""))
+        self._positions = {
+            generator.name: generator.position() for generator in managed.user_seeded()
+        }
+        self._settings, self._key = (
+            to_json(lock_state.settings),
+            scopes.next_key("pool", scopes.Caller("", "")),
+        )
+        self._lock_worker = lock_state.lock_worker
         self._copies, self._is_parent_locked = 0, False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,18 +147,17 @@ class WorkerStart:
             initialize()
             return
         key = self._key and Key.of(str(self._key), number=self._copies)
-        lock_state.heir().become_worker(self._terms, key if self._copies else None)
-        inherited, process = managed.explicit(), scopes.root()
-        for stream in inherited:
-            stream.set_explicit(False)
+        self._lock_worker(self._settings, key if self._copies else None)
+        inherited, process = managed.user_seeded(), scopes.root()
+        for generator in inherited:
+            generator.set_user_seeded(False)
         initialize()
         has_locked = scopes.root() is not process
-        kept = managed.others(()) if has_locked else managed.explicit()
+        kept = managed.others(()) if has_locked else managed.user_seeded()
         _worker.kept = [*kept, *(inherited if self._has_one_order else ())]
         _worker.positions = {each.name: self._positions.get(each.name, "") for each in inherited}
-        _worker.terms = self._terms if process else ""
+        _worker.settings = self._settings if process else ""
 
 
-def forget_worker() -> None:
-    """In a forked child."""
-    vars(_worker).clear()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: vars(_worker).clear())

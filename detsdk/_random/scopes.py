@@ -6,18 +6,20 @@ apart, so a new draw in one function shifts no other's stream.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 from detsdk._python import thread_basics
-from detsdk._random import blocks
+from detsdk._random import lock_state
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
@@ -25,36 +27,47 @@ T = TypeVar("T")
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")  # from Python 3.12
 
 
+class Counter(itertools.count):  # type: ignore[type-arg]
+    """Counts without a lock, which a fork or a signal handler could find held."""
+
+    def peek(self) -> int:
+        """Return the next number without taking it. Only `repr` tells it."""
+        return int(repr(self).partition("(")[2][:-1])
+
+
 class Scope:
+    """A process, thread, task or import, which hands out keys."""
+
     def __init__(self, name: str, key: Key | None = None, *, by_rank: bool = False) -> None:
         self.name, self._by_rank = name, by_rank
         #: What its global generators are seeded from. None means the plain seed.
         self.key = key
         #: The block that it was made in.
-        self.block = blocks.current()
-        # next() needs no lock, which a fork or a signal handler could find held.
-        self._counters: dict[str, itertools.count[int]] = {}
+        self.block = current_block()
+        self._counters: dict[str, Counter] = {}
 
     def count(self, request: str) -> int:
+        """Return how often this request was made before."""
         counter = self._counters.get(request)
-        return next(counter or self._counters.setdefault(request, itertools.count()))
+        return int(next(counter or self._counters.setdefault(request, Counter())))
 
     def next_key(self, request: str) -> Key:
         rank = ranks.label() if self._by_rank else ""
-        if self._by_rank and _root is not None and _root.launch:
-            rank += f" launch {_root.launch}"
+        if self._by_rank and (process := lock_state.process_scope) and process.launch:
+            rank += f" launch {process.launch}"
         return Key.of(self.name, rank, request, number=self.count(request))
 
     def take_back(self, request: str, number: int) -> None:
-        if repr(self._counters.get(request)) == repr(itertools.count(number + 1)):
-            self._counters[request] = itertools.count(number)
+        """Undo the last count of a request, if that was `number`."""
+        if request in self._counters and self._counters[request].peek() == number + 1:
+            self._counters[request] = Counter(number)
 
     def get_counts(self) -> dict[str, int]:
-        counters = list(self._counters.items())
-        return {request: int(repr(each)[len("count(") : -1]) for request, each in counters}
+        """Return how many keys each request has had."""
+        return {request: each.peek() for request, each in list(self._counters.items())}
 
     def set_counts(self, counts: Mapping[str, int]) -> None:
-        self._counters = {request: itertools.count(start) for request, start in counts.items()}
+        self._counters = {request: Counter(start) for request, start in counts.items()}
 
 
 class ProcessScope(Scope):
@@ -69,15 +82,16 @@ class ProcessScope(Scope):
         #: How many times its parent has started this rank before.
         self.launch = 0
         #: For the threads that the lock did not see start.
-        self.strangers: dict[str, Scope] = {}
+        self.foreign_threads: dict[str, Scope] = {}
         self.imports: dict[str, Scope] = {}
         #: The generator objects that the last restore() has loaded.
         self.restored: list[Any] = []
         #: Restored states that wait for their library to be imported.
         self.waiting: dict[str, Mapping[str, Any]] = {}
 
-    def stranger(self, thread: str) -> Scope:
-        return self.strangers.setdefault(
+    def foreign_thread(self, thread: str) -> Scope:
+        """Return the scope of a thread that the lock did not see start."""
+        return self.foreign_threads.setdefault(
             thread, Scope(f"{self.name} thread {thread}", by_rank=True)
         )
 
@@ -85,35 +99,72 @@ class ProcessScope(Scope):
         return self.imports.setdefault(module, Scope(f"{self.name} import {module}", by_rank=True))
 
 
+class Block:
+    """The streams of one `with lock(seed)` block that runs beside other code."""
+
+    def __init__(self, seed: int, root: ProcessScope) -> None:
+        self.seed, self.root, self.outer = seed, root, current_block()
+        self.is_open = True
+        #: What stands in for each global generator, made when it is first used.
+        self.generators: dict[str, Any] = {}
+
+
 class _Local(thread_basics.local):
     scope: Scope | None = None
     last: tuple[Scope, str, Key] | None = None
 
 
-_root: ProcessScope | None = None
 _local = _Local()
 coroutines: weakref.WeakKeyDictionary[Any, Scope] = weakref.WeakKeyDictionary()
+_block: ContextVar[Block | None] = ContextVar("detsdk block", default=None)
+#: By library: what prepares each thread that works for a block, and returns its undo.
+thread_hooks: dict[str, Callable[[], Callable[[], None]]] = {}
+
+
+def current_block() -> Block | None:
+    """Return the caller's block. A task that outlives one goes back to the streams around it."""
+    block = _block.get()
+    while block is not None and not block.is_open:
+        block = block.outer
+    return block
+
+
+def switch_block(block: Block | None) -> None:
+    """Make the calling thread or task work for a block from now on."""
+    _block.set(block)
+
+
+@contextlib.contextmanager
+def working_for(block: Block | None) -> Iterator[None]:
+    """Give the caller a block's generators meanwhile, or with None the process's own."""
+    token = _block.set(block)
+    undos = [hook() for hook in list(thread_hooks.values())] if block else []
+    try:
+        yield
+    finally:
+        for undo in undos:
+            undo()
+        _block.reset(token)
 
 
 def root() -> ProcessScope | None:
-    """None where seeds are not locked, which includes a forked child that was given no key."""
-    pid, block = os.getpid(), blocks.current()
+    """Return the block's or the process's scope. None without seeds, as in a fork without a key."""
+    pid, block = os.getpid(), current_block()
     if block is not None and block.root.pid == pid:
         return block.root
-    return _root if _root is not None and _root.pid == pid else None
+    process = lock_state.process_scope
+    return process if process is not None and process.pid == pid else None
 
 
 def begin(new: ProcessScope | None) -> Callable[[], None]:
     """Make `new` the scope of the process and of the caller, and return what takes that back."""
-    global _root
     task = _running_coroutine()
-    before = _root, _local.scope, coroutines.pop(task, None) if task else None
+    before = lock_state.process_scope, _local.scope, coroutines.pop(task, None) if task else None
     thread = thread_basics.get_ident()
-    _root, _local.scope = new, None if thread_basics.is_main_thread() else new
+    lock_state.process_scope, _local.scope = new, None if thread_basics.is_main_thread() else new
 
     def undo() -> None:
-        global _root
-        _root = before[0]
+        lock_state.process_scope = before[0]
         if thread == thread_basics.get_ident():
             _local.scope = before[1]
         if before[2] is not None:
@@ -123,6 +174,7 @@ def begin(new: ProcessScope | None) -> Callable[[], None]:
 
 
 def enter_thread(key: Key) -> None:
+    """Give a new thread its scope."""
     _local.scope = Scope(str(key), key)
 
 
@@ -143,6 +195,7 @@ def thread_key() -> Key | None:
 
 
 def current(process: ProcessScope) -> Scope:
+    """Return the scope of the calling code."""
     frame: FrameType | None = sys._getframe(1)
     is_in_coroutine = False
     while frame is not None and frame.f_code is not run_in.__code__:
@@ -150,7 +203,7 @@ def current(process: ProcessScope) -> Scope:
             return process.during_import(frame.f_globals.get("__name__", ""))
         is_in_coroutine |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
         frame = frame.f_back
-    if (block := blocks.current()) is not None and process is block.root:
+    if (block := current_block()) is not None and process is block.root:
         inner = coroutines.get(_running_coroutine() or process) if is_in_coroutine else None
         return next(
             (each for each in (inner, _local.scope) if each and each.block is block), process
@@ -162,7 +215,7 @@ def current(process: ProcessScope) -> Scope:
     if _local.scope is not None or thread_basics.is_main_thread():
         return process
     # A native library's threads take turns at random, so they all count as one.
-    return process.stranger(thread_basics.thread_name())
+    return process.foreign_thread(thread_basics.thread_name())
 
 
 def _is_being_imported(frame: FrameType) -> bool:
@@ -203,6 +256,7 @@ def site(*through: str) -> Caller:
 
 
 def asking_frame(*through: str) -> FrameType | None:
+    """Return the frame of `site(*through)`."""
     skipped = *WRAPPER_PACKAGES, *through
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
@@ -214,6 +268,7 @@ def asking_frame(*through: str) -> FrameType | None:
 
 
 def site_of(frame: FrameType | None) -> Caller:
+    """Return a frame's module and function, as they go into a key."""
     if frame is None:
         return Caller("", "")
     module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
@@ -221,17 +276,21 @@ def site_of(frame: FrameType | None) -> Caller:
     return Caller(module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function)
 
 
-def next_key(kind: str, asker: Caller) -> Key | None:
+def next_key(kind: str, caller: Caller) -> Key | None:
+    """Return the caller's next key of a kind, or None if seeds are not locked."""
     if (process := root()) is None:
         return None
-    scope, request = current(process), f"{kind} {asker.module} {asker.function}"
+    scope, request = current(process), f"{kind} {caller.module} {caller.function}"
     key = scope.next_key(request)
     _local.last = scope, request, key
+    if lock_state.debug:
+        topic = "children" if kind in ("process", "command", "pool") else "streams"
+        lock_state.debug(topic, f"key {key} for a {kind} of {caller.module}.{caller.function}")
     return key
 
 
 def give_back(is_unused: Callable[[Key], bool]) -> None:
-    """For a constructor that takes a key and then throws it away, which should shift nothing."""
+    """Take the last key back, if a constructor has thrown it away: that should shift nothing."""
     if _local.last is not None and is_unused(_local.last[2]):
         scope, request, key = _local.last
         scope.take_back(request, key.number)

@@ -1,10 +1,13 @@
-"""Which rank of a distributed job this process is, as its launcher's variables tell."""
+"""Which part of a job this process is: a rank, as its launcher's variables tell, or a worker."""
 
 from __future__ import annotations
 
 import json
 import os
+import sys
 from collections.abc import Mapping
+from types import FrameType
+from typing import Any
 
 _GLOBAL = (
     *("RANK", "HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"),
@@ -16,7 +19,10 @@ _LOCAL_SIZES = (
 )
 _SIZES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _NAMING = (*_GLOBAL, "LOCAL_RANK", "TF_CONFIG")
-_STORED_AS = frozenset(map(os.fsencode, _NAMING) if os.supports_bytes_environ else _NAMING)
+_FORKED_WITHOUT_EXEC = 0x40  # a flag of Linux's
+_IMPORTED_IN = os.getpid()
+#: `multiprocessing.process` and its counterparts. The registry adds them from the manifests.
+PROCESS_MODULES: list[str] = []
 
 
 def _first(environment: Mapping[str, str], *names: str) -> int | None:
@@ -25,16 +31,20 @@ def _first(environment: Mapping[str, str], *names: str) -> int | None:
 
 
 def variables(environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """A child in which these differ is a new rank."""
+    """Return the variables that name a rank."""
     return {name: environment[name] for name in _NAMING if name in environment}
 
 
+def is_new_rank(parents: Mapping[str, str], environment: Mapping[str, str] = os.environ) -> bool:
+    """Return whether a child is a rank of its own, given its parent's `variables()`."""
+    return variables(environment) not in ({}, parents)
+
+
 def label(environment: Mapping[str, str] = os.environ) -> str:
-    """Empty for the first rank, which draws what a lone process does. Scripts set these late."""
-    # Each task asks, and os.environ takes a microsecond for every name that it lacks.
-    stored = getattr(environment, "_data", None) if environment is os.environ else None
-    if type(stored) is dict and stored.keys().isdisjoint(_STORED_AS):
-        return ""
+    """Return the rank's name: empty for the first, which draws what a lone process does.
+
+    It is read anew each time, since scripts set these variables late.
+    """
     if (task := _tensorflow_task(environment)) is not None:
         return task
     rank, local = _first(environment, *_GLOBAL) or 0, _first(environment, "LOCAL_RANK")
@@ -57,8 +67,55 @@ def _tensorflow_task(environment: Mapping[str, str]) -> str | None:
 
 
 def local_size(environment: Mapping[str, str] = os.environ) -> int:
+    """Return the number of ranks on this machine."""
     return _first(environment, *_LOCAL_SIZES) or 1
 
 
 def has_peers() -> bool:
+    """Return whether the job has other ranks."""
     return (_first(os.environ, *_SIZES) or 1) > 1 or bool(label())
+
+
+def process_modules() -> list[Any]:
+    """Return those of `PROCESS_MODULES` that are loaded."""
+    return [sys.modules[name] for name in PROCESS_MODULES if name in sys.modules]
+
+
+def is_reimporting_main() -> bool:
+    """Whether this is a spawned child running the top of its parent's script."""
+    return any(getattr(each.current_process(), "_inheriting", False) for each in process_modules())
+
+
+def is_fork_server() -> bool:
+    """Return whether this is the server that imports the main module once, and forks children."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "_serve_one":
+        if frame.f_globals.get("__name__") == "multiprocessing.forkserver":
+            return True
+        frame = frame.f_back
+    return False
+
+
+def is_worker() -> bool:
+    """Whether multiprocessing, or a pool built on it, has started this process."""
+    return is_reimporting_main() or any(each.parent_process() for each in process_modules())
+
+
+def is_tracker() -> bool:
+    """Whether this is loky's helper that cleans up. It imports NumPy, and computes nothing."""
+    return any("resource_tracker import main" in each for each in getattr(sys, "orig_argv", ()))
+
+
+def is_forked() -> bool:
+    """Return whether this process is a fork, even if detsdk was imported after that."""
+    if sys.platform == "linux":
+        try:
+            with open("/proc/self/stat", "rb") as file:
+                return bool(int(file.read().rpartition(b")")[2].split()[6]) & _FORKED_WITHOUT_EXEC)
+        except OSError:  # a sandbox without /proc
+            pass
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "spawn_worker":
+        frame = frame.f_back
+    is_gunicorns = frame is not None and frame.f_globals.get("__name__") == "gunicorn.arbiter"
+    return is_gunicorns or os.getpid() != _IMPORTED_IN

@@ -91,7 +91,7 @@ def test_the_streams_follow_the_documented_scheme():
 @given(st.text(), st.integers(0, 2**40), st.integers(1, 2**32 - 1))
 def test_the_short_seeds_of_a_series_never_collide(name, number, step):
     series = Key.of(name).series
-    first, second = Key(series, number).short("torch"), Key(series, number + step).short("torch")
+    first, second = Key(series, number).seed32("torch"), Key(series, number + step).seed32("torch")
     assert first != second
     bits = (int(sha(series, "torch")[:8], 16) + number) % 2**32
     for _ in range(3):

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 from support import call, cli, python, refuses, script
 
 import detsdk
-from detsdk._lock.options import from_project, from_variables
-from detsdk._lock.values import checked
+from detsdk._lock.options import checked, from_project, from_variables
 from detsdk._random.keys import derive_seed
 from detsdk._system import cpus
 
@@ -138,7 +137,7 @@ def test_auto_ends_with_one_line_and_status_2_unless_the_error_is_caught():
     bad = {"DETSDK_SEED": "x"}
     result = python(script("import detsdk.auto\nprint('ran')"), env=bad, status=2)
     assert result.stdout == ""
-    assert re.fullmatch(r"detsdk: error: .*DETSDK_SEED.*'x'\.\n", result.stderr)
+    assert re.fullmatch(r"detsdk: error: .*DETSDK_SEED.*'x'\. \[bad-option\]\n", result.stderr)
     catching = "try:\n import detsdk.auto\nexcept Exception:\n 1 / 0"
     assert "ZeroDivisionError" in python(script(catching), env=bad, status=1).stderr
 

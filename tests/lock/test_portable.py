@@ -24,7 +24,8 @@ from support import (
 )
 
 import detsdk
-from detsdk._lock import record
+from detsdk._system import RECORD_VARIABLE
+from detsdk._verify.programs import lock_record
 
 STORED = json.loads((ROOT / "tests/stored/portable-digests.json").read_text())
 HAS_OLD_NUMPY = tuple(map(int, metadata.version("numpy").split(".")[:2])) < (1, 26)
@@ -406,6 +407,6 @@ def test_strict_refuses_an_uncovered_library_also_in_a_worker():
         child.join()
         print(child.exitcode, *detsdk.status().not_portable)
     """
-    result = python(script(source), status=1, env={record.VARIABLE: "record"})
+    result = python(script(source), status=1, env={RECORD_VARIABLE: "record"})
     assert result.stdout.split() == ["1", "opencv"]
-    assert record.read(Path("record")).not_portable == ("opencv",)
+    assert lock_record.read(Path("record")).not_portable == ("opencv",)

@@ -11,7 +11,8 @@ import pytest
 from support import control, fresh, needs, posix_only, program, python, refuses, script, warns
 
 import detsdk
-from detsdk._lock import record
+from detsdk._system import RECORD_VARIABLE
+from detsdk._verify.programs import lock_record
 
 pytestmark = posix_only
 
@@ -33,10 +34,10 @@ def test_a_childs_problem_reaches_its_parent_and_verify(method):
             print(json.dumps(detsdk.status().to_dict()))
     """
     os.mkdir("temporary")
-    for variables in {"TMPDIR": "temporary"}, {record.VARIABLE: "record"}:
+    for variables in {"TMPDIR": "temporary"}, {RECORD_VARIABLE: "record"}:
         report = json.loads(python(script(source), env=variables).stdout)
         assert (report["ok"], report["problems"]) == (False, ["!"])
-    assert record.read(Path("record")).problems == ("!",)
+    assert lock_record.read(Path("record")).problems == ("!",)
     assert os.listdir("temporary") == []
 
 

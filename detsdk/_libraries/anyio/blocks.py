@@ -8,13 +8,13 @@ from detsdk._contracts.blocks import Blocks
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Change, Patch
 from detsdk._python.wrappers import Function, around
-from detsdk._random import blocks
+from detsdk._random import scopes
 
 
 @around
 def _bringing_block(original: Function, func: Function, *args: Any, **kwargs: Any) -> Any:
-    block = blocks.current()
-    return original(blocks.working_for(block)(func) if block else func, *args, **kwargs)
+    block = scopes.current_block()
+    return original(scopes.working_for(block)(func) if block else func, *args, **kwargs)
 
 
 class AnyIOBlocks(Blocks):

@@ -53,7 +53,7 @@ def _give_seed(operator: Any, net_device: Any) -> None:
     if key := scopes.next_key("operator", scopes.site("caffe2")):
         if not operator.HasField("device_option"):
             device.MergeFrom(net_device)
-        device.random_seed = key.short("caffe2")
+        device.random_seed = key.seed32("caffe2")
 
 
 def _unwanted(settings: Settings | None) -> list[str]:

@@ -41,7 +41,7 @@ class KerasControls(Controls):
         restore, restore_python = self._global.save(), PYTHON.saved()
         try:
             random.seed(seed)
-            PYTHON.set_explicit(False)
+            PYTHON.set_user_seeded(False)
             if self._global.is_keras_2():
                 drawn = self._global.internal("utils.tf_utils").get_random_seed()
             else:

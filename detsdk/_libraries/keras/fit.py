@@ -15,7 +15,7 @@ from detsdk._contracts.controls import AbsentError
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import after, before
-from detsdk._random import managed, scopes
+from detsdk._random import lock_state, scopes
 
 NAME = "keras.fit"
 _DRAWN_FROM = ("python", "numpy", "torch")
@@ -58,7 +58,7 @@ def _go_on(iterator: Any, state: Any) -> None:
 @before
 def _noting_states(iterator: Any) -> None:
     if (process := scopes.root()) and NAME in process.waiting and _running_fit():
-        drawn_from = [*filter(None, map(managed.active.get, _DRAWN_FROM)), *process.restored]
+        drawn_from = [*filter(None, map(lock_state.generators.get, _DRAWN_FROM)), *process.restored]
         vars(iterator)[_REWINDS] = process.waiting.pop(NAME), [each.saved() for each in drawn_from]
 
 

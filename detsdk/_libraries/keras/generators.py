@@ -33,7 +33,7 @@ class _UnlessReseeded:
         self._generator = random.Random(seed)
 
     def __get__(self, instance: object, owner: type) -> random.Random | None:
-        return None if PYTHON.is_explicit() else self._generator
+        return None if PYTHON.is_user_seeded() else self._generator
 
 
 class SeedGenerator(ManagedGenerator):
@@ -42,10 +42,10 @@ class SeedGenerator(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
-        self.set_explicit(generator._initial_seed is not None)
+        self.set_user_seeded(generator._initial_seed is not None)
 
     def reseed(self, key: Key) -> None:
-        self.set_state([key.short(self.name) >> 1, 0])
+        self.set_state([key.seed32(self.name) >> 1, 0])
 
     def get_state(self) -> Any:
         return self._generator.state.numpy().tolist()
@@ -92,10 +92,10 @@ class Seeds(ManagedGenerator):
         return in_order([*undos, shared and save_variable(shared.state).restore])
 
     def reseed(self, key: Key) -> None:
-        self.restart(key.wide(self.name))
+        self.restart(key.seed128(self.name))
 
-    def is_explicit(self) -> bool:
-        return PYTHON.is_explicit()
+    def is_user_seeded(self) -> bool:
+        return PYTHON.is_user_seeded()
 
     def position(self) -> str:
         return PYTHON.position()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, PatchControl
-from detsdk._libraries.python import children, pools
+from detsdk._libraries.python import patch_spawn, pools
 
 
 class MultiprocessControls(Controls):
@@ -12,6 +12,6 @@ class MultiprocessControls(Controls):
 
     def controls(self, settings: Settings) -> list[Control]:
         return [
-            PatchControl("multiprocess.spawn", lambda: children.patch_spawn("multiprocess.spawn")),
+            PatchControl("multiprocess.spawn", lambda: patch_spawn("multiprocess.spawn")),
             PatchControl("multiprocess.pool", lambda: pools.patch_pool("multiprocess.pool")),
         ]

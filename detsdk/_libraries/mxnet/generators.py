@@ -6,7 +6,7 @@ import functools
 
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
-from detsdk._python.frames import is_named_by_user
+from detsdk._python import is_named_by_user
 from detsdk._python.modules import loaded
 from detsdk._random.managed import SeedOnly
 

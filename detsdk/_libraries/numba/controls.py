@@ -24,12 +24,12 @@ from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around
-from detsdk._random import lock_state, managed, scopes
+from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 
 
 def _seed_pool() -> None:
-    if (process := scopes.root()) is not None and GLOBAL.name in managed.active:
+    if (process := scopes.root()) is not None and GLOBAL.name in lock_state.generators:
         GLOBAL.pool_owner = os.getpid()
         GLOBAL.seed_pool(process.key or Key.of(process.name))
         blas.keep_openmp_threads = True
@@ -59,7 +59,7 @@ class _OnceThePoolRuns(PatchControl):
 
 
 def _is_forked_from_pool() -> bool:
-    return os.getpid() != lock_state.FIRST_PID and GLOBAL.pool_owner != os.getpid()
+    return os.getpid() != lock_state.first_pid and GLOBAL.pool_owner != os.getpid()
 
 
 class _PoolSeeds(_OnceThePoolRuns):

@@ -41,7 +41,7 @@ def _set_states(saved: list[Any]) -> None:
 
 def _seed_this_thread(key: Key, label: str) -> None:
     for kind in _KINDS:
-        _helpers.rnd_seed(_pointer(kind), key.wide(f"{label} {kind}").to_bytes(16, "little"))
+        _helpers.rnd_seed(_pointer(kind), key.seed128(f"{label} {kind}").to_bytes(16, "little"))
 
 
 def put(seed: int) -> None:
@@ -112,12 +112,12 @@ class _Generators(ManagedGenerator):
         pairs = [words[:2] for _, words in states()]
         return [a if b == (1812433253 * (a ^ a >> 30) + 1) % 2**32 else None for a, b in pairs]
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         marks = getattr(self._marks, "ours", [None, None])
         return any(seed not in (None, mark) for seed, mark in zip(self._fresh_seeds(), marks))
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        self._marks.ours = [None, None] if is_explicit else self._fresh_seeds()
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        self._marks.ours = [None, None] if is_user_seeded else self._fresh_seeds()
 
 
 GLOBAL = _Generators()

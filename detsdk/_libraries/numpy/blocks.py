@@ -14,7 +14,7 @@ from detsdk._contracts.blocks import Blocks
 from detsdk._libraries.numpy.generators import GLOBAL, random
 from detsdk._python import thread_basics
 from detsdk._python.patches import Change, NativeTypePatch, Reversible
-from detsdk._random import blocks
+from detsdk._random import scopes
 
 
 class _SwitchingLock:
@@ -22,7 +22,7 @@ class _SwitchingLock:
         self._mutex, self._depth = thread_basics.RLock(), 0
         self._native: Any = None
         #: Whose state the generator holds. None stands for the process.
-        self._holder: blocks.Block | None = None
+        self._holder: scopes.Block | None = None
         self._of_process: dict[str, Any] = {}
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -45,7 +45,7 @@ class _SwitchingLock:
         self._depth += 1
         try:
             if self._depth == 1:
-                self._switch(blocks.current())
+                self._switch(scopes.current_block())
         except BaseException:
             self.release()
             raise
@@ -54,24 +54,24 @@ class _SwitchingLock:
         self._depth -= 1
         self._mutex.release()
 
-    def _switch(self, block: blocks.Block | None) -> None:
+    def _switch(self, block: scopes.Block | None) -> None:
         if block is self._holder:
             return
         generator = GLOBAL.generator
         self._states(self._holder)["numpy"] = (
             generator.get_state(legacy=False),
-            GLOBAL.is_explicit(),
+            GLOBAL.is_user_seeded(),
         )
         if block is not None and "numpy" not in block.generators:
             fresh = random().RandomState(type(generator._bit_generator)(0))
             fresh.seed(block.seed)
             block.generators["numpy"] = fresh.get_state(legacy=False), False
-        state, is_explicit = self._states(block)["numpy"]
+        state, is_user_seeded = self._states(block)["numpy"]
         generator.set_state(state)
-        GLOBAL.set_explicit(is_explicit)
+        GLOBAL.set_user_seeded(is_user_seeded)
         self._holder = block
 
-    def _states(self, block: blocks.Block | None) -> dict[str, Any]:
+    def _states(self, block: scopes.Block | None) -> dict[str, Any]:
         return self._of_process if block is None else block.generators
 
     def install(self) -> None:
@@ -91,7 +91,7 @@ class _SwitchingLock:
 
     def uninstall(self) -> None:
         with self._mutex:
-            with blocks.working_for(None), self:
+            with scopes.working_for(None), self:
                 pass
             _take_lock_again()
 

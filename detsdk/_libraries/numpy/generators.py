@@ -8,16 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
-from detsdk._python.objects import instances_of
 from detsdk._python.patches import NativeTypePatch, Patch
 from detsdk._random import scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
-from detsdk._random.state_codec import encode
 
 _FREE_BITS = 96
 
@@ -47,7 +43,9 @@ def _deriving(original: Callable[[int], int]) -> Callable[[int], int]:
             return original(count)
         # NumPy 1 makes a copy without a seed and then sets its state. It is none of ours.
         is_copy = scopes.site().module == "numpy.random._pickle"
-        return key.wide("numpy") % (1 << _FREE_BITS) if is_copy else _signed(key.wide("numpy"))
+        return (
+            key.seed128("numpy") % (1 << _FREE_BITS) if is_copy else _signed(key.seed128("numpy"))
+        )
 
     return randbits
 
@@ -57,7 +55,7 @@ def _giving_back(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], N
 
     def legacy_seeding(self: Any, seed: Any) -> None:
         if seed is not None and (entropy := _entropy(self)) and _is_untouched(self):
-            scopes.give_back(lambda key: _signed(key.wide("numpy")) == entropy)
+            scopes.give_back(lambda key: _signed(key.seed128("numpy")) == entropy)
         original(self, seed)
 
     return legacy_seeding
@@ -109,7 +107,7 @@ class Instance(ManagedGenerator):
         return isinstance(self.generator, random().RandomState)
 
     def reseed(self, key: Key) -> None:
-        bits, seed = _bits(self.generator), key.wide(self.name)
+        bits, seed = _bits(self.generator), key.seed128(self.name)
         if self._is_legacy() and isinstance(bits, random().MT19937):
             self.generator.seed([seed >> shift & 2**32 - 1 for shift in (0, 32, 64, 96)])
             return
@@ -138,13 +136,13 @@ class Instance(ManagedGenerator):
         if state[1] != self._children() and isinstance(sequence, random().SeedSequence):
             sequence.__init__(**{**sequence.state, "n_children_spawned": state[1]})
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         if _bits(self.generator)._seed_seq is self._ours:
             return False
         return _entropy(self.generator) < 1 << _FREE_BITS
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        self._ours = _NOTHING if is_explicit else _bits(self.generator)._seed_seq
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        self._ours = _NOTHING if is_user_seeded else _bits(self.generator)._seed_seq
 
     def after_fork(self) -> None:
         _bits(self.generator).lock._at_fork_reinit()  # another thread may have been drawing
@@ -155,14 +153,14 @@ class _Global(Instance):
     def generator(self) -> Any:
         return random().mtrand._rand
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         if isinstance(_bits(self.generator), random().MT19937):
-            return self._is_explicit
-        return super().is_explicit()
+            return self._is_user_seeded
+        return super().is_user_seeded()
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        super().set_explicit(is_explicit)
-        self._is_explicit = is_explicit
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        super().set_user_seeded(is_user_seeded)
+        self._is_user_seeded = is_user_seeded
 
     def watch(self) -> list[Patch]:
         # Beneath np.random.seed: that has aliases, and numba knows it by its identity.
@@ -180,17 +178,21 @@ def _noting(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
     def legacy_seeding(self: Any, seed: Any) -> None:
         original(self, seed)
         if self is _bits(GLOBAL.generator):
-            GLOBAL.set_explicit(seed is not None)
+            GLOBAL.set_user_seeded(seed is not None)
 
     return legacy_seeding
+
+
+def _words(state: Any) -> tuple[bytes, int]:
+    return state["state"]["key"].tobytes(), state["state"]["pos"]
 
 
 def _noting_state(original: Any) -> property:
     def set_state(self: Any, state: Any) -> None:
         before = original.__get__(self) if self is _bits(GLOBAL.generator) else None
         original.__set__(self, state)
-        if before is not None and encode(before) != encode(original.__get__(self)):
-            GLOBAL.set_explicit(True)
+        if before is not None and _words(before) != _words(original.__get__(self)):
+            GLOBAL.set_user_seeded(True)
 
     return property(lambda self: original.__get__(self), set_state, doc=original.__doc__)
 
@@ -201,10 +203,10 @@ class Sequence(ManagedGenerator):
     def __init__(self, name: str, sequence: Any) -> None:
         super().__init__(name)
         self._sequence = sequence
-        self.set_explicit(True)
+        self.set_user_seeded(True)
 
     def reseed(self, key: Key) -> None:
-        self._sequence.__init__(key.wide(self.name))
+        self._sequence.__init__(key.seed128(self.name))
 
     def get_state(self) -> Any:
         return self._sequence.state
@@ -220,6 +222,9 @@ def is_generator(value: object) -> bool:
 
 
 def seeded_by_lock() -> Iterator[tuple[str, Any]]:
+    """Yield each live generator that got its entropy from the lock, with a name that repeats."""
+    from detsdk._python.objects import instances_of
+
     kinds = random().Generator, random().RandomState, random().BitGenerator, random().SeedSequence
     found = instances_of(*kinds)
     sequences = {id(each): getattr(_bits(each), "_seed_seq", each) for each in found}
@@ -241,7 +246,7 @@ def branch_if_unseeded(generator: Any, label: str) -> None:
     """Move a generator that the lock has seeded to a stream that follows its state and `label`."""
     if (entropy := _entropy(generator)) and entropy == _signed(entropy):
         stream = Instance("numpy", generator)
-        fresh = type(_bits(generator))(Key.of(stream.position(), label).wide("numpy")).state
+        fresh = type(_bits(generator))(Key.of(stream.position(), label).seed128("numpy")).state
         is_legacy = isinstance(generator, random().RandomState)
         # Seeding it would make it look as if the program had.
         stream.set_state(({**fresh, "has_gauss": 0} if is_legacy else fresh, stream.get_state()[1]))

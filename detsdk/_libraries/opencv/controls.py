@@ -11,6 +11,7 @@ from detsdk._contracts.controls import Control, Controls, SeedControl, Undo, Val
 from detsdk._libraries.opencv.generators import GLOBAL, draw
 from detsdk._libraries.python import here_and_in_main_thread
 from detsdk._python.modules import LazyModule, loaded
+from detsdk._random import lock_state
 
 cv2 = LazyModule("cv2")
 #: Functions that libraries call as they are imported, and that compute nothing.
@@ -37,7 +38,7 @@ class Threads(ValueControl):
 
     def apply(self) -> Undo | None:
         count = self._get()
-        unchosen = cv2.getNumberOfCPUs(), self._set_by_lock.get(self.name)
+        unchosen = cv2.getNumberOfCPUs(), lock_state.values_set.get(self.name)
         if self._insist or count in unchosen:
             return super().apply()
         self._wanted = count

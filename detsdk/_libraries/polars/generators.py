@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from detsdk._contracts.generators import Generators
-from detsdk._python.frames import is_named_by_user
+from detsdk._python import is_named_by_user
 from detsdk._random.managed import SeedOnly
 
 GLOBAL = SeedOnly("polars", "polars", "set_random_seed")

@@ -12,7 +12,7 @@ from typing import Any
 from detsdk._contracts.blocks import Blocks
 from detsdk._python.modules import is_user_file
 from detsdk._python.patches import Change, Patch, Reversible, StandIn
-from detsdk._random import blocks
+from detsdk._random import scopes
 
 _BASE: Any = random.Random.__mro__[1]
 
@@ -24,7 +24,7 @@ _is_users = functools.lru_cache(maxsize=None)(is_user_file)
 
 
 def _generator() -> Any:
-    if (block := blocks.current()) is None:
+    if (block := scopes.current_block()) is None:
         return _SHARED
     own = block.generators.get("python")
     return own or block.generators.setdefault("python", random.Random(block.seed))

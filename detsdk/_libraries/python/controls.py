@@ -23,16 +23,20 @@ from detsdk._contracts.controls import (
     PatchControl,
     SeedControl,
     Undo,
+    in_order,
 )
-from detsdk._libraries.python import children, commands, generators, registered, views
+from detsdk._libraries import python as children
+from detsdk._libraries.python import generators, views
 from detsdk._python.patches import Change, PatchWithAliases
-from detsdk._system.environ import SEEDED_VARIABLE, export, saved_variable, users_value
+from detsdk._random import lock_state
+from detsdk._system import export, saved_variable, users_value
+from detsdk.errors import DetsdkError
 
 HASH_SEED = "PYTHONHASHSEED"
 
 
 class HashOrder(Control):
-    """Only a restart can fix this process's order; the variable fixes its children's."""
+    """The order of sets. The variable fixes the children's, and only a restart this process's."""
 
     def apply(self) -> Undo:
         undo = saved_variable(HASH_SEED)
@@ -56,15 +60,45 @@ class HashOrder(Control):
 
 @functools.cache
 def _started_with_hash_seed(value: str) -> bool:
-    """Scripts often set the variable themselves, which does nothing. Only a child can tell."""
+    """Ask a child whether Python started with this seed, since scripts often set it too late."""
     if sys.flags.ignore_environment or not sys.executable or getattr(sys, "frozen", False):
         return False
-    import subprocess
+    from detsdk._system.subprocesses import Job, run
 
     command = [sys.executable, "-S", "-c", "print(hash('detsdk'))"]
-    environment = {**os.environ, HASH_SEED: value, SEEDED_VARIABLE: ""}  # it takes no key
-    child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    child = run(Job(command, 60, is_confined=False, variables={HASH_SEED: value}))
     return child.stdout.strip() == str(hash("detsdk"))
+
+
+class RegisteredSeeds(Control):
+    """The generators that the program has passed to register()."""
+
+    def apply(self) -> Undo:
+        entries = lock_state.registered.values()
+        undo = in_order([*(each.handle.saved() for each in entries), _seed_registered(True)])
+        try:
+            for entry in entries:
+                entry.start()
+        except Exception as error:
+            undo()
+            message = f"{entry.handle.name} refused its seed: {error!r}"
+            raise DetsdkError(message, code="bad-generator") from error
+        return undo
+
+    def withdraw(self) -> Undo:
+        return _seed_registered(False)
+
+    def read(self) -> ControlStatus:
+        return ControlStatus("applied", f"{len(lock_state.registered)} registered")
+
+
+def _seed_registered(is_on: bool) -> Undo:
+    was_on, lock_state.seeds_registered = lock_state.seeds_registered, is_on
+    for name, entry in lock_state.registered.items():
+        lock_state.generators.pop(name, None)
+        if is_on:
+            lock_state.generators[name] = entry.handle
+    return lambda: _seed_registered(was_on)
 
 
 class _Builtin:
@@ -103,6 +137,8 @@ class _Scandir(_Builtin):
 
 
 class ScandirIterator(itertools.chain):  # type: ignore[type-arg]  # so that next() runs in C
+    """What the sorted `os.scandir` returns."""
+
     _rest: Any = ()
 
     def __new__(cls, entries: list[Any]) -> ScandirIterator:
@@ -160,7 +196,7 @@ class PythonControls(Controls):
             ),
             PatchControl("python.generators", generators.patch_entropy),
             PatchControl("python.library-draws", views.VIEWS.turn_on),
-            registered.Registered(),
+            RegisteredSeeds("python.registered"),
             HashOrder("python.hash-order"),
             PatchControl("python.listdir", lambda: [_Listing(os, "listdir", _Listdir)]),
             PatchControl("python.scandir", lambda: [_Listing(os, "scandir", _Scandir)]),
@@ -171,6 +207,6 @@ class PythonControls(Controls):
             PatchControl("python.pool", _patch_pool),
             PatchControl("python.thread-executor", lambda: _patch_executor("thread")),
             PatchControl("python.process-executor", lambda: _patch_executor("process")),
-            PatchControl("python.subprocess", commands.patch_popen),
-            PatchControl("python.system", commands.patch_system),
+            PatchControl("python.subprocess", children.patch_popen),
+            PatchControl("python.system", children.patch_system),
         ]

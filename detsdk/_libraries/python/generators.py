@@ -10,15 +10,13 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-from detsdk._contracts.controls import (
-    Undo,
-)
+from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python.patches import Patch, StandIn
-from detsdk._random import draw_purposes, lock_state, scopes, unseeded
-from detsdk._random.draw_sources import Asker, asker_of
+from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
+from detsdk._random.unseeded import RandomUse, draw_purposes, random_use_of
 
 _BASE: Any = random.Random.__mro__[1]
 
@@ -31,12 +29,14 @@ _given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictiona
 
 
 class Instance(ManagedGenerator):
+    """A `random.Random`."""
+
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
 
     def reseed(self, key: Key) -> None:
-        self._generator.seed(key.wide(self.name))
+        self._generator.seed(key.seed128(self.name))
 
     def get_state(self) -> Any:
         return self._generator.getstate()
@@ -44,11 +44,11 @@ class Instance(ManagedGenerator):
     def set_state(self, state: Any) -> None:
         self._generator.setstate(state)
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         return id(self._generator) in _given_a_seed
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        if is_explicit:
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        if is_user_seeded:
             _given_a_seed[id(self._generator)] = self._generator
         else:
             _given_a_seed.pop(id(self._generator), None)
@@ -90,8 +90,8 @@ def _deriving(original: Callable[..., None]) -> Callable[..., None]:
 
 def _derived_seed(generator: Any) -> _Derived | None:
     frame = None if generator is SHARED else scopes.asking_frame("random")
-    asker = asker_of(frame.f_globals) if frame else Asker.COMPUTES
-    if frame and asker is Asker.KEEPS_BOOKS:
+    asker = random_use_of(frame.f_globals) if frame else RandomUse.COMPUTES
+    if frame and asker is RandomUse.MAKES_IDS:
         if frame.f_globals["__name__"] != "tempfile":  # the docs promise it, like `secrets`
             draw_purposes.note_left_random(frame, is_known=True)
         return None
@@ -99,10 +99,10 @@ def _derived_seed(generator: Any) -> _Derived | None:
         return None
     if generator is not SHARED:
         unseeded.track(generator, key)
-    if asker is Asker.UNKNOWN and isinstance(generator, random.Random):
+    if asker is RandomUse.UNKNOWN and isinstance(generator, random.Random):
         address = id(generator)
         judge_each_draw(generator, lambda: address in _given_a_seed)
-    return _Derived(key.wide("python"))
+    return _Derived(key.seed128("python"))
 
 
 def _noting_copies(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
@@ -121,7 +121,7 @@ def _noting_state(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], 
         is_new = generator is SHARED and state != _BASE.getstate(generator)
         original(generator, state)
         if is_new:
-            GLOBAL.set_explicit(True)
+            GLOBAL.set_user_seeded(True)
         elif generator is not SHARED and "random" in getattr(generator, "__dict__", ()):
             _given_a_seed[id(generator)] = generator  # its draws are judged no longer
 
@@ -142,7 +142,7 @@ _SYSTEM = random.SystemRandom()
 
 
 class Judge:
-    """Decides once for each place and caller, under each lock."""
+    """Decides whether a library's draw follows the seed: once for each place, caller and lock."""
 
     def __init__(self) -> None:
         self._settings: object = None
@@ -151,23 +151,27 @@ class Judge:
         self._named: set[tuple[int, int, int]] = set()
 
     def is_seeded(
-        self, frame: FrameType, method: str, args: tuple[Any, ...], is_explicit: Callable[[], bool]
+        self,
+        frame: FrameType,
+        method: str,
+        args: tuple[Any, ...],
+        is_user_seeded: Callable[[], bool],
     ) -> bool:
         if lock_state.settings is not self._settings:
             self._settings, self._verdicts, self._named = lock_state.settings, {}, set()
         caller = frame.f_back and frame.f_back.f_code
         place = id(frame.f_code), frame.f_lasti, id(caller)
         if (known := self._verdicts.get(place)) is None:
-            asker = asker_of(frame.f_globals)
-            verdict: bool | None = asker is Asker.COMPUTES
-            if asker is Asker.UNKNOWN:
+            asker = random_use_of(frame.f_globals)
+            verdict: bool | None = asker is RandomUse.COMPUTES
+            if asker is RandomUse.UNKNOWN:
                 verdict = draw_purposes.is_computation(frame, method, args)
             known = self._verdicts[place] = verdict, (frame.f_code, caller)
-        if known[0] or (known[0] is None and is_explicit()):
+        if known[0] or (known[0] is None and is_user_seeded()):
             return True
         if place not in self._named:
             self._named.add(place)
-            is_known = asker_of(frame.f_globals) is Asker.KEEPS_BOOKS
+            is_known = random_use_of(frame.f_globals) is RandomUse.MAKES_IDS
             draw_purposes.note_left_random(frame, is_known=is_known)
         return False
 
@@ -199,7 +203,7 @@ _RANDOM = vars(random)
 
 
 def judge_each_draw(generator: Any, has_seed: Callable[[], bool]) -> None:
-    """What it is for shows only when it is used, and one generator can serve several purposes."""
+    """Have the judge see each draw, since one generator can serve several purposes."""
     for name in METHODS:
         is_standard = getattr(type(generator), name) is getattr(random.Random, name)
         if is_standard and name not in vars(generator):

@@ -25,9 +25,9 @@ def _key(pool: Any, kind: str) -> Key | None:
     # In an older pool, nothing tells whether the initializer has set seeds that must be kept.
     if getattr(pool, "_initializer", None) and not vars(pool).get(_IS_STARTED_BY_LOCK):
         return None
-    asker = scopes.site(*_PLUMBING)
+    caller = scopes.site(*_PLUMBING)
     # joblib's batches follow the clock, and the tasks inside have keys already.
-    return None if asker.is_in(["joblib"]) else scopes.next_key(kind, asker)
+    return None if caller.is_in(["joblib"]) else scopes.next_key(kind, caller)
 
 
 def _one_task(pool: Any, function: Method) -> Method:

@@ -19,8 +19,7 @@ from typing import Any
 from detsdk._libraries.python import generators
 from detsdk._python.modules import is_loaded
 from detsdk._python.patches import StandIn
-from detsdk._random import draw_purposes
-from detsdk._random.draw_sources import Asker, asker_of, may_keep_books
+from detsdk._random.unseeded import RandomUse, draw_purposes, may_make_ids, random_use_of
 
 _IMPORT_NAME, _EXTENDED_ARG = opcode.opmap["IMPORT_NAME"], opcode.EXTENDED_ARG
 _WATCHED = frozenset(("random", "numpy", "numpy.random"))
@@ -40,7 +39,7 @@ class _GlobalDraw(StandIn):
             VIEWS.is_on
             and function == self.__wrapped__  # else the program has put a mock there
             and frame.f_globals.get("__name__") not in _seeding
-            and not generators.JUDGE.is_seeded(frame, name, args, generators.GLOBAL.is_explicit)
+            and not generators.JUDGE.is_seeded(frame, name, args, generators.GLOBAL.is_user_seeded)
         ):
             function = generators.from_system(name)
         return function(*args, **kwargs)
@@ -58,7 +57,7 @@ class _NumPyDraw(StandIn):
         frame, function = sys._getframe(1), self.__wrapped__
         while frame.f_code.co_name in ("<genexpr>", "<listcomp>") and frame.f_back:
             frame = frame.f_back
-        is_library = asker_of(frame.f_globals) is not Asker.COMPUTES
+        is_library = random_use_of(frame.f_globals) is not RandomUse.COMPUTES
         if VIEWS.is_on and is_library and draw_purposes.makes_labels(frame.f_code):
             draw_purposes.note_left_random(frame, is_known=False)
             module = sys.modules["numpy.random"]
@@ -76,6 +75,8 @@ def _view(module: Any, **replacements: object) -> Any:
 
 
 class Views:
+    """The stand-ins for `random` and `numpy`, and the import hook that hands them out."""
+
     def __init__(self) -> None:
         self.is_on = False
         self._original_import: Callable[..., Any] = builtins.__import__
@@ -119,9 +120,9 @@ class Views:
         for module in list(sys.modules.values()):
             # vars() of a lazy module would load it.
             namespace = vars(module) if type(module) is ModuleType else {}
-            if "__file__" in namespace and may_keep_books(str(namespace.get("__name__"))):
+            if "__file__" in namespace and may_make_ids(str(namespace.get("__name__"))):
                 held = wanted.intersection(map(id, list(namespace.values())))
-                if held and asker_of(namespace) is not Asker.COMPUTES:
+                if held and random_use_of(namespace) is not RandomUse.COMPUTES:
                     self._reach(namespace, of_random, has_numpy=not held.isdisjoint(numpy))
 
     def _reach(self, namespace: dict[str, Any], of_random: set[int], *, has_numpy: bool) -> None:
@@ -146,7 +147,7 @@ class Views:
         if frame is None or not self.is_on or _WATCHED.isdisjoint(frame.f_code.co_names):
             return self._original_import
         name = _being_imported(frame)
-        if name not in _WATCHED or asker_of(frame.f_globals) is Asker.COMPUTES:
+        if name not in _WATCHED or random_use_of(frame.f_globals) is RandomUse.COMPUTES:
             return self._original_import
         code = frame.f_code
         is_wanted = name == "random" or any(
@@ -164,7 +165,9 @@ class Views:
 
     def _import_for_another_tool(self, name: str, *args: Any, **kwargs: Any) -> Any:
         namespace = args[0] if args and name == "random" else None
-        is_wanted = isinstance(namespace, dict) and asker_of(namespace) is not Asker.COMPUTES
+        is_wanted = (
+            isinstance(namespace, dict) and random_use_of(namespace) is not RandomUse.COMPUTES
+        )
         return (self._import_view if is_wanted else self._original_import)(name, *args, **kwargs)
 
     def _add_view(self, module: Any, replacements: dict[str, Any]) -> Any:

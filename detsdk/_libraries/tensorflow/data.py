@@ -41,7 +41,7 @@ def _unconverted(function: Function) -> Any:
 
 def _new_seed() -> int:
     key = scopes.next_key("dataset", scopes.site("tensorflow.python"))
-    return key.short("tensorflow") if key else random.SystemRandom().getrandbits(31)
+    return key.seed32("tensorflow") if key else random.SystemRandom().getrandbits(31)
 
 
 def _with_zipped_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._libraries.tensorflow import eager, kernels
-from detsdk._python.frames import is_named_by_user
+from detsdk._python import is_named_by_user
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
 from detsdk._random import managed, scopes, unseeded
@@ -47,7 +47,7 @@ class Instance(ManagedGenerator):
     def __init__(self, name: str, generator: Any) -> None:
         super().__init__(name)
         self._generator = generator
-        self.set_explicit(not unseeded.is_tracked(generator))
+        self.set_user_seeded(not unseeded.is_tracked(generator))
 
     def reseed(self, key: Key) -> None:
         if not GLOBAL.is_forked:
@@ -65,7 +65,7 @@ class Instance(ManagedGenerator):
 
 def _state_from(key: Key, label: str) -> int:
     """Return a seed that sets all of Philox's state: a counter of 128 bits, then a key of 64."""
-    return key.wide(f"{label} key") << 128 | key.wide(label)
+    return key.seed128(f"{label} key") << 128 | key.seed128(label)
 
 
 class _Global(ManagedGenerator):
@@ -77,7 +77,7 @@ class _Global(ManagedGenerator):
     _op_seeds: object = None
 
     def reseed(self, key: Key) -> None:
-        seed = key.short(self.name)
+        seed = key.seed32(self.name)
         if self.is_forked:
             eager.context()._seed, eager.context()._rng = seed, random.Random(seed)
             return
@@ -107,12 +107,12 @@ class _Global(ManagedGenerator):
         else:
             Instance("", tf.random.get_global_generator()).set_state(generator)
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         # Every set_seed makes a new one.
         return getattr(eager.context(), "_rng", None) is not self._op_seeds
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        self._op_seeds = object() if is_explicit else getattr(eager.context(), "_rng", None)
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        self._op_seeds = object() if is_user_seeded else getattr(eager.context(), "_rng", None)
 
     def after_fork(self) -> None:
         self.is_forked = eager.has_run()
@@ -173,7 +173,7 @@ class TensorFlowGenerators(Generators):
         seed = 0 if context._seed is None else context._seed
 
         def replay() -> None:
-            restore_mark = managed.saved_explicit(GLOBAL)
+            restore_mark = managed.saved_mark(GLOBAL)
             context._set_global_seed(seed)  # also restarts the counters inside random kernels
             restore_mark()
             restore()

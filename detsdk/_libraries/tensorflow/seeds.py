@@ -56,7 +56,7 @@ def is_programs_own() -> bool:
     """Whether the seed in force is one that the program has set."""
     with tf.init_scope():
         if tf.executing_eagerly():
-            return eager.context()._seed is not None and GLOBAL.is_explicit()
+            return eager.context()._seed is not None and GLOBAL.is_user_seeded()
         seed = tf.compat.v1.get_default_graph().seed
     return seed is not None and not isinstance(seed, _Supplied) and seed != eager.context()._seed
 

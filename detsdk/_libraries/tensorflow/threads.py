@@ -15,8 +15,8 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries.tensorflow import eager
 from detsdk._python.modules import is_loaded, loaded
+from detsdk._system import export, saved_variable, users_value
 from detsdk._system.cpus import allowed_cpus
-from detsdk._system.environ import export, saved_variable, users_value
 
 
 def configured(kind: str) -> int | None:

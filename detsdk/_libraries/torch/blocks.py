@@ -12,7 +12,7 @@ from detsdk._python import thread_basics
 from detsdk._python.modules import LazyModule, is_loaded
 from detsdk._python.patches import Change, NativeTypePatch, Reversible
 from detsdk._python.wrappers import Function, around
-from detsdk._random import blocks
+from detsdk._random import scopes
 
 torch = LazyModule("torch")
 _METHODS = "manual_seed", "seed", "initial_seed", "get_state", "set_state"
@@ -27,7 +27,7 @@ def _default_for(device: Any) -> Any:
     return torch.default_generator if device.type == "cpu" else None
 
 
-def _own(block: blocks.Block, default: Any) -> Any:
+def _own(block: scopes.Block, default: Any) -> Any:
     if (name := f"torch {default.device}") not in block.generators:
         generator = torch.Generator(default.device).manual_seed(block.seed)
         block.generators.setdefault(name, generator)
@@ -41,7 +41,7 @@ def _is_default(generator: Any) -> bool:
 
 @around
 def _redirecting(original: Function, generator: Any, /, *args: Any) -> Any:
-    block = blocks.current()
+    block = scopes.current_block()
     is_blocks = block is not None and _is_default(generator)
     return original(_own(block, generator) if block and is_blocks else generator, *args)
 
@@ -69,7 +69,7 @@ def _with_generator(operation: Any) -> Any:
     return next((each for each in fitting if "generator" in _names(each)), None)
 
 
-def _run(block: blocks.Block, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _run(block: scopes.Block, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     given = {**dict(zip(_names(operation), args)), **kwargs}
     tensors = (each.device for each in given.values() if isinstance(each, torch.Tensor))
     default = _default_for(given.get("device") or next(tensors, torch.device("cpu")))
@@ -88,7 +88,7 @@ def _run(block: blocks.Block, operation: Any, args: Any, kwargs: dict[str, Any])
         finally:
             torch._C._pop_torch_dispatch_stack(None)
     own = _own(block, default)
-    with _swapping, blocks.working_for(None):
+    with _swapping, scopes.working_for(None):
         before = default.get_state()
         default.set_state(own.get_state())
         try:
@@ -122,7 +122,7 @@ def _mode() -> Any:
         def __torch_dispatch__(
             self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
-            if _draws(operation) and (block := blocks.current()) and not _is_traced():
+            if _draws(operation) and (block := scopes.current_block()) and not _is_traced():
                 return _run(block, operation, args, kwargs or {})
             return operation(*args, **(kwargs or {}))
 
@@ -161,5 +161,5 @@ class TorchBlocks(Blocks):
         _draws(torch.ops.aten.rand.default)
         for name in _METHODS:
             yield NativeTypePatch(torch.Generator, name, _redirecting)
-        blocks.thread_hooks[self.library.name] = _prepare_thread
-        yield Reversible(lambda: blocks.thread_hooks.pop(self.library.name))
+        scopes.thread_hooks[self.library.name] = _prepare_thread
+        yield Reversible(lambda: scopes.thread_hooks.pop(self.library.name))

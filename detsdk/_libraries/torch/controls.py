@@ -29,7 +29,7 @@ from detsdk._libraries.torch import generators, loaders, portable, ranks
 from detsdk._libraries.torch.tf32 import Tf32
 from detsdk._python.modules import LazyModule, folder_of, loaded
 from detsdk._python.patches import Patch, is_patched
-from detsdk._system.environ import export, saved_variable
+from detsdk._system import export, saved_variable
 from detsdk.errors import DeterminismWarning
 
 torch = LazyModule("torch")

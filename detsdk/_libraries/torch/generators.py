@@ -20,7 +20,7 @@ torch = LazyModule("torch")
 
 def _seed_from(key: Key, label: str) -> int:
     """Return a seed of 63 bits, of which the CPU's generator reads only the low 32."""
-    return key.wide(label) >> 97 << 32 | key.short(label)
+    return key.seed128(label) >> 97 << 32 | key.seed32(label)
 
 
 def _as_tensor(state: bytes) -> Any:
@@ -46,11 +46,11 @@ class Instance(ManagedGenerator):
     def set_state(self, state: Any) -> None:
         self._generator.set_state(_as_tensor(state))
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         return bool(self._generator.initial_seed() != self._ours)
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        self._ours = None if is_explicit else self._generator.initial_seed()
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        self._ours = None if is_user_seeded else self._generator.initial_seed()
 
 
 class _Global(ManagedGenerator):
@@ -82,13 +82,13 @@ class _Global(ManagedGenerator):
         else:  # CUDA had not started, so it was still at the seed
             torch.cuda.manual_seed_all(torch.initial_seed())
 
-    def is_explicit(self) -> bool:
+    def is_user_seeded(self) -> bool:
         seed = torch.initial_seed()
         return bool(seed == self.programs_seed or seed != self._locks_seed)
 
-    def set_explicit(self, is_explicit: bool) -> None:
-        self.programs_seed = torch.initial_seed() if is_explicit else None
-        if not is_explicit:
+    def set_user_seeded(self, is_user_seeded: bool) -> None:
+        self.programs_seed = torch.initial_seed() if is_user_seeded else None
+        if not is_user_seeded:
             self._locks_seed = torch.initial_seed()
 
     def watch(self) -> list[NativeTypePatch]:
@@ -105,7 +105,7 @@ GLOBAL = _Global("torch")
 @after
 def _noting(generator: Any) -> None:
     if generator is torch.default_generator:
-        GLOBAL.set_explicit(True)
+        GLOBAL.set_user_seeded(True)
 
 
 @around
@@ -115,7 +115,7 @@ def _deriving(original: Function, self: Any, /) -> Any:
         return original(self)
     self.manual_seed(derived := _seed_from(key, "torch"))
     if self is torch.default_generator:
-        GLOBAL.set_explicit(False)
+        GLOBAL.set_user_seeded(False)
     else:
         unseeded.track(self, key)
     return derived

@@ -7,13 +7,12 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from detsdk._libraries.python import registered
 from detsdk._libraries.torch.copied_generators import CopiedGenerators, patch_seeding
 from detsdk._python.modules import loaded
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Change, Patch
 from detsdk._python.wrappers import after
-from detsdk._random import managed, scopes, unseeded
+from detsdk._random import lock_state, managed, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
@@ -36,8 +35,12 @@ class _WorkerInit:
     def _initialize(self, worker: int) -> None:
         key = Key(self._key.series, worker)
         scopes.begin(scopes.ProcessScope(str(key), key))
-        own = [managed.active[name] for name in _SEEDED_BY_TORCH if name in managed.active]
-        managed.reseed(key, managed.others([*own, *managed.explicit()]))
+        own = [
+            lock_state.generators[name]
+            for name in _SEEDED_BY_TORCH
+            if name in lock_state.generators
+        ]
+        managed.reseed(key, managed.others([*own, *managed.user_seeded()]))
         if self._rank:  # not by the lock's key: a seed that the loader was given still decides
             managed.reseed(Key.of("loader", loaded("torch").initial_seed(), self._rank), own)
         if self._users is not None:
@@ -75,7 +78,7 @@ def _reporting(iterator: Any) -> None:
 
 def has_unsaved_generator() -> bool:
     kind = loaded("torch.utils.data").DataLoader
-    known = {id(entry.generator) for entry in registered.entries.values()}
+    known = {id(entry.generator) for entry in lock_state.registered.values()}
     held = [vars(loader).get("generator") for loader in instances_of(kind)]
     known |= {id(None), id(loaded("torch").default_generator)}
     return any(id(each) not in known and not unseeded.is_tracked(each) for each in held)

@@ -35,7 +35,7 @@ def _has_group() -> bool:
 
 
 def _lock_has_parted_the_ranks(process: scopes.ProcessScope) -> bool:
-    if GLOBAL.is_explicit():
+    if GLOBAL.is_user_seeded():
         return False
     is_spawned = process.key is not None and not process.is_rank
     has_peers = _has_group() or ranks.has_peers()
@@ -60,7 +60,7 @@ def _agreeing(original: Function, size: Any, *args: Any, **kwargs: Any) -> Any:
     split = f"{request} {process.count(request)}"
     if lock_state.settings and _lock_has_parted_the_ranks(process):
         original(size, *args, **kwargs)  # the global stream moves on as without the lock
-        shared = Key.of(lock_state.settings.seed, split).short("torch")
+        shared = Key.of(lock_state.settings.seed, split).seed32("torch")
         kwargs["generator"] = torch.Generator(torch.empty(0).device).manual_seed(shared)
     elif _has_group() and _others_stood_elsewhere(split):
         lock_state.report_problem(_LEAKS)

@@ -8,8 +8,6 @@ import importlib
 import os
 import sys
 
-_WATCH = "detsdk._observer.start"
-
 
 def _run_the_hidden_sitecustomize() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
@@ -25,8 +23,8 @@ def _run_the_hidden_sitecustomize() -> None:
 
 
 def _tell_verify(problem: str) -> None:
-    """In the format of detsdk._random.event_log."""
-    path = os.environ.get("_DETSDK_RECORD") or os.environ.get("_DETSDK_LEDGER")
+    """Write a problem in the format of detsdk._random.event_log."""
+    path = os.environ.get("_DETSDK_RECORD") or os.environ.get("_DETSDK_LOG")
     if path:
         event = {"problems": [[problem, "child-not-locked"]], "ancestors": []}
         with open(path, "a", encoding="utf-8") as file:
@@ -35,15 +33,13 @@ def _tell_verify(problem: str) -> None:
 
 def _lock() -> None:
     try:
-        launch = importlib.import_module("detsdk._lock.launch")
+        from detsdk._start import start
+
+        start(is_launched=True)
     except (ImportError, SyntaxError) as error:
         message = "detsdk: %s is NOT seeded: it cannot import detsdk (%s). Install detsdk there.\n"
         sys.stderr.write(message % (sys.executable, error))
         _tell_verify((message % (sys.executable, error)).strip())
-    else:
-        is_watched = "_DETSDK_WATCH" in os.environ
-        if not is_watched or importlib.import_module(_WATCH).watch().config.locks:
-            launch.lock_at_startup()
 
 
 try:

@@ -20,9 +20,9 @@ from detsdk._config.settings import THREADS, Settings
 from detsdk._contracts import Library
 from detsdk._contracts.model import CheckSkippedError, Function
 from detsdk._libraries import all_libraries, by_name, computing_libraries, thread_variables
-from detsdk._lock import api, restart
-from detsdk._lock.options import Options
-from detsdk._system.environ import exported_variables
+from detsdk._lock import api, forbid_restart
+from detsdk._lock.options import Request
+from detsdk._system import exported_variables
 from detsdk._system.subprocesses import Job, ProcessResult, run
 from detsdk._verify.calls import lock_facts
 from detsdk._verify.calls.child import call_in_child
@@ -113,7 +113,7 @@ def _answer(request: _Request) -> Flattened:
         options.update(threads=request.threads, skip=_skipped_beside_threads(options))
         for name in thread_variables(with_own=True):
             os.environ.pop(name, None)
-    restart.forbid()
+    forbid_restart()
     if options:
         _lock(options)
     from detsdk._values.flatten import detached, flatten
@@ -133,7 +133,7 @@ def _answer(request: _Request) -> Flattened:
 
 
 def _lock(options: Mapping[str, Any]) -> None:
-    api.apply(Options(options, True, None), withhold_seeds=False)
+    api.apply(Request(options, frozenset({"seed"})))
 
 
 def _skipped_beside_threads(options: Mapping[str, Any]) -> frozenset[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from detsdk._config.settings import OPTIONS
-from detsdk._lock import wording
 from detsdk._lock.engine import ENGINE
 from detsdk._random import lock_state
 
@@ -19,12 +18,12 @@ def options() -> dict[str, Any] | None:
 
 def in_brief() -> dict[str, int | None] | None:
     """The seed and the thread count that are in use, or None without a lock."""
-    if ENGINE.top is None:
+    if (settings := lock_state.settings) is None:
         return None
-    return {"seed": ENGINE.top.settings.seed_in_use, "threads": ENGINE.top.settings.threads_in_use}
+    return {"seed": settings.seed_in_use, "threads": settings.threads_in_use}
 
 
 def portability_gaps() -> tuple[list[str], str]:
     """The libraries in use that portable mode does not cover, and the reasons as sentences."""
-    gaps = ENGINE.portability_gaps(ENGINE.top) if ENGINE.top else {}
-    return list(gaps), " ".join(each.text for each in wording.of_gaps(gaps))
+    gaps = ENGINE.portability_gaps()
+    return list(gaps), " ".join(each.text for each in gaps.values())

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._lock.launch import locked_environment
-from detsdk._system.environ import saved_environment
+from detsdk._system import saved_environment
 from detsdk._system.subprocesses import (
     MARK_VARIABLE,
     Job,

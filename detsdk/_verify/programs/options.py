@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detsdk._config.settings import OPTION_VARIABLES
-from detsdk._lock import values
-from detsdk._lock.options import resolve
+from detsdk._lock import options as lock_options
+from detsdk._lock.options import read_request
 from detsdk.errors import UsageError, UsageTypeError
 
 _NEED_THE_LOCK = ("skip", "strict", "portable")
@@ -63,11 +63,11 @@ def checked(given: Mapping[str, Any], lock: Mapping[str, Any], *, are_flags: boo
         return f"--{option.replace('_', '-')}" if are_flags else option
 
     locking = {
-        option: values.checked(option, value, named(option), is_text=are_flags)
+        option: lock_options.checked(option, value, named(option), is_text=are_flags)
         for option, value in lock.items()
         if value is not None
     }
-    resolve({})  # the environment and pyproject.toml
+    read_request({})  # the environment and pyproject.toml
     options = Options(
         **{option: _checked(option, value, named(option)) for option, value in given.items()},
         variables={OPTION_VARIABLES[option]: _text(value) for option, value in locking.items()},

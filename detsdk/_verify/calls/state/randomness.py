@@ -11,9 +11,8 @@ from detsdk._contracts import Library
 from detsdk._contracts.controls import Undo, in_order
 from detsdk._contracts.steps import Layers
 from detsdk._libraries import loaded_libraries
-from detsdk._libraries.python import registered
 from detsdk._python.object_graph import reachable
-from detsdk._random import scopes
+from detsdk._random import lock_state, scopes
 from detsdk.errors import describe
 
 T = TypeVar("T")
@@ -59,7 +58,9 @@ class Randomness:
         names += layers.values()
 
     def _gather(self, ask: Callable[[Library], Undo | None], values: Sequence[object]) -> Undo:
-        undos: list[Undo | None] = [entry.stream.saved() for entry in registered.entries.values()]
+        undos: list[Undo | None] = [
+            entry.handle.saved() for entry in lock_state.registered.values()
+        ]
         if process := scopes.root():  # or each run would get new unseeded generators
             for scope in process, scopes.current(process):
                 undos.append(functools.partial(scope.set_counts, scope.get_counts()))

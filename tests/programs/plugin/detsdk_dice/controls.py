@@ -11,7 +11,7 @@ def _seeding(original):
     @functools.wraps(original)
     def init(die, seed=None):
         if seed is None and (key := next_key("dice")):
-            seed = key.short("dice")
+            seed = key.seed32("dice")
         original(die, seed)
 
     return init

@@ -15,7 +15,7 @@ class ManagedDie(ManagedGenerator):
         return self._given or loaded("dice").shared
 
     def reseed(self, key):
-        self.set_state(key.short(self.name))
+        self.set_state(key.seed32(self.name))
 
     def get_state(self):
         return self._die.state

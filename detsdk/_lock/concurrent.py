@@ -1,7 +1,7 @@
 """`with lock(seed)` beside other threads or tasks, as in a server's requests.
 
 Each such block has streams of its own. Flags and thread counts belong to the process, so blocks
-that overlap share one layer of them, which the last one takes back.
+that overlap share one LockFrame of them, which the last one takes back.
 """
 
 from __future__ import annotations
@@ -15,12 +15,11 @@ from contextvars import ContextVar
 from detsdk._config.settings import SEEDS, Settings
 from detsdk._contracts.controls import Control, ControlStatus, Undo
 from detsdk._libraries import loaded_libraries
-from detsdk._libraries.python import registered
-from detsdk._lock.engine import ENGINE
+from detsdk._lock.engine import ENGINE, not_enterable
 from detsdk._lock.frame import BoundControl, LockFrame, is_ready
 from detsdk._python import thread_basics
-from detsdk._random import blocks, lock_state, managed, scopes
-from detsdk.errors import Message, UsageError
+from detsdk._random import lock_state, managed, scopes
+from detsdk.errors import Message
 
 #: How long a block waits for one other block, which may be waiting for it in turn.
 _PATIENCE_S = 20
@@ -84,68 +83,71 @@ class _Turns:
 
 
 _TURNS = _Turns()
-_current: ContextVar[Request | None] = ContextVar("detsdk request", default=None)
+_current: ContextVar[ConcurrentLock | None] = ContextVar("detsdk lock", default=None)
 
 
-def current() -> Request | None:
-    request = _current.get()
-    while request is not None and request not in ENGINE.requests:
-        request = request.outer
-    block = blocks.current()  # a pool's task is given only that
-    owners = (each for each in list(ENGINE.requests) if block and each.block is block)
-    return request or next(owners, None)
+def current() -> ConcurrentLock | None:
+    """Return the open lock that the calling code is inside."""
+    lock = _current.get()
+    while lock is not None and lock not in ENGINE.blocks:
+        lock = lock.outer
+    block = scopes.current_block()  # a pool's task is given only that
+    owners = (each for each in list(ENGINE.blocks) if block and each.block is block)
+    return lock or next(owners, None)
 
 
-class Request:
+class ConcurrentLock:
+    """The lock of one `with lock()` block that runs beside other code."""
+
     def __init__(self, settings: Settings, *, has_own_streams: bool) -> None:
         self.settings, self.outer = settings, current()
         self.is_entered = False
-        self.block: blocks.Block | None = None
+        self.block: scopes.Block | None = None
         if has_own_streams:
-            self.block = blocks.Block(settings.seed, scopes.ProcessScope(str(settings.seed)))
+            self.block = scopes.Block(settings.seed, scopes.ProcessScope(str(settings.seed)))
         #: The controls that set its seed.
         self.seeding = LockFrame(settings, None, is_of_block=True)
-        self.seeding.slots = {
-            name: self._own_slot(slot)
-            for name, slot in self.seeding.slots.items()
-            if slot.spec.sets_seed and has_own_streams
+        self.seeding.controls = {
+            name: self._own_seed(control)
+            for name, control in self.seeding.controls.items()
+            if control.spec.sets_seed and has_own_streams
         }
         self._thread = thread_basics.get_ident()
         self._prepared: dict[object, Undo] = {}
         self._undos: list[Undo] = []
-        self._layer: LockFrame
+        self._shared: LockFrame
 
-    def _own_slot(self, slot: BoundControl) -> BoundControl:
-        if slot.spec.name == f"{slot.library.name}.seed" and slot.library.has("blocks"):
+    def _own_seed(self, control: BoundControl) -> BoundControl:
+        if control.spec.name == f"{control.library.name}.seed" and control.library.has("blocks"):
             return dataclasses.replace(
-                slot, make=lambda: _OwnSeed(slot.spec.name, self.settings.seed)
+                control, make=lambda: _OwnSeed(control.spec.name, self.settings.seed)
             )
-        return slot
+        return control
 
     def open(self) -> None:
-        """If it raises, the process is as it was."""
+        """Apply it. If that raises, the process is as it was."""
         if self.outer is not None and self.outer.is_replaced_by(self):
             self.outer.close(check_drift=False)
             self.outer = current()
         self._take_turn()
         with ENGINE.mutex:
             try:
-                self._layer = self._join_or_push()
+                self._shared = self._join_or_push()
             except BaseException:
                 self._run_undos()
                 raise
-            ENGINE.requests.append(self)
+            ENGINE.blocks.append(self)
             _current.set(self)
             try:
                 if self.block is not None:
-                    blocks.switch_to(self.block)
+                    scopes.switch_block(self.block)
                     self.catch_up()
             except BaseException:
                 self.close(check_drift=False)
                 raise
 
-    def is_replaced_by(self, later: Request) -> bool:
-        """A plain lock(seed) inside a block lasts until the next one, or until the block ends."""
+    def is_replaced_by(self, later: ConcurrentLock) -> bool:
+        """Return whether this is a plain lock(seed) in a block, which the next one ends."""
         return not self.is_entered and later.block is not None and self._thread == later._thread
 
     def _take_turn(self) -> None:
@@ -158,7 +160,7 @@ class Request:
             and is_ready(library.module)
             and library.generators.shares_generator_in_use()
         ]
-        if shared := shared + list(registered.entries):
+        if shared := shared + list(lock_state.registered):
             if release := _TURNS.take():
                 self._undos.append(release)
             else:
@@ -167,96 +169,98 @@ class Request:
     def _join_or_push(self) -> LockFrame:
         settings = dataclasses.replace(self.settings, seed=0)
         top = ENGINE.top
-        if top and top.is_for_requests and dataclasses.replace(top.settings, seed=0) == settings:
+        if top and top.is_shared and dataclasses.replace(top.settings, seed=0) == settings:
             return top
         if any(
-            not self._is_inside(other) and other._differs_from(settings)
-            for other in ENGINE.requests
+            not self._is_inside(other) and other._differs_from(settings) for other in ENGINE.blocks
         ):
             lock_state.report_problem(_OTHER_OPTIONS)
-        layer = LockFrame(self.settings, top, borrows=lambda spec: spec.sets_seed)
-        layer.serve_requests()
-        ENGINE.push(layer)
-        return layer
+        shared = LockFrame(self.settings, top, borrows=lambda spec: spec.sets_seed)
+        shared.share_among_blocks()
+        ENGINE.push(shared)
+        return shared
 
     def _differs_from(self, settings: Settings) -> bool:
         unseeded = (
-            dataclasses.replace(each, seed=0, skip=each.skip | {SEEDS})
-            for each in (self.settings, settings)
+            dataclasses.replace(each.skipping(SEEDS), seed=0) for each in (self.settings, settings)
         )
         return len(set(unseeded)) > 1
 
-    def _is_inside(self, other: Request) -> bool:
+    def _is_inside(self, other: ConcurrentLock) -> bool:
         return self.outer is not None and (self.outer is other or self.outer._is_inside(other))
 
     def catch_up(self, imported: str = "") -> None:
         """Seed what is loaded, if the caller is working for this block."""
-        if self.block is None or blocks.current() is not self.block:
+        if self.block is None or scopes.current_block() is not self.block:
             return
         for hook in (
-            list(blocks.thread_hooks.values()) if self._thread == thread_basics.get_ident() else ()
+            list(scopes.thread_hooks.values()) if self._thread == thread_basics.get_ident() else ()
         ):
             if hook not in self._prepared:
                 self._prepared[hook] = hook()
-        untried = [slot for slot in self.seeding.active_slots() if not slot.is_tried]
-        due = [slot for slot in untried if slot.module == imported or is_ready(slot.module)]
-        for library in dict.fromkeys(slot.library for slot in due):
+        untried = [control for control in self.seeding.active() if not control.is_tried]
+        due = [
+            control for control in untried if control.module == imported or is_ready(control.module)
+        ]
+        for library in dict.fromkeys(control.library for control in due):
             generators = library.generators
             is_ours = generators.seeds_each_thread or (self.outer and not library.has("blocks"))
             if is_ours and (restore := generators.save_random()):
                 self._undos.append(restore)
-        applied = self.seeding.apply(lambda slot: any(slot is each for each in due))
-        self.seeding.hand_undos_to(self._layer)
-        ENGINE.complain(self.seeding, applied)
+        applied = self.seeding.apply(lambda control: any(control is each for each in due))
+        self.seeding.hand_undos_to(self._shared)
+        ENGINE.check(self.seeding, applied)
 
     def enter(self) -> None:
+        """Begin the `with` block."""
         if self.is_entered or current() is not self:
-            raise UsageError("Write `with detsdk.lock(...):`; only a new lock can be entered.")
+            raise not_enterable()
         self.is_entered = True
 
     def close(self, *, check_drift: bool) -> None:
+        """End the block, and take the shared lock back if no other block is open."""
         with ENGINE.mutex:
-            if self not in ENGINE.requests:
+            if self not in ENGINE.blocks:
                 return
             is_at_home = (here := current()) is not None and (here is self or here._is_inside(self))
-            for inner in [each for each in ENGINE.requests if each.outer is self]:
+            for inner in [each for each in ENGINE.blocks if each.outer is self]:
                 if not inner.is_entered:
                     inner.close(check_drift=False)
-            drift = ENGINE.problems(ENGINE.top.active_slots()) if check_drift and ENGINE.top else []
+            drift = ENGINE.problems(ENGINE.top.active()) if check_drift and ENGINE.top else []
             if self.block is not None and not is_at_home:
                 drift.append(_LEFT_ELSEWHERE)
             elif self.block is not None:
                 missed = [
-                    n for n, hook in blocks.thread_hooks.items() if hook not in self._prepared
+                    n for n, hook in scopes.thread_hooks.items() if hook not in self._prepared
                 ]
                 drift += map(_IMPORTED_MEANWHILE.format, missed)
             try:
                 self._end()
             finally:
                 self._run_undos()
-        ENGINE.complain_after_block(drift if check_drift else [], strict=self.settings.strict)
+        ENGINE.warn_after_block(drift if check_drift else [], strict=self.settings.strict)
 
     def _end(self) -> None:
-        ENGINE.requests.remove(self)
+        ENGINE.blocks.remove(self)
         for undo in self._prepared.values():
             undo()
         if self.block is not None:
             self.block.is_open = False
-            blocks.switch_to(blocks.current())
+            scopes.switch_block(scopes.current_block())
         _current.set(current())
-        if not any(each._layer is self._layer for each in ENGINE.requests):
-            self._layer.is_ended = True
-            ENGINE.drop_ended_layers(quiet=self._unseed())
+        if not any(each._shared is self._shared for each in ENGINE.blocks):
+            self._shared.is_ended = True
+            ENGINE.drop_ended(quiet=self._unseed())
 
     def _unseed(self) -> list[str]:
-        """A generator that cannot be saved can at least be made unpredictable again."""
-        process, names = ENGINE.process_layer(), []
-        if not ENGINE.requests and (process is None or process.settings.seed_in_use is None):
-            for slot in self.seeding.active_slots():
-                stream = slot.is_tried and slot.library.generators.global_generator
-                if isinstance(stream, managed.SeedOnly):
-                    stream.put(int.from_bytes(os.urandom(4), "big") >> 1)
-                    names.append(slot.spec.name)
+        """Make generators that cannot be saved unpredictable again, and return their controls."""
+        process, names = ENGINE.process_lock(), []
+        if not ENGINE.blocks and (process is None or process.settings.seed_in_use is None):
+            for control in self.seeding.active():
+                generator = control.is_tried and control.library.generators.global_generator
+                if isinstance(generator, managed.SeedOnly):
+                    generator.put(int.from_bytes(os.urandom(4), "big") >> 1)
+                    names.append(control.spec.name)
         return names
 
     def _run_undos(self) -> None:
