@@ -1,17 +1,16 @@
 """Flags that several commands take, and the parsing of a program's name."""
-# ruff: noqa: RUF009  # typer takes a flag's description from its default
 
 import dataclasses
 import enum
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Optional
+from typing import TYPE_CHECKING, Any, Optional
 
 import typer
 from typer.core import TyperCommand
 
+from detsdk._config.settings import OPTIONS, Option
 from detsdk._lock.program import Program
 from detsdk.errors import UsageError
 
@@ -42,37 +41,31 @@ PYTHON = typer.Option(None, metavar="EXE", help="Another interpreter, 3.6 or lat
 ADVISORIES = typer.Option(None, metavar="FOLDER", help="Advisories of your own. Repeatable.")
 
 
-@dataclass(frozen=True)
-class LockFlags:
-    """The options of lock() that have a flag."""
-
-    seed: Optional[str] = typer.Option(
-        None, metavar="N", help="0 to 2**32 - 1. Default: DETSDK_SEED, [tool.detsdk], 0."
-    )
-    threads: Optional[str] = typer.Option(
-        None, metavar="N", help="Threads in every pool. Default: the usable cores."
-    )
-    ops: Optional[str] = typer.Option(
-        None, metavar="raise|warn", help="At an operation with no deterministic kernel."
-    )
-    skip: Optional[list[str]] = typer.Option(
-        None, metavar="NAME", help="Leave a group, library or control alone. Repeatable."
-    )
-    strict: bool = typer.Option(
-        False, "--strict", help="Fail at late settings, drift and known faults."
-    )
-    portable: bool = typer.Option(
-        False, "--portable", help="The same bits on any x86-64 CPU with AVX2."
-    )
-
+class _LockTexts:
     def texts(self) -> dict[str, Optional[str]]:
         """Each option as its DETSDK_* variable would spell it, or None if it was not given."""
-        return {
-            **vars(self),
-            "skip": ",".join(self.skip or ()) or None,
-            "strict": "1" if self.strict else None,
-            "portable": "1" if self.portable else None,
-        }
+        return {name: _text(value) for name, value in vars(self).items()}
+
+
+def _text(value: Any) -> Optional[str]:
+    if value is None or isinstance(value, str):
+        return value
+    return "1" if value is True else ",".join(value or ()) or None
+
+
+def _flag(name: str, option: Option) -> tuple[str, Any, Any]:
+    if not option.metavar:
+        return name, bool, typer.Option(False, f"--{name}", help=option.help)
+    kind = Optional[list[str]] if isinstance(option.default, frozenset) else Optional[str]
+    return name, kind, typer.Option(None, metavar=option.metavar, help=option.help)
+
+
+if TYPE_CHECKING:
+    LockFlags = _LockTexts
+else:  # the options of lock() that have a flag, with the switches last
+    _ORDERED = sorted(OPTIONS.items(), key=lambda item: not item[1].metavar)
+    _FIELDS = [_flag(name, option) for name, option in _ORDERED if option.help]
+    LockFlags = dataclasses.make_dataclass("LockFlags", _FIELDS, bases=(_LockTexts,), frozen=True)
 
 
 def with_groups(command: Callable[..., int]) -> Callable[..., None]:
