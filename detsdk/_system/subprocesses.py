@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from detsdk._system import (
+from detsdk._system.environ import (
     PARENT_VARIABLE,
     SEEDED_VARIABLE,
     STARTUP_FOLDER,
