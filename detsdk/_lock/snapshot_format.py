@@ -15,7 +15,7 @@ _SNAPSHOT = Envelope(
     "a snapshot from detsdk.snapshot()",
     "format",
     1,
-    fix="Pass restore() what snapshot() returned or wrote, out of the checkpoint that holds it.",
+    fix="Use another. If it is a checkpoint, load it and pass the snapshot inside.",
     marks={"kind": "detsdk-snapshot"},
 )
 _LARGEST_FILE = 2**30

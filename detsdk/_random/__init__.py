@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from detsdk._config.settings import OPTION_VARIABLES, Settings
 from detsdk._python import Place, users_place
 from detsdk._random.event_log import EventLog
-from detsdk._system import DEBUG_VARIABLE
+from detsdk._system import DEBUG_VARIABLE, WATCH_VARIABLE
 from detsdk.errors import DeterminismWarning, DetsdkError, Message
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ class LockState:
 
     def read_debug_variable(self) -> None:
         """Turn the debug output on or off, as DETSDK_DEBUG says now."""
-        if (topics := os.environ.get(DEBUG_VARIABLE, "").strip()) in ("", "0"):
+        topics = os.environ.get(DEBUG_VARIABLE, "").strip()
+        if topics in ("", "0") or WATCH_VARIABLE in os.environ:  # `detsdk verify` compares stderr
             self.debug = None
         else:
             from detsdk._system.debug import DebugOutput

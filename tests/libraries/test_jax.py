@@ -57,7 +57,7 @@ def test_a_flag_that_would_kill_xla_is_not_found():
 @fresh
 def test_a_bad_build_warns_once_and_is_really_bad():
     detsdk.lock()
-    with warns(r"^jaxlib 0\.10\.2 has a known fault.*0\.10\.1") as caught:
+    with warns(r"^known-fault: jaxlib 0\.10\.2 has a known fault.*0\.10\.1") as caught:
         import jax
     import numpy as np
 

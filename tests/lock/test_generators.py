@@ -252,7 +252,7 @@ def test_bad_seeds_raise_as_before():
 @fresh
 def test_a_numpy_that_takes_its_entropy_elsewhere_is_unsupported():
     del np.random.bit_generator.randbits
-    with warns("numpy.generators could not be set"):
+    with warns("^unsupported: numpy.(seed|generators) could not be set"):
         detsdk.lock(1)
     assert control("numpy.generators").state == "unsupported"
 
@@ -378,7 +378,7 @@ def test_a_broken_entry_point_is_reported_and_can_be_skipped():
         show(said=[str(each.message) for each in caught])
     """
     [said] = program(source)["said"]
-    assert said.startswith("dice.seed could not be set: AttributeError")
+    assert said.startswith("unsupported: dice.seed could not be set: AttributeError")
     assert program(source, skip=["dice"])["said"] == []
 
 

@@ -234,10 +234,9 @@ def test_a_valid_variable_is_kept_and_sets_the_count():
 @fresh
 def test_a_conflicting_variable_is_replaced_and_reported():
     os.environ.update(MKL_CBWR="OFF", OMP_DYNAMIC="true")
-    with warns("(?s)OMP_DYNAMIC was 'true'.*MKL_CBWR was 'OFF'") as caught:
+    with warns("^setting-conflict: .*(OMP_DYNAMIC was 'true'|MKL_CBWR was 'OFF')") as caught:
         report = detsdk.lock()
-    assert len(caught) == 1
-    assert caught[0].filename == __file__
+    assert [each.filename for each in caught] == [__file__] * 2
     assert report.ok
     assert os.environ["MKL_CBWR"] == "AUTO"
     assert "'OFF'" in control("native.mkl-variable").detail

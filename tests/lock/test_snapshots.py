@@ -112,13 +112,13 @@ def test_a_cut_or_foreign_snapshot_is_refused_and_changes_nothing():
     before = detsdk.snapshot()
     entry = state["generators"]["python"]
     for bad, message in [
-        ("cut", "cut has been cut or edited"),
-        ("empty", "has been cut or edited"),
+        ("cut", "cut has been cut short or edited"),
+        ("empty", "has been cut short or edited"),
         ("edited", "has format 2"),
         ("list", "is not a snapshot"),
         ("checkpoint", "If it is a checkpoint, load it"),
-        ("absent", "Cannot read the snapshot absent: No such file"),
-        (".", "Cannot read the snapshot"),
+        ("absent", "Cannot read absent: No such file"),
+        (".", "Cannot read"),
         (None, "The NoneType passed to restore"),
         (random.getstate(), "is not a snapshot"),
         ({"model": 1, "rng": state}, "There is one under its key 'rng'"),
@@ -173,9 +173,9 @@ def test_a_failed_write_keeps_the_last_file():
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     random.random()
-    with refuses("Cannot write the snapshot state.json: File too large"):
+    with refuses("Cannot write state.json: File too large"):
         detsdk.snapshot("state.json")
-    with refuses("Cannot write the snapshot absent/state.json"):
+    with refuses("Cannot write absent/state.json"):
         detsdk.snapshot("absent/state.json")
     with refuses("takes a path or nothing"):
         detsdk.snapshot(random.Random())
