@@ -12,14 +12,13 @@ from detsdk._audit.matching import about
 from detsdk._environment.interpreter import Interpreter
 from detsdk._environment.model import Environment, Install
 from detsdk._environment.versions import is_affected
+from detsdk._libraries import all_libraries
 from detsdk._system.cpus import usable_cores
 from detsdk._system.subprocesses import ProcessResult, run_all
 
 _ANSWER = re.compile(r"^(BAD|OK|SKIP)\b[ :]*(.{0,300})", re.MULTILINE)
 _RACE = " (it is a race, so this proves little)"
 _OUTSIDE = "This release is outside the known range, but the probe shows the fault. "
-# Several probes share the machine, and JAX would take most of a GPU's memory.
-_VARIABLES = {"JAX_PLATFORMS": "cpu", "TF_CPP_MIN_LOG_LEVEL": "3", "CUDA_VISIBLE_DEVICES": ""}
 
 
 @dataclass(frozen=True)
@@ -76,13 +75,17 @@ def run(
             install.package,
             seconds=advisory.probe.seconds,
             label=advisory.id,
-            variables=_VARIABLES if advisory.probe.script.is_relative_to(FOLDER) else {},
+            variables=_variables() if advisory.probe.script.is_relative_to(FOLDER) else {},
         )
         for advisory, install in pairs
         if advisory.probe
     ]
     finished = run_all(jobs, min(usable_cores(), 4), on_start)
     return [_result(*pair, process) for pair, process in zip(pairs, finished)]
+
+
+def _variables() -> dict[str, str]:
+    return {name: value for e in all_libraries() for name, value in e.probe_variables.items()}
 
 
 def _result(advisory: Advisory, install: Install, process: ProcessResult) -> ProbeResult:

@@ -125,6 +125,8 @@ class Library:
     order: int = 1000
     #: Other names that `skip` takes for it.
     aliases: tuple[str, ...] = ()
+    #: What conda, or its source repository, calls the first of its `packages`.
+    package_aliases: tuple[str, ...] = ()
     #: Distributions that hold its compiled part, each in a module of the same name.
     companions: tuple[str, ...] = ()
     #: Users give their own packages this name, so it counts only with a distribution.
@@ -133,6 +135,8 @@ class Library:
     advisories_of: str = ""
     #: Environment variables that change results, beyond its controls' `exports`.
     variables: tuple[str, ...] = ()
+    #: Environment variables under which detsdk's own probes run, of any library.
+    probe_variables: Mapping[str, str] = field(default_factory=dict)
     #: Why portable mode does not cover it, if it computes and that is so.
     not_portable: str = ""
     #: Its one global generator, as "module:attribute", in place of generators.py.
@@ -154,6 +158,8 @@ class Library:
     downloaders: Mapping[str, str] = field(default_factory=dict)
     #: and methods that log metrics, each with its name in a report.
     metric_loggers: Mapping[str, str] = field(default_factory=dict)
+    #: Folders, by name, whose files are no results once it is imported, each with the reason.
+    own_folders: Mapping[str, str] = field(default_factory=dict)
     #: For the tracer: by kind of source, such as "clock", a pattern of its functions' full names.
     sources: Mapping[str, str] = field(default_factory=dict)
     #: Modules whose import is so slow that tracing pauses for it, beyond its own.

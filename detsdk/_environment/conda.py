@@ -5,21 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 
 from detsdk._environment.packages import normalised
-
-_ALIASES = {
-    "torch": ("pytorch", "pytorch-cpu", "pytorch-gpu"),
-    "opencv-python": ("opencv", "py-opencv", "libopencv"),
-    "numpy": ("numpy-base",),
-    "tensorflow": ("tensorflow-base", "tensorflow-mkl", "tensorflow-eigen"),
-    "mxnet": ("py-mxnet", "libmxnet", "mxnet-gpu"),
-    "caffe": ("caffe-gpu",),
-}
+from detsdk._libraries import all_libraries
 
 
 def distribution_name(conda_name: str) -> str:
-    """Return the name that pip would give one of conda's packages."""
+    """Return the name that pip would give one of conda's packages, or a repository's."""
     name = normalised(conda_name)
-    return next((usual for usual, aliases in _ALIASES.items() if name in aliases), name)
+    return next((e.packages[0] for e in all_libraries() if name in e.package_aliases), name)
 
 
 def installed_version(package: str, prefix: str, folder: Path) -> str | None:

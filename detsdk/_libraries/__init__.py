@@ -88,6 +88,8 @@ def read_manifest(package: str, folder: str, default_name: str) -> Library:
         _require("module" in fields, "module is missing")
         _require(re.fullmatch(r"\w+(\.\w+)*", fields["module"]), "module must be a module's name")
         _require(re.fullmatch(r"[\w-]+", fields["name"]), "name must be one word")
+        has_packages = fields.get("packages") or not fields.get("package_aliases")
+        _require(has_packages, "package_aliases needs packages")
         for key in "gauges", "name_makers", "downloaders", "metric_loggers":
             for target in fields.get(key, ()):
                 _require(re.fullmatch(_TARGET, target), f"{key}: {target!r} is no module:attribute")

@@ -269,6 +269,7 @@ def test_a_plugin_is_loaded_late_stays_out_of_keys_and_brings_advisories():
         ('"threads"', '"thread"', 'controls."dice.threads".group must be one of'),
         ('"dice.mode"', '"mode"', 'controls."mode" must be a table with a name like'),
         ("exports.DICE_MODE", "keeps", 'controls."dice.mode".deadline needs one export'),
+        ("packages", "package_aliases", "package_aliases needs packages"),
         ("packages", "gauges", "gauges: 'dice' is no module:attribute"),
     ],
 )
@@ -347,10 +348,8 @@ MAY_NAME_LIBRARIES = {
     "_random/state_codec.py": "the stored format of snapshots",
     "_random/draw_": "lists of third-party packages",
     "_environment/diff.py": "lists of third-party packages",
-    "_environment/conda.py": "conda's names for packages",
-    "_audit/requirements/": "package indexes' names for packages",
+    "_audit/requirements/matching.py": "what conda's package `cpuonly` means",
     "_environment/standalone/probe_support.py": "what the advisories' probes share",
-    "_audit/probes.py": "the variables under which the advisories' probes run",
     "_system/ranks.py": "the variables that launchers set",
     "_workspace/cache_rules.py": "the places of caches",
 }

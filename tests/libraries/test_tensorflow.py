@@ -89,7 +89,7 @@ def test_a_late_lock_and_a_with_block():
 
     with refuses("tensorflow.threads came too late"):
         detsdk.lock(1, threads=count, strict=True)
-    with warns("tensorflow.threads came too late"), detsdk.lock(1, threads=count):
+    with warns("tensorflow.*threads came too late"), detsdk.lock(1, threads=count):
         assert not detsdk.status()
 
     draws = []

@@ -7,6 +7,8 @@ from urllib.parse import unquote
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
+from detsdk._environment.conda import distribution_name
+
 _NAME = r"[A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?"
 _ARCHIVES = r"\.(?:whl|zip|tgz|tar\.gz|tar\.bz2|tar\.xz)"
 #: A requirement of the form `name @ place`.
@@ -19,7 +21,6 @@ _REPOSITORY = re.compile(r"(?:\w+\+\w+://[^/]*/([^@]+)(?:@(.+))?|\w+://[^/]+/(.+
 _TAG = re.compile(
     rf"(?:refs/tags/)?(?:[a-z]+-)?v?(\d+(?:\.\d+)+(?:(?:a|b|rc|\.post|\.dev)\d+)*)(?:{_ARCHIVES})?"
 )
-_REPOSITORY_NAMES = {"pytorch": "torch", "opencv": "opencv-python"}
 
 
 def name_and_version(place: str) -> tuple[str | None, str | None]:
@@ -30,7 +31,7 @@ def name_and_version(place: str) -> tuple[str | None, str | None]:
     egg = re.search(rf"(?:^|&)egg=({_NAME})", fragment, re.ASCII)
     if repository := _REPOSITORY.fullmatch(address):
         name = (repository[1] or repository[3]).rpartition("/")[2].removesuffix(".git")
-        name = egg[1] if egg else _REPOSITORY_NAMES.get(name, name)
+        name = egg[1] if egg else distribution_name(name)
         return name, version_of_tag(repository[2] or repository[4] or "")
     try:
         # packaging knows only the two usual endings of a source archive.

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
+from detsdk._libraries import all_libraries
 from detsdk._run_context.run_config import shown_path
 from detsdk._verify.programs.event_reader import EventReader
 from detsdk._verify.programs.outputs.formats import contents
@@ -21,7 +22,6 @@ _BYTECODE = ResultKey("file", "Python's bytecode")
 _COMPANIONS = {r"-(wal|shm|journal)$": "", r"\.data-\d{5}-of-\d{5}$": ".index"}
 _SAVED_MODEL = ("saved_model.pb", "fingerprint.pb")
 _ABOUT_SAVED_MODEL = "TensorFlow writes a graph differently each time; its variables are compared"
-_ABOUT_WANDB = "Weights & Biases keeps its own times there; what it is given to log is compared"
 
 
 class FileLister:
@@ -80,7 +80,9 @@ class FileLister:
 def _why_left_out(path: Path, libraries: Collection[str]) -> str | None:
     if path.name in _SAVED_MODEL:
         return _ABOUT_SAVED_MODEL
-    return _ABOUT_WANDB if "wandb" in libraries and "wandb" in path.parts[:-1] else None
+    owned = (each.own_folders for each in all_libraries() if each.name in libraries)
+    reasons = (why for each in owned for name, why in each.items() if name in path.parts[:-1])
+    return next(reasons, None)
 
 
 def _is_companion(path: str, changes: Mapping[str, Change]) -> bool:
