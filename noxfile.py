@@ -296,7 +296,9 @@ def skips(session: nox.Session) -> None:
         rows = [each for each in missed if each.excuse == excuse]
         counts = Counter((each.test.partition("[")[0], each.reason) for each in rows)
         lines = [f"  {count} of {test}: {reason}" for (test, reason), count in counts.items()]
-        if lines:
+        if excuse == "environment":  # the sessions are named above
+            lines = []
+        if rows:
             session.warn("\n".join([f"Not run: {len(rows)} tests, {why}.", *lines]))
     if any(each.excuse is None for each in missed):
         session.error("Every test must run somewhere.")
