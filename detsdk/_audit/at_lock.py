@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from detsdk._audit.catalogue import read_checked
-from detsdk._audit.config import audit_config
+from detsdk._audit.catalogue import ignored_by, read_checked
 from detsdk._audit.finding import Finding
 from detsdk._audit.matching import findings_for
+from detsdk._config import project_table
 from detsdk._contracts import Library
 from detsdk._environment import current, installs, machine
 
@@ -24,5 +24,5 @@ def findings_among(paths: Iterable[str], library: Library) -> list[Finding]:
         for finding in findings_for(install, advisories, here)
         if not finding.cured_by_lock
     ]
-    ignored = audit_config().ignored if found else {}
+    ignored = ignored_by(project_table()) if found else {}
     return [finding for finding in found if finding.id not in ignored]

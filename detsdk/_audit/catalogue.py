@@ -9,7 +9,7 @@ from pathlib import Path
 
 from detsdk._audit import schema
 from detsdk._audit.advisory import FOLDER, Advisory
-from detsdk._audit.config import audit_config
+from detsdk._config import ProjectTable, project_table
 from detsdk._contracts import BrokenLibraryError
 from detsdk._libraries import all_libraries
 from detsdk._system.toml import read_toml
@@ -39,21 +39,47 @@ def built_in() -> tuple[Advisory, ...]:
 
 def load(folders: Iterable[Path] = ()) -> Catalogue:
     """Return the advisories in force, with those in `folders`."""
-    config = audit_config()
+    project = project_table()
+    folders, ignored = [*_folders_of(project), *folders], ignored_by(project)
     advisories = {each.id: each for each in built_in()}
-    own = [path for each in (*config.folders, *folders) for path in _files(each)]
+    own = [path for each in folders for path in _files(each)]
     paths = {path.resolve(): path for path in (*_of_plugins(), *own)}
     for path in paths.values():
         if path.stem in advisories:
             message = f"{path}: another advisory has the id {path.stem!r}. Rename the file."
             raise UsageError(message, code="bad-advisory")
         advisories[path.stem] = read_checked(path)
-    for name in config.ignored.keys() - advisories.keys():
+    for name in ignored.keys() - advisories.keys():
         close = suggestion(name, advisories)
         hint = f" Did you mean {close!r}?" if close else ""
-        message = f"{config.origin} ignores {name!r}, but no advisory has that id.{hint}"
+        message = f"{project.origin} ignores {name!r}, but no advisory has that id.{hint}"
         raise UsageError(message, code="bad-config")
-    return Catalogue(tuple(advisories.values()), config.ignored)
+    return Catalogue(tuple(advisories.values()), ignored)
+
+
+def _folders_of(project: ProjectTable) -> list[Path]:
+    folders = project.values.get("advisories", [])
+    folders = [folders] if isinstance(folders, str) else folders
+    if not isinstance(folders, list) or not all(isinstance(each, str) and each for each in folders):
+        message = f"advisories in {project.origin} must list folders, not {folders!r}."
+        raise UsageError(message, code="bad-config")
+    return [Path(project.folder, each) for each in folders]
+
+
+def ignored_by(project: ProjectTable) -> Mapping[str, str]:
+    """Return a project's reasons for ignoring advisories, by id."""
+    ignored = project.values.get("ignore", {})
+    if not isinstance(ignored, dict):
+        raise UsageError(
+            f"ignore in {project.origin} must give each id a reason, as in "
+            f'ignore = {{ some-id = "why" }}, not {ignored!r}.',
+            code="bad-config",
+        )
+    for name, reason in ignored.items():
+        if not isinstance(reason, str) or not reason.strip():
+            message = f"{project.origin} must give a reason for ignoring {name!r}."
+            raise UsageError(message, code="bad-config")
+    return ignored
 
 
 def _of_plugins() -> Iterable[Path]:

@@ -61,10 +61,10 @@ class Envelope:
         try:
             value = json.loads(text)
         except (ValueError, RecursionError) as error:
-            raise self.damaged(path, error) if self.begins(text) else self.foreign(path) from None
+            raise self.damaged(path, error) if self._begins(text) else self.foreign(path) from None
         return self.check(value, path)
 
-    def begins(self, text: str) -> bool:
+    def _begins(self, text: str) -> bool:
         """Return whether text starts as such a file does, even if it is cut off within that."""
         name, value = next(iter(self.header.items()))
         opening = f'{{"{name}":' + (json.dumps(value) if self.marks else "")
