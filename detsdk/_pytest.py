@@ -39,7 +39,7 @@ def _detsdk_lock_if_asked(request: pytest.FixtureRequest) -> None:
 
 @pytest.fixture
 def _detsdk_lock(request: pytest.FixtureRequest) -> Iterator[None]:
-    from detsdk._lock.options import resolve
+    from detsdk._lock.options import read_request
 
     marker = request.node.get_closest_marker("detsdk")
     options = {**dict(zip(["seed"], marker.args)), **marker.kwargs} if marker else {}
@@ -48,7 +48,7 @@ def _detsdk_lock(request: pytest.FixtureRequest) -> Iterator[None]:
         pytest.fail(message, pytrace=False)
     # A seed that is named rewinds the streams, also in a process that is locked already.
     seed = options.pop("seed", None)
-    with detsdk.lock(resolve({}).values.get("seed", 0) if seed is None else seed, **options):
+    with detsdk.lock(read_request({}).values.get("seed", 0) if seed is None else seed, **options):
         request.node.is_locked_by_detsdk = True
         yield
 

@@ -14,7 +14,7 @@ from detsdk._libraries import by_name, loaded_libraries, thread_variables
 from detsdk._lock import forbid_restart, restart_if_invisible
 from detsdk._lock.engine import ENGINE, wait_for_other_threads_imports
 from detsdk._lock.frame import LockFrame
-from detsdk._lock.options import Outer, Request, Role, keeps_streams, read_request, resolve_lock
+from detsdk._lock.options import Outer, Request, Role, keeps_streams, read_request, resolve
 from detsdk._lock.report import LockReport, check_at_exit, read_report
 from detsdk._python import calling_frame, other_threads_in_users_code, thread_basics
 from detsdk._random import lock_state, scopes, unseeded
@@ -114,7 +114,7 @@ def _lock_process(request: Request, role: Role, caller: FrameType) -> LockReport
             left_out = (e.spec for e in earlier.controls.values() if e.is_skipped)
             names = frozenset(spec.name for spec in left_out if spec.group == SEEDS)
             outer = Outer(earlier.settings, earlier.withholds_seeds, names)
-        settings, goes_on = resolve_lock(request, outer, role), keeps_streams(request, outer, role)
+        settings, goes_on = resolve(request, outer, role), keeps_streams(request, outer, role)
         check_portable(settings, request.named)
         if not (goes_on or SEEDS in settings.skip):
             key = _key_of_server_worker(settings.seed, caller)
@@ -133,7 +133,7 @@ def _lock_block(request: Request, role: Role) -> LockReport:
     with ENGINE.mutex:
         earlier = _enclosing_block() or ENGINE.process_lock()
         outer = Outer(earlier.settings) if earlier else None
-        settings = resolve_lock(request, outer, role)
+        settings = resolve(request, outer, role)
         check_portable(settings, request.named)
         shares_streams = keeps_streams(request, outer, role) or SEEDS in settings.skip
         block = ConcurrentLock(settings, has_own_streams=not shares_streams)

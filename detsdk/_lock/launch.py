@@ -10,7 +10,7 @@ from detsdk._config.settings import OPTION_VARIABLES, ThreadCount
 from detsdk._libraries import all_libraries
 from detsdk._lock import api, child_lock
 from detsdk._lock.frame import LockFrame, conflicts_of
-from detsdk._lock.options import Role, checked, read_request, resolve_lock
+from detsdk._lock.options import Role, checked, read_request, resolve
 from detsdk._random import lock_state
 from detsdk._system import PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
 from detsdk.errors import DetsdkError
@@ -29,7 +29,7 @@ def locked_environment() -> dict[str, str]:
     """Return an environment that gives any program the lock's variables, and locks a Python."""
     request = read_request({})
     count = ThreadCount(api.threads_from_environment() or api.share_of_cores(), "default")
-    settings = resolve_lock(request, None, Role(lambda: count))
+    settings = resolve(request, None, Role(lambda: count))
     api.check_portable(settings, {})
     lock = LockFrame(settings, None)
     applied = lock.apply(lambda each: each.spec.is_early and each.library.is_installed)

@@ -146,7 +146,7 @@ def keeps_streams(request: Request, outer: Outer | None, role: Role) -> bool:
     return "seed" not in request.arguments
 
 
-def resolve_lock(request: Request, outer: Outer | None, role: Role) -> Settings:
+def resolve(request: Request, outer: Outer | None, role: Role) -> Settings:
     """Return a new lock's settings. The outer lock's options stay unless the call names them."""
     earlier = outer.settings if outer else None
     values = {**request.values, **(_carried_over(earlier, request) if earlier else {})}
@@ -211,6 +211,3 @@ def _with_portability(settings: Settings, earlier: Settings | None) -> Settings:
         # As if given, so that neither the environment nor a pool or a launcher changes the count.
         settings = settings.with_threads(ThreadCount(PORTABLE_THREADS, "given"))
     return dataclasses.replace(settings, portable=True, tf32=False, onednn=False, nnpack=False)
-
-
-resolve = read_request

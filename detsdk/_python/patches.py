@@ -72,7 +72,7 @@ class Patch:
         self._set(replacement)
 
     def _stack(self) -> Iterator[_Parts]:
-        """Ours, also under another tool's wrapper, which will call it."""
+        """Yield our wrappers, also those under another tool's, which will call them."""
         current = _function(self._get())
         while current is not None:
             if current in _made_of:
@@ -94,7 +94,7 @@ class Patch:
 
 
 class PatchWithAliases(Patch):
-    """Also reaches `from module import name` in the modules that have already run."""
+    """A patch that also reaches `from module import name` in modules that have already run."""
 
     #: Modules whose classes keep the function as an attribute.
     holders: tuple[str, ...] = ()
@@ -120,7 +120,7 @@ class PatchWithAliases(Patch):
 
 
 class NativeTypePatch(Patch):
-    """For a method of a type written in C, which refuses assignment.
+    """A patch of a method of a type written in C, which refuses assignment.
 
     A subclass in its place would miss existing objects, and fail every `type(x) is` test.
     """

@@ -24,6 +24,6 @@ def is_main_thread() -> bool:
 
 
 def thread_name() -> str:
-    """Empty in a native library's thread."""
+    """Return the calling thread's name, which is empty in a native library's thread."""
     thread = getattr(sys.modules.get("threading"), "_active", {}).get(get_ident())
     return "" if thread is None or type(thread).__name__ == "_DummyThread" else str(thread.name)

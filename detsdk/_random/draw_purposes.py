@@ -48,7 +48,7 @@ _CALLERS = 4
 
 
 def note_left_random(frame: FrameType, *, is_known: bool) -> None:
-    """Name it in the report. Only an unknown library is worth a child's word to its parent."""
+    """Name a draw in the report. Only an unknown library's is worth telling the parent of."""
     name = str(frame.f_globals.get("__name__"))
     if is_known:
         lock_state.log.keep(left_random=[name.partition(".")[0]])
@@ -58,7 +58,7 @@ def note_left_random(frame: FrameType, *, is_known: bool) -> None:
 
 
 def is_computation(frame: FrameType, method: str, args: Sequence[object]) -> bool | None:
-    """For a call of one of `random`'s functions in `frame`. None if nothing tells."""
+    """Return whether a call of `random`'s in `frame` computes, or None if nothing tells."""
     chain = _chain(frame)
     functions = [_words(name) for name in _functions(chain)]
     names = {name for each in chain[:2] for name in (*each.co_names, *each.co_varnames)}
@@ -94,7 +94,7 @@ def makes_labels(code: CodeType) -> bool:
 
 
 def is_generator_for_labels(frame: FrameType) -> bool:
-    """For a generator that `frame` makes: whether all the functions that use it make labels."""
+    """Return whether all the functions that use the generator that `frame` makes make labels."""
     if frame.f_code.co_name != "<module>":
         return makes_labels(frame.f_code)
     import dis
@@ -139,7 +139,7 @@ def _package(frame: FrameType) -> str:
 
 
 def _functions(chain: list[CodeType]) -> list[str]:
-    """Their names. A method such as `__call__` goes by its class, where Python tells that."""
+    """Return the functions' names. `__call__` goes by its class, where Python tells that."""
     names = []
     for code in chain:
         owner = getattr(code, "co_qualname", "").rpartition(".")[0].rpartition(".")[2]

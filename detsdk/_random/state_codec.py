@@ -13,7 +13,7 @@ from detsdk.errors import UnsavableError
 
 
 def encode(value: Any) -> Any:
-    """As what both JSON and `torch.load(weights_only=True)` give back unchanged."""
+    """Return a state as data that JSON and `torch.load(weights_only=True)` give back unchanged."""
     kind = type(value)
     if value is None or kind in (bool, str) or (kind is int and abs(value) <= 2**53):
         return value
@@ -60,6 +60,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decode(value: Any) -> Any:
+    """Return the state that `encode` was given."""
     if isinstance(value, (list, tuple)):
         return [decode(item) for item in value]
     if isinstance(value, Mapping):

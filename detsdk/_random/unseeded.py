@@ -68,7 +68,7 @@ _KNOWN = {
         tensorboard.plugins.hparams
     """,
 }
-_BY_MODULE = {module: asker for asker, modules in _KNOWN.items() for module in modules.split()}
+_BY_MODULE = {module: use for use, modules in _KNOWN.items() for module in modules.split()}
 _COMPUTING = frozenset(_KNOWN[RandomUse.COMPUTES].split())
 _OTHERS = tuple(_BY_MODULE.keys() - _COMPUTING)
 #: The generators that have been given a key. By id(), since one need not be hashable.

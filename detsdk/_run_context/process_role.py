@@ -9,10 +9,8 @@ from typing import Literal, NamedTuple
 
 from detsdk._python import thread_basics
 from detsdk._random import scopes
-from detsdk._system import ranks
+from detsdk._system import WATCHED_VARIABLE, ranks
 
-#: Holds the `_Watched` of the nearest watched ancestor.
-_ANCESTOR = "_DETSDK_WATCHED"
 _WORKER_ARGUMENTS = ("--multiprocessing-fork", "--process-name", "import main;")
 
 Kind = Literal["main", "rank", "command", "worker"]
@@ -39,7 +37,7 @@ class _Watched(NamedTuple):
 
 def at_start(folder: str) -> Role:
     """This process's role in the run that has this folder. Its children are told of it."""
-    text, variables = os.environ.get(_ANCESTOR), ranks.variables()
+    text, variables = os.environ.get(WATCHED_VARIABLE), ranks.variables()
     ancestor = _Watched(**json.loads(text)) if text else None
     kind: Kind
     if ancestor is None or ancestor.folder != folder:
@@ -49,8 +47,10 @@ def at_start(folder: str) -> Role:
     elif _is_worker():
         kind = "worker"
     else:
-        kind = "command" if variables in ({}, ancestor.rank_variables) else "rank"
-    os.environ[_ANCESTOR] = json.dumps(_Watched(folder, os.getpid(), variables, kind)._asdict())
+        kind = "rank" if ranks.is_new_rank(ancestor.rank_variables) else "command"
+    os.environ[WATCHED_VARIABLE] = json.dumps(
+        _Watched(folder, os.getpid(), variables, kind)._asdict()
+    )
     return Role(kind, (ranks.label() or "0") if variables else None)
 
 

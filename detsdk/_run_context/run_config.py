@@ -7,8 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-#: Holds the run's folder, the same in every run. detsdk.pth and `sitecustomize` name it too.
-VARIABLE = "_DETSDK_WATCH"
+from detsdk._system import WATCH_VARIABLE
+
 _FILE = "config.json"
 
 #: "operations" traces both.
@@ -52,7 +52,7 @@ class RunConfig(NamedTuple):
     @classmethod
     def from_environment(cls) -> RunConfig:
         """That of the run which this process is part of."""
-        with open(os.path.join(os.environ[VARIABLE], _FILE), encoding="ascii") as file:
+        with open(os.path.join(os.environ[WATCH_VARIABLE], _FILE), encoding="ascii") as file:
             config = cls(**json.load(file))
         return config._replace(replay=config.replay and Replay(*config.replay))
 

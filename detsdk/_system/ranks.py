@@ -19,6 +19,7 @@ _LOCAL_SIZES = (
 )
 _SIZES = ("WORLD_SIZE", "HOROVOD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _NAMING = (*_GLOBAL, "LOCAL_RANK", "TF_CONFIG")
+_STORED_AS = frozenset(map(os.fsencode, _NAMING) if os.supports_bytes_environ else _NAMING)
 _FORKED_WITHOUT_EXEC = 0x40  # a flag of Linux's
 _IMPORTED_IN = os.getpid()
 #: `multiprocessing.process` and its counterparts. The registry adds them from the manifests.
@@ -45,6 +46,10 @@ def label(environment: Mapping[str, str] = os.environ) -> str:
 
     It is read anew each time, since scripts set these variables late.
     """
+    # Each task asks, and asking os.environ for every name takes longer than the rest of its key.
+    stored = getattr(environment, "_data", None) if environment is os.environ else None
+    if type(stored) is dict and stored.keys().isdisjoint(_STORED_AS):
+        return ""
     if (task := _tensorflow_task(environment)) is not None:
         return task
     rank, local = _first(environment, *_GLOBAL) or 0, _first(environment, "LOCAL_RANK")

@@ -24,8 +24,8 @@ from support import (
 )
 
 import detsdk
-from detsdk._lock import record as lock_record
 from detsdk._system import RECORD_VARIABLE
+from detsdk._verify.programs import lock_record
 
 STORED = json.loads((ROOT / "tests/stored/portable-digests.json").read_text())
 HAS_OLD_NUMPY = tuple(map(int, metadata.version("numpy").split(".")[:2])) < (1, 26)

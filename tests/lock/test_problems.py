@@ -11,8 +11,8 @@ import pytest
 from support import control, fresh, needs, posix_only, program, python, refuses, script, warns
 
 import detsdk
-from detsdk._lock import record as lock_record
 from detsdk._system import RECORD_VARIABLE
+from detsdk._verify.programs import lock_record
 
 pytestmark = posix_only
 

@@ -8,7 +8,7 @@ from support import refuses
 
 import detsdk
 from detsdk._config.settings import OPTIONS, Settings, ThreadCount, from_json, to_json
-from detsdk._lock.options import Outer, Request, Role, keeps_streams, resolve_child, resolve_lock
+from detsdk._lock.options import Outer, Request, Role, keeps_streams, resolve, resolve_child
 from detsdk._random.child_config import ChildConfig
 from detsdk._random.keys import Key
 from detsdk._random.scopes import Counter
@@ -21,7 +21,7 @@ def call(**arguments):
 
 
 def after(earlier, request):
-    return resolve_lock(request, Outer(resolve_lock(earlier, None, PLAIN)), PLAIN)
+    return resolve(request, Outer(resolve(earlier, None, PLAIN)), PLAIN)
 
 
 def test_the_signature_and_the_docstring_of_lock_follow_the_table():
@@ -32,8 +32,8 @@ def test_the_signature_and_the_docstring_of_lock_follow_the_table():
 
 
 def test_a_first_lock_has_the_defaults_and_the_processs_threads():
-    assert resolve_lock(call(), None, PLAIN) == Settings(threads=8)
-    assert resolve_lock(call(threads=3), None, PLAIN).thread_count == (3, "given")
+    assert resolve(call(), None, PLAIN) == Settings(threads=8)
+    assert resolve(call(threads=3), None, PLAIN).thread_count == (3, "given")
 
 
 def test_options_carry_over_unless_the_call_names_them():
@@ -49,10 +49,10 @@ def test_only_a_named_seed_starts_new_streams():
     outer = Outer(Settings(seed=1), unseeded=frozenset({"torch.seed"}))
     from_variable = Request({"seed": 2})
     assert keeps_streams(from_variable, outer, PLAIN)
-    kept = resolve_lock(from_variable, outer, PLAIN)
+    kept = resolve(from_variable, outer, PLAIN)
     assert (kept.seed, kept.skip) == (1, {"torch.seed"})
     assert not keeps_streams(call(seed=2), outer, PLAIN)
-    assert resolve_lock(call(seed=2), outer, PLAIN) == Settings(seed=2)
+    assert resolve(call(seed=2), outer, PLAIN) == Settings(seed=2)
 
 
 def test_a_new_seed_ends_a_skip_of_seeds():
@@ -62,16 +62,16 @@ def test_a_new_seed_ends_a_skip_of_seeds():
 
 
 def test_a_child_without_a_key_is_unseeded_until_it_locks_itself():
-    withheld = resolve_lock(call(seed=1), None, PLAIN._replace(withholds_seeds=True))
+    withheld = resolve(call(seed=1), None, PLAIN._replace(withholds_seeds=True))
     assert withheld.seed_in_use is None
-    assert resolve_lock(Request({"seed": 4}), Outer(withheld, True), PLAIN).seed_in_use == 4
+    assert resolve(Request({"seed": 4}), Outer(withheld, True), PLAIN).seed_in_use == 4
 
 
 def test_portable_mode_fixes_the_threads_and_stays_on():
     portable = after(call(portable=True), call(portable=False))
     assert (portable.portable, portable.thread_count, portable.tf32) == (True, (2, "given"), False)
     with refuses("portable cannot go with tf32=True"):
-        resolve_lock(call(portable=True, tf32=True), None, PLAIN)
+        resolve(call(portable=True, tf32=True), None, PLAIN)
 
 
 @pytest.mark.parametrize(

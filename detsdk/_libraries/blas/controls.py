@@ -28,25 +28,23 @@ from detsdk._system.cpus import allowed_cpus, physical_cores
 
 #: Set once a library keeps generators in OpenMP's threads, which must then outlive a fork.
 keep_openmp_threads = False
-
-
 _FORK_GUARD = Switch()
-
-
-_OMP_PAUSE_SOFT = 1
-
-
+#: The OpenMP libraries whose threads could not be ended before the last fork.
 _doomed: list[Any] = []
+_OMP_PAUSE_SOFT = 1
+_MKL_CBWR_BRANCH = 1  # the constants are from mkl_cbwr.h
+_MKL_MODES = {0: "off", 1: "off", 2: "AUTO", 3: "COMPATIBLE"}
+_OPENBLAS_WHEEL_LIMIT = 64
 
 
 @functools.lru_cache(maxsize=1)
 def _gnu_openmp(loaded_modules: int) -> list[Any]:
-    """The search is slow, so it is repeated only after an import. Other runtimes survive a fork."""
+    """Find the one runtime that cannot fork. The search is slow, so only an import repeats it."""
     return [pool for pool in pools() if "libgomp" in os.path.basename(pool.filepath)]
 
 
 def _release_openmp_threads() -> None:
-    """A child inherits GNU OpenMP's list of threads but not the threads, and waits for them."""
+    """End GNU OpenMP's threads. A fork inherits only their list, and would wait for them."""
     _doomed.clear()
     if _FORK_GUARD.in_place():
         for pool in _gnu_openmp(len(sys.modules)):
@@ -66,16 +64,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_release_openmp_threads, after_in_child=_do_without_openmp_threads)
 
 
-_MKL_CBWR_BRANCH = 1  # the constants are from mkl_cbwr.h
-
-
-_MKL_MODES = {0: "off", 1: "off", 2: "AUTO", 3: "COMPATIBLE"}
-
-
-_OPENBLAS_WHEEL_LIMIT = 64
-
-
 class Pools(Control):
+    """The thread count of each loaded BLAS and OpenMP library."""
+
     def __init__(self, name: str, threads: int) -> None:
         super().__init__(name)
         self._threads = threads
@@ -130,7 +121,7 @@ def _configure(plan: list[tuple[Any, int, bool]]) -> None:
 
 
 def is_chosen(count: int) -> bool:
-    """Pools do not remember being set, so take any count that they would not pick themselves."""
+    """Return whether a pool would not pick this count itself. It does not remember being set."""
     machine = range(os.cpu_count() or 1)
     defaults = {size(cpus) for cpus in (machine, allowed_cpus()) for size in (len, physical_cores)}
     asked = {os.environ.get(name) for name in thread_variables()}
@@ -169,7 +160,7 @@ def _shared_mkl_getter() -> Any:
 
 
 def _other_kernels() -> str | None:
-    """MKL has a control of its own."""
+    """Return the kernels in use that are not Haswell's. MKL has a control of its own."""
     blas = [pool for pool in pools() if pool.user_api == "blas" and pool.internal_api != "mkl"]
     kernels = {f"{pool.internal_api} {getattr(pool, 'architecture', '')}".lower() for pool in blas}
     return ", ".join(sorted(kernels - {"openblas haswell"})) or None

@@ -102,7 +102,7 @@ class _SwitchingLock:
 
 
 def _take_lock_again() -> None:
-    """A RandomState asks its bit generator for the lock as it is made, and drops a spare normal."""
+    """Make the global RandomState anew, which asks for the lock, but keep its spare normal."""
     generator = GLOBAL.generator
     state = generator.get_state(legacy=False)
     generator.__init__(generator._bit_generator)
@@ -114,7 +114,7 @@ _LOCK = _SwitchingLock()
 
 
 def _locking(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Older releases seed, and read and set the state, without the lock."""
+    """Take the lock where older releases do not: to seed, and to read and set the state."""
 
     def method(bits: Any, *args: Any) -> Any:
         if bits is not GLOBAL.generator._bit_generator:

@@ -16,21 +16,18 @@ from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 
 _FREE_BITS = 96
-
-
 _NOTHING = object()
-
-
 _FRESH_POSITION = 623
 
 
 @functools.cache
 def random() -> Any:
+    """Return `numpy.random`."""
     return import_module("numpy.random")  # NumPy 2 loads it on first use
 
 
 def _signed(bits: int) -> int:
-    """With a checksum on top. Generators take no weak reference, so this is how ours are found."""
+    """Put a checksum on top. Generators take no weak reference, so this is how ours are found."""
     low = bits % (1 << _FREE_BITS)
     return zlib.crc32(low.to_bytes(_FREE_BITS // 8, "big")) << _FREE_BITS | low
 
@@ -51,7 +48,7 @@ def _deriving(original: Callable[[int], int]) -> Callable[[int], int]:
 
 
 def _giving_back(original: Callable[[Any, Any], None]) -> Callable[[Any, Any], None]:
-    """`RandomState(seed)` starts as an unseeded generator."""
+    """Give back the key that `RandomState(seed)` takes, as it starts out without a seed."""
 
     def legacy_seeding(self: Any, seed: Any) -> None:
         if seed is not None and (entropy := _entropy(self)) and _is_untouched(self):

@@ -15,11 +15,7 @@ from detsdk._python.patches import Change, Patch, Reversible, StandIn
 from detsdk._random import scopes
 
 _BASE: Any = random.Random.__mro__[1]
-
-
 _SHARED: Any = vars(random)["_inst"]
-
-
 _is_users = functools.lru_cache(maxsize=None)(is_user_file)
 
 
@@ -52,7 +48,7 @@ class _Routed(random.Random):
 
 
 class _NativeDraw(StandIn):
-    """`random.random` and `random.getrandbits` are bound to the C code, past the class."""
+    """`random.random` or `random.getrandbits`, which are bound to the C code, past the class."""
 
     def __call__(self, /, *args: Any) -> Any:
         return getattr(_SHARED, self.__wrapped__.__name__)(*args)
@@ -67,7 +63,7 @@ def _redirecting(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _namespaces() -> list[dict[str, Any]]:
-    """Of the modules, and of the running code that is in none, as `runpy`'s and Streamlit's."""
+    """Return the globals of the modules, and of running code that is in none, as Streamlit's."""
     found = [vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType]
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -77,7 +73,7 @@ def _namespaces() -> list[dict[str, Any]]:
 
 
 def _rebind(namespaces: list[dict[str, Any]], replacements: dict[int, object]) -> None:
-    """Also where `from random import random` has put them."""
+    """Replace functions of `random`, also where `from random import random` has put them."""
     for namespace in namespaces:
         path = namespace.get("__file__")
         is_main = namespace.get("__name__") == "__main__"

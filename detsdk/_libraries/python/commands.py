@@ -28,8 +28,8 @@ from detsdk._system import (
     exported_variables,
     inherited_environment,
     ranks,
+    startup_path,
 )
-from detsdk._system import startup_path as startup_path
 from detsdk.errors import Message
 
 _SHELLS = "sh", "bash", "dash", "zsh"

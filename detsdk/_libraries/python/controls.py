@@ -29,7 +29,7 @@ from detsdk._libraries import python as children
 from detsdk._libraries.python import generators, views
 from detsdk._python.patches import Change, PatchWithAliases
 from detsdk._random import lock_state
-from detsdk._system import export, saved_variable, users_value
+from detsdk._system import SEEDED_VARIABLE, export, saved_variable, users_value
 from detsdk.errors import DetsdkError
 
 HASH_SEED = "PYTHONHASHSEED"
@@ -63,10 +63,11 @@ def _started_with_hash_seed(value: str) -> bool:
     """Ask a child whether Python started with this seed, since scripts often set it too late."""
     if sys.flags.ignore_environment or not sys.executable or getattr(sys, "frozen", False):
         return False
-    from detsdk._system.subprocesses import Job, run
+    import subprocess  # not the process runner, which needs psutil and a folder to write in
 
     command = [sys.executable, "-S", "-c", "print(hash('detsdk'))"]
-    child = run(Job(command, 60, is_confined=False, variables={HASH_SEED: value}))
+    environment = {**os.environ, HASH_SEED: value, SEEDED_VARIABLE: ""}  # it takes no key
+    child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     return child.stdout.strip() == str(hash("detsdk"))
 
 
@@ -102,7 +103,7 @@ def _seed_registered(is_on: bool) -> Undo:
 
 
 class _Builtin:
-    """Like the function that it wraps, and unlike a Python one, it is no method in a class."""
+    """Wraps a built-in function. Like that, and unlike a Python one, it is no method in a class."""
 
     def __init__(self, original: Callable[..., Any]) -> None:
         functools.update_wrapper(self, original)

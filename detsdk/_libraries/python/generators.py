@@ -19,11 +19,8 @@ from detsdk._random.managed import ManagedGenerator
 from detsdk._random.unseeded import RandomUse, draw_purposes, random_use_of
 
 _BASE: Any = random.Random.__mro__[1]
-
-
-SHARED: random.Random = vars(random)["_inst"]
-
-
+_RANDOM = vars(random)
+SHARED: random.Random = _RANDOM["_inst"]
 # By id(), the generators that the program has seeded under the lock.
 _given_a_seed: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -90,8 +87,8 @@ def _deriving(original: Callable[..., None]) -> Callable[..., None]:
 
 def _derived_seed(generator: Any) -> _Derived | None:
     frame = None if generator is SHARED else scopes.asking_frame("random")
-    asker = random_use_of(frame.f_globals) if frame else RandomUse.COMPUTES
-    if frame and asker is RandomUse.MAKES_IDS:
+    use = random_use_of(frame.f_globals) if frame else RandomUse.COMPUTES
+    if frame and use is RandomUse.MAKES_IDS:
         if frame.f_globals["__name__"] != "tempfile":  # the docs promise it, like `secrets`
             draw_purposes.note_left_random(frame, is_known=True)
         return None
@@ -99,7 +96,7 @@ def _derived_seed(generator: Any) -> _Derived | None:
         return None
     if generator is not SHARED:
         unseeded.track(generator, key)
-    if asker is RandomUse.UNKNOWN and isinstance(generator, random.Random):
+    if use is RandomUse.UNKNOWN and isinstance(generator, random.Random):
         address = id(generator)
         judge_each_draw(generator, lambda: address in _given_a_seed)
     return _Derived(key.seed128("python"))
@@ -138,7 +135,8 @@ METHODS = tuple(
     for name in random.__all__
     if name not in ("seed", "getstate", "setstate") and hasattr(random.Random, name)
 )
-_SYSTEM = random.SystemRandom()
+#: Gives the draws that are left random.
+SYSTEM = random.SystemRandom()
 
 
 class Judge:
@@ -162,9 +160,9 @@ class Judge:
         caller = frame.f_back and frame.f_back.f_code
         place = id(frame.f_code), frame.f_lasti, id(caller)
         if (known := self._verdicts.get(place)) is None:
-            asker = random_use_of(frame.f_globals)
-            verdict: bool | None = asker is RandomUse.COMPUTES
-            if asker is RandomUse.UNKNOWN:
+            use = random_use_of(frame.f_globals)
+            verdict: bool | None = use is RandomUse.COMPUTES
+            if use is RandomUse.UNKNOWN:
                 verdict = draw_purposes.is_computation(frame, method, args)
             known = self._verdicts[place] = verdict, (frame.f_code, caller)
         if known[0] or (known[0] is None and is_user_seeded()):
@@ -179,10 +177,6 @@ class Judge:
 JUDGE = Judge()
 
 
-def from_system(method: str) -> Any:
-    return getattr(_SYSTEM, method)
-
-
 class _OwnDraw(StandIn):
     """A method of a generator that an unknown library has made without a seed."""
 
@@ -195,11 +189,8 @@ class _OwnDraw(StandIn):
         if frame.f_globals is not _RANDOM and not self._has_seed():  # else one method calls another
             name = method.__name__
             if not JUDGE.is_seeded(frame, name, args, bool):
-                method = from_system(name)
+                method = getattr(SYSTEM, name)
         return method(*args, **kwargs)
-
-
-_RANDOM = vars(random)
 
 
 def judge_each_draw(generator: Any, has_seed: Callable[[], bool]) -> None:

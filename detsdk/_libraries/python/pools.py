@@ -9,6 +9,7 @@ from typing import Any
 
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
+from detsdk._python.wrappers import around, before
 from detsdk._random import scopes
 from detsdk._random.keys import Key
 from detsdk._random.pool_tasks import Mapped, Task, WorkerStart, lazily
@@ -57,32 +58,28 @@ def _starting(original: Method) -> Method:
     return init
 
 
-def _applying(original: Method) -> Method:
-    @functools.wraps(original)
-    def apply_async(self: Any, func: Method, *args: Any, **kwargs: Any) -> Any:
-        return original(self, _one_task(self, func), *args, **kwargs)
-
-    return apply_async
+@around
+def _applying(original: Method, pool: Any, func: Method, *args: Any, **kwargs: Any) -> Any:
+    return original(pool, _one_task(pool, func), *args, **kwargs)
 
 
 def _numbered(number: int, item: object) -> tuple[int, object]:
     return number, item
 
 
-def _mapping(original: Method) -> Method:
-    is_star = original.__name__.startswith("star")
-
-    @functools.wraps(original)
-    def map_(self: Any, func: Method, iterable: Any, *args: Any, **kwargs: Any) -> Any:
-        if key := _key(self, "map"):
-            func = Mapped(key, func, spread=is_star)
-            iterable = lazily(iterable, key, (lambda *pair: (pair,)) if is_star else _numbered)
-        return original(self, func, iterable, *args, **kwargs)
-
-    return map_
+@around
+def _mapping(
+    original: Method, pool: Any, func: Method, iterable: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if key := _key(pool, "map"):
+        is_star = original.__name__.startswith("star")
+        func = Mapped(key, func, spread=is_star)
+        iterable = lazily(iterable, key, (lambda *pair: (pair,)) if is_star else _numbered)
+    return original(pool, func, iterable, *args, **kwargs)
 
 
 def patch_pool(module: str) -> Iterator[Patch]:
+    """Give a key to each task of a module's `Pool`."""
     pool = loaded(module).Pool
     yield Patch(pool, "__init__", _starting)
     yield Patch(pool, "apply_async", _applying)
@@ -91,43 +88,36 @@ def patch_pool(module: str) -> Iterator[Patch]:
 
 
 def _is_mapped(function: object) -> bool:
-    """A process pool's `map` submits chunks, as partial calls of a helper."""
+    """Return whether it is part of a `map`, whose chunks a process pool submits as partials."""
     held = function.args if isinstance(function, functools.partial) else (function,)
     return any(isinstance(each, Mapped) for each in held)
 
 
-def _submitting(original: Method) -> Method:
-    @functools.wraps(original)
-    def submit(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if args and not _is_mapped(args[0]):
-            args = _one_task(self, args[0]), *args[1:]
-        return original(self, *args, **kwargs)
-
-    return submit
+@around
+def _submitting(original: Method, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if args and not _is_mapped(args[0]):
+        args = _one_task(pool, args[0]), *args[1:]
+    return original(pool, *args, **kwargs)
 
 
-def _mapping_in_executor(original: Method) -> Method:
-    @functools.wraps(original)
-    def map_(self: Any, fn: Method, *iterables: Any, **kwargs: Any) -> Any:
-        # A subclass's own submit() must see the program's function and arguments.
-        is_plain = hasattr(type(self).submit, "__wrapped__") or "loky" in type(self).__module__
-        if is_plain and (key := _key(self, "map")):
-            fn, iterables = Mapped(key, fn, spread=True), (enumerate(zip(*iterables)),)
-        return original(self, fn, *iterables, **kwargs)
+@around
+def _mapping_in_executor(
+    original: Method, pool: Any, fn: Method, *iterables: Any, **kwargs: Any
+) -> Any:
+    # A subclass's own submit() must see the program's function and arguments.
+    is_plain = hasattr(type(pool).submit, "__wrapped__") or "loky" in type(pool).__module__
+    if is_plain and (key := _key(pool, "map")):
+        fn, iterables = Mapped(key, fn, spread=True), (enumerate(zip(*iterables)),)
+    return original(pool, fn, *iterables, **kwargs)
 
-    return map_
 
-
-def _marking(original: Method) -> Method:
-    @functools.wraps(original)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        vars(self)[_IS_STARTED_BY_LOCK] = True
-        original(self, *args, **kwargs)
-
-    return init
+@before
+def _marking(pool: Any) -> None:
+    vars(pool)[_IS_STARTED_BY_LOCK] = True
 
 
 def patch_executor(module: str, name: str) -> Iterator[Patch]:
+    """Give a key to each task of an executor class."""
     executor = getattr(loaded(module), name)
     yield Patch(executor, "__init__", _marking if name.startswith("Thread") else _starting)
     yield Patch(executor, "submit", _submitting)

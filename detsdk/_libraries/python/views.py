@@ -41,7 +41,7 @@ class _GlobalDraw(StandIn):
             and frame.f_globals.get("__name__") not in _seeding
             and not generators.JUDGE.is_seeded(frame, name, args, generators.GLOBAL.is_user_seeded)
         ):
-            function = generators.from_system(name)
+            function = getattr(generators.SYSTEM, name)
         return function(*args, **kwargs)
 
 
@@ -61,13 +61,13 @@ class _NumPyDraw(StandIn):
         if VIEWS.is_on and is_library and draw_purposes.makes_labels(frame.f_code):
             draw_purposes.note_left_random(frame, is_known=False)
             module = sys.modules["numpy.random"]
-            bits = module.PCG64(generators.from_system("getrandbits")(128))
+            bits = module.PCG64(generators.SYSTEM.getrandbits(128))
             function = getattr(module.RandomState(bits), function.__name__)
         return function(*args, **kwargs)
 
 
 def _view(module: Any, **replacements: object) -> Any:
-    """A plain module, since picklers know modules by their exact type."""
+    """Return a view of a module. It is a plain one, since picklers go by the exact type."""
     view = ModuleType(module.__name__, module.__doc__)
     vars(view).update(replacements, __spec__=module.__spec__, __package__=module.__package__)
     vars(view).update(__getattr__=functools.partial(getattr, module), __dir__=module.__dir__)

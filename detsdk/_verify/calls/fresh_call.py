@@ -22,7 +22,7 @@ from detsdk._contracts.model import CheckSkippedError, Function
 from detsdk._libraries import all_libraries, by_name, computing_libraries, thread_variables
 from detsdk._lock import api, forbid_restart
 from detsdk._lock.options import Request
-from detsdk._system import exported_variables
+from detsdk._system import VERIFYING_VARIABLE, exported_variables
 from detsdk._system.subprocesses import Job, ProcessResult, run
 from detsdk._verify.calls import lock_facts
 from detsdk._verify.calls.child import call_in_child
@@ -30,8 +30,6 @@ from detsdk.errors import DeterminismWarning, ProgramError, describe
 
 if TYPE_CHECKING:
     from detsdk._values.flatten import Leaves
-
-_INSIDE = "_DETSDK_VERIFYING"
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class FreshCall:
     threads: int | None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Flattened:
-        if _INSIDE in os.environ:  # a module that calls verify() while it is imported
+        if VERIFYING_VARIABLE in os.environ:  # a module that calls verify() while it is imported
             raise CheckSkippedError("This process was itself started by verify().")
         settings = {each.name: each.runtime.settings() for each in self.libraries}
         call = packed((self.fn, args, kwargs))
@@ -78,7 +76,7 @@ class FreshCall:
                 raise CheckSkippedError(error.message) from None
 
     def _run(self, command: list[str]) -> ProcessResult:
-        variables = {**exported_variables(), _INSIDE: "1"}
+        variables = {**exported_variables(), VERIFYING_VARIABLE: "1"}
         for library in self.libraries:
             variables.update(library.runtime.variables())
         variables.update(self.variables)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._lock.launch import locked_environment
-from detsdk._system import saved_environment
+from detsdk._system import PRIVATE_PREFIX, saved_environment
 from detsdk._system.subprocesses import (
     MARK_VARIABLE,
     Job,
@@ -20,14 +20,13 @@ from detsdk._system.subprocesses import (
 from detsdk.errors import DeterminismWarning, DetsdkError
 
 _SECONDS = 120
-_PRIVATE = "_DETSDK_"
 
 
 class Launcher:
     """What `detsdk run` would give a program, whatever has been done to the calling process."""
 
     def __init__(self, variables: Mapping[str, str], *, owns_process: bool = False) -> None:
-        own = {k: v for k, v in unlocked_environment().items() if not k.startswith(_PRIVATE)}
+        own = {k: v for k, v in unlocked_environment().items() if not k.startswith(PRIVATE_PREFIX)}
         #: The environment of a plain `python script.py`.
         self.plain = {**own, **variables}
         # Working it out changes `os.environ`, which a caller's threads share, and a lock alters it.
@@ -54,7 +53,9 @@ def _from_child(environment: Mapping[str, str]) -> dict[str, str]:
     if result.failure:
         message = f"The Python that prepares the lock {result.failure}. Try `detsdk run`."
         raise DetsdkError(message, code="launcher-failed")
-    answer, said = pickle.loads(bytes.fromhex(result.stdout.rpartition(_PRIVATE)[2].split()[0]))
+    answer, said = pickle.loads(
+        bytes.fromhex(result.stdout.rpartition(PRIVATE_PREFIX)[2].split()[0])
+    )
     for warning in said:
         warnings.warn(warning, stacklevel=1)
     if isinstance(answer, DetsdkError):
@@ -71,4 +72,4 @@ def _print_environment() -> None:
         except DetsdkError as error:
             answer = error
     said = [each.message for each in caught if issubclass(each.category, DeterminismWarning)]
-    print(_PRIVATE, pickle.dumps((answer, said)).hex())
+    print(PRIVATE_PREFIX, pickle.dumps((answer, said)).hex())

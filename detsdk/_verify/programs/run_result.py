@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
-from detsdk._lock.record import Record
 from detsdk._observer.events import Gap
+from detsdk._verify.programs.lock_record import Record
 
 #: Those that say most about a difference come first.
 Kind = Literal["weights", "record", "file", "output", "variable"]

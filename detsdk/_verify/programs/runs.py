@@ -11,14 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from detsdk._libraries.python.clocks import true_moments
-from detsdk._libraries.python.commands import startup_path
 from detsdk._libraries.python.identifiers import PROCESSES
-from detsdk._lock import record
 from detsdk._lock.program import Program
-from detsdk._run_context import run_config
 from detsdk._run_context.run_config import RunConfig, TraceLevel
+from detsdk._system import RECORD_VARIABLE, WATCH_VARIABLE, startup_path
 from detsdk._system.subprocesses import describe_exit, undisturbed, wait_for
-from detsdk._verify.programs import replays
+from detsdk._verify.programs import lock_record, replays
 from detsdk._verify.programs.event_reader import EventReader
 from detsdk._verify.programs.installed import package_of
 from detsdk._verify.programs.options import Options
@@ -121,7 +119,7 @@ class Runner:
             gaps=listings.gaps,
             inputs=RunInputs(clocks, reader.identifiers, reader.addresses, shift, config.lead),
             observed=observed,
-            lock=record.read(final / "record"),
+            lock=lock_record.read(final / "record"),
             home=self._home,
             unfinished=unfinished,
             has_warmed_caches=run.warmed_caches,
@@ -153,8 +151,8 @@ class Runner:
         variables = {
             **spec.environment,
             "PYTHONPATH": startup_path(spec.environment),
-            run_config.VARIABLE: str(folder),
-            record.VARIABLE: str(folder / "record"),
+            WATCH_VARIABLE: str(folder),
+            RECORD_VARIABLE: str(folder / "record"),
         }
         with (
             (folder / "stdout").open("ab") as stdout,

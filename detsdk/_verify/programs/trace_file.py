@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detsdk._blame.trace import parse
-from detsdk._lock.record import Record
 from detsdk._observer.events import Gap
 from detsdk._system.files import atomic_write
 from detsdk._system.stored_files import Envelope
 from detsdk._verify.programs import trace_format_1
+from detsdk._verify.programs.lock_record import Record
 from detsdk._verify.programs.run_result import (
     Listing,
     Observations,

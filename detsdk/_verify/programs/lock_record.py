@@ -6,9 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from detsdk._random.event_log import read_events, values_in
-from detsdk._system import RECORD_VARIABLE
-
-VARIABLE = RECORD_VARIABLE
 
 
 class Record(NamedTuple):
