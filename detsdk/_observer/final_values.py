@@ -16,7 +16,7 @@ from detsdk._contracts import Library
 from detsdk._observer import entry_points, events, variables
 from detsdk._random import lock_state
 from detsdk._run_context.program_code import COMMAND, is_program_file
-from detsdk._tracing.digests import Fingerprints
+from detsdk._values.reader import Reader
 
 if TYPE_CHECKING:
     from detsdk._observer.observer import Observer
@@ -30,7 +30,7 @@ class FinalValues:
     """Lists the variables of the script as it exits, and of its entry points as they return."""
 
     def __init__(self, observer: Observer) -> None:
-        self._observer, self._digests = observer, Fingerprints(observer.config.home)
+        self._observer, self._reader = observer, Reader()
         self._command: str | None = None
         #: Each entry point's file and name, or None for the script, and what it leaves by chance.
         self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
@@ -42,7 +42,7 @@ class FinalValues:
 
     def add_library(self, library: Library) -> None:
         """Learn to read a library's arrays and generators."""
-        self._digests.add_library(library)
+        self._reader.add_library(library)
         # Exit handlers run latest first, and the library's own may free its arrays.
         self.watch_exit()
 
@@ -131,7 +131,7 @@ class FinalValues:
     def _seeded_generators(self) -> Iterator[tuple[str, Any]]:
         """The global generators that the lock has seeded. Others differ whether used or not."""
         found = {"python": ("random", vars(random)["_inst"])}
-        for tracing in self._digests.tracings:
+        for tracing in self._reader.tracings:
             for label, generator in tracing.global_generators().items():
                 found[type(generator).__module__.partition(".")[0]] = label, generator
         for name in found.keys() & lock_state.generators.keys():
@@ -156,7 +156,7 @@ class FinalValues:
                     continue
                 has_order = observer.config.compares_key_order
                 policy = variables.Policy(is_unordered, has_order, weights_only)
-                lines, gap = variables.listed(variable.title, value, self._digests, policy)
+                lines, gap = variables.listed(variable.title, value, self._reader, policy)
                 if lines:
                     observer.write(variable._replace(values=lines))
                     reported[variable.title] = value

@@ -282,7 +282,7 @@ class Observer:
             size = os.path.getsize(path) if appends and os.path.isfile(path) else 0
             self.write(events.Wrote(path, size))
         if self.tracer is not None:
-            self.tracer.surroundings.note_file(path, is_written=is_written)
+            self.tracer.implicit_inputs.note_file(path, is_written=is_written)
 
     def _stop(self) -> NoReturn:
         """Wait to be interrupted. An exception could be caught, or strand the other ranks."""

@@ -91,9 +91,6 @@ class Digester(Reader):
         return Value(memory.digest[:16], memory.address, flags, about, data)
 
 
-Fingerprints = Digester
-
-
 def _number(value: Any) -> str:
     is_huge = type(value) is int and value.bit_length() > 99
     return format(value, "x")[-40:] if is_huge else repr(value)

@@ -61,7 +61,6 @@ class Tracer:
         self.digester = Digester(home, may_recall=sees_operations)
         self.thread = _Thread()
         self.implicit_inputs, self.recording = ImplicitInputs(self), Recording(self)
-        self.surroundings = self.implicit_inputs
         self.roots = Roots(self.digester)
         self._journal, self._sees_operations = Journal(folder, "trace"), sees_operations
         self._sources: dict[str, tuple[str, statements.Source] | None] = {}
