@@ -221,7 +221,9 @@ def test_every_folder_is_a_library():
 
 def _with_marks(library):
     top = library.module.partition(".")[0]
-    return pytest.param(library.name, marks=[] if top in ("random", "numpy") else [needs(top)])
+    marks = [] if top in ("random", "numpy") else [needs(top)]
+    is_only_old = top in ("caffe", "caffe2")  # no current release has them
+    return pytest.param(library.name, marks=[*marks, *[pytest.mark.optional] * is_only_old])
 
 
 @pytest.mark.parametrize(
