@@ -59,10 +59,8 @@ class Flow:
         """The value's earlier writers, if this event has only handed it on."""
         own = [each for each in pair.differing_writes() if each != name and whole_of(each) == name]
         if own:
-            links = (
-                Link(pair.event.key, each, None, is_bulk(pair.written(each)), True) for each in own
-            )
-            return _weightiest(links)
+            links = [Link(pair.event.key, n, None, is_bulk(pair.written(n)), True) for n in own]
+            return [each for each in links if each.is_weighty] or links
         for side, event in pair.sides():
             value, other = event.writes.get(name), pair[1 - side]
             theirs = other.writes.get(name) if other else None
@@ -148,42 +146,25 @@ class Flow:
             if (value := event.reads.get(name)) is None:
                 continue
             is_timing = events.TIMING in value.flags or event.operation is not None
-            same = [
-                each
-                for each in self._store.with_digest(side, value.digest, event.start)
-                if each.differs
-            ]
+            equal = self._store.with_digest(side, value.digest, event.start)
+            same = [each for each in equal if each.differs]
             other = pair[1 - side]
             theirs = other.reads.get(name) if other else None
             exact = [each for each in same if theirs and each.other == theirs.digest]
             # Small numbers meet by chance.
-            likely = [
-                each
-                for each in same
-                if is_bulk(value)
-                or len(value.digest or "") > 5
-                or each.other is None
-                or _root(each.name) == _root(name)
-            ]
-            writes = (exact or likely)[:1] or [
-                each
-                for each in self._history(side, event.thread, value.identity, event.start)
-                if each.differs
-            ]
-            for write in writes:
-                links[write.key] = _link(write, is_timing=is_timing)._replace(
-                    is_weighty=is_bulk(value)
-                )
+            is_rare = is_bulk(value) or len(value.digest or "") > 5
+            likely = [w for w in same if is_rare or w.other is None or _root(w.name) == _root(name)]
+            history = self._history(side, event.thread, value.identity, event.start)
+            for write in (exact or likely)[:1] or [each for each in history if each.differs]:
+                links[write.key] = Link(write.key, write.name, None, is_bulk(value), is_timing)
         return list(links.values())
 
     def _writers(self, pair: Pair, name: str) -> list[Link]:
         """The links to the writers of a file that the event reads."""
         side, event = next(each for each in pair.sides() if name in each[1].reads)
         writes = self._history(side, event.thread, event.reads[name].identity, event.start)
-        return [
-            Link(key, is_weighty=True)
-            for key in self.likeliest_writers([each.key for each in writes])
-        ]
+        keys = self.likeliest_writers([each.key for each in writes])
+        return [Link(key, is_weighty=True) for key in keys]
 
     def likeliest_writers(self, keys: list[int]) -> list[int]:
         """Which of the events that wrote to one file, latest first, have made it differ."""
@@ -205,9 +186,9 @@ class Flow:
         """What has been done to its opaque inputs, with something that differs."""
         event = pair.event
         opaque = [each for each in event.reads.values() if events.OPAQUE in each.flags]
-        identities = {each.identity for each in opaque} | (
-            {events.UNSEEN_STATE} if pair.fact("is_unpredictable") else set()
-        )
+        identities = {each.identity for each in opaque}
+        if pair.fact("is_unpredictable"):
+            identities.add(events.UNSEEN_STATE)
         for identity in identities:
             for write in self._history(0, event.thread, identity, event.start):
                 if write.key in seen or len(seen) > _MOST_TOUCHES:
@@ -237,11 +218,8 @@ class Flow:
         if pair.fact("command"):
             said = (each for each in store.with_role("said") if each.first and each.second)
             for each in said:
-                is_meanwhile = event.start < each.event.start < event.end
-                if (
-                    is_meanwhile
-                    and len({str(side.facts.get("said")) for _, side in each.sides()}) > 1
-                ):
+                texts = {str(side.facts.get("said")) for _, side in each.sides()}
+                if event.start < each.event.start < event.end and len(texts) > 1:
                     yield Link(each.event.key, is_weighty=True)
         if pair.fact("joins"):
             for each in store.with_role("joins"):
@@ -261,6 +239,7 @@ class Flow:
                     if value.identity
                     else self._store.with_digest(side, value.digest, event.end)
                 )
+                is_shared = events.SHARED in value.flags
                 others = [
                     each
                     for each in itertools.islice(writes, _MOST_RIVALS)
@@ -268,9 +247,7 @@ class Flow:
                     and each.end > start
                     and events.CHANGED in each.flags
                     and (value.identity or _root(each.name) == _root(name))
-                    and (
-                        each.thread.process == event.thread.process or events.SHARED in value.flags
-                    )
+                    and (is_shared or each.thread.process == event.thread.process)
                 ]
                 if others:
                     return others
@@ -280,11 +257,6 @@ class Flow:
 def _link(write: Write, *, is_timing: bool) -> Link:
     is_weighty = events.ARRAY in write.flags or events.GENERATOR in write.flags
     return Link(write.key, write.name, None, is_weighty, is_timing)
-
-
-def _weightiest(links: Iterable[Link]) -> list[Link]:
-    links = list(links)
-    return [each for each in links if each.is_weighty] or links
 
 
 def _finest(names: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from detsdk._blame.flow import Flow, Link, Origin
@@ -37,23 +36,22 @@ class _Rank(NamedTuple):
     start: int
 
 
-@dataclass
 class Search:
-    """One walk back through a store. `run` fills in its fields."""
+    """A walk back through a store, from the `sinks`: the events that make the differing results."""
 
-    store: Store
-    flow: Flow
-    origin: Origin | None = None
-    #: Whether all that differs is the clock, put through no more than a stopwatch's arithmetic.
-    is_only_timing: bool = True
-    has_branches: bool = False
-    #: Whether nothing differs that the user's code has computed.
-    is_only_reported: bool = True
-    _best: _Rank | None = None
-    _row: int = 0
+    def __init__(self, store: Store, sinks: Iterable[Link]) -> None:
+        self.store, self.flow = store, Flow(store)
+        self.origin: Origin | None = None
+        #: Whether all that differs is the clock, put through no more than a stopwatch's arithmetic.
+        self.is_only_timing = True
+        self.has_branches = False
+        #: Whether nothing differs that the user's code has computed.
+        self.is_only_reported = True
+        self._best: _Rank | None = None
+        self._row = 0
+        self._run(sinks)
 
-    def run(self, sinks: Iterable[Link]) -> None:
-        """Walk back from the events that make the differing results."""
+    def _run(self, sinks: Iterable[Link]) -> None:
         db = self.store.db
         db.executescript(_TABLE)
         insert = "INSERT OR IGNORE INTO trail VALUES (?, ?, ?, ?, ?)"
@@ -96,7 +94,7 @@ class Search:
             self.origin, self._best, self._row = origin, rank, row
 
     def trail(self) -> Iterator[Stop]:
-        """The events from the origin to the result."""
+        """The events from the origin to the result. A later search of the store erases them."""
         row = self._row
         while row:
             query = "SELECT key, name, later FROM trail WHERE rowid = ?"

@@ -203,8 +203,6 @@ class ProcessResult:
     stderr: str
     #: What went wrong, to follow a subject: "was killed by SIGILL".
     failure: str | None
-    #: As `Popen` gives it. None if it ran out of time.
-    status: int | None = 0
 
 
 def run(job: Job) -> ProcessResult:
@@ -271,7 +269,7 @@ class _RunningJob:
         elif status:
             last_line = [line[:300] for line in stderr.strip().splitlines()[-1:]]
             failure = ": ".join([describe_exit(status), *last_line])
-        return ProcessResult(self._ends("out"), stderr, failure, status)
+        return ProcessResult(self._ends("out"), stderr, failure)
 
     def _ends(self, name: str) -> str:
         """All of a stream, or of a flood the beginning and the end."""

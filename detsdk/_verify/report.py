@@ -216,27 +216,21 @@ def _overview(checks: Sequence[Check]) -> Iterator[tuple[str, str, str]]:
     for check in checks:
         has_own_lines = check.name == "backend" and check.cases
         errors = [each.error for each in check.differences if each.error is not None]
-        facts = [
-            f"error {max(errors):.1e}" if errors else None,
-            check.differences and check.pattern,
-        ]
+        size = f"error {max(errors):.1e}" if errors else None
+        facts = [size, check.differences and check.pattern]
         reason = None if check.differences or has_own_lines else check.reason
         yield check.name, check.status, ", ".join(map(str, filter(None, [*facts, reason])))
         for case in check.cases:
             if has_own_lines or (case.status == "skipped" != check.status):
                 size = f"error {case.error:.1e}" if case.error else None
-                yield (
-                    "",
-                    f"  {case.status}",
-                    ": ".join(filter(None, [case.name, case.reason or size])),
-                )
+                about = ": ".join(filter(None, [case.name, case.reason or size]))
+                yield "", f"  {case.status}", about
 
 
 def _sections(check: Check, prefix: str) -> Iterator[Section]:
     for difference in check.differences[:_SHOWN_DIFFERENCES]:
-        yield Section(
-            prefix + _heading(difference), list(_rows(difference, check.sides or ("", "")))
-        )
+        rows = _rows(difference, check.sides or ("", ""))
+        yield Section(prefix + _heading(difference), list(rows))
     hidden = len(check.differences) - _SHOWN_DIFFERENCES
     lines = [f"Other outputs differ too; the JSON lists {hidden} more." if hidden > 0 else None]
     yield Section("", [(line,) for line in (*lines, check.reason) if line])
@@ -249,12 +243,8 @@ def _sections(check: Check, prefix: str) -> Iterator[Section]:
 
 def _heading(difference: Difference) -> str:
     if difference.differing is None or difference.index == ():
-        what = (
-            "differs"
-            if difference.what in ("values", "contents")
-            else f"differs in {difference.what}"
-        )
-        return f"{difference.output} {what}"
+        what = "" if difference.what in ("values", "contents") else f" in {difference.what}"
+        return f"{difference.output} differs{what}"
     share = f"{difference.differing:,} of {count(difference.total or 0, 'element')}"
     verb = "differs" if difference.differing == 1 else "differ"
     return f"{difference.output}: {share} {verb}, first at index {list(difference.index or ())}"

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from detsdk._blame.flow import Flow, Link
+from detsdk._blame.flow import Link
 from detsdk._blame.search import Search
 from detsdk._blame.store import Store
 from detsdk._tracing.events import ARRAY, Event, Value
@@ -30,7 +30,6 @@ def test_ranks_that_compute_the_same_value_lead_to_its_origin(tmp_path, second_o
     traces = trace(tmp_path / "1", 1, (0, 1)), trace(tmp_path / "2", 2, second_order)
     store = Store(tmp_path / "store", traces)
     with contextlib.closing(store.db):
-        search = Search(store, Flow(store))
-        search.run([Link(STEP)])
+        search = Search(store, [Link(STEP)])
         assert search.origin is not None
         assert search.origin.pair.event.key == CULPRIT

@@ -17,8 +17,8 @@ def python_job(code, seconds=60, **options):
 def test_results_come_in_the_jobs_order_and_tell_of_failures():
     jobs = [python_job("import time; time.sleep(0.2); print(1)"), python_job("exit('bad')")]
     good, bad = run_all(jobs, workers=2)
-    assert (good.stdout.strip(), good.status, good.failure) == ("1", 0, None)
-    assert (bad.status, bad.failure) == (1, "ended with exit status 1: bad")
+    assert (good.stdout.strip(), good.failure) == ("1", None)
+    assert bad.failure == "ended with exit status 1: bad"
 
 
 @posix_only
@@ -29,7 +29,7 @@ def test_a_time_out_ends_a_grandchild_that_has_left_the_session():
         "time.sleep(60)"
     )
     result = run(python_job(code, seconds=3))
-    assert (result.status, result.failure) == (None, "did not finish in 3 s")
+    assert result.failure == "did not finish in 3 s"
     pid = int(result.stdout)
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 

@@ -155,7 +155,7 @@ class _Caller:
                 with undisturbed():
                     run.end()
                     run.discard()
-            return ProcessResult("", stderr_tail(output), describe_exit(status), status)
+            return ProcessResult("", stderr_tail(output), describe_exit(status))
 
 
 def _answer(request: tuple[Target, VerifyOptions, Path]) -> _Answer:

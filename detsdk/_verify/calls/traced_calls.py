@@ -14,7 +14,7 @@ from typing import Any
 
 from detsdk._blame.divergence import Divergence
 from detsdk._blame.explanation import VANISHED, explain
-from detsdk._blame.flow import Flow, Link
+from detsdk._blame.flow import Link
 from detsdk._blame.search import Search
 from detsdk._blame.store import Store
 from detsdk._libraries import loaded_libraries
@@ -44,8 +44,8 @@ def find_divergence(call: CallUnderTest) -> Divergence:
         traces = [each.glob("trace-*") for each in (folders[0], other)]
         store = Store(Path(name, "traces.sqlite"), traces)
         with contextlib.closing(store.db):
-            search = Search(store, Flow(store))
-            search.run(Link(each.event.key, is_weighty=True) for each in store.with_role("output"))
+            outputs = store.with_role("output")
+            search = Search(store, [Link(each.event.key, is_weighty=True) for each in outputs])
             found = (explain(search, linecache.getlines) or VANISHED).divergence
     call.notes += dict.fromkeys(store.problems)
     return dataclasses.replace(found, cure=_FIXES.get(found.kind, found.cure))

@@ -40,17 +40,17 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
     """What the traces say."""
     path = runs[1].folder / "traces.sqlite"
     with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
-        messages, search = Search(store, Flow(store)), Search(store, Flow(store))
-        sinks = _Sinks(search, comparison)
+        sinks = _Sinks(store, comparison)
         links = list(sinks.links())
-        messages.run(sinks.lone)
+        messages = Search(store, sinks.lone)
         is_timer = messages.origin and messages.is_only_timing and not store.has_lone_loop_passes
         lines = comparison.texts.lines
         timed = frozenset(lines.bare(each, 0).wording for each in sinks.texts if is_timer)
-        search.run(links := links if timed else [*links, *sinks.lone])
+        links += () if timed else sinks.lone
+        search = Search(store, links)
         # A variable can differ without mattering, so it leads only where nothing else does.
         if search.is_only_reported and (variables := list(sinks.variables())):
-            (search := Search(store, Flow(store))).run([*links, *variables])
+            search = Search(store, [*links, *variables])
         explanation = explain(search, runs[0].source_lines)
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
@@ -66,8 +66,8 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
 class _Sinks:
     """The events that make the results which differ."""
 
-    def __init__(self, search: Search, comparison: Comparison) -> None:
-        self._store, self._flow, self._comparison = search.store, search.flow, comparison
+    def __init__(self, store: Store, comparison: Comparison) -> None:
+        self._store, self._flow, self._comparison = store, Flow(store), comparison
         self._said: set[Mark] = set()
         #: The prints that only one run has, and their lines.
         self.lone: list[Link] = []

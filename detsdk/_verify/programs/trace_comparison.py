@@ -2,35 +2,28 @@
 
 from __future__ import annotations
 
-import re
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 from detsdk._blame.explanation import UNSEEN, Explanation
 from detsdk._environment import diff, formats
-from detsdk._observer.events import Gap
 from detsdk._verify.programs import verdicts
 from detsdk._verify.programs.compare import Comparison, compare_runs
 from detsdk._verify.programs.diagnosis import diagnose
 from detsdk._verify.programs.outputs.benign import Benign
-from detsdk._verify.programs.run_result import Listing
 from detsdk._verify.programs.series import Failure
 from detsdk._verify.programs.trace_file import DAMAGE, SavedRun, read
+from detsdk._verify.programs.trace_format_1 import reduced
 from detsdk._verify.report import VerifyReport
 from detsdk.errors import UsageError, describe
 
-_NOT_IN_FORMAT_1 = "a trace in format 1 does not hold it in full"
 #: What a draw from another seed looks like in a trace, whose keys follow the seed.
 _MAY_BE_THE_SEED = ("generator", "untraced", "library", "kernel", "state")
 _ONE_SEED = "save both traces with one --seed"
 _ONE_ENVIRONMENT = "use the same builds, CPU and settings; the notes say how these differ"
 _SAME_INPUTS = "compare what the runs were given: arguments, environment variables and files"
 _UNKNOWN = "not known; the inputs that the traces show for this line agree"
-#: The files that only one of the formats lists.
-_READ_OTHERWISE = re.compile(
-    r"(^|/)(\.|wandb/|mlruns/)|tfevents|(\.data-\d+-of-\d+|saved_model\.pb|fingerprint\.pb|-wal|-shm)$"
-)
 
 
 def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
@@ -48,7 +41,7 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
 
 def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
     if first.format != second.format:
-        first, second = _as_in_format_1(first), _as_in_format_1(second)
+        first, second = (each._replace(run=reduced(each.run)) for each in (first, second))
     notes = _changes(first, second)
     found, explanation = _judge(first, second, notes)
     explanation = explanation and _between_saved(explanation, first, second)
@@ -70,21 +63,6 @@ def _between_saved(explanation: Explanation, first: SavedRun, second: SavedRun) 
     elif kind == "library":
         explanation = explanation.amended(cure=_SAME_INPUTS)
     return explanation.amended(cause=_UNKNOWN) if kind == "library" else explanation
-
-
-def _as_in_format_1(saved: SavedRun) -> SavedRun:
-    kept = {key: each for key, each in saved.run.listings.items() if _is_in_format_1(each)}
-    gaps = [Gap(str(key), _NOT_IN_FORMAT_1) for key in saved.run.listings if key not in kept]
-    return saved._replace(run=replace(saved.run, listings=kept, gaps=[*saved.run.gaps, *gaps]))
-
-
-def _is_in_format_1(listing: Listing) -> bool:
-    """Whether format 1 holds it. It has no variables, hidden files or links, nor all of stderr."""
-    kind, name = listing.key.kind, listing.key.name
-    if kind != "file":
-        return kind != "variable" and (kind, name) != ("output", "stderr")
-    has_contents = re.fullmatch("[0-9a-f]+", listing.digest)
-    return bool(has_contents and not _READ_OTHERWISE.search(Path(name).as_posix()))
 
 
 def _judge(

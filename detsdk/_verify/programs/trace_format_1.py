@@ -6,17 +6,25 @@ import ast
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from detsdk._libraries.python.identifiers import PROCESSES, TEMPORARY, UUIDS
+from detsdk._observer.events import Gap
 from detsdk._receipt.records import WEIGHTS, StepRecord
-from detsdk._verify.programs.run_result import EXACT, Listing, ResultKey
+from detsdk._verify.programs.run_result import EXACT, Listing, ResultKey, RunResult
 
 _TITLE = re.compile(r"(?:the record (?P<record>'.*'|\".*\")|(?P<stream>std\w+))?(?P<rest>.*)")
 _LINE = re.compile(
     r"(?:step|value)(?: (?P<step>\d+))?(?P<name>(?:\[.*?\]|[^:\[])*): (?P<digest>.*?)"
     r"(?: \((?P<scope>[0-9a-f]{16})\))?"
 )
+#: The files that only one of the formats lists.
+_READ_OTHERWISE = re.compile(
+    r"(^|/)(\.|wandb/|mlruns/)|tfevents|(\.data-\d+-of-\d+|saved_model\.pb|fingerprint\.pb|-wal|-shm)$"
+)
+_NOT_HELD = "a trace in format 1 does not hold it in full"
 
 
 def upgraded(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,6 +58,22 @@ def _key(title: str, entry: Mapping[str, Any]) -> ResultKey:
     if "commands" in parts["rest"]:
         return key._replace(origin="commands")
     return key._replace(origin="workers") if re.search("workers|children", parts["rest"]) else key
+
+
+def reduced(run: RunResult) -> RunResult:
+    """The run with only the results that format 1 holds too."""
+    kept = {key: each for key, each in run.listings.items() if _is_held(each)}
+    gaps = [Gap(str(key), _NOT_HELD) for key in run.listings if key not in kept]
+    return replace(run, listings=kept, gaps=[*run.gaps, *gaps])
+
+
+def _is_held(listing: Listing) -> bool:
+    """Whether format 1 holds it. It has no variables, hidden files or links, nor all of stderr."""
+    kind, name = listing.key.kind, listing.key.name
+    if kind != "file":
+        return kind != "variable" and (kind, name) != ("output", "stderr")
+    has_contents = re.fullmatch("[0-9a-f]+", listing.digest)
+    return bool(has_contents and not _READ_OTHERWISE.search(Path(name).as_posix()))
 
 
 def convert_records(listings: Iterable[Listing]) -> None:
