@@ -2,22 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from importlib import import_module
 from typing import Any
 
 from detsdk._config.settings import Settings
-from detsdk._contracts.controls import (
-    Control,
-    Controls,
-    ControlStatus,
-    PatchControl,
-    SeedControl,
-    Undo,
-    replays,
-)
-from detsdk._libraries.caffe.generators import GLOBAL, as_file, draw
+from detsdk._contracts.controls import Control, Controls, ControlStatus, PatchControl, Undo
+from detsdk._libraries.caffe.generators import GLOBAL, as_file
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around
@@ -94,10 +85,4 @@ class CaffeControls(Controls):
     """The controls of Caffe."""
 
     def controls(self, settings: Settings) -> list[Control]:
-        holds = functools.partial(replays, GLOBAL.put, draw)
-        return [
-            SeedControl(
-                "caffe.seed", settings.seed, put=GLOBAL.put, holds=holds, save=None, stream=GLOBAL
-            ),
-            _PlainEngines(settings),
-        ]
+        return [GLOBAL.control(settings.seed), _PlainEngines(settings)]

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
+from detsdk._contracts.seed_only import SeenByDraws
 from detsdk._python.modules import loaded
-from detsdk._random.managed import SeedOnly
 
 _NOISE = """layer { name: "x" type: "DummyData" top: "x"
     dummy_data_param { shape { dim: 2 } data_filler { type: "uniform" } } }"""
 
 
-class _Generators(SeedOnly):
+class _Generators(SeenByDraws):
     per_thread = True
+
+    def draw(self) -> list[int]:
+        caffe = loaded("caffe")
+        # Caffe logs every net that it builds, unless GLOG_minloglevel was set before the import.
+        with as_file(_NOISE.encode()) as path, _without_stderr():
+            uniform = caffe.Net(path, caffe.TEST).forward()["x"].tolist()
+        return [int(each * 2**24) for each in uniform]
 
 
 GLOBAL = _Generators("caffe", "caffe", "set_random_seed")
@@ -31,12 +37,6 @@ def as_file(contents: bytes) -> Iterator[str]:
         with open(path := os.path.join(folder, "net"), "wb") as file:
             file.write(contents)
         yield path
-
-
-def draw() -> list[float]:
-    # Caffe logs every net that it builds, unless GLOG_minloglevel was set before the import.
-    with as_file(_NOISE.encode()) as path, _without_stderr():
-        return list(loaded("caffe").Net(path, loaded("caffe").TEST).forward()["x"].tolist())
 
 
 @contextmanager
@@ -57,5 +57,4 @@ class CaffeGenerators(Generators):
     global_generator = GLOBAL
 
     def replay_random(self) -> Undo:
-        # The state cannot be saved. A seed from the stream itself at least replays nothing.
-        return functools.partial(GLOBAL.put, int(draw()[0] * 2**24))
+        return GLOBAL.replay()

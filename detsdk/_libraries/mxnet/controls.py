@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import platform
 
 from detsdk._config.settings import Settings
-from detsdk._contracts.controls import Control, Controls, SeedControl, replays
-from detsdk._libraries.mxnet.generators import GLOBAL, draw
+from detsdk._contracts.controls import Control, Controls
+from detsdk._libraries.mxnet.generators import GLOBAL
 from detsdk._system.cpus import allowed_cpus
 
 
@@ -15,12 +14,7 @@ class MXNetControls(Controls):
     """The controls of MXNet."""
 
     def controls(self, settings: Settings) -> list[Control]:
-        holds = functools.partial(replays, GLOBAL.put, draw)
-        return [
-            SeedControl(
-                "mxnet.seed", settings.seed, put=GLOBAL.put, holds=holds, save=None, stream=GLOBAL
-            )
-        ]
+        return [GLOBAL.control(settings.seed)]
 
     def default_of(self, variable: str) -> str:
         # The rule in MXNet's src/engine/openmp.cc.

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from types import BuiltinFunctionType, ModuleType
 
 from detsdk._config.settings import Settings
-from detsdk._contracts.controls import Control, Controls, SeedControl, Undo, ValueControl, replays
-from detsdk._libraries.opencv.generators import GLOBAL, draw
+from detsdk._contracts.controls import Control, Controls, Undo, ValueControl
+from detsdk._libraries.opencv.generators import GLOBAL
 from detsdk._libraries.python import here_and_in_main_thread
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._random import lock_state
@@ -59,14 +58,7 @@ class OpenCVControls(Controls):
         return list(dict.fromkeys(found))
 
     def controls(self, settings: Settings) -> list[Control]:
-        return [
-            SeedControl(
-                "opencv.seed",
-                settings.seed,
-                put=lambda seed: here_and_in_main_thread(lambda: GLOBAL.put(seed)),
-                holds=functools.partial(replays, GLOBAL.put, draw),
-                save=None,
-                stream=GLOBAL,
-            ),
-            Threads(settings),
-        ]
+        def put(seed: int) -> None:
+            here_and_in_main_thread(lambda: GLOBAL.put(seed))
+
+        return [GLOBAL.control(settings.seed, put), Threads(settings)]

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import functools
-
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
+from detsdk._contracts.seed_only import SeenByDraws
 from detsdk._python.modules import loaded
 from detsdk._random.keys import as_int32
-from detsdk._random.managed import SeedOnly
 
 
-class _Generators(SeedOnly):
+class _Generators(SeenByDraws):
     per_thread = True
+
+    def draw(self) -> list[int]:
+        numbers = loaded("numpy").zeros((1, 4), "int32")
+        return list(loaded("cv2").randu(numbers, 0, 2**30).ravel().tolist())
 
 
 GLOBAL = _Generators("opencv", "cv2", "setRNGSeed", convert=as_int32)
-
-
-def draw() -> list[int]:
-    numbers = loaded("numpy").zeros((1, 4), "int32")
-    return list(loaded("cv2").randu(numbers, 0, 2**30).ravel().tolist())
 
 
 class OpenCVGenerators(Generators):
@@ -30,5 +27,4 @@ class OpenCVGenerators(Generators):
     seeds_each_thread = True
 
     def replay_random(self) -> Undo:
-        # The state cannot be saved. A seed from the stream itself at least replays nothing.
-        return functools.partial(GLOBAL.put, draw()[0])
+        return GLOBAL.replay()

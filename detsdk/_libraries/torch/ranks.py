@@ -59,7 +59,7 @@ def _agreeing(original: Function, size: Any, *args: Any, **kwargs: Any) -> Any:
     request = f"split {asker.module} {asker.function} {size}"
     split = f"{request} {process.count(request)}"
     if lock_state.settings and _lock_has_parted_the_ranks(process):
-        original(size, *args, **kwargs)  # the global stream moves on as without the lock
+        original(size, *args, **kwargs)  # the global generator moves on as without the lock
         shared = Key.of(lock_state.settings.seed, split).seed32("torch")
         kwargs["generator"] = torch.Generator(torch.empty(0).device).manual_seed(shared)
     elif _has_group() and _others_stood_elsewhere(split):
