@@ -206,19 +206,19 @@ class SeedControl(Control):
         put: Callable[[int], object],
         holds: Callable[[int], bool] | None,
         save: Callable[[], Undo] | None,
-        stream: managed.ManagedGenerator,
+        generator: managed.ManagedGenerator,
     ) -> None:
         super().__init__(name)
         self._seed, self._put, self._holds, self._save = seed, put, holds, save
-        self.stream = stream
+        self._generator = generator
         self._confirmed = False
 
     def apply(self) -> Undo:
-        undo = self._save() if self._save else _lost_stream
-        restore_mark = managed.saved_mark(self.stream)
+        undo = self._save() if self._save else _stay_seeded
+        restore_mark = managed.saved_mark(self._generator)
         self._put(self._seed)
         self._confirmed = self._holds is None or self._holds(self._seed)
-        deactivate = managed.activate(self.stream)
+        deactivate = managed.activate(self._generator)
 
         def restore() -> None:
             deactivate()
@@ -230,7 +230,7 @@ class SeedControl(Control):
         return restore
 
     def withdraw(self) -> Undo:
-        return managed.withdraw(self.stream.name)
+        return managed.withdraw(self._generator.name)
 
     def read(self) -> ControlStatus:
         if not self._confirmed:
@@ -238,7 +238,7 @@ class SeedControl(Control):
         return ControlStatus("applied", str(self._seed))
 
 
-def _lost_stream() -> None:
+def _stay_seeded() -> None:
     raise IrreversibleError("the library cannot save its generator, so it stays seeded")
 
 

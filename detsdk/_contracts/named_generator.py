@@ -59,5 +59,5 @@ class NamedGenerator(Generators):
             put=generator.put,
             holds=functools.partial(replays, generator.put, generator.position),
             save=self.save_random,
-            stream=generator,
+            generator=generator,
         )

@@ -23,4 +23,4 @@ class SeenByDraws(SeedOnly):
     def control(self, seed: int, put: Callable[[int], object] | None = None) -> SeedControl:
         """Return its control, which seeds through `put` if that is given."""
         name, holds = f"{self.name}.seed", functools.partial(replays, self.put, self.draw)
-        return SeedControl(name, seed, put=put or self.put, holds=holds, save=None, stream=self)
+        return SeedControl(name, seed, put=put or self.put, holds=holds, save=None, generator=self)

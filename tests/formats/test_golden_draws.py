@@ -54,6 +54,7 @@ def test_the_programs_own_check_can_fail():
 
 #: Modules whose wrappers are never the nearest frame to a request for a key, with the reason.
 NEVER_NEAREST = {
+    "detsdk._observer.environment_reads": "os.environ asks for no key",
     "detsdk._tracing.implicit_inputs": "os.urandom asks for no key",
     "detsdk._verify.calls.traced_calls": "what it wraps is written in Python, and so is nearer",
 }
@@ -63,7 +64,9 @@ def stands_between_caller_and_key(source):
     """Whether the module asks who is calling, or puts a wrapper around a library's function."""
     calls = [node.func for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
     names = {getattr(call, "attr", getattr(call, "id", "")) for call in calls}
-    return bool(names & {"site", "key_for", "Patch", "PatchWithAliases", "NativeTypePatch"})
+    return bool(
+        names & {"site", "key_for", "Patch", "patched", "PatchWithAliases", "NativeTypePatch"}
+    )
 
 
 def is_skipped(module):

@@ -76,7 +76,7 @@ def check_controls(library, settings):
     assert [each.name for each in reported] == [s.name for s in library.specs_under(settings)]
     assert all(each.ok for each in reported), reported
     assert not reported or "applied" in {each.state for each in reported}
-    other = dataclasses.replace(settings, threads=3, threads_given=True, ops="warn", tf32=True)
+    other = dataclasses.replace(settings, threads=3, threads_source="given", ops="warn", tf32=True)
     for spec, report in zip(library.specs_under(settings), reported):
         ours = library.make_control(spec, settings, {})
         theirs = library.make_control(spec, other, {})
@@ -188,7 +188,7 @@ def does_its_jobs(name):
         import_module(spec.waits_for or library.module)
     for capability in filter(library.has, CAPABILITIES):
         assert type(getattr(library, capability)).__module__ == f"{library.package}.{capability}"
-    check_controls(library, Settings(seed=1, threads=1, threads_given=True))
+    check_controls(library, Settings(seed=1, threads=1, threads_source="given"))
     if library.has("generators"):
         check_generators(library, module, sample)
     if library.has("arrays"):

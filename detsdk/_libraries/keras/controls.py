@@ -22,7 +22,7 @@ class KerasControls(Controls):
             put=self._put,
             holds=self._holds,
             save=self._global.save,
-            stream=self._global,
+            generator=self._global,
         )
         is_listed = fit.NAME in self.library.control_specs  # it is not for tf_keras
         return [seed, PatchControl(fit.NAME, fit.patch)] if is_listed else [seed]

@@ -119,7 +119,7 @@ class NumbaControls(Controls):
                 put=lambda seed: here_and_in_main_thread(lambda: put(seed)),
                 holds=lambda seed: bool(states()[0][1][0] == seed),
                 save=lambda: functools.partial(GLOBAL.set_state, GLOBAL.get_state()),
-                stream=GLOBAL,
+                generator=GLOBAL,
             ),
             _PoolSeeds("numba.pool-seeds", _seed_pool),
             _Threads("numba.threads", _set_count),

@@ -29,7 +29,7 @@ class NumPyControls(Controls):
                 put=lambda seed: _random().seed(seed),
                 holds=_holds,
                 save=generators.GLOBAL.saved,
-                stream=generators.GLOBAL,
+                generator=generators.GLOBAL,
             ),
             PatchControl("numpy.generators", generators.patch_entropy),
         ]

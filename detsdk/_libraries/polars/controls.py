@@ -30,6 +30,11 @@ class PolarsControls(Controls):
     def controls(self, settings: Settings) -> list[Control]:
         return [
             _Seed(
-                "polars.seed", settings.seed, put=GLOBAL.put, holds=None, save=None, stream=GLOBAL
+                "polars.seed",
+                settings.seed,
+                put=GLOBAL.put,
+                holds=None,
+                save=None,
+                generator=GLOBAL,
             )
         ]

@@ -193,7 +193,7 @@ class PythonControls(Controls):
                 put=generators.SHARED.seed,
                 holds=lambda seed: random.getstate() == random.Random(seed).getstate(),
                 save=generators.GLOBAL.saved,
-                stream=generators.GLOBAL,
+                generator=generators.GLOBAL,
             ),
             PatchControl("python.generators", generators.patch_entropy),
             PatchControl("python.library-draws", views.VIEWS.turn_on),

@@ -171,7 +171,7 @@ def controls(seed: int) -> list[Control]:
             put=generators.set_global_seed,
             holds=lambda seed: bool(eager.context()._seed == seed),
             save=_save_global_seed,
-            stream=GLOBAL,
+            generator=GLOBAL,
         ),
         GraphSeeds(_GRAPH_SEEDS, seed),
         GlobalGenerator(GLOBAL_GENERATOR, seed),

@@ -213,7 +213,7 @@ class TorchControls(Controls):
                 put=lambda seed: torch.manual_seed(seed),
                 holds=_holds_seed,
                 save=generators.save_defaults,
-                stream=generators.GLOBAL,
+                generator=generators.GLOBAL,
             ),
             PatchControl("torch.generators", generators.patch_entropy),
             PatchControl("torch.loader", loaders.patch_workers),

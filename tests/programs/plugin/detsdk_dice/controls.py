@@ -26,7 +26,7 @@ class DiceControls(Controls):
                 put=SHARED.set_state,
                 holds=lambda seed: SHARED.get_state() == seed,
                 save=SHARED.saved,
-                stream=SHARED,
+                generator=SHARED,
             ),
             PatchControl(
                 "dice.generators", lambda: [Patch(loaded("dice").Die, "__init__", _seeding)]
