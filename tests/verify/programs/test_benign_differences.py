@@ -77,6 +77,15 @@ def test_what_a_run_was_handed_is_excused_and_hides_no_result_beside_it(first, s
     assert compared(second, first).firsts  # neither was handed the other's
 
 
+def test_a_digest_that_holds_part_of_a_uuid_by_chance_is_still_a_digest():
+    form = "scores['fit_time']: float64 [2] digest x{} ~ {}"
+    first = form.format(f"18ab{IDS[0].hex[:4]}cd17", "0.5 0.25")
+    second = form.format("405976f81274", "0.75 0.125")
+    waiting = compared(first, second, is_replay=False)
+    assert (waiting.firsts, waiting.marks.excused) == ({}, {Benign.MEASUREMENTS})
+    assert compared(first, second).firsts
+
+
 MEASURED = (
     *("({}s)", "{:8} ms", "{}ms/step", "in {} seconds.", "1m {}s", "elapsed={}", "ETA {}", "{} MB"),
     *("'train_runtime': {},", "Elapsed time: {}", "{} samples/s", "{} tokens per second"),

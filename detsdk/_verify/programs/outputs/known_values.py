@@ -24,6 +24,7 @@ _NEAR, _LOWEST_ADDRESS = 1 << 36, 1 << 44
 #: How far from the present a deadline can lie, if that is more than a day.
 _REACH = {"time": 366 * _DAY}
 _UNITS = (1, 10**3, 10**6, 10**9)
+_DIGEST = re.compile(r"digest x[0-9a-f]+")
 _GROUP = re.compile(r"\d+")
 _TIME_OF_DAY = re.compile(
     r"(?:20\d{6})?(\d\d|\d(?=:))([-_:.h]?)([0-5]\d)"
@@ -70,7 +71,8 @@ class KnownValues:
 
     def names_in(self, line: str) -> Iterator[Name]:
         """The names in a line, from left to right."""
-        end = 0
+        # A digest holds four characters of some UUID too often, by chance.
+        line, end = _DIGEST.sub(lambda found: " " * len(found[0]), line), 0
         for start in range(len(line) - _KEY + 1) if self._names else ():
             if start >= end and (candidates := self._names.get(line[start : start + _KEY])):
                 matches = ((_length(line, start, n, m), n, k) for n, k, m in candidates)
