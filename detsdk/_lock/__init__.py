@@ -94,7 +94,8 @@ def restart_early(caller: FrameType) -> None:
     """Restart before the options are read, unless one of them may say no or must be shown."""
     if not _may_restart or os.environ.get(_HASH_SEED):
         return
-    if not ("DETSDK_SKIP" in os.environ or DEBUG_VARIABLE in os.environ or _project_may_skip()):
+    is_debugged = os.environ.get(DEBUG_VARIABLE, "") not in ("", "0")
+    if not (is_debugged or os.environ.get("DETSDK_SKIP") or _project_may_skip()):
         restart_if_invisible(caller)
 
 

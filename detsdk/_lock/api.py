@@ -17,6 +17,7 @@ from detsdk._lock.frame import LockFrame
 from detsdk._lock.options import Outer, Request, Role, keeps_streams, read_request, resolve
 from detsdk._lock.report import LockReport, check_at_exit, read_report
 from detsdk._python import calling_frame, other_threads_in_users_code, thread_basics
+from detsdk._python.patches import LateModule
 from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key, derive_seed
 from detsdk._system import ranks, users_value
@@ -24,7 +25,15 @@ from detsdk._system.cpus import usable_cores
 from detsdk.errors import Message, UsageError, refuse_unknown
 
 if TYPE_CHECKING:
-    from detsdk._lock.concurrent import ConcurrentLock
+    from detsdk._lock import concurrent
+else:
+
+    @LateModule
+    def concurrent():
+        from detsdk._lock import concurrent
+
+        return concurrent
+
 
 _SEED_OVERRIDDEN = Message(
     "lock({}) overrides --seed or DETSDK_SEED ({}). "
@@ -128,15 +137,13 @@ def _lock_process(request: Request, role: Role, caller: FrameType) -> LockReport
 
 
 def _lock_block(request: Request, role: Role) -> LockReport:
-    from detsdk._lock.concurrent import ConcurrentLock
-
     with ENGINE.mutex:
         earlier = _enclosing_block() or ENGINE.process_lock()
         outer = Outer(earlier.settings) if earlier else None
         settings = resolve(request, outer, role)
         check_portable(settings, request.named)
         shares_streams = keeps_streams(request, outer, role) or SEEDS in settings.skip
-        block = ConcurrentLock(settings, has_own_streams=not shares_streams)
+        block = concurrent.ConcurrentLock(settings, has_own_streams=not shares_streams)
     block.open()  # not under the mutex: it may wait for another block to end
     try:
         with ENGINE.mutex:
@@ -164,23 +171,12 @@ def _key_of_server_worker(seed: int, caller: FrameType) -> Key | None:
     return servers.key_of_worker(seed, caller)
 
 
-def _enclosing_block() -> ConcurrentLock | None:
-    if not ENGINE.blocks:
-        return None
-    from detsdk._lock import concurrent
-
-    return concurrent.current()
+def _enclosing_block() -> concurrent.ConcurrentLock | None:
+    return concurrent.current() if ENGINE.blocks else None
 
 
 def _is_concurrent(caller: FrameType) -> bool:
-    """Return whether the call begins, or is inside, a `with` block that runs beside other code."""
-    if _enclosing_block() is not None:
-        return True
-    if not (ENGINE.blocks or _has_company(caller)):
-        return False
-    from detsdk._lock import callers
-
-    return callers.enters_result(caller)
+    return bool(ENGINE.blocks or _has_company(caller)) and concurrent.is_concurrent(caller)
 
 
 def _has_company(caller: FrameType) -> bool:

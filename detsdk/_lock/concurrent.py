@@ -6,15 +6,18 @@ that overlap share one LockFrame of them, which the last one takes back.
 
 from __future__ import annotations
 
+import _thread
 import dataclasses
 import os
 import sys
 import time
 from contextvars import ContextVar
+from types import FrameType
 
 from detsdk._config.settings import SEEDS, Settings
 from detsdk._contracts.controls import Control, ControlStatus, Undo
 from detsdk._libraries import loaded_libraries
+from detsdk._lock import callers
 from detsdk._lock.engine import ENGINE, not_enterable
 from detsdk._lock.frame import BoundControl, LockFrame, is_ready
 from detsdk._python import thread_basics
@@ -68,9 +71,7 @@ class _Turns:
             os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        import threading
-
-        self._lock, self._taken_at = threading.Lock(), 0.0
+        self._lock, self._taken_at = _thread.allocate_lock(), 0.0
 
     def take(self) -> Undo | None:
         asyncio, lock = sys.modules.get("asyncio"), self._lock
@@ -94,6 +95,11 @@ def current() -> ConcurrentLock | None:
     block = scopes.current_block()  # a pool's task is given only that
     owners = (each for each in list(ENGINE.blocks) if block and each.block is block)
     return lock or next(owners, None)
+
+
+def is_concurrent(caller: FrameType) -> bool:
+    """Return whether a call of lock() that has company begins a `with` block, or is inside one."""
+    return current() is not None or callers.enters_result(caller)
 
 
 class ConcurrentLock:
