@@ -17,7 +17,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from detsdk._system.environ import (
+from detsdk._system import (
+    MARK_VARIABLE,
     PARENT_VARIABLE,
     SEEDED_VARIABLE,
     STARTUP_FOLDER,
@@ -31,8 +32,6 @@ if TYPE_CHECKING:
 _GRACE, _PATIENCE = 3, 30  # seconds after SIGINT, and after SIGKILL
 _QUICK_POLL, _POLL = 0.005, 0.05  # seconds
 _KEPT_BYTES, _SHOWN_BYTES = 1_000_000, 20_000
-#: Has one value in all the processes of a `Child`.
-MARK_VARIABLE = "_DETSDK_RUN"
 
 
 class ProcessTree(ABC):

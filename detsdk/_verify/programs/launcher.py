@@ -9,9 +9,8 @@ from collections.abc import Iterable, Mapping
 
 from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._lock.launch import locked_environment
-from detsdk._system import PRIVATE_PREFIX, saved_environment
+from detsdk._system import MARK_VARIABLE, PRIVATE_PREFIX, saved_environment
 from detsdk._system.subprocesses import (
-    MARK_VARIABLE,
     Job,
     command_to_call,
     run,
