@@ -348,6 +348,7 @@ MAY_NAME_LIBRARIES = {
     "_lock/program.py": "file formats",
     "_cli/verify.py": "help on file formats",
     "_random/state_codec.py": "the stored format of snapshots",
+    "_random/unseeded.py": "lists of third-party packages",
     "_random/draw_": "lists of third-party packages",
     "_environment/diff.py": "lists of third-party packages",
     "_audit/requirements/matching.py": "what conda's package `cpuonly` means",

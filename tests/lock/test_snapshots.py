@@ -66,10 +66,10 @@ def test_a_sequence_goes_on_spawning_and_lost_generators_are_reported():
                 detsdk.snapshot("state.json")
             else:
                 detsdk.restore("state.json")
-        show(step=step(), said=[str(each.message)[:46] for each in caught])
+        show(step=step(), said=[str(each.message)[:66] for each in caught])
     """
     assert program(source, 1, "first") == program(source, 1, "resumed")
-    said = ["Unseeded generators of numpy were not restored"]
+    said = ["state-not-restored: Unseeded generators of numpy were not restored"]
     assert program(source, 2, "resumed")["said"] == said
     assert program(source, 1, "resumed", env={"RANK": "1"})["said"] == said
 

@@ -181,6 +181,8 @@ def _keying_popen(original: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(original)
     def init(*args: Any, **kwargs: Any) -> None:
+        if scopes.site().module == "ctypes.util":  # as threadpoolctl asks ldconfig for a library
+            return original(*args, **kwargs)
         try:
             call = signature.bind(*args, **kwargs)
         except TypeError:
