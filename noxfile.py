@@ -187,7 +187,7 @@ def docs(session: nox.Session) -> None:
 
 
 def run_tool(session: nox.Session, script: str, *arguments: str) -> None:
-    install(session, "uv")
+    install(session, "pip", "uv")  # `detsdk pin` asks pip
     session.run("python", f"tools/{script}.py", *arguments)
 
 

@@ -216,7 +216,7 @@ def test_a_folder_keeps_to_the_contract(name):
 def test_every_folder_is_a_library():
     entries = {path for path in (SOURCE / "_libraries").glob("[!_]*") if not path.is_file()}
     with_sources = {path for path in entries if any(path.glob("**/*.[pt][yo]*[yl]"))}
-    assert with_sources <= {Path(library.folder) for library in all_libraries()}
+    assert {each.name for each in with_sources} <= {Path(e.folder).name for e in all_libraries()}
 
 
 def _with_marks(library):
