@@ -208,6 +208,8 @@ def _pythons_in(
 
 def _commands_in(line: str) -> Iterator[list[str]]:
     """Yield a shell line's commands, but not those after `||`, which run only after a failure."""
+    if sys.is_finalizing():  # from Python 3.14 shlex imports, which is no longer possible then
+        return
     lexer = shlex.shlex(line.replace("\n", ";"), posix=True, punctuation_chars=";&|()")
     lexer.whitespace_split = True
     try:
