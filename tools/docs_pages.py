@@ -6,6 +6,7 @@ A part lies between `<!-- generated: NAME [ARGUMENT] -->` and `<!-- end -->`. Th
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import inspect
 import json
@@ -85,6 +86,9 @@ def _docstring(text: str) -> Iterator[str]:
             yield f"{_escaped(paragraph)}\n"
             continue
         yield f"**{'Arguments' if title == 'Args' else title}**\n"
+        if title == "Example":
+            yield f"```text\n{textwrap.dedent(f'    {body}')}\n```\n"
+            continue
         for entry in re.split(r"\n    (?=\w+: )", body):
             yield "- " + re.sub(r"^(\w+):", r"`\1`:", _escaped(" ".join(entry.split())))
         yield ""
@@ -175,14 +179,23 @@ def _advisories_of(library: Library) -> list[Advisory]:
     return [each for each in _advisories() if each.id in ids]
 
 
+def _defines(library: Library, capability: str, *methods: str) -> bool:
+    """Whether a capability's file has one of the methods. Importing it could need the library."""
+    if not library.has(capability):
+        return False
+    tree = ast.parse(Path(library.folder, f"{capability}.py").read_bytes())
+    return any(isinstance(e, ast.FunctionDef) and e.name in methods for e in ast.walk(tree))
+
+
 def _features(library: Library) -> dict[str, bool]:
     """The columns of the support table, which the page docs/libraries/index.md explains."""
     return {
         "Lock": bool(library.control_specs) or library.has("blocks"),
         "Arrays": library.has("arrays"),
-        "Checks": library.has("model") or library.has("runtime"),
+        "Checks": _defines(library, "model", "backends", "in_float64")
+        or _defines(library, "runtime", "with_threads"),
         "Steps": library.has("steps"),
-        "Tracing": library.has("tracing"),
+        "Tracing": _defines(library, "tracing", "operations", "compiled_name"),
         "Logs": bool(library.name_makers or library.gauges or library.metric_loggers),
         "Ranks": library.has("ranks"),
         "Audit": bool(library.packages or _advisories_of(library)),

@@ -1,6 +1,7 @@
 """The docs name what the code has, and their links lead somewhere."""
 
 import ast
+import dataclasses
 import re
 import runpy
 
@@ -9,9 +10,12 @@ from markdown_it import MarkdownIt
 from page_runner import PAGES, ROOT, blocks_of
 
 from detsdk._config.settings import GROUPS, OPTIONS
+from detsdk._contracts import CAPABILITIES, ControlSpec, Library
+from detsdk._system.debug import TOPICS
 
 OUTSIDE_THE_SITE = "README.md", "CONTRIBUTING.md", "CHANGELOG.md", "benchmarks/gauntlet/README.md"
 SOURCES = sorted((ROOT / "detsdk").rglob("*.py"))
+NOT_DEFINED_HERE = "None", "False", "getstate", "setstate", "holds", "save", "install", "wrap"
 
 
 def text_of(name):
@@ -27,6 +31,10 @@ def anchors_of(page):
 def inline_tokens(page):
     tokens = MarkdownIt().enable("table").parse(page.read_text("utf-8"))
     return [child for token in tokens for child in token.children or ()]
+
+
+def code_spans(*pages):
+    return {t.content for page in pages for t in inline_tokens(page) if t.type == "code_inline"}
 
 
 def test_the_generated_parts_are_up_to_date():
@@ -51,8 +59,43 @@ def test_links_outside_the_site_lead_to_a_file_and_a_heading(name):
 
 def test_the_files_that_the_docs_name_exist():
     own = re.compile(r"(detsdk|docs|tests|tools|examples|recipes|benchmarks)/[\w./-]*")
-    spans = {t.content for page in PAGES for t in inline_tokens(page) if t.type == "code_inline"}
+    spans = code_spans(*PAGES)
     assert [span for span in spans if own.fullmatch(span) and not (ROOT / span).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "docs/reference/plugins.md"])
+def test_the_paths_and_names_that_contributors_are_given_exist(name):
+    files = [*SOURCES, *ROOT.glob("tests/support/*.py"), *ROOT.glob("tests/programs/plugin/*/*.*")]
+    paths = "".join(f"{file.as_posix()}\n" for file in [*files, *ROOT.glob("*.*")])
+    definition = re.compile(r"^ *(?:def |class )?(\w+)(?:[(:]| =)", re.MULTILINE)
+    defined = {each for file in files for each in definition.findall(text_of(file))}
+    missing = []
+    for span in code_spans(ROOT / name):
+        if re.fullmatch(r"[\w/]+(\.py|\.toml|\.pth|/)", span):
+            missing += [span] * (f"/{span}" not in paths and not is_elsewhere(span))
+        elif found := re.fullmatch(r"@?(?:\w+\.)*(\w+)\(.*\)|([A-Z][a-z]\w+)", span):
+            missing += [span] * ((found[1] or found[2]) not in {*defined, *NOT_DEFINED_HERE})
+    assert sorted(missing) == []
+
+
+def is_elsewhere(path):
+    return (ROOT / path).exists() or any(ROOT.glob(f"detsdk/_libraries/*/{path}"))
+
+
+def test_the_layout_lists_every_package():
+    table = text_of("CONTRIBUTING.md").partition("| Package in")[2].partition("\n\n")[0]
+    listed = re.findall(r"`(\w+)`", "".join(row.split("|")[1] for row in table.splitlines()[2:]))
+    real = {source.relative_to(ROOT).with_suffix("").parts[1] for source in SOURCES}
+    assert set(listed) == real - {"__init__", "__main__"}
+
+
+def test_every_manifest_key_and_capability_method_is_documented():
+    names = {each.name for kind in (Library, ControlSpec) for each in dataclasses.fields(kind)}
+    names -= {"control_specs", "package", "folder", "fault"}  # no keys of a manifest
+    bare = Library("bare", "bare")
+    names.update(name for each in CAPABILITIES for name in vars(type(getattr(bare, each))))
+    shown = {span.removesuffix("()") for span in code_spans(ROOT / "docs/reference/plugins.md")}
+    assert sorted(name for name in names - shown if not name.startswith("_")) == []
 
 
 def test_the_pages_that_the_code_names_exist():
@@ -63,7 +106,7 @@ def test_the_pages_that_the_code_names_exist():
 
 def test_every_option_and_group_is_documented():
     page = text_of("docs/reference/configuration.md")
-    assert [name for name in (*OPTIONS, *GROUPS) if f"`{name}`" not in page] == []
+    assert [name for name in (*OPTIONS, *GROUPS, *TOPICS) if f"`{name}`" not in page] == []
 
 
 def test_every_slug_is_a_heading_in_the_list_of_messages():
@@ -86,6 +129,7 @@ def test_ci_calls_the_readmes_test_command():
 def test_the_tables_follow_the_libraries_folders():
     parts = runpy.run_path(str(ROOT / "tools/docs_pages.py"))["PARTS"]
     head, _, *rows = (line.split("|")[1:-1] for line in "\n".join(parts["support"]()).splitlines())
-    [pandas] = [row for row in rows if "pandas" in row[0]]
-    assert [title.strip() for title, cell in zip(head, pandas) if "yes" in cell] == ["Arrays"]
+    for name, features in ("pandas", ["Arrays"]), ("transformers", ["Arrays", "Audit"]):
+        [row] = [row for row in rows if name in row[0]]
+        assert [title.strip() for title, cell in zip(head, row) if "yes" in cell] == features
     assert "| `polars.seed` | seeds | `pl.set_random_seed` |" in parts["library"]("polars")
