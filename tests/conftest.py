@@ -5,6 +5,7 @@ from importlib import metadata
 
 import pytest
 from hypothesis import settings
+from support import follows_the_seed, repeats_only_under_the_lock
 
 pytest_plugins = ["support.selection"]
 
@@ -26,6 +27,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 # Idle threads sleep at once. Spinning, they would take the core from another test.
 os.environ.update(OMP_WAIT_POLICY="passive", OPENBLAS_THREAD_TIMEOUT="4")
+
+
+@pytest.fixture(
+    params=[follows_the_seed, pytest.param(repeats_only_under_the_lock, marks=pytest.mark.extended)]
+)
+def assert_repeats(request):
+    """For a heavy program. Only the extended tier adds the two runs that vary without the lock."""
+    return request.param
 
 
 @pytest.fixture(autouse=True)

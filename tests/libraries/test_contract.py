@@ -343,13 +343,13 @@ def test_lock_loads_no_code_of_a_library_that_is_not_imported():
 #: The files outside the libraries' folders whose code may name one, and why.
 MAY_NAME_LIBRARIES = {
     "_verify/programs/outputs/": "readers of file formats",
-    "_verify/programs/trace_comparison.py": "file formats",
+    "_verify/programs/trace_format_1.py": "the stored format of traces",
     "_verify/calls/model_files.py": "file formats",
     "_lock/program.py": "file formats",
     "_cli/verify.py": "help on file formats",
     "_random/state_codec.py": "the stored format of snapshots",
     "_random/unseeded.py": "lists of third-party packages",
-    "_random/draw_": "lists of third-party packages",
+    "_random/draw_purposes.py": "lists of third-party packages",
     "_environment/diff.py": "lists of third-party packages",
     "_audit/requirements/matching.py": "what conda's package `cpuonly` means",
     "_environment/standalone/probe_support.py": "what the advisories' probes share",

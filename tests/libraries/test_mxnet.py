@@ -7,7 +7,6 @@ import pytest
 from support import (
     call,
     control,
-    follows_the_seed,
     fresh,
     needs,
     states,
@@ -99,7 +98,7 @@ def test_a_with_block_says_that_the_seed_stays():
     assert "MXNET_SAFE_ACCUMULATION" not in os.environ
 
 
-def test_mxnet_workers_differ_and_repeat_whatever_their_count():
+def test_mxnet_workers_differ_and_repeat_whatever_their_count(assert_repeats):
     source = """
         import mxnet as mx
         from mxnet.gluon import data
@@ -113,4 +112,4 @@ def test_mxnet_workers_differ_and_repeat_whatever_their_count():
         loader = data.DataLoader(Noise(), 2, num_workers=int((sys.argv + [2])[1]), batchify_fn=list)
         show(all=[list(loader), list(loader)])
     """
-    follows_the_seed(source, again_with=[3])
+    assert_repeats(source, again_with=[3])

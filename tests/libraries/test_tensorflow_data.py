@@ -2,7 +2,6 @@
 
 from support import (
     are_distinct,
-    follows_the_seed,
     fresh,
     needs,
     program,
@@ -13,7 +12,7 @@ import detsdk
 
 
 @needs("tensorflow")
-def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
+def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own(assert_repeats):
     source = """
         import tensorflow as tf
         Dataset = tf.data.Dataset
@@ -79,7 +78,7 @@ def test_tf_data_gets_new_noise_in_each_epoch_and_generators_get_their_own():
             ],
         )
     """
-    follows_the_seed(source)
+    assert_repeats(source)
 
 
 @needs("tensorflow")

@@ -2,7 +2,6 @@
 
 from support import (
     are_distinct,
-    follows_the_seed,
     needs,
     posix_only,
     program,
@@ -26,8 +25,8 @@ TORCH = """
 
 @posix_only
 @needs("torch", "cv2")
-def test_torch_workers_and_epochs_differ_and_repeat():
-    follows_the_seed(
+def test_torch_workers_and_epochs_differ_and_repeat(assert_repeats):
+    assert_repeats(
         f"""{TORCH}
         import cv2
 

@@ -11,7 +11,6 @@ import pytest
 from support import (
     are_distinct,
     cli,
-    follows_the_seed,
     needs,
     posix_only,
     program,
@@ -75,7 +74,7 @@ def test_racing_threads_and_coroutines():
 @pytest.mark.slow
 @posix_only
 def test_every_start_method_and_grandchildren():
-    follows_the_seed(f"""{IN_CHILDREN}
+    repeats_only_under_the_lock(f"""{IN_CHILDREN}
         def family():
             return [draw(), in_children("fork")]
 
@@ -156,7 +155,7 @@ def test_a_childs_own_lock_is_obeyed():
 @posix_only
 def test_every_way_to_start_a_python():
     script(DRAW, "child.py")
-    follows_the_seed("""
+    repeats_only_under_the_lock("""
         import asyncio, subprocess
         from concurrent.futures import ThreadPoolExecutor
         child = f"{sys.executable} child.py"

@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 from support import (
     are_distinct,
     control,
-    follows_the_seed,
     fresh,
     needs,
     program,
@@ -286,7 +285,7 @@ CONGRUENTIAL = """
 
 @pytest.mark.slow
 def test_registered_generators_are_seeded_in_tasks_too():
-    follows_the_seed(f"""{CONGRUENTIAL}
+    repeats_only_under_the_lock(f"""{CONGRUENTIAL}
     import multiprocessing
     first, second = detsdk.register(Congruential()), detsdk.register(Congruential())
     def task(_):
@@ -403,8 +402,8 @@ def test_entry_points_are_read_as_importlib_reads_them(ours, others, newline):
 
 
 @needs("torch")
-def test_torch_seeds_without_an_argument():
-    follows_the_seed("""
+def test_torch_seeds_without_an_argument(assert_repeats):
+    assert_repeats("""
         import pickle, torch
         from torch import seed
 
@@ -436,8 +435,8 @@ def test_a_block_gives_torchs_generator_class_back():
 
 
 @needs("numba", "polars", "cv2")
-def test_native_generators_in_every_thread_and_task():
-    follows_the_seed(
+def test_native_generators_in_every_thread_and_task(assert_repeats):
+    assert_repeats(
         """
         import threading
         from concurrent.futures import ThreadPoolExecutor

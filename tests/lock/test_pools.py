@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from support import (
     are_distinct,
-    follows_the_seed,
     needs,
     posix_only,
     program,
@@ -44,7 +43,7 @@ EVERY_METHOD = """
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
-def test_process_pools(method):
+def test_process_pools(method, assert_repeats):
     source = f"""
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
@@ -57,7 +56,7 @@ def test_process_pools(method):
             with ProcessPoolExecutor(workers, context) as pool:
                 show(all=[results, executing(pool), draw()])
     """
-    follows_the_seed(source, again_with=[1 if method == "spawn" else 3])
+    assert_repeats(source, again_with=[1 if method == "spawn" else 3])
 
 
 @pytest.mark.by_version
@@ -78,7 +77,7 @@ def test_thread_pools():
 
 
 @needs("joblib", "loky", "multiprocess")
-def test_joblib_loky_and_multiprocess():
+def test_joblib_loky_and_multiprocess(assert_repeats):
     source = f"""
         import loky, multiprocess
         from joblib import Parallel, delayed
@@ -97,7 +96,7 @@ def test_joblib_loky_and_multiprocess():
                     loky=executing(loky.get_reusable_executor(workers)),
                 )
     """
-    follows_the_seed(source, again_with=[3])
+    assert_repeats(source, again_with=[3])
 
 
 @needs("joblib")

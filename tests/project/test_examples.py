@@ -1,4 +1,4 @@
-"""Each example gives equal bits with its lock, and other bits with another seed."""
+"""Each example gives equal bits with its lock, and other bits without it or with another seed."""
 
 import json
 import os
@@ -49,6 +49,20 @@ def test_an_example_repeats_because_of_its_lock(name):
     assert path.read_text().count(LOCK) == 1
     other_seed = script(path.read_text().replace(LOCK, "detsdk.lock(43)"))
     assert weights(path) == weights(path) != weights(other_seed)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "quickstart",
+        pytest.param("mxnet_gluon", marks=needs("mxnet")),
+        *(pytest.param(name, marks=[needs(*HEAVY[name]), pytest.mark.extended]) for name in HEAVY),
+    ],
+)
+def test_an_example_varies_without_its_lock(name):
+    unlocked = script((EXAMPLES / f"{name}.py").read_text().replace(LOCK, "pass"))
+    assert weights(unlocked) != weights(unlocked)
 
 
 @pytest.fixture
