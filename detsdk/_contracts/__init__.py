@@ -218,16 +218,17 @@ class Library:
             from detsdk._contracts.controls import exporting
 
             return exporting(self, spec, settings)
+        # A fault in generators.py must fail this control, and not the program's next import.
+        generators: Any = self.generators if spec.sets_seed else None
         if self.generator and spec.name == f"{self.name}.seed":
-            named: Any = self.generators
-            control: Control = named.seed_control(settings.seed)
+            control: Control = generators.seed_control(settings.seed)
             return control
         if not made:
             made.update({each.name: each for each in self.controls.controls(settings)})
         if spec.name not in made:
             raise self._broken("controls", f"it makes no {spec.name}, which {MANIFEST} lists")
         if unlisted := sorted(made.keys() - self.control_specs.keys()):
-            raise self._broken("controls", f"it makes {unlisted[0]}, which {MANIFEST} lacks")
+            raise self._broken("controls", f'{MANIFEST} lacks [controls."{unlisted[0]}"]')
         return made[spec.name]
 
     def _broken(self, capability: str, fault: str) -> BrokenLibraryError:

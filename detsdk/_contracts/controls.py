@@ -235,7 +235,8 @@ class SeedControl(Control):
     def read(self) -> ControlStatus:
         if not self._confirmed:
             return ControlStatus("unsupported", "", "the generator did not take the seed")
-        return ControlStatus("applied", str(self._seed))
+        detail = "" if self._holds else "the library cannot read it back"
+        return ControlStatus("applied", str(self._seed), detail)
 
 
 def _stay_seeded() -> None:

@@ -7,7 +7,7 @@ import functools
 import pkgutil
 from typing import Any
 
-from detsdk._contracts import Library
+from detsdk._contracts import MANIFEST, BrokenLibraryError, Library
 from detsdk._contracts.controls import Control, SeedControl, Undo, replays
 from detsdk._contracts.generators import Generators
 from detsdk._random.keys import Key
@@ -23,7 +23,8 @@ class _Generator(ManagedGenerator):
     def _generator(self) -> Any:
         found = pkgutil.resolve_name("".join(self._target.split()))
         if not hasattr(found, "seed"):
-            raise AttributeError(f"{self._target} has no seed(), and no manifest.toml")
+            fault = f"{self._target} has no seed(), and was installed without a {MANIFEST}"
+            raise BrokenLibraryError(fault, code="broken-library")
         return found
 
     def put(self, seed: int) -> None:

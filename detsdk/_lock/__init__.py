@@ -26,6 +26,7 @@ else:
 _HASH_SEED = "PYTHONHASHSEED"
 _IMPORTS_WITH_OUTPUT = {"this", "antigravity", "__hello__", "__phello__"}
 _HARMLESS_CALLS = {"int", "bool", "str", "len", "os.getenv", "os.environ.get"}
+_WARNING_FILTERS = {"warnings.filterwarnings", "warnings.simplefilter"}
 #: It cannot be in `lock_state`, which is imported after the restart.
 _may_restart = True
 
@@ -135,7 +136,7 @@ def restart_if_invisible(
 
 def _obstacle(caller: FrameType) -> str:
     if os.environ.get(_HASH_SEED):  # as after a restart, so that there is never a second one
-        return f"{_HASH_SEED} is set"
+        return f"{_HASH_SEED} is set, by you or by an earlier restart"
     if not _can_restart():
         return "this Python cannot restart itself, or has a thread, a tracer or a prompt to lose"
     if not _is_plain_script(caller):
@@ -210,7 +211,7 @@ def _starts_with_lock(statements: list[ast.stmt]) -> bool:
             if not _is_inert_module(target):
                 return False
             names[local_name] = target
-        if not _is_inert(statement):
+        if not (_is_inert(statement) or _filters_warnings(statement, names)):
             return _begins_with_lock_call(statement, names)
     return False
 
@@ -229,6 +230,12 @@ def _is_inert(statement: ast.stmt) -> bool:
         return isinstance(statement.value, ast.Constant)
     imports = _imports(statement)
     return bool(imports) and all(_is_inert_module(target) for _, target in imports)
+
+
+def _filters_warnings(statement: ast.stmt, names: dict[str, str]) -> bool:
+    """Return whether it only sets a filter, which must come before the lock to silence it."""
+    calls = [_callee(each, names) for each in _nodes(statement) if isinstance(each, ast.Call)]
+    return isinstance(statement, ast.Expr) and len(calls) == 1 and calls[0] in _WARNING_FILTERS
 
 
 def _is_inert_module(name: str) -> bool:

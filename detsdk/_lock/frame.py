@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from detsdk._config.settings import AUDIT, SEEDS, THREADS, Settings
-from detsdk._contracts import ControlSpec, Library
+from detsdk._contracts import BrokenLibraryError, ControlSpec, Library
 from detsdk._contracts.controls import (
     AbsentError,
     Control,
@@ -116,6 +116,9 @@ def _route_to_blocks(library: Library) -> Iterator[Change]:
 def _unsupported(error: Exception, name: str) -> ControlStatus:
     if isinstance(error, AbsentError):
         return ControlStatus("unsupported", "", str(error), notice=True)
+    if isinstance(error, BrokenLibraryError):
+        skip = name.partition(".")[0]
+        return ControlStatus("unsupported", "", f"{error}; fix the plugin, or pass skip=[{skip!r}]")
     cause = error.message if isinstance(error, DetsdkError) else describe(error)
     return ControlStatus("unsupported", "", f"{cause}; set it by hand, and pass skip=[{name!r}]")
 

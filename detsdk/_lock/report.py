@@ -124,7 +124,9 @@ class LockReport(Report):
         trouble = f", but not ok ({count(problems, 'problem')})" if problems else ""
         reach = ", portable" if self.portable else ""
         reach += f" except for {' and '.join(self.not_portable)}" if self.not_portable else ""
-        return f"Locked with {seed} and {threads}{reach}{trouble}: {states or 'nothing applied'}."
+        late = ", ".join(each.name for each in self.controls if each.state == "too-late")
+        summary = f"Locked with {seed} and {threads}{reach}{trouble}: {states or 'nothing applied'}"
+        return f"{summary}. It was too late for {late}." if late else f"{summary}."
 
 
 def _row(control: ControlReport) -> tuple[str, str, str]:

@@ -52,6 +52,8 @@ class Tasks:
     ) -> Any:
         """Call a function as the task of this number."""
         key = Key(self._series, number)
+        if lock_state.debug:
+            lock_state.debug("streams", f"a pool's task begins, with the key {key}")
         if os.getpid() != self._pid:
             self._take_over_process(key)
             return scopes.run_in(None, function, args, kwargs)

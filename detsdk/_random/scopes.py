@@ -285,7 +285,8 @@ def next_key(kind: str, caller: Caller) -> Key | None:
     _local.last = scope, request, key
     if lock_state.debug:
         topic = "children" if kind in ("process", "command", "pool") else "streams"
-        lock_state.debug(topic, f"key {key} for a {kind} of {caller.module}.{caller.function}")
+        place = f", asked for in {caller.module}.{caller.function}" if caller.module else ""
+        lock_state.debug(topic, f"key {key} of the kind {kind!r}{place}")
     return key
 
 

@@ -53,7 +53,9 @@ def check_folder(library):
         check_methods(folder / f"{capability}.py")
     for settings in Settings(), Settings(portable=True):
         made = [each.name for each in library.controls.controls(settings)]
-        assert made == [s.name for s in library.specs_under(settings) if not s.exports]
+        implied = library.generator and f"{library.name}.seed"
+        specs = [s for s in library.specs_under(settings) if not s.exports and s.name != implied]
+        assert made == [each.name for each in specs]
     every_control = {name for each in all_libraries() for name in each.control_specs}
     assert {spec.needs for spec in library.control_specs.values()} <= {"", *every_control}
     assert library.advisories_of in ("", *by_name())
@@ -189,7 +191,7 @@ def does_its_jobs(name):
     for capability in filter(library.has, CAPABILITIES):
         assert type(getattr(library, capability)).__module__ == f"{library.package}.{capability}"
     check_controls(library, Settings(seed=1, threads=1, threads_source="given"))
-    if library.has("generators"):
+    if library.has("generators") or library.generator:
         check_generators(library, module, sample)
     if library.has("arrays"):
         assert sample.array, f"Add an array of {name} to tests/support/samples.py."
@@ -227,7 +229,8 @@ def _with_marks(library):
 
 
 @pytest.mark.parametrize(
-    "name", [_with_marks(each) for each in all_libraries() if any(map(each.has, CAPABILITIES))]
+    "name",
+    [_with_marks(e) for e in all_libraries() if e.generator or any(map(e.has, CAPABILITIES))],
 )
 def test_each_capability_does_its_job(name):
     call(does_its_jobs, name=name)
@@ -241,6 +244,21 @@ def plugin_keeps_the_contract():
 def test_a_plugin_keeps_the_same_contract():
     install_plugin()
     call(plugin_keeps_the_contract)
+
+
+def manifest_alone_keeps_the_contract():
+    from support.samples import SAMPLES, Sample
+
+    SAMPLES["dice"] = Sample(draw=lambda dice: dice.shared.random())
+    plugin_keeps_the_contract()
+
+
+def test_a_manifest_that_only_names_a_generator_keeps_the_contract():
+    script("import random\nshared = random.Random()", "dice.py")
+    script("", "detsdk_dice/__init__.py")
+    script('module = "dice"\ngenerator = "dice:shared"', f"detsdk_dice/{MANIFEST}")
+    script("[detsdk.libraries]\ndice = detsdk_dice\n", "detsdk_dice-1.dist-info/entry_points.txt")
+    call(manifest_alone_keeps_the_contract)
 
 
 def plugin_is_loaded_late_and_stays_out_of_keys():
@@ -295,20 +313,29 @@ def test_a_plugin_with_a_bad_manifest_is_reported_and_can_be_skipped():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"),
+    ("file", "old", "new", "message"),
     [
-        ("def controls", "def control", "Controls has no 'control'. Did you mean 'controls'?"),
-        ('"dice.threads"', '"dice.pool"', "it makes no dice.threads"),
-        ("import functools", "import absent", "importing it raises ModuleNotFoundError"),
+        ("controls", "def controls", "def control", "Controls has no 'control'. Did you mean"),
+        ("controls", '"dice.threads"', '"dice.pool"', "it makes no dice.threads"),
+        ("controls", "import functools", "import absent", "importing it raises ModuleNotFound"),
+        ("generators", "def save_random", "def save_randm", "Generators has no 'save_randm'"),
+        ("generators", "def reseed", "def seed", "importing it raises TypeError"),
     ],
 )
-def test_a_plugin_with_broken_code_is_reported(old, new, message):
+def test_a_plugin_with_broken_code_is_reported(file, old, new, message):
     install_plugin()
-    controls = Path("detsdk_dice/controls.py")
-    controls.write_text(controls.read_text().replace(old, new))
+    path = Path(f"detsdk_dice/{file}.py")
+    path.write_text(path.read_text().replace(old, new))
     result = python("-c", _LOCKS.format([]))
     assert result.stdout == "False\n"
-    assert f"controls.py: {message}" in result.stderr
+    assert f"{file}.py: {message}" in result.stderr
+    assert "[broken-library]; fix the plugin, or pass skip=['dice']" in result.stderr
+
+
+def test_a_plugin_installed_without_its_manifest_is_told_so():
+    install_plugin()
+    Path("detsdk_dice", MANIFEST).unlink()
+    assert f"was installed without a {MANIFEST}" in python("-c", _LOCKS.format([])).stderr
 
 
 def test_the_lock_heeds_and_checks_a_plugins_error_advisory():

@@ -41,12 +41,24 @@ def test_it_tells_all_and_changes_no_number():
         "controls: python.listdir skipped",
         "imports: hooked: .*numpy",
         "imports: subprocess is being imported",
-        "streams: key .* for a thread of __main__",
-        "children: key .* for a command of __main__",
+        "streams: key .* of the kind 'thread', asked for in __main__",
+        "children: key .* of the kind 'command', asked for in __main__",
         "undo: python.seed",
     ):
         assert re.search(pattern, parents), pattern
     assert any("locked by its parent" in text for pid, _, text in lines if pid != lines[0][0])
+
+
+def test_it_follows_a_forked_worker_and_its_task():
+    source = """
+        import multiprocessing, detsdk
+        detsdk.lock(1)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(int)
+    """
+    lines = lines_of(python(script(source), env={"DETSDK_DEBUG": "1"}).stderr)
+    workers = [text.partition(",")[0] for pid, _, text in lines if pid != lines[0][0]]
+    assert {"forked from its locked parent", "a pool's task begins"} <= set(workers)
 
 
 def test_topics_narrow_it():

@@ -38,6 +38,7 @@ def test_hash_order_varies_without_the_lock_and_repeats_with_it():
         "import detsdk; detsdk.lock(1)",
         "from detsdk import lock as pin\nreport = pin(\n    1,\n    skip=['threads'],\n)",
         "import os\nimport detsdk as d\nprint(d.lock(int(os.environ.get('S', 1))).ok)",
+        "import warnings\nwarnings.filterwarnings('ignore', 'seed-overridden')\nimport detsdk.auto",
         "import detsdk\nwith detsdk.lock(1):\n    pass\ndetsdk.lock()",
     ],
 )
@@ -59,6 +60,7 @@ def test_a_leading_lock_restarts(start):
         "import detsdk\ndetsdk.lock(1) if not print('once') else 0",
         "import detsdk\ndef main():\n    print('once')\n    detsdk.lock(1)\nmain()",
         "import locking_helper",
+        "import warnings\nwarnings.simplefilter(print('once') or 'default')\nimport detsdk.auto",
     ],
 )
 def test_nothing_runs_twice(start):
@@ -85,6 +87,11 @@ def test_nothing_runs_twice(start):
 def test_other_hosts_carry_on_with_a_notice(host):
     script("import detsdk.auto" + REPORT)
     assert outcome(*host) == ["too-late", "True"]
+
+
+def test_the_reports_first_line_tells_of_it():
+    first_line = python("-c", "import detsdk; print(detsdk.lock(1))").stdout.splitlines()[0]
+    assert first_line.endswith("It was too late for python.hash-order.")
 
 
 def test_a_script_on_stdin_runs_to_its_end():

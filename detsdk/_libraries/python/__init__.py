@@ -69,11 +69,12 @@ def _in_forked_child() -> None:
     if (key := _forking.key) is None:
         return
     scopes.begin(scopes.ProcessScope(str(key), key))
+    if lock_state.debug:
+        lock_state.debug("children", f"forked from its locked parent, with the key {key}")
     for generator in managed.others(()):
         generator.after_fork()
-        if (
-            scopes.current_block()
-        ):  # the marks are the process's, and the generators are the block's
+        # The marks are the process's, and the generators are the block's.
+        if scopes.current_block():
             generator.set_user_seeded(False)
     managed.reseed(key, managed.others(each for each in managed.user_seeded() if each.is_inherited))
 
