@@ -42,6 +42,9 @@ superseded: list[str] = []
 @functools.cache
 def by_name() -> Mapping[str, Library]:
     """Every library, in the order of the manifests' `order`."""
+    if not os.path.isdir(_FOLDER):  # the advisories and the children's start-up hook are files too
+        message = f"{_FOLDER} is no folder. detsdk cannot run from an archive; install it with pip."
+        raise BrokenLibraryError(message, code="broken-library")
     folders = {name: os.path.join(_FOLDER, name) for name in sorted(os.listdir(_FOLDER))}
     built_in = [
         read_manifest(f"{__name__}.{name}", folder, name)

@@ -190,6 +190,8 @@ class LateModule:
 
     It also does so before a fork, whose child would wait for ever if another thread was importing
     the module, and at exit, since the finalizers that run after that can import nothing.
+    So the module's top may import only those standard modules that lock() has loaded: any other
+    would be looked for on the program's path, whatever that holds by then.
     """
 
     def __init__(self, load: Callable[[], ModuleType]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64  # noqa: F401  # for `state_codec`, as `LateModule` asks
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping

@@ -1,9 +1,13 @@
 """lock() loads only what the program uses, and loads the rest safely."""
 
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 from support import needs, posix_only, python, script
+
+import detsdk
 
 LOCK = "import detsdk; detsdk.lock(1)"
 SHOW = "import sys; print(*(name for name in sys.modules if name.startswith('detsdk')))"
@@ -68,3 +72,57 @@ def test_a_fork_has_what_is_loaded_late():
             os.wait()
     """
     assert "detsdk._libraries.python.commands" in python(script(source)).stdout.split()
+
+
+@posix_only
+def test_a_fork_can_use_pools_while_another_thread_loads_their_support():
+    source = f"""
+        {LOCK}
+        import os, signal, sys, threading, time, warnings
+
+        def stall(event, args):
+            if event == "exec" and getattr(args[0], "co_filename", "").endswith("python/pools.py"):
+                is_loading.set()
+                time.sleep(0.3)
+
+        warnings.simplefilter("ignore", DeprecationWarning)  # of a fork beside a thread
+        is_loading = threading.Event()
+        sys.addaudithook(stall)
+        threading.Thread(target=__import__, args=["concurrent.futures.thread"]).start()
+        assert is_loading.wait(30)
+        if os.fork() == 0:
+            signal.alarm(30)
+            import multiprocessing.pool
+            os._exit(not detsdk.status().ok)
+        print(os.wait()[1])
+    """
+    assert python(script(source)).stdout.split() == ["0"]
+
+
+def test_nothing_is_taken_from_the_programs_path_at_exit():
+    script("print('the shlex of the user')", "shlex.py")
+    for change in "pass", "import sys; sys.path.clear()":
+        result = python(script(f"{LOCK}; {change}".replace("; ", "\n")))
+        assert (result.stdout, result.stderr) == ("", "")
+
+
+@posix_only
+def test_a_shell_passes_on_a_lock_that_holds_a_quote(tmp_path):
+    (folder := tmp_path / "it's").mkdir()
+    script("import detsdk; print(detsdk.status().seed)", "child.py")
+    source = f"""
+        import os, sys
+        os.environ["TMPDIR"] = {str(folder)!r}
+        {LOCK}
+        os.system(f"{{sys.executable}} child.py")
+    """
+    assert python(script(source)).stdout.split() == ["1"]
+
+
+def test_a_lock_from_an_archive_is_refused_in_words(tmp_path):
+    package = Path(detsdk.__file__).parent
+    with zipfile.ZipFile(archive := tmp_path / "detsdk.zip", "w") as file:
+        for path in package.rglob("*.py"):
+            file.write(path, path.relative_to(package.parent))
+    source = f"import sys; sys.path.insert(0, {str(archive)!r}); {LOCK}"
+    assert "cannot run from an archive" in python(script(source), status=1).stderr

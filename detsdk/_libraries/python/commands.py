@@ -10,7 +10,6 @@ import dataclasses
 import functools
 import os
 import re
-import shlex
 import site
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -62,8 +61,9 @@ def start_popen(original: Callable[..., None], call: BoundArguments) -> None:
 def run_in_shell(original: Callable[[Any], int], command: Any) -> int:
     """Call `os.system`, with the lock in the command: threads would take each other's variable."""
     handshake = _handshake_for(_words({"args": command, "shell": True}), is_reached=True)
-    value = shlex.quote(_variables({}, handshake, is_python=False)[PARENT_VARIABLE])
-    status = original(f"export {PARENT_VARIABLE}={value}; {os.fsdecode(command)}")
+    # Quoted without shlex, which a finalizer could not import.
+    value = _variables({}, handshake, is_python=False)[PARENT_VARIABLE].replace("'", r"'\''")
+    status = original(f"export {PARENT_VARIABLE}='{value}'; {os.fsdecode(command)}")
     if handshake is not None and not os.fsdecode(command).rstrip().endswith("&"):
         lock_state.log.await_answer(handshake.word, lambda: status, handshake.problem)
         lock_state.warn_or_raise(*lock_state.log.check_answers())
@@ -208,8 +208,10 @@ def _pythons_in(
 
 def _commands_in(line: str) -> Iterator[list[str]]:
     """Yield a shell line's commands, but not those after `||`, which run only after a failure."""
-    if sys.is_finalizing():  # from Python 3.14 shlex imports, which is no longer possible then
+    if sys.is_finalizing():  # nothing can be imported any more
         return
+    import shlex
+
     lexer = shlex.shlex(line.replace("\n", ";"), posix=True, punctuation_chars=";&|()")
     lexer.whitespace_split = True
     try:

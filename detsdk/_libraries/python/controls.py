@@ -13,7 +13,7 @@ import random
 import sys
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import (
@@ -27,10 +27,21 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries import python as children
 from detsdk._libraries.python import generators, views
-from detsdk._python.patches import Change, PatchWithAliases
+from detsdk._python.patches import Change, LateModule, PatchWithAliases
 from detsdk._random import lock_state
 from detsdk._system import SEEDED_VARIABLE, export, saved_variable, users_value
 from detsdk.errors import DetsdkError
+
+if TYPE_CHECKING:
+    from detsdk._libraries.python import pools
+else:
+
+    @LateModule
+    def pools():
+        from detsdk._libraries.python import pools
+
+        return pools
+
 
 HASH_SEED = "PYTHONHASHSEED"
 
@@ -170,15 +181,7 @@ class _Listing(PatchWithAliases):
     holders = ("pathlib", "glob")
 
 
-def _patch_pool() -> Iterable[Change]:
-    from detsdk._libraries.python import pools
-
-    return pools.patch_pool("multiprocessing.pool")
-
-
 def _patch_executor(kind: str) -> Iterable[Change]:
-    from detsdk._libraries.python import pools
-
     return pools.patch_executor(f"concurrent.futures.{kind}", f"{kind.title()}PoolExecutor")
 
 
@@ -205,7 +208,7 @@ class PythonControls(Controls):
             PatchControl("python.asyncio", children.patch_tasks),
             PatchControl("python.fork", children.FORKS.turn_on),
             PatchControl("python.spawn", lambda: children.patch_spawn("multiprocessing.spawn")),
-            PatchControl("python.pool", _patch_pool),
+            PatchControl("python.pool", lambda: pools.patch_pool("multiprocessing.pool")),
             PatchControl("python.thread-executor", lambda: _patch_executor("thread")),
             PatchControl("python.process-executor", lambda: _patch_executor("process")),
             PatchControl("python.subprocess", children.patch_popen),

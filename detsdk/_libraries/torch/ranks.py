@@ -55,8 +55,8 @@ def _agreeing(original: Function, size: Any, *args: Any, **kwargs: Any) -> Any:
     is_global = kwargs.get("generator") in (None, torch.default_generator)
     if not (is_global and process and (_has_group() or ranks.has_peers())):
         return original(size, *args, **kwargs)
-    asker = scopes.site("torch")
-    request = f"split {asker.module} {asker.function} {size}"
+    caller = scopes.site("torch")
+    request = f"split {caller.module} {caller.function} {size}"
     split = f"{request} {process.count(request)}"
     if lock_state.settings and _lock_has_parted_the_ranks(process):
         original(size, *args, **kwargs)  # the global generator moves on as without the lock
