@@ -77,13 +77,14 @@ def keras_step(mode: str, rows: int) -> Work:
 
 def traced(work: Work) -> Work:
     """As `detsdk verify` does after a difference: every statement and operation, to disk."""
+    from detsdk._libraries import by_name
     from detsdk._tracing.tracer import Tracer
 
     folder = tempfile.mkdtemp(dir=".")
     tracer = Tracer(folder, os.getcwd(), sees_operations=True)
     tracer.start()
     atexit.register(tracer.stop)
-    tracer.add_library("torch")
+    tracer.add_library(by_name()["torch"])
     work()
     if b"aten.addcdiv_" not in b"".join(
         each.read_bytes()[: 1 << 22] for each in Path(folder).iterdir()
