@@ -190,6 +190,15 @@ def mkls_cpu_type_around_a_lock():
     return seen
 
 
+@fresh
+def test_the_program_can_still_choose_atens_kernels_after_the_import():
+    detsdk.lock(1)
+    import torch
+
+    os.environ["ATEN_CPU_CAPABILITY"] = "default"
+    assert torch.backends.cpu.get_cpu_capability() == "DEFAULT"
+
+
 def test_mkl_has_chosen_its_vector_kernels_before_threads_can_race_to():
     if (seen := call(mkls_cpu_type_around_a_lock)) is None:
         pytest.skip("this torch has no MKL whose choice can be read")

@@ -143,18 +143,22 @@ def _tolerate_second_call(original: Callable[[int], None]) -> Callable[[int], No
     return set_num_interop_threads
 
 
-def _mkl_getter() -> Any:
-    """Return the getter of MKL's mode. torch links MKL statically, and exports it on Linux."""
+def _mkl_function(*names: str) -> Any:
+    """Return the first of these that torch exports. It links MKL statically, and does on Linux."""
     import ctypes
 
     if not torch.backends.mkl.is_available():
         raise AbsentError("this torch does not use MKL")
-    for path in (folder_of("torch") / "lib").glob("libtorch_cpu.*"):
-        library = ctypes.CDLL(os.fspath(path))
-        for name in "mkl_serv_cbwr_get", "MKL_CBWR_Get":
-            if hasattr(library, name):
-                return getattr(library, name)
-    raise AbsentError("this torch does not let MKL's mode be read")
+    paths = (folder_of("torch") / "lib").glob("libtorch_cpu.*")
+    libraries = [ctypes.CDLL(os.fspath(path)) for path in paths]
+    return next((getattr(e, name) for e in libraries for name in names if hasattr(e, name)), None)
+
+
+def _mkl_getter() -> Any:
+    """Return the getter of MKL's mode."""
+    if (getter := _mkl_function("mkl_serv_cbwr_get", "MKL_CBWR_Get")) is None:
+        raise AbsentError("this torch does not let MKL's mode be read")
+    return getter
 
 
 class _VectorMath(Control):
@@ -165,8 +169,10 @@ class _VectorMath(Control):
     """
 
     def apply(self) -> None:
-        if not torch.backends.mkl.is_available():
-            raise AbsentError("this torch does not use MKL")
+        # An operation would also make torch read ATEN_CPU_CAPABILITY, which may be set later.
+        if detect := _mkl_function("mkl_vml_serv_cpu_detect"):
+            detect()
+            return
         no_dispatch = import_module("torch.utils._mode_utils").no_dispatch
         with torch._C.DisableTorchFunction(), no_dispatch():  # past any mode
             torch.ones(1, dtype=torch.float32, device="cpu").exp()
