@@ -72,6 +72,10 @@ class ProgramError(DetsdkError):
         self.stderr = stderr
         self.__notes__ = [stderr] if stderr else []  # a traceback shows these
 
+    def __str__(self) -> str:
+        ends = [f"Its stderr ends with: {line}" for line in self.stderr.strip().splitlines()[-1:]]
+        return str(DetsdkError(" ".join([self.message, *ends]), code=self.code))
+
 
 class ProgramTimeoutError(ProgramError):
     """The program under `verify` has run out of time."""

@@ -98,12 +98,7 @@ def commands() -> Iterator[str]:
     """Each command with its help text and its options."""
     for name, command in typer.main.get_command(app).commands.items():
         options = [each for each in command.params if each.param_type_name == "option"]
-        arguments = [each for each in command.params if each.param_type_name == "argument"]
-        usage = [
-            name,
-            "[OPTIONS]",
-            *(each.metavar or f"[{each.name.upper()}]" for each in arguments),
-        ]
+        usage = [name, *command.collect_usage_pieces(None)]
         yield f"## detsdk {name}\n\n```text\ndetsdk {' '.join(usage)}\n```\n"
         yield f"{_escaped(inspect.cleandoc(command.help))}\n"
         context = command.make_context(name, [], resilient_parsing=True)

@@ -8,26 +8,59 @@ import sys
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 import detsdk
 from detsdk._cli import audit, compare, console, pin, recipes, run, verify
-from detsdk._cli.flags import ProgramCommand, with_groups
+from detsdk._cli.flags import Command, ProgramCommand, with_groups
 from detsdk._system import saved_environment
+from detsdk.errors import UsageError
+
+# Some typers bring their own click, and none exports this class.
+_ParserError: Any = typer.BadParameter.__base__
+
+
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args:
+            print(ctx.get_help(), file=sys.stderr)
+            raise typer.Exit(console.EXIT_USAGE)
+        with _own_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _own_errors():
+            return super().invoke(ctx)
+
+
+@contextlib.contextmanager
+def _own_errors() -> Iterator[None]:
+    """A block in which the parser's errors are printed like all others."""
+    try:
+        yield
+    except _ParserError as error:
+        command = error.ctx.command_path if error.ctx else "detsdk"
+        message = f"{error.format_message().rstrip('.')}. See `{command} --help`."
+        with console.working():
+            raise UsageError(message.replace("?.", "?"), code="bad-usage") from None
+
 
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run", cls=ProgramCommand)(with_groups(run.run))
-app.command("audit")(with_groups(audit.audit))
-app.command("pin")(with_groups(pin.pin))
-app.command("recipes")(with_groups(recipes.recipes))
+app.command("audit", cls=Command)(with_groups(audit.audit))
+app.command("pin", cls=Command)(with_groups(pin.pin))
+app.command("recipes", cls=Command)(with_groups(recipes.recipes))
 app.command("verify", cls=verify.VerifyCommand)(with_groups(verify.verify))
-app.command("compare")(with_groups(compare.compare))
+app.command("compare", cls=Command)(with_groups(compare.compare))
 
 
 def _print_version(is_asked: bool) -> None:
@@ -36,7 +69,7 @@ def _print_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback(no_args_is_help=True)
+@app.callback()
 def _options(
     context: typer.Context,
     version: bool = typer.Option(
@@ -48,6 +81,8 @@ def _options(
     ),
 ) -> None:
     """Make machine-learning programs give the same bits every time.
+
+    Start with `detsdk verify train.py`, which tells whether your script repeats.
 
     Exit status: 0 ok, 1 a finding or a failed check, 2 bad usage or input, 3 your program failed.
     """

@@ -28,7 +28,7 @@ class Format(str, enum.Enum):
     sarif = "sarif"
 
 
-_FILES = typer.Argument(None, metavar="[FILE]...", help="The same as -r FILE.", show_default=False)
+_FILES = typer.Argument(None, metavar="[FILE]...", hidden=True)
 _REQUIREMENTS = typer.Option(
     None,
     "-r",
@@ -56,7 +56,10 @@ def audit(
     fail_on: Severity = _FAIL_ON,
     output: Format = _FORMAT,
 ) -> int:
-    """List the known faults of the installed builds, and their fixes."""
+    """List the known faults of your libraries, and their fixes.
+
+    It audits what is installed, or each FILE as -r does.
+    """
     with console.working(output):
         check_working_directory()
         report = detsdk.audit(

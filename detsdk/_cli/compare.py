@@ -6,13 +6,16 @@ import typer
 
 from detsdk._cli import console, flags
 
-_TRACE = typer.Argument(..., metavar="TRACE", show_default=False)
+_TRACE = typer.Argument(..., metavar="TRACE", hidden=True)
 
 
 def compare(
     first: Path = _TRACE, second: Path = _TRACE, output: flags.PageFormat = flags.PAGE_FORMAT
 ) -> int:
-    """Compare two runs that `detsdk verify --trace` has saved, and say where they diverge."""
+    """Say where two saved runs diverge.
+
+    Each TRACE is a file that `detsdk verify --trace` has saved.
+    """
     from detsdk._verify.programs.trace_comparison import compare_saved
 
     with console.working(output):

@@ -71,7 +71,7 @@ def working(output: str = "text") -> Iterator[None]:
     except DetsdkError as error:
         if isinstance(error, ProgramError):
             sys.stderr.write(error.stderr)
-        remark(f"error: {error}")
+        remark(f"error: {DetsdkError.__str__(error)}")  # without the end of stderr again
         if isinstance(error, ProgramError) and not isinstance(error, ProgramTimeoutError):
             remark("Nothing was verified. Fix the program's own error, then verify again.")
         if output == "json":

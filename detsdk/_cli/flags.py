@@ -4,17 +4,23 @@ import dataclasses
 import enum
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Optional
 
 import typer
 from typer.core import TyperCommand
 
+from detsdk._cli import console
 from detsdk._config.settings import OPTIONS, Option
 from detsdk._lock.program import Program
 from detsdk.errors import UsageError
 
 _IS_COMMAND = "detsdk.is_command"
+_EASILY_MISPLACED = {
+    *("--format", "--runs", "--checks", "--seed", "--threads", "--steps", "--timeout"),
+    *("--no-lock", "--allow-overwrite", "--trace", "--portable", "--keep"),
+}
 
 
 class Format(str, enum.Enum):
@@ -93,7 +99,15 @@ def with_groups(command: Callable[..., int]) -> Callable[..., None]:
     return flat
 
 
-class ProgramCommand(TyperCommand):
+class Command(TyperCommand):
+    """A command whose usage line has each argument's metavar, without typer's own notation."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return ["[OPTIONS]", *(str(each.metavar) for each in arguments)]
+
+
+class ProgramCommand(Command):
     """A command after whose `words` everything belongs to the program that they name."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -123,3 +137,16 @@ def program_in(context: typer.Context, words: Optional[list[str]], is_module: bo
     if is_module:
         return Program.module(words)
     return Program.any_command(words) if is_command(context) else Program.script(words)
+
+
+def point_out_misplaced(context: typer.Context, program: Program, *, needs_script: bool) -> None:
+    """Note each of the command's flags that goes to the program, unless its script names it."""
+    own = _EASILY_MISPLACED & {name for each in context.command.params for name in each.opts}
+    for flag in sorted(own & {each.partition("=")[0] for each in program.command[2:]}):
+        from detsdk._verify.programs.installed import text_of
+
+        script = text_of(program)
+        if (script or not needs_script) and not re.search(rf"(--|['\"]){flag[2:]}\b", script):
+            console.remark(
+                f"note: {flag!r} goes to the program; detsdk's own options come before its name."
+            )

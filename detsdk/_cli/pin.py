@@ -12,7 +12,7 @@ from detsdk._cli import console, flags
 from detsdk._system.files import check_working_directory, write_atomically
 from detsdk.errors import UsageError
 
-_RECIPE = typer.Argument(None, help="A name from `detsdk recipes`.", show_default=False)
+_RECIPE = typer.Argument(None, metavar="[RECIPE]", hidden=True)
 _OUTPUT = typer.Option(
     "constraints.txt", "-o", "--output", metavar="FILE", help="The file to write; - only prints."
 )
@@ -26,8 +26,9 @@ def pin(
     python: Optional[str] = flags.PYTHON,
     advisories: Optional[list[str]] = flags.ADVISORIES,
 ) -> int:
-    """Write pins that avoid the known errors, or a tested recipe.
+    """Write a list of library versions that avoid the known errors.
 
+    With a RECIPE, which is a name from `detsdk recipes`, it writes that tested set instead.
     Exit status 1 means that some package has no release to move to.
     """
     from detsdk._audit.pins import Pins, pins_for

@@ -8,7 +8,7 @@ from detsdk._render.text import to_text
 
 
 def recipes(output: flags.Format = flags.FORMAT) -> int:
-    """List the tested stacks that `detsdk pin NAME` writes."""
+    """List the tested sets of library versions, for `detsdk pin`."""
     from detsdk._audit.recipes import all_recipes, listing
 
     if output is flags.Format.json:

@@ -10,9 +10,7 @@ import typer
 from detsdk._cli import console, flags
 from detsdk._system.files import check_working_directory
 
-_WORDS = typer.Argument(
-    None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", show_default=False
-)
+_WORDS = typer.Argument(None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", hidden=True)
 
 
 class Caller(NamedTuple):
@@ -29,7 +27,7 @@ def run(
     is_module: bool = flags.MODULE,
     lock: flags.LockFlags,
 ) -> int:
-    """Run a program under the lock, without changing it.
+    """Run a program with fixed seeds and settings, without changing it.
 
     detsdk's options come before the program's name. It exits as the program does.
     """
@@ -39,6 +37,7 @@ def run(
         check_working_directory()
         set_options(lock.texts())
         program = flags.program_in(context, words, is_module)
+        flags.point_out_misplaced(context, program, needs_script=True)
         if context.obj.lends_process:
             environment = locked_environment()
         else:

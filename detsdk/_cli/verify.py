@@ -17,11 +17,7 @@ if TYPE_CHECKING:
 _TARGET = typer.Argument(
     None,
     metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND | MODEL_FILE | MODULE:FUNCTION",
-    show_default=False,
-)
-_EASILY_MISPLACED = (
-    *("--format", "--runs", "--checks", "--seed", "--threads", "--steps", "--timeout"),
-    *("--no-lock", "--allow-overwrite", "--trace", "--portable", "--keep"),
+    hidden=True,
 )
 
 
@@ -100,8 +96,9 @@ def verify(
     output: flags.PageFormat = flags.PAGE_FORMAT,
     lock: flags.LockFlags,
 ) -> int:
-    """Rerun a program and name the line where its runs diverge, or check a model in several ways.
+    """Tell whether a program or a model repeats, and if not, why.
 
+    It reruns a program and names the line where runs diverge, or checks a model in several ways.
     Each run starts from your files as they are, and what it writes is kept aside and discarded.
     detsdk's options come before its name. A model file is .onnx, .pt2, .keras, a SavedModel's
     folder or a Caffe .prototxt.
@@ -119,7 +116,7 @@ def verify(
 
             _refuse_for_programs(model)
             program = flags.program_in(context, words, is_module)
-            _point_out_misplaced_flags(program.command[2:])
+            flags.point_out_misplaced(context, program, needs_script=False)
             owns = context.obj.lends_process
             report = verification_of(program, options, console.show_progress, owns_process=owns)
     return console.show_verdict(report, output)
@@ -151,7 +148,8 @@ def _verify_model(
 def _refuse_for_programs(model: ModelFlags) -> None:
     from detsdk._verify.calls.options import names_in
 
-    others = [name for name in names_in(model.checks or "rerun") if name not in ("rerun", "all")]
+    names = names_in(model.checks or "rerun")
+    others = [name for name in names if name not in ("rerun", "all")]
     if others:
         from detsdk._verify.calls.checks.table import chosen
 
@@ -164,12 +162,5 @@ def _refuse_for_programs(model: ModelFlags) -> None:
             "run, use --trace and `detsdk compare`.",
             code="conflicting-options",
         )
-
-
-def _point_out_misplaced_flags(arguments: tuple[str, ...]) -> None:
-    for argument in arguments:
-        if argument.partition("=")[0] in _EASILY_MISPLACED:
-            console.remark(
-                f"note: {argument!r} goes to the program; detsdk's own options come before its "
-                "name."
-            )
+    if "all" in names:
+        console.remark("note: a program only gets `rerun`; the other checks need a model.")

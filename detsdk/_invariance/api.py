@@ -45,7 +45,7 @@ def batch_invariant(
         model = model.__wrapped__
     has_method = not isinstance(model, str) and any(hasattr(model, name) for name in _INFERRING)
     if not (has_method or callable(as_function(model))):
-        message = f"batch_invariant() needs a model or another callable, not a {type_name(model)}."
+        message = f"batch_invariant() needs a model or another callable, not {type_name(model)}."
         raise UsageTypeError(message, code="not-callable")
     return BatchInvariant(model, tile, batch_axis)
 

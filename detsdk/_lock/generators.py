@@ -94,7 +94,7 @@ def handle_on(generator: object, name: str) -> ManagedGenerator:
         what = (
             f"the class {generator.__name__}"
             if isinstance(generator, type)
-            else f"a {type_name(generator)}"
+            else type_name(generator)
         )
         raise UsageTypeError(
             f"register() needs a generator that follows its seed(int), not {what}.",

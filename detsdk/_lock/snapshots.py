@@ -89,7 +89,7 @@ def snapshot(
     """
     if path is not None and not isinstance(path, (str, os.PathLike)):
         raise UsageTypeError(
-            f"snapshot() takes a path or nothing, not a {type_name(path)}.", code="bad-option"
+            f"snapshot() takes a path or nothing, not {type_name(path)}.", code="bad-option"
         )
     ignored = list(ignore) if isinstance(ignore, Iterable) else [ignore]
     if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignored):

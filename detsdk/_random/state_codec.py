@@ -39,7 +39,7 @@ def _encode_array(value: Any) -> dict[str, Any]:
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)) and value.dtype.kind in "biufc":
         parts = [value.dtype.str, list(value.shape), encode(value.tobytes())]
         return {"array" if isinstance(value, numpy.ndarray) else "scalar": parts}
-    raise UnsavableError(f"its state holds a {type_name(value)}, which is not plain data")
+    raise UnsavableError(f"its state holds the type {type_name(value)}, which is not plain data")
 
 
 def _decode_array(parts: Any) -> Any:

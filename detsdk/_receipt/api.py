@@ -24,7 +24,7 @@ def record(name: str, value: object) -> None:
             be compared.
     """
     if not isinstance(name, str):
-        message = f"record() takes a name first, not a {type(name).__name__}."
+        message = f"record() takes a name first, not {type(name).__name__}."
         raise UsageTypeError(message, code="bad-record")
     if listener is not None:
         listener(name, value)

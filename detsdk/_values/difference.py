@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -27,3 +27,5 @@ class Difference:
     non_finite: int | None = None
     #: max|a - b| / max|a|, on which `status` is judged.
     error: float | None = None
+    #: What a report's text says of it, where `output` would read badly.
+    _heading: str = field(default="", repr=False, compare=False)

@@ -159,5 +159,5 @@ def _key(key: object) -> str:
     if isinstance(key, tuple):
         return f"({', '.join(map(_key, key))},)"
     if _scalar(key) is None and not isinstance(key, np.generic):
-        raise TypeError(f"it holds a {type_name(key)} as a key; use strings or numbers")
+        raise TypeError(f"it has a key of type {type_name(key)}; use strings or numbers")
     return repr(key)

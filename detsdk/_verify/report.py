@@ -20,6 +20,8 @@ _SHOWN_DIFFERENCES = 3
 _SHOWN_CHANGES = 8
 _NAMED = 5
 RERUN = "rerun"
+#: Nearly every run leaves some, so only the JSON says that it was not compared.
+BYTECODE = "Python's bytecode"
 #: These vary nothing that could excuse rounding.
 EXACT = (RERUN, "process", "reference")
 
@@ -114,7 +116,8 @@ class Omission:
 class Caveat:
     """Something that limits a verdict, or has prevented one."""
 
-    #: "needs-launcher", "cut-short", "not-portable", "background-work" or "nothing-compared".
+    #: "needs-launcher", "cut-short", "not-portable", "background-work", "nothing-compared" or
+    #: "seed-unused".
     code: str
     text: str
     fix: str
@@ -164,9 +167,10 @@ class VerifyReport(Report):
         for check in self.checks:
             if (is_plain and not self.caveats) or (check.differences and not check.ok):
                 sections += _sections(check, "" if is_plain else f"{check.name}: ")
+        left_out = (each for each in self.not_compared if each.places != (BYTECODE,))
         sections += [
             Section("Excused", [(f"{e.what} in {e.where()}: {e.reason}.",) for e in self.excused]),
-            Section("Not compared", [(f"{e.where()}: {e.reason}.",) for e in self.not_compared]),
+            Section("Not compared", [(f"{e.where()}: {e.reason}.",) for e in left_out]),
             Section("Notes", [(note,) for note in self.notes]),
         ]
         return Document(self.verdict, sections, self._next_step())
@@ -230,7 +234,7 @@ def _overview(checks: Sequence[Check]) -> Iterator[tuple[str, str, str]]:
 def _sections(check: Check, prefix: str) -> Iterator[Section]:
     for difference in check.differences[:_SHOWN_DIFFERENCES]:
         rows = _rows(difference, check.sides or ("", ""))
-        yield Section(prefix + _heading(difference), list(rows))
+        yield Section(prefix + (difference._heading or _heading(difference)), list(rows))
     hidden = len(check.differences) - _SHOWN_DIFFERENCES
     lines = [f"Other outputs differ too; the JSON lists {hidden} more." if hidden > 0 else None]
     yield Section("", [(line,) for line in (*lines, check.reason) if line])

@@ -33,11 +33,11 @@ def check_keep_folder(path: str | os.PathLike[str]) -> None:
     folder = Path(path).absolute()
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if not nearest.is_dir():
-        raise UsageError(f"--keep needs a folder, and {nearest} is not one.", code="cannot-keep")
+        raise UsageError(f"Kept files need a folder, and {nearest} is not one.", code="cannot-keep")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise UsageError(f"--keep cannot write to {nearest}.", code="cannot-keep")
+        raise UsageError(f"Kept files cannot be written to {nearest}.", code="cannot-keep")
     if nearest == folder and os.listdir(folder):
-        message = f"--keep needs a new or empty folder, and {folder} holds files."
+        message = f"Kept files need a new or empty folder, and {folder} holds files."
         raise UsageError(message, code="cannot-keep")
 
 

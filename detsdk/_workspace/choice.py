@@ -34,7 +34,8 @@ def open_workspace(folder: Path, *, in_place: bool) -> Workspace:
             return workspace
     raise UsageError(
         f"This system cannot keep a run's writes aside ({'; '.join(reasons) or sys.platform}). "
-        "Pass --allow-overwrite to let the program change your files, or verify a copy of them.",
+        "Pass --allow-overwrite or allow_overwrite=True to let the program change your files, "
+        "or verify a copy of them.",
         code="no-isolation",
     )
 

@@ -78,7 +78,7 @@ class Warded(ProcessTree):
             return None
         return (
             f"The run was killed before it could change a file, because {self._news['refused']}. "
-            "Pass --allow-overwrite to let it change your files."
+            "Pass --allow-overwrite or allow_overwrite=True to let it change your files."
         )
 
     def close(self) -> None:

@@ -272,7 +272,7 @@ def test_the_report_shows_the_line_the_counts_and_the_way_to_the_result():
         print(w.sum())
     """
     text = flowing(cli("verify", script(source, "train.py"), status=1).stdout)
-    assert text.startswith("train.py does not repeat: the runs diverge in step 13 of the loop at")
+    assert text.startswith("train.py does not repeat: the runs diverge in pass 13 of the loop at")
     assert "train.py:5 noise = np.frombuffer(" in text
     assert "train.py:6 w[:8] += noise 8 of 8 values differ" in text
     assert "cause: os.urandom, called at train.py:5" in text
@@ -412,7 +412,7 @@ def test_no_lock_finds_the_controls_that_a_script_lacks(controls):
     assert (report["divergence"]["line"], report["environment"]["lock"]) == (3, None)
 
 
-def test_no_lock_passes_a_seeded_script_and_says_when_the_lock_is_no_cure():
+def test_no_lock_passes_a_seeded_script_and_says_when_the_lock_is_no_fix():
     seeded = script("import random\nrandom.seed(1)\nprint(random.random())")
     assert "detsdk run" not in verified("--no-lock", seeded, status=0)["verdict"]
     source = """

@@ -80,7 +80,9 @@ def test_run_is_invisible_to_the_script():
         python(*arguments, stdin="in", status=1),
         cli("run", *arguments, stdin="in", status=1),
     )
-    assert (locked.stdout, locked.stderr) == (plain.stdout, plain.stderr)
+    note, _, rest = locked.stderr.partition("\n")
+    assert note.startswith("detsdk: note: '--seed' goes to the program")
+    assert (locked.stdout, rest) == (plain.stdout, plain.stderr)
     cli("run", script("raise SystemExit(42)"), status=42)
 
 
@@ -222,10 +224,33 @@ def test_a_deleted_working_directory(command, arguments, tmp_path):
     assert command(*arguments, status=2).err.endswith("[no-working-directory]\n")
 
 
+@pytest.mark.parametrize(
+    "words", ["run --sed 1 x.py", "--sed", "verfy", "verify --runs x", "verify --runs", "compare"]
+)
+def test_the_parsers_errors_have_a_slug(command, words):
+    error = command(*words.split(), status=2).err
+    assert re.fullmatch(r"detsdk: error: .* See `detsdk.* --help`. \[bad-usage\]\n", error)
+
+
+def test_help_is_whole_and_has_none_of_the_parsers_notation(command):
+    overview = command(status=2).err
+    assert "detsdk verify train.py" in overview
+    assert not re.search(r"\.\.\.$", overview.partition("Commands:")[2], re.MULTILINE)
+    for name in "run", "audit", "pin", "recipes", "verify", "compare":
+        assert not re.search(r"<(list|str|path)|\[\[|\{", command(name, "--help").out)
+
+
+def test_run_does_not_point_out_a_flag_that_may_be_the_programs(command):
+    script("OPTIONS = ['--seed']")
+    assert command("run", "script.py", "--seed=1", "--steps=2").err == ""
+    assert command("run", "-m", "script", "--threads=1").err == ""
+
+
 def test_other_bad_usage(command, verified):
     script("")
-    assert "--sed" in command("run", "--sed", "1", "script.py", status=2).err
-    assert "'--seed' goes to the" in command("verify", "script.py", "--seed", 1, status=1).err
+    notes = command("verify", "--checks", "all", "script.py", "--seed", 1, status=1).err
+    assert "'--seed' goes to the" in notes
+    assert "only gets `rerun`" in notes
     assert "--runs must be" in verified("--runs", 1, "script.py", status=2)["error"]
     assert "--checks names 'x'" in verified("--checks", "x", "script.py", status=2)["error"]
     script("[tool.detsdk]\nseed = -3", "pyproject.toml")

@@ -149,7 +149,7 @@ def test_a_model_of_fixed_batch_size(size):
         (lambda x: x.sum(), "No output has exactly one row"),
         (lambda x: (x, len(x)), "for the batch as a whole"),
         (lambda x: (x, x.mean()), "for the batch as a whole"),
-        (lambda x: (x, object()), "returns a object, which has no rows"),
+        (lambda x: (x, object()), "returns one object, which has no rows"),
         (lambda x: by_position(x.reshape(8, 301)), "takes only 8 rows"),
     ],
 )
@@ -230,9 +230,9 @@ def test_bad_input():
             batch_invariant(linear, **options)
     with refuses("needs a model"):
         batch_invariant("model.onnx")
-    with refuses(r"No argument has rows along batch_axis \(0 is a set\)"):
+    with refuses(r"No argument has rows along batch_axis \(0 is of type set\)"):
         batch_invariant(linear)({1.0})
-    with refuses(r"A named argument has no rows along batch_axis \(1 is a tuple\)"):
+    with refuses(r"A named argument has no rows along batch_axis \(1 is of type tuple\)"):
         batch_invariant(np.multiply, batch_axis={0: 0, 1: 0})(ROWS[:2, 0], (1, 2))
     with refuses("33 in argument 0 and 301 in argument 1"):
         batch_invariant(np.matmul)(ROWS, WEIGHTS)

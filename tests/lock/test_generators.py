@@ -334,7 +334,7 @@ def test_register_refuses_what_it_cannot_seed():
 
     detsdk.lock(1)
     for value, text in (
-        (7, "not a int"),
+        (7, "not int"),
         (random.Random, "not the class Random"),
         (random.SystemRandom(), "SystemRandom"),
         (Stubborn(), "Stubborn refused its seed: TypeError"),

@@ -200,7 +200,7 @@ def test_rounding_is_told_from_a_real_difference(a, b, status):
     [
         ({"a": [1, object()]}, "the object at output['a'][1]"),
         (Result(iter([])), "the list_iterator at output.scores"),
-        ({object(): 1}, "the dict at output: it holds a object as a key"),
+        ({object(): 1}, "the dict at output: it has a key of type object"),
         (np.array([len], object), "builtin_function_or_method at output.flat[0]"),
     ],
 )

@@ -102,7 +102,7 @@ class Rows:
         keys = {key for key, _, _ in self.batched()}
         rest = [key for key in self._axes if key not in keys and self._named[key] is not None]
         if not sizes or (rest and isinstance(self._batch_axis, Mapping)):
-            kinds = ", ".join(f"{key!r} is a {type_name(self._named[key])}" for key in rest)
+            kinds = ", ".join(f"{key!r} is of type {type_name(self._named[key])}" for key in rest)
             raise UsageError(
                 f"{'A named argument has no' if sizes else 'No argument has'} rows along "
                 f"batch_axis{f' ({kinds})' if kinds else ''}. Pass arrays or lists, and wrap a "

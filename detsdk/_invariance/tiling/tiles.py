@@ -69,7 +69,7 @@ class Tiles:
             return shape_of(part)
         if not isinstance(part, (*_PLAIN, tuple, dict)) and not hasattr(part, "dtype"):
             raise _unbatchable(
-                f"The model returns a {type_name(part)}, which has no rows. {_RETURN_ROWS} "
+                f"The model returns one {type_name(part)}, which has no rows. {_RETURN_ROWS} "
                 "For a cache, pass use_cache=False."
             )
         return ()
@@ -126,7 +126,7 @@ class Tiles:
         for layout, ours, theirs in zip(self._layout, a.parts, b.parts):
             if layout is None and any(compare(flatten(ours), flatten(theirs))):
                 raise _unbatchable(
-                    f"The model returns a {type_name(ours)} for the batch as a whole, such as a "
+                    f"The model returns one {type_name(ours)} for the batch as a whole, such as a "
                     f"loss. {_RETURN_ROWS}"
                 )
 

@@ -65,7 +65,7 @@ def verify(
         message = f"{error.message} The function's own go in kwargs={{...}}."
         raise UsageTypeError(message, code="unknown-option") from None
     if kwargs is not None and not isinstance(kwargs, Mapping):
-        message = f"kwargs must be a mapping, not a {type_name(kwargs)}."
+        message = f"kwargs must be a mapping, not {type_name(kwargs)}."
         raise UsageTypeError(message, code="bad-option")
     switches = {
         "reseed": reseed,

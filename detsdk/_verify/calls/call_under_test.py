@@ -46,7 +46,7 @@ class CallUnderTest:
     ) -> None:
         self.fn: Function = as_function(model)
         if not callable(self.fn):
-            message = f"verify() needs a model or another callable, not a {type_name(model)}."
+            message = f"verify() needs a model or another callable, not {type_name(model)}."
             raise UsageTypeError(message, code="not-callable")
         self.options, self.inputs = options, Inputs(tuple(args), kwargs)
         roots = [self.fn, *args, *kwargs.values()]

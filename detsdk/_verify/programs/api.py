@@ -96,7 +96,7 @@ def _words(argv: object) -> list[str]:
     parts = [argv] if isinstance(argv, (str, bytes, os.PathLike)) else argv
     if not isinstance(parts, Sequence):
         hint = " To verify a function, call verify()." if callable(argv) else ""
-        message = f"argv must be a list of words, not a {type(argv).__name__}.{hint}"
+        message = f"argv must be a list of words, not {type(argv).__name__}.{hint}"
         raise UsageTypeError(message, code="bad-command")
     return [_word(each) for each in parts]
 

@@ -15,7 +15,15 @@ from detsdk._verify.programs.outputs.lines import TEXT, Lines, Mark, Marks
 from detsdk._verify.programs.outputs.pairing import pair_files
 from detsdk._verify.programs.outputs.texts import END, LinePair, TextDiff, Texts, is_printed
 from detsdk._verify.programs.outputs.variables import compare_variables
-from detsdk._verify.programs.run_result import EXACT, KINDS, Kind, Listing, ResultKey, RunResult
+from detsdk._verify.programs.run_result import (
+    EXACT,
+    KINDS,
+    Kind,
+    Listing,
+    ResultKey,
+    RunResult,
+    of_rank,
+)
 
 _FILE_NAMES = "the names of files"
 _MOST_VARIABLES = 20
@@ -40,7 +48,9 @@ class Finding:
             for each in self.diff.firsts.values():
                 by_place.setdefault(each.place, each)
             for place, each in list(by_place.items())[:_MOST_VARIABLES]:
-                yield _difference(f"{place} in {title}", each.ours, each.theirs)
+                found = _difference(f"{place} in {title}", each.ours, each.theirs)
+                heading = f"The variable `{place}`{of_rank(self.key.rank)} differs at the end"
+                yield replace(found, _heading=heading)
         else:
             line = f", line {first.number}" if self.key.kind == "output" else ""
             yield _difference(title + line, first.ours, first.theirs)

@@ -17,7 +17,7 @@ from detsdk._verify.programs.run_result import Listings, Mode, Observations, Res
 
 _PATIENCE_WITH_RANKS, _PATIENCE_WITH_OTHERS = 60, 1  # seconds
 _MOST_UNWRITTEN = 1000  # lines
-_CUT_SHORT = "--steps ends the program in mid-run, where only its models count"
+_CUT_SHORT = "the limit on steps ends the program in mid-run, where only its models count"
 _NO_EXIT = "the program ended without running Python's exit handlers"
 
 

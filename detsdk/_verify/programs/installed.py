@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from pathlib import Path
 
 from detsdk._libraries import all_libraries
 from detsdk._lock.program import Program
@@ -14,15 +15,21 @@ _LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in al
 _LONGEST_ENTRY_SCRIPT = 2000  # bytes
 
 
-def scripts_of(program: Program) -> list[str]:
+def _scripts_of(program: Program) -> list[str]:
     """The Python files that the command names."""
     return [each for each in program.command if each.endswith(".py") and os.path.isfile(each)]
+
+
+def text_of(program: Program) -> str:
+    """The text of the Python files that the command names."""
+    readable = (Path(each) for each in _scripts_of(program) if os.access(each, os.R_OK))
+    return "".join(each.read_text("utf-8", "replace") for each in readable)
 
 
 def package_of(program: Program) -> str | None:
     """The package that `-m` names, or that a command's entry script imports."""
     words = program.command
-    if scripts_of(program):
+    if _scripts_of(program):
         return None
     modules = [name for option, name in zip(words, words[1:]) if option == "-m"]
     packages = (each.partition(".")[0] for each in (*modules, *_imported_by(words[0])))

@@ -22,6 +22,11 @@ class Record(NamedTuple):
     #: The libraries, or their functions, whose draws the lock has left random.
     left_random: tuple[str, ...] = ()
 
+    @property
+    def seed(self) -> int | None:
+        """The seed of the last lock."""
+        return (self.last_lock or {}).get("seed")
+
 
 def read(path: Path) -> Record:
     """Return the record in an event log, which may never have been written."""

@@ -33,7 +33,7 @@ class ResultKey(NamedTuple):
     rank: str | None = None
     #: Who made it, if not the main thread of the program or of a rank.
     origin: Origin | None = None
-    #: Whether it is what native code wrote to stderr.
+    #: Whether it is what native code wrote to stderr, or detsdk's own warnings.
     is_native: bool = False
 
     def __str__(self) -> str:

@@ -184,7 +184,7 @@ class Runner:
         if reader.have_all_stopped():
             return ()
         if status is None:
-            fix = "Raise --timeout, or shorten the run with --steps."
+            fix = "Give it a longer timeout, or limit its steps."
             message = f"{name} was stopped after {timeout:.4g} s in {spec.label}. {fix}"
             raise ProgramTimeoutError(message, printed.errors(reader), code="program-timeout")
         if status:

@@ -110,7 +110,7 @@ def _agreement(
     first, runs = evidence.runs[0], len(evidence.runs)
     compared = len(compared_in_all(evidence.comparisons))
     if left := [command for run in evidence.runs for command in run.unfinished]:
-        fix = "Have the program wait for it or end it, or give it longer with --timeout."
+        fix = "Have the program wait for it or end it, or give it a longer timeout."
         caveat = Caveat("background-work", f"Still running: {some(left)}.", fix)
         verdict = f"{name} was not verified: it left work running in the background."
         return Check(RERUN, "skipped", runs, 0, reason=str(caveat)), verdict, [caveat]
@@ -121,11 +121,13 @@ def _agreement(
     if first.observed.is_cut_short:
         last = f"step {first.observed.steps:,}"
         text = f"Each run was stopped after {last}, and nothing later was compared."
-        caveats.append(Caveat("cut-short", text, "To check the whole run, leave out --steps."))
+        caveats.append(
+            Caveat("cut-short", text, "To check the whole run, set no limit on its steps.")
+        )
         limits = f" up to {last}{limits}"
     if libraries := " and ".join(first.lock.not_portable):
         text = f"Portable mode does not cover {libraries}."
-        caveat = Caveat("not-portable", text, "Do without it, or without --portable.")
+        caveat = Caveat("not-portable", text, "Do without it, or without portable mode.")
         verdict = f"repeats on this machine, but is not portable: it computes with {libraries}."
         check = Check(RERUN, "identical", runs, compared, reason=str(caveat))
         return check, f"{name} {verdict}", [caveat, *caveats]
@@ -140,7 +142,7 @@ def _where(explanation: Explanation) -> str | None:
     if found.step:
         return f"in step {found.step:,}{rank}"
     if explanation.loop and not found.inside:
-        return f"in step {explanation.loop.number:,} of the loop at {explanation.loop.place}{rank}"
+        return f"in pass {explanation.loop.number:,} of the loop at {explanation.loop.place}{rank}"
     return f"at {found.file}:{found.line}{rank}" if found.file else None
 
 

@@ -10,12 +10,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from detsdk._blame.explanation import Explanation
+from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._environment.installs import versions_of
 from detsdk._libraries import all_libraries
+from detsdk._lock import options as lock_options
 from detsdk._lock.program import Program
 from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
-from detsdk._verify.programs.installed import scripts_of
+from detsdk._verify.programs.installed import text_of
 from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.run_result import RunResult
@@ -51,8 +53,7 @@ def verification_of(
 class _Verification:
     def __init__(self, runner: Runner, launcher: Launcher) -> None:
         self._runner, self._program, self._options = runner, runner.program, runner.options
-        texts = (Path(each).read_text("utf-8", "replace") for each in scripts_of(runner.program))
-        self._launcher, self._script = launcher, "".join(texts)
+        self._launcher, self._script = launcher, text_of(runner.program)
         self._notes: list[str] = []
 
     def report(self) -> VerifyReport:
@@ -77,14 +78,28 @@ class _Verification:
         shown, failure = traced.latest or series.first, series.failure
         evidence = verdicts.Evidence(series.runs, series.comparisons, failure, explanation, shown)
         report = verdicts.report_of(name, evidence, environment, notes, caveat)
-        return dataclasses.replace(report, protection=workspace.protection)
+        caveats = *report.caveats, *self._unused_seed(series.first)
+        return dataclasses.replace(report, protection=workspace.protection, caveats=caveats)
+
+    def _unused_seed(self, first: RunResult) -> Iterator[Caveat]:
+        if not (given := self._launcher.plain.get(OPTION_VARIABLES["seed"], "").strip()):
+            return
+        seed, used = lock_options.checked("seed", given, "seed", is_text=True), first.lock.seed
+        if first.lock.locks_itself and used not in (None, seed):
+            text = f"The program calls lock({used}), so from there on seed {seed} was not used."
+        elif self._options.no_lock and not first.lock.locks_itself:
+            text = f"It ran without the lock, so seed {seed} was not used."
+        else:
+            return
+        fix = "To choose the seed from outside, have the program call detsdk.lock() without one."
+        yield Caveat("seed-unused", text, fix)
 
     def _remarks(self, first: RunResult) -> Iterator[str]:
         options = self._options
         if options.keep is not None:
             yield f"The files that the first run wrote are in {options.keep}."
         if options.steps is not None and not first.observed.is_cut_short:
-            yield f"--steps had no effect: it ended after {first.observed.steps:,} optimizer steps."
+            yield f"The limit on steps had no effect: it ended after {first.observed.steps:,}."
         if not (options.no_lock or first.lock.locked_at_startup):
             yield "No Python process was locked as it started; only the lock's variables were set."
         if _has_input():
@@ -96,7 +111,8 @@ class _Verification:
     def _without_launcher(self, series: Series) -> Caveat | None:
         """The caveat, unless the program's own lock is enough: the launcher's comes earlier."""
         shown = "it is shown to repeat only under `detsdk run`"
-        fix = "Make detsdk.lock(0) the program's first line, or start it with `detsdk run`."
+        call = f"detsdk.lock({series.first.lock.seed or 0})"
+        fix = f"Make {call} the program's first line, or start it with `detsdk run`."
         text = f"It does not call detsdk.lock(), so {shown}."
         if series.first.lock.locks_itself:
             try:
@@ -132,11 +148,9 @@ class _Verification:
             )
             return unlocked
         names = tuple(each.name for each in needed)
-        notes.append(
-            "By experiment, it repeats with only these of the lock's controls, and needs each: "
-            f"{', '.join(names)}."
-        )
-        fix = f"{'; '.join(each.fix for each in needed)}. Or make detsdk.lock(0) its first line"
+        notes.append(f"It needs only these controls: {', '.join(names)}.")
+        call = f"detsdk.lock({locked.first.lock.seed or 0})"
+        fix = f"{'; '.join(each.fix for each in needed)}. Or make {call} its first line"
         return unlocked.amended(controls=names, cure=fix)
 
     def _repeats_without(self, dropped: Sequence[bisect_controls.Unit]) -> bool:

@@ -205,7 +205,7 @@ def test_dicts_with_attribute_access(kind):
 def test_what_cannot_be_put_back_is_shared_and_named():
     report = detsdk.verify(lambda options: options["x"], {"x": 1, "lock": threading.Lock()})
     assert report
-    assert "All runs shared a _thread.lock" in report.notes[0]
+    assert "All runs shared one _thread.lock" in report.notes[0]
     with ThreadPoolExecutor(1) as pool:
         report = detsdk.verify(lambda p: p.submit(threading.get_ident).result(), pool)
     assert report

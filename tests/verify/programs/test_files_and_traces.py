@@ -210,7 +210,7 @@ def test_a_stored_trace_still_opens_and_pairs_with_a_new_one(version):
     assert "repeats" in cli("compare", stored, saved("same.trace")).stdout
     other = saved("other.trace", NUDGE="1")
     text = flowing(cli("compare", stored, other, status=1).stdout)
-    assert "in step 4 of the loop" in text
+    assert "in pass 4 of the loop" in text
     assert ("cause: not known" if version == 1 else "cause: the runs differ in NUDGE") in text
 
 

@@ -104,6 +104,25 @@ def test_a_failing_program_raises_with_its_stderr():
         detsdk.verify_program([script("1 / 0")])
     assert caught.value.code == "program-failed"
     assert "ZeroDivisionError" in caught.value.stderr
+    assert str(caught.value).endswith("ZeroDivisionError: division by zero [program-failed]")
+
+
+def test_an_overridden_seed_is_a_caveat_and_its_warning_is_no_result():
+    report = detsdk.verify_program(script("import detsdk\ndetsdk.lock(42)"), runs=2, seed=7)
+    assert [each.code for each in report.caveats] == ["nothing-compared", "seed-unused"]
+    assert not report.ok
+    assert "calls lock(42), so from there on seed 7 was not used" in str(report)
+
+
+@pytest.mark.slow
+def test_without_the_lock_the_seed_is_only_in_the_advice():
+    script("", "helper.py")
+    source = "import helper, random\nnoise = random.random()"
+    report = detsdk.verify_program(script(source), runs=2, no_lock=True, seed=1)
+    assert [each.code for each in report.caveats] == ["seed-unused"]
+    assert "detsdk.lock(1)" in report.divergence.cure
+    assert "The variable `noise` differs at the end" in str(report)
+    assert "bytecode" not in str(report)
 
 
 @pytest.mark.slow

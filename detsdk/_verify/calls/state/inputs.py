@@ -51,4 +51,4 @@ class Inputs:
             names = ", ".join(self._changed)
             yield f"Changed by the function, and put back after each run: argument {names}."
         for name, reason in self._saver.shared.items():
-            yield f"All runs shared a {name} in the arguments, which cannot be put back ({reason})."
+            yield f"All runs shared one {name} in the arguments; it cannot be put back ({reason})."

@@ -124,7 +124,7 @@ def _is_left_alone(value: object) -> bool:
 def _refuse_if_used_up(value: object) -> None:
     if issubclass(type(value), Iterator) and not issubclass(type(value), io.IOBase):
         raise UsageTypeError(
-            f"An argument is a {type_name(value)}, which the first run would use up. "
+            f"An argument is of type {type_name(value)}, which the first run would use up. "
             "Pass a list instead.",
             code="used-up-argument",
         )

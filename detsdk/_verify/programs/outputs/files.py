@@ -14,10 +14,11 @@ from detsdk._verify.programs.event_reader import EventReader
 from detsdk._verify.programs.outputs.formats import contents
 from detsdk._verify.programs.outputs.known_values import NAME
 from detsdk._verify.programs.run_result import Listings, Mode, ResultKey
+from detsdk._verify.report import BYTECODE
 from detsdk._workspace import Change
 
-_CACHES = "what is compiled or downloaded is no result"
-_BYTECODE = ResultKey("file", "Python's bytecode")
+_CACHE = "caches of compiled code and downloads are not results"
+_BYTECODE = ResultKey("file", BYTECODE), "Python writes it to start faster"
 #: Files whose contents are read with another's, each with what turns its name into the other's.
 _COMPANIONS = {r"-(wal|shm|journal)$": "", r"\.data-\d{5}-of-\d{5}$": ".index"}
 _SAVED_MODEL = ("saved_model.pb", "fingerprint.pb")
@@ -44,7 +45,7 @@ class FileLister:
             if change.path in parents or _is_companion(change.path, by_path):
                 continue
             if change.is_cache:
-                listings.leave_out(_BYTECODE if key.name.endswith(".pyc") else key, _CACHES)
+                listings.leave_out(*(_BYTECODE if key.name.endswith(".pyc") else (key, _CACHE)))
             elif reason := _why_left_out(Path(key.name), reader.libraries):
                 listings.leave_out(key, reason)
             else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,8 @@ from detsdk._verify.programs.run_result import Listings, Origin, ResultKey
 
 _SHOWN_ERROR_CHARACTERS = 20_000
 _ORIGINS: dict[str, Origin] = {"worker": "workers", "command": "commands"}
+#: `warnings` writes each in one piece. Like a native banner, it is compared but is no result.
+_OWN_WARNING = re.compile(r".*:\d+: DeterminismWarning: ")
 _AHEAD = "workers run ahead of the last step by a varying amount"
 
 #: A file that a process wrote to, or the pieces that Python code wrote apart.
@@ -84,7 +87,7 @@ def _sections(reader: EventReader) -> dict[ResultKey, dict[_Order, _Section]]:
             found[key][_Order(process=number)] = reader.folder / f"{stream}-{pid}"
         for stream, text, scope, thread in _texts(reader.folder, pid):
             source = origin or (None if scope is None else "workers")
-            key = ResultKey("output", stream, rank, source)
+            key = ResultKey("output", stream, rank, source, bool(_OWN_WARNING.match(text)))
             unnamed = _Order(True, True, "", number, "" if scope is None else str(thread))
             section = found[key].setdefault(_Order(True, False, scope) if scope else unnamed, [])
             assert isinstance(section, list)
