@@ -22,7 +22,7 @@ _NAMED = 5
 RERUN = "rerun"
 #: Nearly every run leaves some, so only the JSON says that it was not compared.
 BYTECODE = "Python's bytecode"
-#: These vary nothing that could excuse rounding.
+#: These vary nothing that could explain rounding.
 EXACT = (RERUN, "process", "reference")
 
 Status = Literal["identical", "rounding", "different", "skipped"]

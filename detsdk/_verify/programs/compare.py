@@ -68,7 +68,7 @@ class Comparison:
     texts: Texts
     #: By the first run's keys.
     compared: list[ResultKey] = field(default_factory=list)
-    #: In the weights and records, which nothing can excuse. The one that says most comes first.
+    #: In the weights and records, where no difference is benign. The most telling is first.
     mismatches: list[tuple[ResultKey, Mismatch]] = field(default_factory=list)
     #: In everything else, in the same order.
     findings: list[Finding] = field(default_factory=list)
@@ -106,7 +106,7 @@ class Comparison:
         exact = [_of_mismatch(*each) for each in self.mismatches]
         return [*exact, *(each for finding in self.findings for each in finding.differences())]
 
-    def excuse(
+    def set_aside(
         self, reason: Benign, places: Collection[tuple[ResultKey, Mark]] | None = None
     ) -> None:
         """Take away the findings in these places, or all of them."""
@@ -129,7 +129,7 @@ class Comparison:
     def without_leftovers(self) -> Comparison:
         """Itself, with variables such as a loop's last index excused if nothing else differs."""
         if not self.mismatches and all(each.is_leftover for each in self.findings):
-            self.excuse(Benign.LEFTOVERS)
+            self.set_aside(Benign.LEFTOVERS)
         return self
 
     def _add(self, finding: Finding) -> None:

@@ -84,7 +84,7 @@ class Listings:
 
 @dataclass(frozen=True)
 class RunInputs:
-    """What a run was handed that is new in every run, and so can excuse a difference."""
+    """What a run was handed that is new in every run, and so can explain a difference."""
 
     #: The least and the greatest reading that each clock can have given it, in seconds.
     clocks: Mapping[str, tuple[float, float]]

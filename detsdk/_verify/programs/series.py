@@ -79,7 +79,7 @@ class Series:
         """How two runs with the true clock differ, beyond what the experiments have explained."""
         found = compare_runs(first, other, self._script, self._timed, sets_measurements_aside=True)
         for reason, places in self._measured.items():
-            found.excuse(reason, places)
+            found.set_aside(reason, places)
         return found.without_leftovers()
 
     def compare_replays(self, first: RunResult, other: RunResult) -> Comparison:

@@ -80,7 +80,7 @@ def _judge(
         are_figures = not rest.mismatches and all(mark.is_figure for _, mark in rest.places)
         if not (others.is_only_timing and are_figures):
             return rest, others.explanation or UNSEEN
-        rest.excuse(Benign.TRACED_TIMES)
+        rest.set_aside(Benign.TRACED_TIMES)
     if diagnosis.is_only_reported or diagnosis.is_only_timing:
         return rest, None
     return whole, diagnosis.explanation or UNSEEN

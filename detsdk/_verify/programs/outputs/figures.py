@@ -1,6 +1,6 @@
 """The figures in a line of text, and which of them a program presents as measurements.
 
-How a figure is presented excuses nothing. It only says which experiment must: see `series.py`.
+How a figure is presented proves nothing. It only says which experiment must: see `series.py`.
 """
 
 from __future__ import annotations

@@ -98,7 +98,7 @@ class Lines:
         for position, (a, b) in enumerate(zip(ours.figures, theirs.figures)):
             if a == b:
                 continue
-            if (kinds := self._excuse(a, b)) is not None:
+            if (kinds := self._benign_kinds(a, b)) is not None:
                 marks.excused |= kinds
             elif self.is_lenient and (
                 ours.is_labelled_as_measured(position, title) or self._are_deadlines(a, b)
@@ -115,10 +115,10 @@ class Lines:
     def _are_deadlines(self, a: str, b: str) -> bool:
         return self.known[0].moves_with_clock(a, self.known[1], b)
 
-    def _excuse(self, a: str, b: str) -> set[str] | None:
+    def _benign_kinds(self, a: str, b: str) -> set[str] | None:
         """The kinds of things that the runs were handed, if they are all that differs."""
         if a.startswith("digest") or b.startswith("digest"):
-            return self._excuse_digests(a, b)
+            return self._benign_digests(a, b)
         is_moment = ":" in a or self._are_deadlines(a, b)
         if is_moment and any(is_shifted(a, b, each) for each in self._shifts):
             return {Benign.TIMESTAMPS}
@@ -133,7 +133,7 @@ class Lines:
         kinds = {x if x == y else None for first, second, x, y in groups if first != second}
         return None if None in kinds or not kinds else set(filter(None, kinds))
 
-    def _excuse_digests(self, a: str, b: str) -> set[str] | None:
+    def _benign_digests(self, a: str, b: str) -> set[str] | None:
         (ours, our_sample), (theirs, their_sample) = _sampled(a), _sampled(b)
         if ours == theirs:  # of values that were sorted, or from a trace that has no samples
             return {Benign.ORDER} if our_sample and their_sample else set()
@@ -142,8 +142,8 @@ class Lines:
             return None
         # A column of timestamps or ids has nothing else.
         found = [self.compare(x, y) for x, y in pairs]
-        is_excused = not any(each.unexplained for each in found)
-        return set().union(*(each.excused for each in found)) if is_excused else None
+        is_benign = not any(each.unexplained for each in found)
+        return set().union(*(each.excused for each in found)) if is_benign else None
 
     def steady_part(self, line: str, side: int, title: str = "") -> str:
         """What is left of a line without all that could be excused in it."""
