@@ -29,6 +29,13 @@ FAULTS = {
             history["times"].append(time.time() - started)
         print(time.time() - started, w.tolist())
     """),
+    "a clock, where only an untraced replay differs": ("clock", """
+        import secrets, sys, time, numpy as np
+        started = time.time()
+        w = np.ones(4) * (1 if sys.gettrace() else secrets.randbits(30))
+        w *= 1 + time.time() % 1  # culprit
+        print(time.time() - started, w.tolist())
+    """),
     "a seed for the global generator": ("clock", """
         import datetime, random
         def setup(seed):

@@ -118,13 +118,14 @@ class Series:
                 self.failure = Failure(in_replay, len(self.runs), is_replay=True)
                 return found
         if found.differs and self._slowed is None:
-            self._slow_down()
+            self.slow_down()
             found = self.compare(self.first, run)
         if found.differs and self._are_ratios(found, run):
             found = self.compare(self.first, run)
         return found
 
-    def _slow_down(self) -> None:
+    def slow_down(self) -> None:
+        """Learn which figures are measurements, from a replay in which time passes slowly."""
         slowed = self._run(self.first, scale=SLOWDOWN)
         self._timed = more_often(self.first, slowed)
         self._slowed = self.compare(self.first, slowed)

@@ -36,7 +36,12 @@ class TracedRuns:
         """Where the runs diverge. If tracing operations breaks the program, only lines are."""
         for level in _LEVELS:
             try:
-                return self._try(failure, level) or VANISHED
+                found = self._try(failure, level)
+                if found is None and failure.is_replay:
+                    # A shifted clock can round alike by chance, where the true one would differ.
+                    self._series.slow_down()
+                    found = self._try(failure._replace(is_replay=False), level)
+                return found or VANISHED
             except ProgramError as error:
                 last_line = error.stderr.strip().rpartition("\n")[2][:200]
                 self._notes.append(f"With its {level} traced, {error.message} {last_line}".strip())
