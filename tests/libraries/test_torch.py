@@ -92,7 +92,7 @@ def test_drift_is_seen_and_reported_once_at_exit():
     """
     result = python(script(source))
     assert result.stdout.split() == ["torch.algorithms", "torch.cudnn-benchmark"]
-    assert result.stderr.count("DeterminismWarning") == 1
+    assert result.stderr.count("DeterminismWarning: drifted") == 2  # one for each control
     assert "torch.cudnn-benchmark has drifted (True)" in result.stderr
 
 

@@ -471,7 +471,12 @@ def test_bytecode_of_libraries_is_compiled_once_and_results_are_not_shared(machi
 
 DOWNLOADS = """
     import functools, http.server, os, threading
+    from detsdk._libraries import by_name
     from detsdk._libraries.python import downloads
+
+    def watch_downloads(library):  # as the observer does
+        for function, keyword in by_name()[library].downloaders.items():
+            downloads.watch(function, keyword, os.environ["RECORDS"])
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def log_message(self, *_):
@@ -502,7 +507,7 @@ def downloaded(run):
 def test_torchs_downloads_are_paid_for_once_unless_the_program_saves_over_them(machine):
     source = """
     import torch
-    downloads.watch("torch.hub", os.environ["RECORDS"])
+    watch_downloads("torch")
     for name in "base.pt", "tuned.pt":
         torch.save({"weight": 1}, name)
         assert torch.hub.load_state_dict_from_url(f"{address}/{name}") == {"weight": 1}
@@ -542,10 +547,10 @@ def test_keras_downloads_are_paid_for_once(machine):
     script("weights", "model.h5")
     source = """
     import urllib.request
-    downloads.watch("urllib.request", os.environ["RECORDS"])
+    watch_downloads("python")
     import keras
     if keras.__version__ < "3":
-        downloads.watch("keras.src.utils.data_utils", os.environ["RECORDS"])
+        watch_downloads("keras")
     keras.utils.get_file(origin=address + "/model.h5", cache_subdir="models")
     """
     machine.variables["KERAS_BACKEND"] = "jax"
