@@ -31,6 +31,7 @@ DRAWS = "import random, sys\nprint(random.random(), sys.argv[1:])"
         (["-m", "script"], "script", ["-m", "script"]),
         (["python", "-c", "1"], f"{sys.executable} -c ...", ["-c", "1"]),
     ],
+    ids=lambda value: value.replace(sys.executable, "python") if isinstance(value, str) else None,
 )
 def test_the_ways_to_name_a_program(argv, name, command):
     script("")
