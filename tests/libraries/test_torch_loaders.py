@@ -39,10 +39,9 @@ def test_torch_workers_and_epochs_differ_and_repeat(assert_repeats):
             return [row[2:4] for batch in rows for row in batch]
 
         grain = DataLoader(Grain(), 2, num_workers=2, collate_fn=list)
-        show(
-            all=[epochs(), epochs(persistent_workers=True), equally_seeded(), equally_seeded()],
-            opencv=[list(grain), list(grain)],
-        )
+        drawn = [epochs(), epochs(persistent_workers=True), equally_seeded(), equally_seeded()]
+        # One result, since OpenCV has a fixed default seed and alone would repeat without the lock.
+        show(all=[drawn, list(grain), list(grain)])
         """,
     )
 
