@@ -282,7 +282,7 @@ class EnvControl(Control):
                 conflicts.append(f"{name} was {users_value(name)!r}, and is now {wanted!r}")
             export(name, wanted)
         self.conflict = "; ".join(conflicts)
-        return lambda: [undo() for undo in undos]
+        return in_order(undos)
 
     def read(self) -> ControlStatus:
         for name, wanted in self.values.items():
@@ -343,10 +343,9 @@ class ReadOnceEnvControl(EnvControl):
         return undo
 
     def read(self) -> ControlStatus:
-        if self.name in lock_state.variables_read and not self.is_fine(
-            self.variable, lock_state.variables_read[self.name]
-        ):
-            seen = _assignment(self.variable, lock_state.variables_read[self.name])
+        read = lock_state.variables_read
+        if self.name in read and not self.is_fine(self.variable, read[self.name]):
+            seen = _assignment(self.variable, read[self.name])
             fix = f"call lock() before {self._deadline}"
             return self._confirm(ControlStatus("too-late", seen, fix, notice=not self._insist))
         return self._confirm(super().read())
