@@ -61,7 +61,7 @@ def _text(value: Any) -> Optional[str]:
 
 def _flag(name: str, option: Option) -> tuple[str, Any, Any]:
     if not option.metavar:
-        return name, bool, typer.Option(False, f"--{name}", help=option.help)
+        return name, bool, typer.Option(False, f"--{name.replace('_', '-')}", help=option.help)
     kind = Optional[list[str]] if isinstance(option.default, frozenset) else Optional[str]
     return name, kind, typer.Option(None, metavar=option.metavar, help=option.help)
 

@@ -10,6 +10,7 @@ import dataclasses
 import functools
 import json
 import operator
+import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -91,6 +92,14 @@ def _modules(value: Any, is_text: bool) -> frozenset[str]:
     return names
 
 
+def _path(value: Any, is_text: bool) -> str:
+    """Return it in full, since a program can change its folder. Empty stands for none."""
+    if not isinstance(value, (str, os.PathLike)) or "\0" in os.fsdecode(value):
+        raise BadValueError(f"must be a file's path, not {value!r}.")
+    path = os.fsdecode(value)
+    return path and os.path.abspath(os.path.expanduser(path))
+
+
 class Option(NamedTuple):
     """One option of lock(). It has a command-line flag if it has `help`."""
 
@@ -136,6 +145,8 @@ class Settings:
     onednn: bool | None = _option(None, _switch)
     cudnn: bool | None = _option(None, _switch)
     fill_memory: bool | None = _option(None, _switch)
+    worker_invariant: bool = _option(False, _switch, "The same draws with any number of workers.")
+    receipt: str = _option("", _path)
 
     threads_source: ThreadSource = "default"
 

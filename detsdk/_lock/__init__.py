@@ -46,6 +46,8 @@ def lock(
     onednn: bool | None = None,
     cudnn: bool | None = None,
     fill_memory: bool | None = None,
+    worker_invariant: bool | None = None,
+    receipt: str | os.PathLike[str] | None = None,
     **unknown: NoReturn,
 ) -> LockReport:
     """Seed and configure every supported library, now or when it is imported.
@@ -72,6 +74,10 @@ def lock(
         onednn: False turns off torch's oneDNN, and NNPACK too unless that is given.
         cudnn: False turns off cuDNN in torch, and loads Caffe and Caffe2 nets without it.
         fill_memory: False keeps torch from filling uninitialised memory with NaN.
+        worker_invariant: Make draws depend on the sample or the task, and not on `num_workers`
+            or `n_jobs`. It changes the numbers that a seed gives there.
+        receipt: A file in which to record each training step, for `detsdk compare`. A resumed
+            job continues it, and no other run replaces it.
 
     Raises:
         DetsdkError: At bad input, before anything is changed. Under `strict` or `portable`,

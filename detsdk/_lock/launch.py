@@ -20,7 +20,7 @@ def set_options(flags: Mapping[str, str | None]) -> None:
     """Pass command-line options on as DETSDK_*, and check every source before anything runs."""
     given = {option: text for option, text in flags.items() if text is not None}
     for option, text in given.items():
-        checked(option, text, f"--{option}", is_text=True)
+        checked(option, text, f"--{option.replace('_', '-')}", is_text=True)
     os.environ.update({OPTION_VARIABLES[option]: text for option, text in given.items()})
     read_request({})
 

@@ -47,6 +47,9 @@ class LockState:
         #: Takes a topic and a line, if DETSDK_DEBUG is on.
         self.debug: Callable[[str, str], None] | None = None
 
+        #: Takes a fact's kind, name and value while a receipt is kept. See `note_fact`.
+        self.on_fact: Callable[[str, str, object], None] | None = None
+
         #: Hands out the process's keys. Read it through `scopes.root()`.
         self.process_scope: ProcessScope | None = None
         #: The generators that the lock has seeded, by name.
@@ -92,6 +95,11 @@ class LockState:
             from detsdk._system.debug import DebugOutput
 
             self.debug = DebugOutput(topics)
+
+    def note_fact(self, kind: str, name: str, value: object) -> None:
+        """Tell the receipt, if there is one, of something that could explain a difference."""
+        if self.on_fact is not None:
+            self.on_fact(kind, name, value)
 
     def warn_once(self, *messages: Message, place: Place | None = None) -> None:
         """Give a warning for each message that neither this process nor an ancestor has given."""

@@ -13,7 +13,7 @@ def options() -> dict[str, Any] | None:
     """The lock's options, or None without a lock."""
     if (settings := lock_state.settings) is None:
         return None
-    return {name: value for name, value in vars(settings).items() if name in OPTIONS}
+    return {name: getattr(settings, name) for name in OPTIONS if name != "receipt"}
 
 
 def in_brief() -> dict[str, int | None] | None:
