@@ -12,7 +12,7 @@ import json
 import operator
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 SEEDS = "seeds"
@@ -24,6 +24,7 @@ AUDIT = "audit"
 GROUPS = (SEEDS, HASH_ORDER, FILE_ORDER, THREADS, CHILDREN, AUDIT)
 
 _MAX_THREADS = 4096  # far past any machine, and OpenMP aborts when it cannot start a thread
+_DOTTED_NAME = r"[\w<>-]+(\.[\w<>-]+)*(?<!\.py)"
 _TRUTH = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
     **dict.fromkeys(("0", "false", "no", "off"), False),
@@ -100,6 +101,37 @@ def _path(value: Any, is_text: bool) -> str:
     return path and os.path.abspath(os.path.expanduser(path))
 
 
+def _renames(value: Any, is_text: bool) -> str:
+    """Return them as "new=old,new=old", which can be hashed and passed to a child."""
+    if isinstance(value, str):
+        pairs = [each.partition("=")[::2] for each in value.split(",") if each.strip()]
+        pairs = [(new.strip(), old.strip()) for new, old in pairs]
+    else:
+        pairs = list(_flattened(value, "")) if isinstance(value, Mapping) else [("", "")]
+    names = [name for pair in pairs for name in pair]
+    if not all(isinstance(name, str) and re.fullmatch(_DOTTED_NAME, name) for name in names):
+        example = "add_noise=augment" if is_text else "{'add_noise': 'augment'}"
+        raise BadValueError(
+            f"must give each new name of a function or a module its old one, as in {example}, "
+            f"not {value!r}."
+        )
+    if len(set(pairs)) > len(dict(pairs)):
+        raise BadValueError(f"must give each new name one old name, not {value!r}.")
+    return ",".join(sorted({f"{new}={old}" for new, old in pairs}))
+
+
+def _flattened(table: Mapping[Any, Any], prefix: str) -> Iterator[tuple[Any, Any]]:
+    """Undo what TOML does to a dotted key that is not quoted."""
+    for key, value in table.items():
+        name = prefix + key if isinstance(key, str) else key
+        yield from _flattened(value, f"{name}.") if isinstance(value, Mapping) else [(name, value)]
+
+
+def renames_of(renamed: str) -> dict[str, str]:
+    """Return the old name for each new one, from the setting `renamed`."""
+    return dict(each.partition("=")[::2] for each in renamed.split(",") if each)
+
+
 class Option(NamedTuple):
     """One option of lock(). It has a command-line flag if it has `help`."""
 
@@ -147,6 +179,7 @@ class Settings:
     fill_memory: bool | None = _option(None, _switch)
     worker_invariant: bool = _option(False, _switch, "The same draws with any number of workers.")
     receipt: str = _option("", _path)
+    renamed: str = _option("", _renames)
 
     threads_source: ThreadSource = "default"
 

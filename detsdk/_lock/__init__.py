@@ -15,7 +15,7 @@ from detsdk._system import DEBUG_VARIABLE, export, project_files, saved_variable
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import ast
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Iterable, Mapping
     from types import FrameType, ModuleType
     from typing import Literal, NoReturn, SupportsIndex
 
@@ -48,6 +48,7 @@ def lock(
     fill_memory: bool | None = None,
     worker_invariant: bool | None = None,
     receipt: str | os.PathLike[str] | None = None,
+    renamed: Mapping[str, str] | None = None,
     **unknown: NoReturn,
 ) -> LockReport:
     """Seed and configure every supported library, now or when it is imported.
@@ -78,6 +79,8 @@ def lock(
             or `n_jobs`. It changes the numbers that a seed gives there.
         receipt: A file in which to record each training step, for `detsdk compare`. A resumed
             job continues it, and no other run replaces it.
+        renamed: The old name of each function, module or package that has been renamed, as in
+            `{"add_noise": "augment"}`. Its unseeded generators then give their old numbers.
 
     Raises:
         DetsdkError: At bad input, before anything is changed. Under `strict` or `portable`,

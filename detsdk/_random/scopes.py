@@ -16,14 +16,28 @@ import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from detsdk._python import thread_basics
+from detsdk._python.patches import LateModule
 from detsdk._random import lock_state
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
+if TYPE_CHECKING:
+    from detsdk._random import renames
+else:
+
+    @LateModule
+    def renames():
+        from detsdk._random import renames
+
+        return renames
+
+
 T = TypeVar("T")
+#: The function of code that lies in none.
+TOP_LEVEL = "<module>"
 _INLINED = ("<listcomp>", "<setcomp>", "<dictcomp>")  # from Python 3.12
 
 
@@ -199,8 +213,10 @@ def current(process: ProcessScope) -> Scope:
     frame: FrameType | None = sys._getframe(1)
     is_in_coroutine = False
     while frame is not None and frame.f_code is not run_in.__code__:
-        if frame.f_code.co_name == "<module>" and _is_being_imported(frame):
-            return process.during_import(frame.f_globals.get("__name__", ""))
+        if frame.f_code.co_name == TOP_LEVEL and _is_being_imported(frame):
+            importing = Caller(frame.f_globals.get("__name__", ""), TOP_LEVEL)
+            if (named := name_in_keys("import", importing)) == importing or named.is_imported:
+                return process.during_import(named.module)
         is_in_coroutine |= bool(frame.f_code.co_flags & inspect.CO_COROUTINE)
         frame = frame.f_back
     if (block := current_block()) is not None and process is block.root:
@@ -233,8 +249,50 @@ class Caller(NamedTuple):
     module: str
     function: str
 
+    def __str__(self) -> str:
+        return f"{self.module}.{self.function}"
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is code that runs as a module is imported."""
+        return self.function == TOP_LEVEL and self.module != "__main__"
+
     def is_in(self, packages: Sequence[str]) -> bool:
         return _is_in(self.module, tuple(packages))
+
+
+class Stream(NamedTuple):
+    """A caller whose name has gone into a key. As a list, it is the value of a "stream" fact."""
+
+    kind: str
+    caller: Caller
+    #: The name that went in, which `renamed` can make another.
+    named: Caller
+
+    @classmethod
+    def from_fact(cls, value: Any) -> Stream:
+        """Return the stream that a fact's value stands for."""
+        kind, caller, named = value
+        return cls(kind, Caller(*caller), Caller(*named))
+
+
+#: What a tracer wants to be told of each.
+stream_hooks: list[Callable[[Stream], None]] = []
+
+
+def name_in_keys(kind: str, caller: Caller) -> Caller:
+    """Return the name under which a caller gets its keys, and tell those who record the run."""
+    if not caller.module:
+        return caller
+    settings = lock_state.settings
+    named = renames.former(caller, settings.renamed) if settings and settings.renamed else caller
+    if lock_state.on_fact or stream_hooks:
+        stream = Stream(kind.partition(" ")[0], caller, named)
+        name = f"{stream.kind} {named}" + (f" as {caller}" if named != caller else "")
+        lock_state.note_fact("stream", name, [stream.kind, list(caller), list(named)])
+        for hook in stream_hooks:
+            hook(stream)
+    return named
 
 
 @functools.lru_cache(maxsize=1024)
@@ -273,19 +331,22 @@ def site_of(frame: FrameType | None) -> Caller:
         return Caller("", "")
     module, function = str(frame.f_globals.get("__name__", "")), frame.f_code.co_name
     is_cell = function.startswith("<cell line")  # some releases of IPython
-    return Caller(module.replace("__mp_main__", "__main__"), "<module>" if is_cell else function)
+    return Caller(module.replace("__mp_main__", "__main__"), TOP_LEVEL if is_cell else function)
 
 
 def next_key(kind: str, caller: Caller) -> Key | None:
     """Return the caller's next key of a kind, or None if seeds are not locked."""
     if (process := root()) is None:
         return None
-    scope, request = current(process), f"{kind} {caller.module} {caller.function}"
+    named = name_in_keys(kind, caller)
+    scope, request = current(process), f"{kind} {named.module} {named.function}"
+    if named is not caller and named.is_imported and not caller.is_imported:
+        scope = process.during_import(named.module)  # where the code has come from
     key = scope.next_key(request)
     _local.last = scope, request, key
     if lock_state.debug:
         topic = "children" if kind in ("process", "command", "pool") else "streams"
-        place = f", asked for in {caller.module}.{caller.function}" if caller.module else ""
+        place = f", asked for in {named}" if caller.module else ""
         lock_state.debug(topic, f"key {key} of the kind {kind!r}{place}")
     return key
 

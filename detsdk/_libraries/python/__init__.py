@@ -156,7 +156,9 @@ def _keying_coroutines(original: Callable[..., Any]) -> Callable[..., Any]:
         # A library's tasks come and go with its traffic, and a notebook runs its cells in some.
         if code is None or not is_user_file(code.co_filename):
             return task
-        if key := scopes.next_key(f"coroutine {code.co_name}", scopes.site("asyncio")):
+        module = scopes.site_of(getattr(coro, "cr_frame", None)).module
+        name = scopes.name_in_keys("task", scopes.Caller(module, code.co_name)).function
+        if key := scopes.next_key(f"coroutine {name}", scopes.site("asyncio")):
             scopes.coroutines[task] = scopes.Scope(str(key))
         return task
 
