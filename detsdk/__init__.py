@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from detsdk._lock.generators import register, split_ranks
     from detsdk._lock.report import ControlReport, LockReport
     from detsdk._lock.snapshots import restore, snapshot
-    from detsdk._receipt.api import record
+    from detsdk._receipt.api import record, step
     from detsdk._values.difference import Difference
     from detsdk._verify.calls.api import verify
     from detsdk._verify.programs.api import verify_program
@@ -65,6 +65,7 @@ __all__ = [
     "snapshot",
     "split_ranks",
     "status",
+    "step",
     "verify",
     "verify_program",
 ]
@@ -85,7 +86,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
             import detsdk._lock.snapshots as home
         elif name in ("ControlReport", "LockReport"):
             import detsdk._lock.report as home
-        elif name == "record":
+        elif name in ("record", "step"):
             import detsdk._receipt.api as home
         elif name == "audit":
             import detsdk._audit.api as home

@@ -50,7 +50,7 @@ class Divergence:
     source: str | None = None
     differing: int | None = None
     total: int | None = None
-    #: The first optimizer step after which the weights differ.
+    #: The first optimizer step that differs.
     step: int | None = None
     rank: str | None = None
     #: "thread" or "process", if it is not in the main thread.
@@ -60,6 +60,11 @@ class Divergence:
     path: tuple[Place, ...] = ()
     #: For `--no-lock`: the lock's controls that together make it repeat.
     controls: tuple[str, ...] = ()
+    #: What differs first in that step: "data", "random", "loss", "gradients", "weights" or
+    #: "buffers".
+    part: str | None = None
+    #: The first tensor, generator or recorded value that differs there.
+    tensor: str | None = None
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Its rows in a report's table: the places, the cause and the fix."""

@@ -11,6 +11,9 @@ from detsdk._cli import console, flags
 from detsdk._system.files import check_working_directory
 
 _WORDS = typer.Argument(None, metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND", hidden=True)
+_RECEIPT = typer.Option(
+    None, metavar="FILE", help="Record each training step here, for `detsdk compare`."
+)
 
 
 class Caller(NamedTuple):
@@ -25,19 +28,21 @@ def run(
     *,
     words: Optional[list[str]] = _WORDS,
     is_module: bool = flags.MODULE,
+    receipt: Optional[str] = _RECEIPT,
     lock: flags.LockFlags,
 ) -> int:
     """Run a program with fixed seeds and settings, without changing it.
 
     detsdk's options come before the program's name. It exits as the program does.
     """
-    from detsdk._lock.launch import locked_environment, set_options
+    from detsdk._lock.launch import begin_receipt, locked_environment, set_options
 
     with console.working():
         check_working_directory()
-        set_options(lock.texts())
+        set_options({**lock.texts(), "receipt": receipt})
         program = flags.program_in(context, words, is_module)
         flags.point_out_misplaced(context, program, needs_script=True)
+        begin_receipt()
         if context.obj.lends_process:
             environment = locked_environment()
         else:

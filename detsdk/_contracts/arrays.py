@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Union
+from typing import TYPE_CHECKING, Any, NamedTuple, Union
 
 from detsdk._contracts import Capability
 from detsdk._contracts.controls import Undo
+
+if TYPE_CHECKING:
+    from detsdk._contracts.steps import Digests
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,10 @@ class Arrays(Capability):
 
         `may_recall` holds while operations are traced, so that no write goes unseen.
         """
+        return None
+
+    def digest_arrays(self, arrays: Sequence[Any]) -> Digests | None:
+        """The digests of dense arrays, without names, where that is faster than `unpack`."""
         return None
 
     def as_indexable(self, value: Any) -> Any:

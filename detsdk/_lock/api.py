@@ -132,6 +132,8 @@ def _lock_process(request: Request, role: Role, caller: FrameType) -> LockReport
             settings, ENGINE.top, scope=scope, borrows=lambda spec: goes_on and spec.group == SEEDS
         )
         lock.withholds_seeds = role.withholds_seeds and SEEDS not in request.values.get("skip", ())
+        if "receipt" in request.arguments and (keeper := ENGINE.keeper()):
+            keeper.begin_anew(settings.receipt)
         ENGINE.push(lock)
         return read_report(enterable=True)
 

@@ -26,12 +26,13 @@ from detsdk._python import (
 from detsdk._python.modules import is_user_file
 from detsdk._python.patches import ImportHook
 from detsdk._random import NOT_PORTABLE, as_error, lock_state, managed, scopes
-from detsdk._system import ranks
+from detsdk._system import WATCH_VARIABLE, ranks
 from detsdk.errors import Message, UsageError
 
 if TYPE_CHECKING:
     from detsdk._audit.finding import Finding
     from detsdk._lock.concurrent import ConcurrentLock
+    from detsdk._receipt.keeping import Keeper
 
 NOT_SEEDED = Message(
     "This process is not seeded: `detsdk run` gave the seed to the Python that started it. "
@@ -66,6 +67,7 @@ class Engine:
         self._loaded_at_entry: dict[LockFrame, set[Library]] = {}
         self._hook = ImportHook(self._around_import)
         self._guard = _ImportGuard()
+        self._keeper: Keeper | None = None
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
 
@@ -222,6 +224,16 @@ class Engine:
         if lock_state.debug:
             lock_state.debug("imports", f"hooked: {', '.join(sorted(modules)) or 'nothing'}")
         self._hook.watch(modules)
+        if keeper := self.keeper(lock.settings.receipt if lock else ""):
+            keeper.keep(lock.settings.receipt if lock else "")
+
+    def keeper(self, receipt: str = "") -> Keeper | None:
+        """Return what keeps receipts, once a lock has named one. A verified run writes none."""
+        if receipt and self._keeper is None and WATCH_VARIABLE not in os.environ:
+            from detsdk._receipt.keeping import KEEPER
+
+            self._keeper = KEEPER
+        return self._keeper
 
     def _catch_up(self, lock: LockFrame) -> None:
         """Apply whatever can be applied now."""

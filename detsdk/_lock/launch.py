@@ -12,7 +12,7 @@ from detsdk._lock import api, child_lock
 from detsdk._lock.frame import LockFrame, conflicts_of
 from detsdk._lock.options import Role, checked, read_request, resolve
 from detsdk._random import lock_state
-from detsdk._system import PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
+from detsdk._system import JOB_START_VARIABLE, PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
 from detsdk.errors import DetsdkError
 
 
@@ -23,6 +23,16 @@ def set_options(flags: Mapping[str, str | None]) -> None:
         checked(option, text, f"--{option.replace('_', '-')}", is_text=True)
     os.environ.update({OPTION_VARIABLES[option]: text for option, text in given.items()})
     read_request({})
+
+
+def begin_receipt() -> None:
+    """Check the receipt before anything runs, and tell every process of the job where it is."""
+    if path := read_request({}).values.get("receipt"):
+        from detsdk._receipt.writer import ReceiptWriter
+
+        ReceiptWriter(path)
+        os.environ[OPTION_VARIABLES["receipt"]] = path
+        os.environ[JOB_START_VARIABLE] = f"{os.path.getsize(path)}:{path}"
 
 
 def locked_environment() -> dict[str, str]:

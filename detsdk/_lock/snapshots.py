@@ -17,6 +17,7 @@ from detsdk._python.objects import type_name
 from detsdk._random import lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
+from detsdk._receipt.keeping import KEEPER
 from detsdk._system import ranks
 from detsdk.errors import Message, UnsavableError, UsageError, UsageTypeError, describe
 
@@ -103,6 +104,7 @@ def snapshot(
                 "rank": ranks.label(),
                 "unsaved": unsaved,
                 "lock": process and _save_counters(process),
+                **({"receipt": counts} if (counts := KEEPER.counts()) else {}),
                 "generators": {
                     **{name: waiting[name] for name in waiting if name in by_name()},
                     **states,
@@ -168,6 +170,8 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         try:
             _refuse_foreign(saved, generators, process)
             _restore_all(saved, generators, process)
+            if "receipt" in saved:
+                KEEPER.go_on_from(saved["receipt"])
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"The snapshot is malformed: {describe(error)}.", code="damaged-file"

@@ -9,7 +9,7 @@ import itertools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from detsdk._contracts import Library
@@ -18,11 +18,11 @@ from detsdk._libraries.python import activity, clocks, downloads, identifiers
 from detsdk._observer import events, output
 from detsdk._observer.final_values import FinalValues
 from detsdk._observer.readings import Readings
+from detsdk._observer.steps import StepReporter
 from detsdk._python import thread_basics
 from detsdk._python.modules import is_loaded, is_stdlib_file, is_user_file
 from detsdk._python.patches import ImportHook
-from detsdk._receipt import api
-from detsdk._receipt.recorder import Recorder
+from detsdk._receipt import watching
 from detsdk._run_context import process_role, program_code
 from detsdk._run_context.journal import Journal
 from detsdk._run_context.run_config import RunConfig
@@ -68,13 +68,13 @@ class Observer:
         self._readings = Readings(config, process_role.thread_label)
         self._output = output.Output(config.folder, self.scope_name)
         self._final_values = FinalValues(self)
+        self._steps = StepReporter(self)
 
     def start(self) -> None:
         """Install the hooks, before the program's first line."""
         if self.config.package:
             program_code.add_package(self.config.package)
         self._begin_process()
-        api.listener = self._on_record
         sys.addaudithook(self._on_audit)
         self._output.start()
         self._final_values.watch_exit()
@@ -86,6 +86,7 @@ class Observer:
         # After the hook, since watching one module can import another: ctypes imports threading.
         for module in list(filter(is_loaded, watched)):
             self._after_import(module)
+        watching.follow(self._steps)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
@@ -104,8 +105,7 @@ class Observer:
     def _begin_process(self) -> None:
         self._readings.begin_process(f"{self.role.kind} {self.role.rank}")
         self._output.begin_process(is_child=self.role.kind != "main")
-        self._steps = itertools.count(1)
-        self._recorder = Recorder(self.write, self.role.rank, self.scope_name)
+        self._steps.begin_process()
         started = events.Started(
             role=self.role.kind,
             rank=self.role.rank,
@@ -155,10 +155,9 @@ class Observer:
             self._follow(library)
 
     def _follow(self, library: Library) -> None:
-        with self.guarded(f"The steps of {library.module} are not compared"):
+        with self.guarded(f"The models of {library.module} are not compared"):
             self._final_values.add_library(library)
             library.tracing.keep_compiler_out(clocks.ENTRIES)
-            library.steps.watch_steps(self._on_step)
         if self.tracer is not None:
             self.tracer.add_library(library)
 
@@ -231,21 +230,6 @@ class Observer:
         is_ordered = thread_basics.is_main_thread() and not self.role.is_child
         return None if is_ordered else process_role.scope_name() or ""
 
-    def _on_step(self, weights: Sequence[Any]) -> None:
-        number = next(self._steps)
-        with self.untraced(), self.guarded("Some weights are not compared"):
-            self._recorder.on_step(weights)
-        if self.tracer is not None:
-            self.tracer.recording.note_result("step", weights, number=number)
-        if self.config.steps is not None and number >= self.config.steps:
-            self._stop()
-
-    def _on_record(self, name: str, value: object) -> None:
-        with self.untraced():
-            self._recorder.on_record(name, value)
-        if self.tracer is not None:
-            self.tracer.recording.note_result("record", [value], name=name)
-
     def _on_audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event not in _EVENTS or self._local.is_in_hook:
             return
@@ -284,7 +268,7 @@ class Observer:
         if self.tracer is not None:
             self.tracer.implicit_inputs.note_file(path, is_written=is_written)
 
-    def _stop(self) -> NoReturn:
+    def stop(self) -> NoReturn:
         """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
         self._final_values.cut_short()
         if self.tracer is not None:

@@ -91,6 +91,13 @@ class ManagedGenerator(ABC):
 
         return restore
 
+    def state_digest(self) -> int | None:
+        """64 bits that stand for its state, or None if it has none to read. Each step asks."""
+        try:
+            return Key.of(repr(state_codec.encode(self.get_state()))).seed128("") >> 64
+        except UnsavableError:
+            return None
+
     def position(self) -> str:
         """A digest of where it stands, or else of the last seed that the program gave it."""
         try:

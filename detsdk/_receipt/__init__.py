@@ -1,1 +1,1 @@
-"""A run's digests, step by step: making them and comparing them. It needs no `detsdk verify`."""
+"""A run's digests, step by step: making, storing and comparing them."""

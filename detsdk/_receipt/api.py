@@ -1,30 +1,53 @@
-"""record()."""
+"""record() and step()."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from detsdk.errors import UsageTypeError
+from detsdk.errors import UsageError, UsageTypeError
 
-#: A `Recorder`'s `on_record`, in a process that has one.
-listener: Callable[[str, object], None] | None = None
+if TYPE_CHECKING:
+    from detsdk._receipt.watching import Watch
+
+#: Set while a receipt is kept or `detsdk verify` runs the program.
+watch: Watch | None = None
 
 
 def record(name: str, value: object) -> None:
-    """Hand a value to `detsdk verify`, which compares it bit for bit between the runs.
+    """Hand a value to the receipt and to `detsdk verify`, which compare it bit for bit.
 
-    Without `detsdk verify` it returns at once. A name can be used any number of times.
+    Without either it returns at once. A name can be used any number of times.
 
     Args:
         name: What the report calls it.
         value: Anything that `verify()` can compare: arrays, numbers, strings, and containers.
 
     Raises:
-        DetsdkError: If the name is not a string, and under `detsdk verify` if the value cannot
-            be compared.
+        DetsdkError: If the name is not a string, or if the value is wanted and cannot be compared.
     """
     if not isinstance(name, str):
         message = f"record() takes a name first, not {type(name).__name__}."
         raise UsageTypeError(message, code="bad-record")
-    if listener is not None:
-        listener(name, value)
+    if watch is not None:
+        watch.on_record(name, value)
+
+
+def step(**values: object) -> None:
+    """Mark the end of a training step, in a loop whose steps detsdk does not find by itself.
+
+    Without a receipt or `detsdk verify` it returns at once. After a step that detsdk has found, it
+    marks no second one, and each value is kept as by `record()`.
+
+    Args:
+        **values: Arrays, numbers, or containers of them. The names `data` (or `batch`), `loss`,
+            `gradients` (or `grads`) and `buffers` choose those parts of the step, and
+            `learning_rate` is kept as a number. Any other value counts among the weights.
+
+    Raises:
+        DetsdkError: If there is no value, or if one is wanted and cannot be compared.
+    """
+    if not values:
+        message = "step() needs something to compare, as in step(loss=loss, weights=weights)."
+        raise UsageError(message, code="bad-record")
+    if watch is not None:
+        watch.on_marked_step(values)

@@ -3,11 +3,44 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import zip_longest
 from typing import NamedTuple
 
-from detsdk._receipt.records import StepRecord
+from detsdk._contracts.steps import PARTS
+from detsdk._receipt.packing import unpacked
+from detsdk._receipt.records import VALUE, StepRecord
+
+_ALL = (*PARTS, VALUE)
+#: What a step has computed. The other parts only tell why.
+RESULTS = ("loss", "gradients", "weights", "buffers")
+
+
+class PartDifference(NamedTuple):
+    """The first part in which two records differ."""
+
+    part: str
+    #: The second record's name for the first tensor that differs, if the tags tell.
+    tensor: str | None
+
+
+def difference_between(
+    ours: StepRecord, theirs: StepRecord, parts: Collection[str] = _ALL
+) -> PartDifference | None:
+    """How two records differ, in those of these parts that both have."""
+    for part in _ALL:
+        a, b = ours.parts.get(part), theirs.parts.get(part)
+        if a is None or b is None or a == b or part not in parts:
+            continue
+        first, second = unpacked(a, len(ours.names[part])), unpacked(b, len(theirs.names[part]))
+        if first.digest != second.digest:
+            known = Counter(tag[:2] for tag in first.tags)
+            for name, tag in zip(theirs.names[part], second.tags):
+                known[tag[:2]] -= 1
+                if known[tag[:2]] < 0:
+                    return PartDifference(part, name)
+            return PartDifference(part, None)
+    return None
 
 
 class Entry(NamedTuple):
@@ -25,31 +58,45 @@ class Mismatch(NamedTuple):
 
     first: Entry | None
     second: Entry | None
+    #: For an optimizer step that both have taken.
+    difference: PartDifference | None = None
 
     @property
     def step(self) -> int | None:
         """The step's number, if it has one that repeats."""
-        return next(each.step for each in self if each) or None
+        return next(each.step for each in (self.first, self.second) if each) or None
 
 
 def first_mismatch(ours: Iterable[StepRecord], theirs: Iterable[StepRecord]) -> Mismatch | None:
-    """The first difference between two series of records, whose order counts."""
-    for pair in zip_longest(ours, theirs):
-        for a, b in zip_longest(*map(_entries, pair)):
-            if not (a and b and (a.name, a.digest) == (b.name, b.digest)):
-                return Mismatch(a, b)
+    """The first difference in the results of two series of records, whose order counts."""
+    for a, b in zip_longest(ours, theirs):
+        if a and b and a.name is None and a.parts and b.parts:
+            if result := difference_between(a, b, RESULTS):
+                entries = _entry(a, result.part), _entry(b, result.part)
+                return Mismatch(*entries, difference_between(a, b))
+            continue
+        by_parts = not all(each.digests for each in (a, b) if each)
+        for x, y in zip_longest(_entries(a, by_parts=by_parts), _entries(b, by_parts=by_parts)):
+            if not (x and y and (x.name, x.digest) == (y.name, y.digest)):
+                return Mismatch(x, y)
     return None
 
 
 def unordered_mismatch(ours: Iterable[StepRecord], theirs: Iterable[StepRecord]) -> Mismatch | None:
     """The earliest difference between the records of threads and tasks, which come in any order."""
-    surplus = Counter(entry for each in ours for entry in _entries(each))
-    surplus.subtract(entry for each in theirs for entry in _entries(each))
-    found = Mismatch(min(+surplus, default=None), min(-surplus, default=None))
-    return found if any(found) else None
+    surplus = Counter(entry for each in ours for entry in _entries(each, by_parts=not each.digests))
+    surplus.subtract(e for each in theirs for e in _entries(each, by_parts=not each.digests))
+    first, second = min(+surplus, default=None), min(-surplus, default=None)
+    return Mismatch(first, second) if first or second else None
 
 
-def _entries(record: StepRecord | None) -> Iterator[Entry]:
-    if record is not None:
-        step = 0 if record.scope == "" else record.step
-        yield from (Entry(step, record.scope or "", *each) for each in record.digests.items())
+def _entry(record: StepRecord, name: str, digest: str | None = None) -> Entry:
+    step = 0 if record.scope == "" else record.step
+    return Entry(step, record.scope or "", name, digest or record.parts[name].partition(" ")[0])
+
+
+def _entries(record: StepRecord | None, *, by_parts: bool) -> Iterator[Entry]:
+    if record is not None and by_parts:
+        yield from (_entry(record, part) for part in RESULTS if part in record.parts)
+    elif record is not None:
+        yield from (_entry(record, *each) for each in record.digests.items())

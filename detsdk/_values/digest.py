@@ -34,6 +34,11 @@ def xxh64(data: Any) -> str:
     return xxh3_64_hexdigest(bytes_of(data))
 
 
+def number_of_text(text: str | bytes) -> int:
+    """The same digest as a number."""
+    return xxh3_64_intdigest(bytes_of(text))
+
+
 @functools.lru_cache(maxsize=1024)
 def number_of(name: str) -> int:
     """A number for a name or a path, which fits SQLite and is the same in every process."""

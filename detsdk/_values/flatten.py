@@ -39,7 +39,7 @@ Leaves = dict[str, Leaf]
 _Parts = list[tuple[str, object]]
 
 
-def flatten(output: object) -> Leaves:
+def flatten(output: object, name: str = "output") -> Leaves:
     """The output's leaves by place, such as `output[0].loss`. Arrays may share its memory."""
     readers = [library.arrays for library in loaded_libraries() if library.has("arrays")]
     leaves: Leaves = {}
@@ -56,7 +56,7 @@ def flatten(output: object) -> Leaves:
         parents = (*parents, id(value))
         return [(part, place + step, parents) for step, part in parts]
 
-    traverse([(output, "output", ())], visit)
+    traverse([(output, name, ())], visit)
     return leaves
 
 

@@ -160,10 +160,11 @@ def check_model(library, module, sample):
     assert library.weights.local(model) or library.weights.parameters(model)
     assert library.weights.local(object()) is None
     if library.has("steps"):
-        seen = []
-        library.steps.watch_steps(seen.append)
-        step()
-        assert [len(weights) for weights in seen] == [2]
+        from support.receipts import recorded_steps
+
+        with recorded_steps() as seen:
+            step()
+        assert [len(each.names["weights"]) for each in seen] == [2]
         assert len(list(library.weights.state_of([model]))) == 2
     if library.has("steps") and library.has("model"):
         assert model in list(library.model.layers_among([model]))

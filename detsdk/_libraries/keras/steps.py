@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._contracts.steps import Layers, Step, StepListener, Steps
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Patch
+from detsdk._python.patches import Change, Patch
 from detsdk._python.wrappers import Function, after, around
 
 
@@ -68,7 +68,7 @@ def _noting_variables(
     return original(self, pairs, *args, **kwargs)
 
 
-def _after_function(on_step: OnStep, function: Any) -> None:
+def _after_function(on_step: Function, function: Any) -> None:
     if _state.is_keras_looping or not loaded("tensorflow").executing_eagerly():
         return
     if _state.traced:  # a first call traces twice
@@ -85,7 +85,10 @@ class KerasSteps(Steps):
         is_layer = isinstance(value, loaded(self.library.module).layers.Layer)
         return _random_layers_in_training(value) if is_layer else None
 
-    def watch_steps(self, on_step: OnStep) -> None:
+    def watch_steps(self, listener: StepListener) -> Iterator[Change]:
+        def on_step(weights: Sequence[Any]) -> None:
+            listener.on_step(Step({"weights": listener.digests_of(list(weights))}, weights=weights))
+
         keras = loaded(self.library.module)
         is_on_tensorflow = keras.backend.backend() == "tensorflow"
 
@@ -102,17 +105,17 @@ class KerasSteps(Steps):
             else:
                 on_step(_variables_of(optimizer))
 
-        Patch(keras.Model, "fit", _looping)
-        Patch(keras.Model, "train_on_batch", _looping)
-        Patch(keras.Model, "train_on_batch", after(after_batch))
+        yield Patch(keras.Model, "fit", _looping)
+        yield Patch(keras.Model, "train_on_batch", _looping)
+        yield Patch(keras.Model, "train_on_batch", after(after_batch))
         after_callbacks = after(lambda callbacks: after_batch(callbacks.model))
-        Patch(keras.callbacks.CallbackList, "on_train_batch_end", after_callbacks)
+        yield Patch(keras.callbacks.CallbackList, "on_train_batch_end", after_callbacks)
         optimizer = keras.optimizers.Optimizer
         if hasattr(optimizer, "apply"):
-            Patch(optimizer, "apply", after(after_apply))
+            yield Patch(optimizer, "apply", after(after_apply))
         else:  # Keras 2
-            Patch(optimizer, "apply_gradients", _noting_variables)
-            Patch(optimizer, "apply_gradients", after(after_apply))
+            yield Patch(optimizer, "apply_gradients", _noting_variables)
+            yield Patch(optimizer, "apply_gradients", after(after_apply))
         if is_on_tensorflow:
             after_call = after(functools.partial(_after_function, on_step))
-            Patch(loaded("tensorflow").__internal__.function.Function, "__call__", after_call)
+            yield Patch(loaded("tensorflow").__internal__.function.Function, "__call__", after_call)

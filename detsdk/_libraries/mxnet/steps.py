@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._contracts.steps import Layers, Step, StepListener, Steps
 from detsdk._libraries.mxnet.weights import blocks_among
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Patch
+from detsdk._python.patches import Change, Patch
 from detsdk._python.wrappers import after
 
 mx = loaded("mxnet")
@@ -35,9 +35,10 @@ class MXNetSteps(Steps):
     def watch_training(self, value: Any) -> AbstractContextManager[Layers] | None:
         return _dropout_in_training(value) if isinstance(value, mx.gluon.Block) else None
 
-    def watch_steps(self, on_step: OnStep) -> None:
+    def watch_steps(self, listener: StepListener) -> Iterator[Change]:
         def report(trainer: Any) -> None:
-            on_step([array for each in trainer._params for array in each._data or ()])
+            weights = [array for each in trainer._params for array in each._data or ()]
+            listener.on_step(Step({"weights": listener.digests_of(weights)}, weights=weights))
 
         for name in "step", "update":
-            Patch(mx.gluon.Trainer, name, after(report))
+            yield Patch(mx.gluon.Trainer, name, after(report))

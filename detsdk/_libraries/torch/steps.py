@@ -9,8 +9,9 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from typing import Any
 
-from detsdk._contracts.steps import Layers, OnStep, Steps
+from detsdk._contracts.steps import Layers, Step, StepListener, Steps
 from detsdk._python.modules import loaded
+from detsdk._python.patches import Change, Reversible
 
 
 def named_layers(model: Any) -> Iterator[tuple[str, Any]]:
@@ -52,11 +53,13 @@ class TorchSteps(Steps):
             return None
         return nullcontext(training_layers(value))
 
-    def watch_steps(self, on_step: OnStep) -> None:
+    def watch_steps(self, listener: StepListener) -> Iterator[Change]:
         def after_step(optimizer: Any, *_: Any) -> None:
             if not _is_inside_another_step():
                 weights = [each for group in optimizer.param_groups for each in group["params"]]
-                on_step(list(map(local_part, weights)))
+                weights = list(map(local_part, weights))
+                listener.on_step(Step({"weights": listener.digests_of(weights)}, weights=weights))
 
-        import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        hook = import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
+        yield Reversible(hook.remove)
         self.library.tracing.keep_compiler_out([after_step.__code__])

@@ -235,7 +235,7 @@ def _of_mismatch(key: ResultKey, mismatch: Mismatch) -> Difference:
         return f"{label(entry.step)}{entry.name * (key.kind == 'record')}: {entry.digest}"
 
     title = f"{label(mismatch.step)} of {key}" if mismatch.step else str(key)
-    return _difference(title, *map(text, mismatch))
+    return _difference(title, text(mismatch.first), text(mismatch.second))
 
 
 def _difference(title: str, ours: str, theirs: str) -> Difference:

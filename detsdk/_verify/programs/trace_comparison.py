@@ -40,7 +40,7 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
 
 
 def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
-    if first.format != second.format:
+    if first.format != second.format and 1 in (first.format, second.format):
         first, second = (each._replace(run=reduced(each.run)) for each in (first, second))
     notes = _changes(first, second)
     found, explanation = _judge(first, second, notes)

@@ -28,7 +28,7 @@ from detsdk._verify.programs.run_result import (
 from detsdk.errors import UsageError
 
 _TRACE = Envelope(
-    "a trace of detsdk's", "detsdk_trace", 2, fix="Save it again with `detsdk verify --trace FILE`."
+    "a trace of detsdk's", "detsdk_trace", 3, fix="Save it again with `detsdk verify --trace FILE`."
 )
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"listing-\d+|trace-\d+\.jsonl")

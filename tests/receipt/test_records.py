@@ -5,20 +5,20 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import ROOT, fresh, needs
+from support import ROOT
+from support.receipts import recorded_steps
 
+import detsdk
 from detsdk._receipt.mismatch import first_mismatch, unordered_mismatch
-from detsdk._receipt.recorder import Recorder
 from detsdk._receipt.records import StepRecord
 from detsdk._verify.programs.trace_comparison import compare_saved
 
 
 def steps(*values, scope=None):
-    records = []
-    recorder = Recorder(records.append, "1", lambda: scope)
-    for value in values:
-        recorder.on_step([np.ones(2), np.full(3, value)])
-    return records
+    with recorded_steps() as records:
+        for value in values:
+            detsdk.step(weights=[np.ones(2), np.full(3, value)])
+    return [each._replace(rank="1", scope=scope) for each in records]
 
 
 def test_the_first_step_that_differs_is_found():
@@ -34,8 +34,8 @@ def test_a_run_that_ends_early_differs_at_its_first_missing_step():
 
 def test_a_recorded_value_has_a_digest_for_each_part():
     def recorded(loss):
-        records = []
-        Recorder(records.append).on_record("batch", {"x": np.ones(2), "loss": loss})
+        with recorded_steps() as records:
+            detsdk.record("batch", {"x": np.ones(2), "loss": loss})
         return records
 
     assert first_mismatch(recorded(0.5), recorded(0.25)).first.name == "['loss']"
@@ -53,24 +53,6 @@ def test_of_threads_without_a_key_only_the_values_count():
     ours = steps(1.0, 2.0, scope="")
     assert unordered_mismatch(ours, steps(2.0, 1.0, scope="")) is None
     assert unordered_mismatch(ours, steps(1.0, 2.0, 2.0, scope="")).step is None
-
-
-@needs("torch")
-@fresh
-def test_a_recorder_follows_an_optimizer_without_verify():
-    import torch
-
-    from detsdk._libraries import loaded_libraries
-
-    records = []
-    [library] = [each for each in loaded_libraries() if each.name == "torch"]
-    library.steps.watch_steps(Recorder(records.append).on_step)
-    optimizer = torch.optim.SGD([weight := torch.ones(2, requires_grad=True)], lr=0.1)
-    for _ in range(2):
-        weight.sum().backward()
-        optimizer.step()
-    assert [each.step for each in records] == [1, 2]
-    assert records[0].digests != records[1].digests
 
 
 def trace_with(path, stored, entry, text):

@@ -1,0 +1,70 @@
+"""Which receipt this process keeps: beginning and ending one as locks come and go."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Mapping
+
+from detsdk._random import lock_state
+from detsdk._receipt import watching
+from detsdk._receipt.session import Session
+
+
+class Keeper:
+    """Only `KEEPER` exists."""
+
+    def __init__(self) -> None:
+        self.session: Session | None = None
+        #: By path: those that go on if an inner lock with another receipt ends.
+        self._paused: dict[str, Session] = {}
+        atexit.register(self._at_exit)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def keep(self, path: str) -> None:
+        """Record into this receipt from now on, or into none if the path is empty."""
+        earlier = self.session
+        if path == (earlier.path if earlier else ""):
+            return
+        session = (self._paused.pop(path, None) or Session(path)) if path else None
+        if earlier is not None:
+            self._stop(earlier, is_orderly=True)
+            self._paused[earlier.path] = earlier
+        if session is not None:
+            self.session, lock_state.on_fact = session, session.note
+            watching.follow(session)
+
+    def begin_anew(self, path: str) -> None:
+        """Take the next steps for another run's, as lock() does when it is handed the receipt."""
+        self._paused.pop(path, None)
+        if self.session is not None and self.session.path == path and self.session.has_steps:
+            self._stop(self.session, is_orderly=True)
+
+    def _stop(self, session: Session, *, is_orderly: bool) -> None:
+        self.session = lock_state.on_fact = None
+        watching.unfollow(session)
+        session.end(is_orderly=is_orderly)
+
+    def _after_fork(self) -> None:
+        self._paused.clear()
+        if self.session is not None:
+            self.session.after_fork()
+
+    def _at_exit(self) -> None:
+        if self.session is not None:
+            has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+            self.session.end(is_orderly=not has_crashed)
+
+    def counts(self) -> dict[str, int] | None:
+        """What a snapshot keeps, so that a resumed job continues the receipt."""
+        return self.session.counts() if self.session else None
+
+    def go_on_from(self, counts: Mapping[str, int]) -> None:
+        """Take what `counts` has returned."""
+        if self.session is not None:
+            self.session.go_on_from(counts)
+
+
+KEEPER = Keeper()

@@ -1,0 +1,49 @@
+"""The digests of one part of a step, as a short text.
+
+One digest of 64 bits covers all the tensors, in any order, and decides whether two parts are equal.
+A tag of 12 or 24 bits for each tensor tells which of them differs.
+"""
+
+from __future__ import annotations
+
+import string
+import struct
+from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
+
+from detsdk._contracts.steps import Digests
+
+_ALPHABET = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/"
+_PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
+_MOST_WITH_LONG_TAGS = 64
+_DEVICE = "device"
+
+
+class Unpacked(NamedTuple):
+    """What a packed part says."""
+
+    digest: str
+    #: One for each name. A long tag begins with the short one.
+    tags: list[str]
+    is_on_device: bool
+
+
+def packed(digests: Digests) -> str:
+    """The digest, the tags and the word "device" if that applies, with spaces between."""
+    values = digests.values
+    whole = xxh3_64_hexdigest(struct.pack(f"<{len(values)}Q", *sorted(values)))
+    if len(values) > _MOST_WITH_LONG_TAGS:
+        tags = [_PAIRS[each & 4095] for each in values]
+    else:
+        tags = [_PAIRS[each & 4095] + _PAIRS[each >> 12 & 4095] for each in values]
+    return f"{whole} {''.join(tags)}{f' {_DEVICE}' * digests.is_on_device}"
+
+
+def unpacked(text: str, count: int) -> Unpacked:
+    """What `packed` has made of this many tensors. Raises ValueError if it is not that."""
+    whole, tags, *rest = text.split(" ")
+    width = 2 if count > _MOST_WITH_LONG_TAGS else 4
+    if len(tags) != width * count:
+        raise ValueError(f"a part has {count} names and {len(tags) // width} tags")
+    return Unpacked(whole, [tags[i : i + width] for i in range(0, len(tags), width)], bool(rest))

@@ -1,0 +1,155 @@
+"""Reading a receipt as far as it is whole. Only the place of each step's line is kept in memory."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import json
+import os
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from detsdk._receipt import file_format
+from detsdk._receipt.file_format import LONGEST_LINE, RECEIPT, Names
+from detsdk._receipt.records import Fact, SeriesKey, StepRecord
+from detsdk.errors import UsageError, describe
+
+_STEP = re.compile(
+    rb'\{"step":(\d{1,18}),("rank":"[^"\\]*"(?:,"(?:scope|name)":"[^"\\]*")*),"(?!scope|name")'
+)
+_WHOLE_STEP = (b"}}\n", b"}}\r\n")
+#: What parsing a line that has been cut or edited can raise.
+DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+@dataclass
+class Series:
+    """Where the lines of one series are. Steps that a resumed job has taken anew are left out."""
+
+    key: SeriesKey
+    #: Rising, and with gaps where lines are missing.
+    steps: array[int] = field(default_factory=lambda: array("Q"))
+    offsets: array[int] = field(default_factory=lambda: array("Q"))
+    #: The offset of each line of names, by its number.
+    names: dict[int, int] = field(default_factory=dict)
+    #: Whether its process has ended without an error. Never for recorded values.
+    is_ended: bool = False
+    #: The steps from which a resumed job has gone another way than before.
+    forks: list[int] = field(default_factory=list)
+
+    def add(self, step: int, offset: int) -> None:
+        """Note a step's line, which replaces those of this step and all later ones."""
+        if self.steps and step <= self.steps[-1]:
+            kept = bisect.bisect_left(self.steps, step)
+            del self.steps[kept:], self.offsets[kept:]
+            self.forks.append(step)
+        self.steps.append(step)
+        self.offsets.append(offset)
+        self.is_ended = False
+
+    def offset_of(self, step: int) -> int | None:
+        """Where a step's line is, if there is one."""
+        index = bisect.bisect_left(self.steps, step)
+        return self.offsets[index] if self.steps[index : index + 1].tolist() == [step] else None
+
+
+class Receipt:
+    """An open receipt. Use it in a `with` block."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        self.series: dict[SeriesKey, Series] = {}
+        self.facts: list[Fact] = []
+        #: How many lines were cut short or cannot be understood.
+        self.damaged_lines = 0
+        self._by_text: dict[bytes, Series] = {}
+        self.names_at = functools.lru_cache(maxsize=64)(self._names_at)
+        try:
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise RECEIPT.foreign(self.path)
+            self._file: BinaryIO = open(path, "rb", buffering=1 << 16)  # noqa: SIM115
+        except OSError as error:
+            message = f"Cannot read {self.path}: {error.strerror}."
+            raise UsageError(message, code="unreadable-file") from None
+        try:
+            file_format.check_header(self._file, self.path)
+            self._read_to = self._file.tell()
+            self.read_on(is_growing=False)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Receipt:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the file."""
+        self._file.close()
+
+    def read_on(self, *, is_growing: bool = True) -> None:
+        """Take in the lines that have come since. An unfinished one may yet be finished."""
+        offset = self._file.seek(self._read_to)
+        for line in iter(functools.partial(self._file.readline, LONGEST_LINE), b""):
+            # A million steps take too long to parse, so a line as detsdk writes it is only matched.
+            match = _STEP.match(line) if line.endswith(_WHOLE_STEP) else None
+            if match and (series := self._by_text.get(match[2])):
+                series.add(int(match[1]), offset)
+            elif is_growing and not line.endswith(b"\n") and len(line) < LONGEST_LINE:
+                break
+            elif not self._take(line, offset, match[2] if match else None):
+                self.damaged_lines += 1
+                if not line.endswith(b"\n") and len(line) < LONGEST_LINE:
+                    break
+            offset += len(line)
+        self._read_to = offset
+
+    def _take(self, line: bytes, offset: int, series_text: bytes | None) -> bool:
+        """Parse a line, and return whether it is whole."""
+        if line.isspace():
+            return True
+        try:
+            entry = json.loads(line)
+            if "fact" in entry:
+                self.facts.append(file_format.fact_of(entry))
+                return True
+            key = file_format.series_of(entry)
+            series = self.series.get(key) or Series(key)
+            if "digests" in entry:
+                series.add(array("Q", [entry["step"]])[0], offset)
+            elif "parts" in entry:
+                series.names[int(entry["names"])] = offset
+            else:
+                series.is_ended = entry["end"] >= 0
+        except DAMAGE:
+            return False
+        self.series[key] = series
+        if series_text:
+            self._by_text[series_text] = series
+        return True
+
+    def line_at(self, offset: int) -> bytes:
+        """The line that begins there."""
+        self._file.seek(offset)
+        return self._file.readline(LONGEST_LINE)
+
+    def _names_at(self, offset: int) -> Names:
+        return file_format.names_of(json.loads(self.line_at(offset)))
+
+    def record_at(self, series: Series, offset: int) -> StepRecord:
+        """The record of a series whose line begins there."""
+        try:
+            entry: Any = json.loads(self.line_at(offset))
+            return file_format.record_of(entry, self.names_at(series.names[entry["names"]]))
+        except DAMAGE as error:
+            why = f"the line at byte {offset:,} cannot be read ({describe(error)})"
+            raise RECEIPT.damaged(self.path, why) from None
+
+    def records(self, series: Series) -> Iterator[StepRecord]:
+        """All the records of a series, in order."""
+        return (self.record_at(series, offset) for offset in series.offsets)

@@ -1,0 +1,50 @@
+"""Finding the step after which a job goes on, in a receipt that already has steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from detsdk._receipt.mismatch import difference_between
+from detsdk._receipt.reader import Receipt, Series
+from detsdk._receipt.records import StepRecord
+
+#: The fact that holds the digest of a process's weights before its first step.
+START = "start"
+#: How many optimizers may take turns.
+_MOST_TURNS = 16
+
+
+def digest_of(packed: str) -> str:
+    """The digest of a whole part, without its tags."""
+    return packed.partition(" ")[0]
+
+
+def step_before(receipt: Receipt, series: Series, first: StepRecord, start: str) -> int | None:
+    """The stored step that has left the weights `start`, from which `first` was taken.
+
+    It is 0 if they are the weights that the stored run began with, and None if they are unknown.
+    """
+    starts = [each for each in receipt.facts if each.kind == START and each.step == 1]
+    if any(each.rank == series.key.rank and each.value == start for each in starts):
+        return 0
+    found = None
+    for index in _with_weights(receipt, series, start):
+        later = range(index + 1, min(index + 1 + _MOST_TURNS, len(series.steps)))
+        stored = [receipt.record_at(series, series.offsets[each]) for each in later]
+        if same := next((each for each in stored if not difference_between(each, first)), None):
+            return same.step - 1
+        if found is None:
+            # With several optimizers, the next step is the next turn of this one.
+            turns = (e.step - 1 for e in stored if e.names.get("weights") == first.names["weights"])
+            found = next(turns, series.steps[-1 if len(later) < _MOST_TURNS else index])
+    return found
+
+
+def _with_weights(receipt: Receipt, series: Series, digest: str) -> Iterator[int]:
+    """The latest few steps that have left these weights. A step need not change them."""
+    wanted, count = f'"weights":"{digest} '.encode(), 0
+    for index in reversed(range(len(series.offsets))):
+        if wanted in receipt.line_at(series.offsets[index]):
+            yield index
+            if (count := count + 1) == _MOST_TURNS:
+                return

@@ -1,0 +1,157 @@
+"""Following a process's steps, for `detsdk verify` and for a receipt alike."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from detsdk._contracts import Library
+from detsdk._contracts.steps import Digests, Step
+from detsdk._libraries import all_libraries
+from detsdk._python import thread_basics
+from detsdk._python.patches import Change, ImportHook
+from detsdk._receipt import api, digests
+from detsdk._receipt.packing import packed
+from detsdk._receipt.records import VALUE, StepRecord
+from detsdk._values.digest import number_of_text
+from detsdk.errors import describe
+
+
+class Follower(Protocol):
+    """Takes records, which it gives their number, rank and scope."""
+
+    def on_step(self, record: StepRecord, step: Step) -> None: ...
+    def on_record(self, record: StepRecord, value: object) -> None: ...
+
+    def on_gap(self, what: str, reason: str) -> None:
+        """Hear that something, such as "the gradients", could not be looked at."""
+
+    def untraced(self) -> AbstractContextManager[object]:
+        """A block in which the process's work is not the program's."""
+
+
+class _Thread(thread_basics.local):
+    #: Whether a library has reported a step since the program last marked one.
+    has_found_step = False
+
+
+class Watch:
+    """Hooks into each library that trains, and makes a record of each step."""
+
+    def __init__(self) -> None:
+        self.followers: list[Follower] = []
+        self._libraries = {each.module: each for each in all_libraries() if each.has("steps")}
+        self._hook = ImportHook(self._around_import)
+        self._changes: list[Change] = []
+        self._thread = _Thread()
+
+    def start(self) -> None:
+        """Hook into the libraries, now or when they are imported."""
+        self._hook.watch(set(self._libraries))
+        for library in [each for each in self._libraries.values() if each.is_loaded]:
+            self._follow(library)
+
+    def stop(self) -> None:
+        """Take the hooks out."""
+        self._hook.watch(())
+        while self._changes:
+            self._changes.pop().undo()
+
+    @contextlib.contextmanager
+    def _around_import(self, module: str) -> Iterator[None]:
+        yield
+        self._follow(self._libraries[module])
+
+    def _follow(self, library: Library) -> None:
+        with self.guarded(f"the steps of {library.module}"):
+            for change in library.steps.watch_steps(self):
+                self._changes.append(change)
+
+    def digests_of(self, value: object, name: str = "", *, only_arrays: bool = False) -> Digests:
+        """See `StepListener`."""
+        return digests.of_arrays(value, name, only_arrays=only_arrays)
+
+    @contextlib.contextmanager
+    def _untraced(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for follower in self.followers:
+                stack.enter_context(follower.untraced())
+            yield
+
+    @contextlib.contextmanager
+    def guarded(self, what: str) -> Iterator[None]:
+        """See `StepListener`."""
+        try:
+            with self._untraced():
+                yield
+        except Exception as error:  # noqa: BLE001  # a release or a value that detsdk does not know
+            for follower in self.followers:
+                follower.on_gap(what, describe(error))
+
+    def on_step(self, step: Step) -> None:
+        """Take a step that a library has found."""
+        self._thread.has_found_step = True
+        self._hand_on(step)
+
+    def on_marked_step(self, values: Mapping[str, object]) -> None:
+        """Take the values of `detsdk.step()`."""
+        from detsdk._receipt.marked_steps import step_of
+
+        if self._thread.has_found_step:
+            self._thread.has_found_step = False
+            for name, value in values.items():
+                self.on_record(name, value)
+        else:
+            with self._untraced():
+                step = step_of(values)
+            self._hand_on(step)
+
+    def _hand_on(self, step: Step) -> None:
+        parts = dict(step.parts)
+        if thread_basics.is_main_thread():  # another thread's draws fall between steps by chance
+            with self.guarded("the generators"):
+                parts["random"] = digests.of_generators()
+        record = _record_of({str(part): each for part, each in parts.items() if each.names})
+        for follower in list(self.followers):
+            follower.on_step(record._replace(numbers=step.numbers), step)
+
+    def on_record(self, name: str, value: object) -> None:
+        """Take a value of `detsdk.record()`, unless it holds no result."""
+        with self._untraced():
+            texts = dict(digests.of_value(value))
+        if texts:
+            hidden = Digests(tuple(texts), list(map(number_of_text, texts.values())))
+            record = _record_of({VALUE: hidden})._replace(name=name, digests=texts)
+            for follower in list(self.followers):
+                follower.on_record(record, value)
+
+
+def _record_of(parts: Mapping[str, Digests]) -> StepRecord:
+    texts = {part: packed(each) for part, each in parts.items()}
+    return StepRecord(0, None, parts=texts, names={part: parts[part].names for part in parts})
+
+
+def follow(follower: Follower) -> None:
+    """Hand this process's records to a follower from now on."""
+    is_new, watch = api.watch is None, api.watch or Watch()
+    watch.followers.insert(0, follower)  # `detsdk verify`, which may stop the process, stays last
+    api.watch = watch
+    if is_new:
+        watch.start()
+
+
+def unfollow(follower: Follower) -> None:
+    """Hand it no more. The hooks go with the last follower."""
+    if (watch := api.watch) is not None:
+        watch.followers.remove(follower)
+        if not watch.followers:
+            api.watch = None
+            watch.stop()
+
+
+def scope_of(name: str | None) -> str | None:
+    """What a record has for the lock's name of a thread or task."""
+    return name and f"{number_of_text(os.fsencode(name)):016x}"
