@@ -1,0 +1,1 @@
+"""Comparing two receipts: where the runs part, by how much, and why."""
