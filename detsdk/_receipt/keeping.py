@@ -35,6 +35,7 @@ class Keeper:
         if session is not None:
             self.session, lock_state.on_fact = session, session.note
             watching.follow(session)
+            session.gatherer.start()
 
     def begin_anew(self, path: str) -> None:
         """Take the next steps for another run's, as lock() does when it is handed the receipt."""
@@ -43,6 +44,7 @@ class Keeper:
             self._stop(self.session, is_orderly=True)
 
     def _stop(self, session: Session, *, is_orderly: bool) -> None:
+        session.gatherer.stop()
         self.session = lock_state.on_fact = None
         watching.unfollow(session)
         session.end(is_orderly=is_orderly)
@@ -55,6 +57,7 @@ class Keeper:
     def _at_exit(self) -> None:
         if self.session is not None:
             has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+            self.session.gatherer.stop()
             self.session.end(is_orderly=not has_crashed)
 
     def counts(self) -> dict[str, int] | None:

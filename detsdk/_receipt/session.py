@@ -13,6 +13,7 @@ from detsdk._contracts.steps import Step
 from detsdk._python import thread_basics
 from detsdk._random import lock_state, scopes
 from detsdk._receipt import file_format, resuming
+from detsdk._receipt.facts.gathering import Gatherer
 from detsdk._receipt.file_format import Names
 from detsdk._receipt.mismatch import difference_between
 from detsdk._receipt.packing import packed
@@ -72,6 +73,7 @@ class Session:
         self.path, self._writer = path, ReceiptWriter(path)
         self._size_at_start = os.path.getsize(path)
         self._facts: dict[tuple[str, str], object] = {}
+        self.gatherer = Gatherer(path)
         #: What waits until the first step shows that this job belongs in the receipt.
         self._held: list[Fact | StepRecord] | None = [] if self._writer.had_records else None
         self._begin_process()
@@ -90,6 +92,7 @@ class Session:
         """Start a child's own series. Workers are made anew in each epoch, with the same facts."""
         self._held = [] if self.has_steps or self._held is not None else None
         self._begin_process()
+        self.gatherer.after_fork()
 
     @property
     def has_steps(self) -> bool:
@@ -134,7 +137,7 @@ class Session:
             rank = self._own and self._own.rank
             fact = Fact(kind, name, value, self.steps + 1, rank or ranks.label() or "0")
             if self._held is None:
-                self._append(file_format.fact_line(fact))
+                self._append_fact(fact)
             elif len(self._held) < _MOST_HELD:
                 self._held.append(fact)
 
@@ -160,6 +163,7 @@ class Session:
         with self._mutex:
             if self._refusal is not None:
                 raise self._refusal
+            self.gatherer.before_record(is_step=True)
             key = self._series(step.rank)
             record = record._replace(rank=key.rank, scope=key.scope)
             if key in self._positions:
@@ -177,6 +181,7 @@ class Session:
     def on_record(self, record: StepRecord, value: object) -> None:
         """Append a recorded value."""
         with self._mutex:
+            self.gatherer.before_record(is_step=False)
             key = self._series(None, record.name)
             numbers = {"after_step": self.steps}
             record = record._replace(rank=key.rank, scope=key.scope, numbers=numbers)
@@ -201,7 +206,7 @@ class Session:
                 line = file_format.fact_line(fact := each._replace(step=position.step + 1))
                 before = stored.get((fact.kind, fact.name, fact.rank), self)
                 if line != file_format.fact_line(fact._replace(value=before)):
-                    self._append(line)
+                    self._append_fact(fact)
         if start is not None and first.scope is None and not position.is_restarted:
             self.note(resuming.START, "weights", start)
         self._keep(first)
@@ -285,6 +290,15 @@ class Session:
             )
         position.stored = None
         return False
+
+    def _append_fact(self, fact: Fact) -> None:
+        """Append a fact, unless another rank or worker has just said the same of the job."""
+        line = file_format.fact_line(fact)
+        is_shared = fact.kind not in (resuming.START, "gap")
+        is_shared &= ranks.has_peers() or ranks.is_worker() or self._pid != lock_state.first_pid
+        with self._writing(), self._writer.alone():
+            if not (is_shared and line[: line.rindex(b'"rank":')] in self._writer.tail()):
+                self._writer.append(line)
 
     def _append(self, lines: bytes) -> bool:
         with self._writing():

@@ -13,6 +13,7 @@ from detsdk._receipt.file_format import HEADER, LONGEST_LINE, RECEIPT, check_hea
 from detsdk.errors import UsageError
 
 _FLAGS = os.O_RDWR | os.O_APPEND | getattr(os, "O_BINARY", 0)
+_TAIL = 1 << 20
 _WITHOUT_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
@@ -58,6 +59,12 @@ class ReceiptWriter:
         finally:
             self._held.descriptor = None
             os.close(descriptor)
+
+    def tail(self) -> bytes:
+        """What has been appended lately."""
+        with self.alone() as descriptor:
+            os.lseek(descriptor, max(0, os.fstat(descriptor).st_size - _TAIL), os.SEEK_SET)
+            return os.read(descriptor, _TAIL)
 
     def append(self, lines: bytes) -> None:
         """Add whole lines, after ending one that a killed process has left unfinished."""

@@ -1,0 +1,1 @@
+"""What could explain a difference between two runs: machine, arguments, code and files."""
