@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
+from types import TracebackType
 from typing import NamedTuple
 
 
@@ -83,6 +85,21 @@ class ProgramTimeoutError(ProgramError):
 
 class UnsavableError(DetsdkError):
     """A generator does not give out its state. The message says why."""
+
+
+def end_without_traceback(expected: UsageError) -> None:
+    """Print only its text, if this error ends the program. Unlike sys.exit, code can catch it."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if error is not expected:
+            previous(kind, error, trace)
+            return
+        print(f"detsdk: error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+    if not hasattr(sys, "ps1"):
+        sys.excepthook = hook
 
 
 def suggestion(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:

@@ -6,7 +6,7 @@ import contextlib
 import inspect
 import sys
 from collections.abc import Mapping
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings, ThreadCount
@@ -22,7 +22,7 @@ from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key, derive_seed
 from detsdk._system import ranks, users_value
 from detsdk._system.cpus import usable_cores
-from detsdk.errors import Message, UsageError, refuse_unknown
+from detsdk.errors import Message, UsageError, end_without_traceback, refuse_unknown
 
 if TYPE_CHECKING:
     from detsdk._lock import concurrent
@@ -74,23 +74,8 @@ def lock_on_import() -> None:
     try:
         lock_with({}, {})
     except UsageError as error:
-        if not hasattr(sys, "ps1"):
-            _end_without_traceback(error)
+        end_without_traceback(error)
         raise
-
-
-def _end_without_traceback(expected: UsageError) -> None:
-    """Print only its text, if this error ends the program. Unlike sys.exit, code can catch it."""
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if error is not expected:
-            previous(kind, error, trace)
-            return
-        print(f"detsdk: error: {error}", file=sys.stderr)
-        sys.exit(2)
-
-    sys.excepthook = hook
 
 
 def apply(

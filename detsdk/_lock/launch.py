@@ -12,7 +12,7 @@ from detsdk._lock import api, child_lock
 from detsdk._lock.frame import LockFrame, conflicts_of
 from detsdk._lock.options import Role, checked, read_request, resolve
 from detsdk._random import lock_state
-from detsdk._system import JOB_START_VARIABLE, PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
+from detsdk._system import PARENT_VARIABLE, SEEDED_VARIABLE, startup_path
 from detsdk.errors import DetsdkError
 
 
@@ -28,11 +28,11 @@ def set_options(flags: Mapping[str, str | None]) -> None:
 def begin_receipt() -> None:
     """Check the receipt before anything runs, and tell every process of the job where it is."""
     if path := read_request({}).values.get("receipt"):
-        from detsdk._receipt.writer import ReceiptWriter
+        from detsdk._receipt.writer import ReceiptWriter, begin_job
 
         ReceiptWriter(path)
         os.environ[OPTION_VARIABLES["receipt"]] = path
-        os.environ[JOB_START_VARIABLE] = f"{os.path.getsize(path)}:{path}"
+        begin_job(path)
 
 
 def locked_environment() -> dict[str, str]:

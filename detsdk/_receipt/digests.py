@@ -75,7 +75,7 @@ def _digested(found: Sequence[tuple[str, Any, Arrays | None]]) -> Digests:
 def _of_leaves(value: object, place: str) -> int | None:
     from detsdk._values.flatten import flatten
 
-    leaves = flatten(value, place or "value").values()
+    leaves = flatten(value, place.removeprefix(".") or "value").values()
     contents = [
         bytes_of(leaf if isinstance(leaf, Array) else repr(leaf.value))
         for leaf in leaves

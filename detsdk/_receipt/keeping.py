@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from detsdk._random import lock_state
 from detsdk._receipt import watching
 from detsdk._receipt.session import Session
+from detsdk._receipt.writer import ReceiptWriter, begin_job
+from detsdk._system import JOB_START_VARIABLE
 
 
 class Keeper:
@@ -19,6 +21,9 @@ class Keeper:
         self.session: Session | None = None
         #: By path: those that go on if an inner lock with another receipt ends.
         self._paused: dict[str, Session] = {}
+        self._used: set[str] = set()
+        #: What a snapshot has brought before there was a receipt.
+        self._counts: Mapping[str, int] | None = None
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -28,7 +33,7 @@ class Keeper:
         earlier = self.session
         if path == (earlier.path if earlier else ""):
             return
-        session = (self._paused.pop(path, None) or Session(path)) if path else None
+        session = (self._paused.pop(path, None) or self._begin(path)) if path else None
         if earlier is not None:
             self._stop(earlier, is_orderly=True)
             self._paused[earlier.path] = earlier
@@ -36,6 +41,17 @@ class Keeper:
             self.session, lock_state.on_fact = session, session.note
             watching.follow(session)
             session.gatherer.start()
+
+    def _begin(self, path: str) -> Session:
+        writer = ReceiptWriter(path)
+        size, _, shared = os.environ.get(JOB_START_VARIABLE, "").partition(":")
+        is_same_job = shared == path and size.isdecimal() and path not in self._used
+        session = Session(writer, int(size) if is_same_job else begin_job(path))
+        if self._counts is not None:
+            session.go_on_from(self._counts)
+        self._used.add(path)
+        self._counts = None
+        return session
 
     def begin_anew(self, path: str) -> None:
         """Take the next steps for another run's, as lock() does when it is handed the receipt."""
@@ -68,6 +84,8 @@ class Keeper:
         """Take what `counts` has returned."""
         if self.session is not None:
             self.session.go_on_from(counts)
+        else:
+            self._counts = counts
 
 
 KEEPER = Keeper()

@@ -19,11 +19,30 @@ def digest_of(packed: str) -> str:
     return packed.partition(" ")[0]
 
 
-def step_before(receipt: Receipt, series: Series, first: StepRecord, start: str) -> int | None:
-    """The stored step that has left the weights `start`, from which `first` was taken.
+def step_before(
+    receipt: Receipt, series: Series, first: StepRecord, start: str | None, counted: int = 0
+) -> int | None:
+    """The stored step after which `first` was taken, or None if that is unknown.
 
-    It is 0 if they are the weights that the stored run began with, and None if they are unknown.
+    It is 0 for a job that has begun anew.
+
+    Args:
+        receipt: The open receipt.
+        series: Its steps.
+        first: The first step of the job that may have been resumed.
+        start: The digest of that job's weights before this step, if it is known.
+        counted: The steps that the job's snapshot has counted, if it has restored one.
     """
+    # A snapshot that is taken just before its step is marked has counted one too few.
+    for step in (counted, counted + 1) if counted else ():
+        offset = series.offset_of(step + 1)
+        if offset and not difference_between(receipt.record_at(series, offset), first):
+            return step
+    found = _by_weights(receipt, series, first, start) if start else None
+    return counted if counted and found != counted + 1 else found
+
+
+def _by_weights(receipt: Receipt, series: Series, first: StepRecord, start: str) -> int | None:
     starts = [each for each in receipt.facts if each.kind == START and each.step == 1]
     if any(each.rank == series.key.rank and each.value == start for each in starts):
         return 0

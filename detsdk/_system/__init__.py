@@ -21,7 +21,7 @@ PRIVATE_PREFIX = "_DETSDK_"
 PARENT_VARIABLE = "_DETSDK_PARENT"
 #: Under `detsdk run`, who has taken the seed. Empty until a process does.
 SEEDED_VARIABLE = "_DETSDK_SEEDED"
-#: Under `detsdk run`, the size and the path of the receipt as the command began.
+#: The size of the receipt as the job began, and its path.
 JOB_START_VARIABLE = "_DETSDK_RECEIPT_START"
 #: The event log that `detsdk verify` reads, for the process that it starts,
 RECORD_VARIABLE = "_DETSDK_RECORD"
