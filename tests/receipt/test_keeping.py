@@ -253,12 +253,15 @@ def test_a_verified_program_leaves_its_receipt_alone():
 
 @fresh
 def test_memory_does_not_grow_with_the_steps():
+    import gc
     import tracemalloc
 
     detsdk.lock(1, receipt="job")
     train(50)
     tracemalloc.start()
-    train(300)
-    before = tracemalloc.get_traced_memory()[0]
-    train(600)
-    assert tracemalloc.get_traced_memory()[0] - before < 600 * 8
+    sizes = []
+    for count in 300, 600:
+        train(count)
+        gc.collect()  # it empties Python's lists of free objects too
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    assert sizes[1] - sizes[0] < 600 * 8
