@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from detsdk._verify.calls.api import verify
     from detsdk._verify.programs.api import verify_program
     from detsdk._verify.ranks import RankDifference, RanksReport, compare_ranks
-    from detsdk._verify.report import Case, Caveat, Check, Omission, VerifyReport
+    from detsdk._verify.report import Case, Caveat, Check, Drift, Omission, StepRange, VerifyReport
+    from detsdk._verify.saved import compare
     from detsdk.errors import (
         DeterminismWarning,
         DetsdkError,
@@ -42,6 +43,7 @@ __all__ = [
     "DetsdkError",
     "Difference",
     "Divergence",
+    "Drift",
     "EnvironmentChange",
     "Finding",
     "LockReport",
@@ -51,12 +53,14 @@ __all__ = [
     "ProgramTimeoutError",
     "RankDifference",
     "RanksReport",
+    "StepRange",
     "UsageError",
     "UsageTypeError",
     "VerifyReport",
     "WriteRefusedError",
     "audit",
     "batch_invariant",
+    "compare",
     "compare_ranks",
     "lock",
     "record",
@@ -100,11 +104,13 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
             import detsdk._invariance.api as home
         elif name == "verify":
             import detsdk._verify.calls.api as home
+        elif name == "compare":
+            import detsdk._verify.saved as home
         elif name == "verify_program":
             import detsdk._verify.programs.api as home
         elif name in ("RankDifference", "RanksReport", "compare_ranks"):
             import detsdk._verify.ranks as home
-        elif name in ("Case", "Caveat", "Check", "Omission", "VerifyReport"):
+        elif name in ("Case", "Caveat", "Check", "Drift", "Omission", "StepRange", "VerifyReport"):
             import detsdk._verify.report as home
         elif name in ("Divergence", "Place"):
             import detsdk._blame.divergence as home

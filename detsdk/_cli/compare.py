@@ -1,24 +1,29 @@
 """`detsdk compare`."""
 
 from pathlib import Path
+from typing import Optional
 
 import typer
 
 from detsdk._cli import console, flags
 
-_TRACE = typer.Argument(..., metavar="TRACE", hidden=True)
+_FILE = typer.Argument(..., metavar="FILE", hidden=True)
+_STEPS = typer.Option(None, metavar="N", help="Compare receipts only up to this step.")
 
 
 def compare(
-    first: Path = _TRACE, second: Path = _TRACE, output: flags.PageFormat = flags.PAGE_FORMAT
+    first: Path = _FILE,
+    second: Path = _FILE,
+    steps: Optional[int] = _STEPS,
+    output: flags.PageFormat = flags.PAGE_FORMAT,
 ) -> int:
-    """Say where two saved runs diverge.
+    """Say whether two saved runs are the same, and where they diverge.
 
-    Each TRACE is a file that `detsdk verify --trace` has saved.
+    The files are two receipts of `detsdk run --receipt`, or two traces of `detsdk verify --trace`.
     """
-    from detsdk._verify.programs.trace_comparison import compare_saved
+    from detsdk._verify import saved
 
     with console.working(output):
-        console.show_progress("comparing the traces")
-        report = compare_saved((first, second))
+        console.show_progress("comparing the runs")
+        report = saved.compare(first, second, steps=steps)
     return console.show_verdict(report, output)

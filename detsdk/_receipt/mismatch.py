@@ -8,10 +8,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from detsdk._contracts.steps import PARTS
+from detsdk._receipt.matching import Match, Tensors, match
 from detsdk._receipt.packing import unpacked
 from detsdk._receipt.records import VALUE, StepRecord
 
-_ALL = (*PARTS, VALUE)
+ALL_PARTS = (*PARTS, VALUE)
 #: What a step has computed. The other parts only tell why.
 RESULTS = ("loss", "gradients", "weights", "buffers")
 
@@ -20,26 +21,39 @@ class PartDifference(NamedTuple):
     """The first part in which two records differ."""
 
     part: str
-    #: The second record's name for the first tensor that differs, if the tags tell.
+    #: The second record's name for the tensor that is nearest to the cause, if the tags tell.
     tensor: str | None
+    #: All that the tags show to differ, and how many there are in the part.
+    tensors: tuple[str, ...] = ()
+    total: int = 0
+
+    @classmethod
+    def of(cls, part: str, found: Match, total: int) -> PartDifference:
+        """What a match that is not the same says."""
+        names = tuple(found.left[1] or found.left[0])
+        # A difference in the backward pass spreads from its layer to the earlier ones.
+        nearest = names[-1 if part == "gradients" else 0] if names else None
+        return cls(part, nearest, names, max(total, len(names)))
+
+
+def tensors_of(record: StepRecord, part: str) -> Tensors:
+    """One part of a record."""
+    names = record.names[part]
+    return Tensors(names, unpacked(record.parts[part], len(names)))
 
 
 def difference_between(
-    ours: StepRecord, theirs: StepRecord, parts: Collection[str] = _ALL
+    ours: StepRecord, theirs: StepRecord, parts: Collection[str] = ALL_PARTS
 ) -> PartDifference | None:
     """How two records differ, in those of these parts that both have."""
-    for part in _ALL:
+    for part in ALL_PARTS:
         a, b = ours.parts.get(part), theirs.parts.get(part)
-        if a is None or b is None or a == b or part not in parts:
+        if a is None or b is None or part not in parts:
             continue
-        first, second = unpacked(a, len(ours.names[part])), unpacked(b, len(theirs.names[part]))
-        if first.digest != second.digest:
-            known = Counter(tag[:2] for tag in first.tags)
-            for name, tag in zip(theirs.names[part], second.tags):
-                known[tag[:2]] -= 1
-                if known[tag[:2]] < 0:
-                    return PartDifference(part, name)
-            return PartDifference(part, None)
+        if (a, ours.names[part]) != (b, theirs.names[part]):
+            found = match(part, tensors_of(ours, part), tensors_of(theirs, part))
+            if not found.is_same:
+                return PartDifference.of(part, found, len(theirs.names[part]))
     return None
 
 

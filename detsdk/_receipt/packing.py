@@ -15,6 +15,7 @@ from xxhash import xxh3_64_hexdigest
 from detsdk._contracts.steps import Digests
 
 _ALPHABET = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/"
+TAG_BASE = len(_ALPHABET)
 _PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
 _MOST_WITH_LONG_TAGS = 64
 _DEVICE = "device"
@@ -27,6 +28,8 @@ class Unpacked(NamedTuple):
     #: One for each name. A long tag begins with the short one.
     tags: list[str]
     is_on_device: bool
+    #: How many characters a tag has.
+    width: int
 
 
 def packed(digests: Digests) -> str:
@@ -46,4 +49,5 @@ def unpacked(text: str, count: int) -> Unpacked:
     width = 2 if count > _MOST_WITH_LONG_TAGS else 4
     if len(tags) != width * count:
         raise ValueError(f"a part has {count} names and {len(tags) // width} tags")
-    return Unpacked(whole, [tags[i : i + width] for i in range(0, len(tags), width)], bool(rest))
+    starts = range(0, len(tags), width)
+    return Unpacked(whole, [tags[i : i + width] for i in starts], bool(rest), width)

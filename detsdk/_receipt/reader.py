@@ -8,12 +8,13 @@ import json
 import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from detsdk._receipt import file_format
 from detsdk._receipt.file_format import LONGEST_LINE, RECEIPT, Names
+from detsdk._receipt.packing import unpacked
 from detsdk._receipt.records import Fact, SeriesKey, StepRecord
 from detsdk.errors import UsageError, describe
 
@@ -21,6 +22,8 @@ _STEP = re.compile(
     rb'\{"step":(\d{1,18}),("rank":"[^"\\]*"(?:,"(?:scope|name)":"[^"\\]*")*),"(?!scope|name")'
 )
 _WHOLE_STEP = (b"}}\n", b"}}\r\n")
+#: The most that is read at once.
+_SPAN = 1 << 21
 #: What parsing a line that has been cut or edited can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -42,7 +45,9 @@ class Series:
 
     def add(self, step: int, offset: int) -> None:
         """Note a step's line, which replaces those of this step and all later ones."""
-        if self.steps and step <= self.steps[-1]:
+        if self.key.scope == "":  # several threads or processes count by themselves
+            step = len(self.steps) + 1
+        elif self.steps and step <= self.steps[-1]:
             kept = bisect.bisect_left(self.steps, step)
             del self.steps[kept:], self.offsets[kept:]
             self.forks.append(step)
@@ -65,6 +70,8 @@ class Receipt:
         self.facts: list[Fact] = []
         #: How many lines were cut short or cannot be understood.
         self.damaged_lines = 0
+        #: Whether the file ends in the middle of a line.
+        self.is_cut = False
         self._by_text: dict[bytes, Series] = {}
         self.names_at = functools.lru_cache(maxsize=64)(self._names_at)
         try:
@@ -95,17 +102,20 @@ class Receipt:
     def read_on(self, *, is_growing: bool = True) -> None:
         """Take in the lines that have come since. An unfinished one may yet be finished."""
         offset = self._file.seek(self._read_to)
+        self.damaged_lines -= self.is_cut
+        self.is_cut = False
         for line in iter(functools.partial(self._file.readline, LONGEST_LINE), b""):
             # A million steps take too long to parse, so a line as detsdk writes it is only matched.
             match = _STEP.match(line) if line.endswith(_WHOLE_STEP) else None
             if match and (series := self._by_text.get(match[2])):
                 series.add(int(match[1]), offset)
-            elif is_growing and not line.endswith(b"\n") and len(line) < LONGEST_LINE:
+            elif not line.endswith(b"\n") and len(line) < LONGEST_LINE:
+                self.is_cut = not is_growing and not self._take(line, offset, None)
+                self.damaged_lines += self.is_cut
+                offset += 0 if is_growing or self.is_cut else len(line)
                 break
             elif not self._take(line, offset, match[2] if match else None):
                 self.damaged_lines += 1
-                if not line.endswith(b"\n") and len(line) < LONGEST_LINE:
-                    break
             offset += len(line)
         self._read_to = offset
 
@@ -125,7 +135,7 @@ class Receipt:
             elif "parts" in entry:
                 series.names[int(entry["names"])] = offset
             else:
-                series.is_ended = entry["end"] >= 0
+                series.is_ended = 0 <= entry["end"] <= (series.steps[-1] if series.steps else 0)
         except DAMAGE:
             return False
         self.series[key] = series
@@ -138,6 +148,18 @@ class Receipt:
         self._file.seek(offset)
         return self._file.readline(LONGEST_LINE)
 
+    def lines_at(self, offsets: Sequence[int]) -> list[bytes]:
+        """The lines that begin at these rising offsets, without their ends."""
+        lines: list[bytes] = []
+        while (done := len(lines)) < len(offsets):
+            start = self._file.seek(offsets[done])
+            last = bisect.bisect_left(offsets, start + _SPAN) - 1
+            data = self._file.read(offsets[last] - start) + self._file.readline(LONGEST_LINE)
+            find = data.find
+            lines += [data[e - start : find(b"\n", e - start)] for e in offsets[done:last]]
+            lines.append(data[offsets[last] - start :].removesuffix(b"\n"))
+        return lines
+
     def _names_at(self, offset: int) -> Names:
         return file_format.names_of(json.loads(self.line_at(offset)))
 
@@ -145,10 +167,13 @@ class Receipt:
         """The record of a series whose line begins there."""
         try:
             entry: Any = json.loads(self.line_at(offset))
-            return file_format.record_of(entry, self.names_at(series.names[entry["names"]]))
+            record = file_format.record_of(entry, self.names_at(series.names[entry["names"]]))
+            for part, text in record.parts.items():
+                unpacked(text, len(record.names[part]))
         except DAMAGE as error:
             why = f"the line at byte {offset:,} cannot be read ({describe(error)})"
             raise RECEIPT.damaged(self.path, why) from None
+        return record
 
     def records(self, series: Series) -> Iterator[StepRecord]:
         """All the records of a series, in order."""

@@ -20,6 +20,7 @@ _SHOWN_DIFFERENCES = 3
 _SHOWN_CHANGES = 8
 _NAMED = 5
 RERUN = "rerun"
+RECEIPTS = "receipts"
 #: Nearly every run leaves some, so only the JSON says that it was not compared.
 BYTECODE = "Python's bytecode"
 #: These vary nothing that could explain rounding.
@@ -61,7 +62,7 @@ class Check:
     #: For `rows`: equal letters stand for rows with the same bits.
     pattern: str | None = None
     cases: tuple[Case, ...] = ()
-    #: For `reference`: what has changed since, the likeliest cause first.
+    #: For `reference` and `receipts`: what has changed, the likeliest cause first.
     changes: tuple[diff.EnvironmentChange, ...] = ()
     ok: bool = False
 
@@ -117,13 +118,46 @@ class Caveat:
     """Something that limits a verdict, or has prevented one."""
 
     #: "needs-launcher", "cut-short", "not-portable", "background-work", "nothing-compared" or
-    #: "seed-unused".
+    #: "seed-unused". For receipts also "shorter", "missing-steps", "missing-series", "resumed" and
+    #: "other-device".
     code: str
     text: str
     fix: str
 
     def __str__(self) -> str:
         return f"{self.text} {self.fix}"
+
+
+@dataclass(frozen=True)
+class StepRange:
+    """The steps of two receipts that were compared."""
+
+    first: int
+    last: int
+    #: The last step up to which all that was compared is the same. None if there is none.
+    same_through: int | None
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far apart two runs' losses and gradient norms are. A gap is |a - b| / max(|a|, |b|)."""
+
+    #: "none" if the numbers stay the same.
+    kind: Literal["rounding", "jump", "none"]
+    #: "loss" or "gradient_norm": the one whose gap opens the widest.
+    number: str | None = None
+    #: The step in which a gap first opens.
+    step: int | None = None
+    #: The widest gap in the few steps from there.
+    opening: float | None = None
+    #: The type whose rounding that is measured against, and the widest gap that rounding explains.
+    precision: str | None = None
+    limit: float | None = None
+    #: The widest gap of that number in the whole run, and its step.
+    largest: float | None = None
+    largest_step: int | None = None
+    #: Its gap in the last step that both runs have.
+    final: float | None = None
 
 
 def some(names: Sequence[str], total: int | None = None) -> str:
@@ -150,6 +184,11 @@ class VerifyReport(Report):
     caveats: tuple[Caveat, ...] = ()
     #: The next step, where neither a divergence nor a caveat gives one.
     _next: str | None = None
+    #: Only for receipts.
+    steps: StepRange | None = None
+    drift: Drift | None = None
+    #: For receipts: what stands in the place of the checks' and the divergence's tables.
+    _findings: tuple[Section, ...] | None = None
 
     @property
     def ok(self) -> bool:
@@ -158,15 +197,8 @@ class VerifyReport(Report):
         return has_run and all(check.ok for check in self.checks)
 
     def _document(self) -> Document:
-        is_plain = [check.name for check in self.checks] == [RERUN]
         sections = [Section("", [(each.text,) for each in self.caveats])]
-        if not is_plain:
-            sections.append(Section("", list(_overview(self.checks))))
-        if self.divergence is not None:
-            sections.append(Section("", list(self.divergence.rows())))
-        for check in self.checks:
-            if (is_plain and not self.caveats) or (check.differences and not check.ok):
-                sections += _sections(check, "" if is_plain else f"{check.name}: ")
+        sections += self._of_checks() if self._findings is None else self._findings
         left_out = (each for each in self.not_compared if each.places != (BYTECODE,))
         sections += [
             Section("Excused", [(f"{e.what} in {e.where()}: {e.reason}.",) for e in self.excused]),
@@ -175,7 +207,19 @@ class VerifyReport(Report):
         ]
         return Document(self.verdict, sections, self._next_step())
 
+    def _of_checks(self) -> Iterator[Section]:
+        is_plain = [check.name for check in self.checks] == [RERUN]
+        if not is_plain:
+            yield Section("", list(_overview(self.checks)))
+        if self.divergence is not None:
+            yield Section("", list(self.divergence.rows()))
+        for check in self.checks:
+            if (is_plain and not self.caveats) or (check.differences and not check.ok):
+                yield from _sections(check, "" if is_plain else f"{check.name}: ")
+
     def _next_step(self) -> str | None:
+        if self._findings is not None:
+            return self._next
         if self.divergence is None or self.ok:
             return self.caveats[0].fix if self.caveats else self._next
         found = self.divergence
@@ -183,15 +227,17 @@ class VerifyReport(Report):
         return f"Apply the fix{where}, then verify again."
 
     def _as_page(self) -> str:
-        facts = self.environment
+        environment = Section("Environment", list(_environment_rows(self.environment)))
+        return to_page(self._document(), self._page, environment, is_ok=self.ok)
+
+
+def _environment_rows(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    if facts:  # a receipt can lack them
         lock = ", ".join(f"{name}={value}" for name, value in (facts["lock"] or {}).items())
-        rows = [
-            ("Python", facts["python"]["version"]),
-            ("System", ", ".join(filter(None, facts["system"].values()))),
-            *((each["name"], each["version"]) for each in facts["libraries"]),
-            ("Lock", lock or "none"),
-        ]
-        return to_page(self._document(), self._page, Section("Environment", rows), is_ok=self.ok)
+        yield "Python", facts["python"]["version"]
+        yield "System", ", ".join(filter(None, facts["system"].values()))
+        yield from ((each["name"], each["version"]) for each in facts["libraries"])
+        yield "Lock", lock or "none"
 
 
 def verdict_for(subject: str, check: Check, runs: str = "run", limits: str = "") -> str:
@@ -238,11 +284,17 @@ def _sections(check: Check, prefix: str) -> Iterator[Section]:
     hidden = len(check.differences) - _SHOWN_DIFFERENCES
     lines = [f"Other outputs differ too; the JSON lists {hidden} more." if hidden > 0 else None]
     yield Section("", [(line,) for line in (*lines, check.reason) if line])
-    changes = [
+    yield changes_section("Changed since the reference, the likeliest cause first", check.changes)
+
+
+def changes_section(heading: str, changes: Sequence[diff.EnvironmentChange]) -> Section:
+    """The first few changes."""
+    rows = [
         (each.what, f"{each.saved or 'none'} -> {each.now or 'none'}: {each.reason}")
-        for each in check.changes[:_SHOWN_CHANGES]
+        for each in changes[:_SHOWN_CHANGES]
     ]
-    yield Section("Changed since the reference, the likeliest cause first", changes)
+    hidden = len(changes) - _SHOWN_CHANGES
+    return Section(heading, rows + [("", f"The JSON lists {hidden:,} more.")] * (hidden > 0))
 
 
 def _heading(difference: Difference) -> str:
