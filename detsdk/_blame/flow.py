@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from detsdk._blame.pairs import Pair, is_bulk, whole_of
+from detsdk._blame.pairs import Edit, Pair, is_bulk, whole_of
 from detsdk._blame.store import Store, Write
 from detsdk._blame.trace import Thread
 from detsdk._tracing import events
 
 #: A source that is the cause only if nothing else is.
 _LAST_RESORT = ("files", "queue", "hash")
-_MOST_RETURNS, _MOST_TOUCHES, _MOST_RIVALS = 200, 500, 30
+_MOST_RETURNS, _MOST_TOUCHES, _MOST_RIVALS, _MOST_PIECES = 200, 500, 30, 5
 
 
 class Link(NamedTuple):
@@ -35,6 +35,8 @@ class Origin(NamedTuple):
     pair: Pair
     #: Inputs that differ although nothing was seen to change them.
     unexplained: tuple[str, ...] = ()
+    #: Whether it is in a statement that was changed, and has inputs that may explain it too.
+    is_doubtful: bool = False
 
 
 class Flow:
@@ -48,12 +50,47 @@ class Flow:
         pair = self._store.pair(link.key)
         if pair is None:
             return []
-        if not pair.is_matched:  # it happened because a branch before it went that way
-            before = pair.event.previous or pair.event.within
-            return [Link(before, is_weighty=True)] if before else []
+        if not (pair.is_matched or pair.is_in_one_version):
+            return self._to_branch(pair)
         if link.name is not None and (same := self._passed_on(pair, link.name)):
             return list(same)
-        return self._explain(pair, self._store.pair(link.until) if link.until else None)
+        found = self._explain(pair, self._store.pair(link.until) if link.until else None)
+        return self._allowing_for_edit(pair, found) if pair.edit else found
+
+    def _to_branch(self, pair: Pair) -> list[Link | Origin]:
+        """The link to the event before one that happened because a branch went that way."""
+        event = pair.event
+        if event.operation and event.within and self._store.has_edits:
+            return [Link(event.within, None, event.key, is_weighty=True)]
+        before = event.previous or event.within
+        while (each := self._store.pair(before)) and each.is_in_one_version:
+            if each.fact("decides"):
+                break
+            before = each.event.previous or each.event.within
+        return [Link(before, is_weighty=True)] if before else []
+
+    def _allowing_for_edit(self, pair: Pair, found: list[Link | Origin]) -> list[Link | Origin]:
+        """Add the inputs that only one version has, and the edit itself as a possible origin."""
+        links = [each for name in pair.unpaired_reads() for each in self._producers(pair, name)]
+        links = [each for each in links if not self._is_dead_end(each, _MOST_PIECES)]
+        if not any(isinstance(each, Origin) for each in found):
+            is_real = pair.edit and pair.edit.is_real
+            return [*found, *links, *([Origin(pair, (), is_doubtful=True)] if is_real else [])]
+        if links and not self._has_source(pair):
+            found = [e._replace(is_doubtful=True) if isinstance(e, Origin) else e for e in found]
+        return [*found, *links]
+
+    def _is_dead_end(self, link: Link, depth: int) -> bool:
+        """Whether it leads only to statements that compute nothing new, from inputs that agree."""
+        pair = self._store.pair(link.key)
+        if not (pair and pair.edit is Edit.PIECE and depth) or self._has_source(pair):
+            return False
+        links = [each for name in pair.unpaired_reads() for each in self._producers(pair, name)]
+        links += self._inside(pair, None, "return", _MOST_RETURNS)
+        is_opaque = any(events.OPAQUE in each.flags for each in pair.event.reads.values())
+        if is_opaque and any(self._through_objects(pair, set())):
+            return False
+        return all(self._is_dead_end(each, depth - 1) for each in links)
 
     def _passed_on(self, pair: Pair, name: str) -> list[Link]:
         """The value's earlier writers, if this event has only handed it on."""
@@ -133,9 +170,12 @@ class Flow:
         return found
 
     def _inside(self, pair: Pair, child: Pair | None, role: str, limit: int) -> list[Link]:
-        assert pair.first
-        before = child.first.start if child and child.first else pair.first.end
-        writes = self._store.inside(pair.first.key, role, 0, before, limit)
+        """What differs in what it has called, in the run that has the child."""
+        side, event = next((child or pair).sides())
+        before = event.start if child else event.end
+        writes = list(self._store.inside(pair.event.key, role, side, before, limit))
+        if pair.edit and pair.second and not side and not child:  # the other version's helpers
+            writes += self._store.inside(pair.event.key, role, 1, pair.second.end, limit)
         return [_link(each, is_timing=role == "return") for each in writes]
 
     def _producers(self, pair: Pair, name: str) -> list[Link]:
@@ -146,7 +186,7 @@ class Flow:
             if (value := event.reads.get(name)) is None:
                 continue
             is_timing = events.TIMING in value.flags or event.operation is not None
-            equal = self._store.with_digest(side, value.digest, event.start)
+            equal = list(self._store.with_digest(side, value.digest, event.start))
             same = [each for each in equal if each.differs]
             other = pair[1 - side]
             theirs = other.reads.get(name) if other else None
@@ -154,6 +194,8 @@ class Flow:
             # Small numbers meet by chance.
             is_rare = is_bulk(value) or len(value.digest or "") > 5
             likely = [w for w in same if is_rare or w.other is None or _root(w.name) == _root(name)]
+            if pair.edit and not likely and same and same[0].key == equal[0].key:
+                likely = same  # the latest, whose name the other version need not share
             history = self._history(side, event.thread, value.identity, event.start)
             for write in (exact or likely)[:1] or [each for each in history if each.differs]:
                 links[write.key] = Link(write.key, write.name, None, is_bulk(value), is_timing)
@@ -184,13 +226,13 @@ class Flow:
 
     def _through_objects(self, pair: Pair, seen: set[int]) -> Iterator[Link]:
         """What has been done to its opaque inputs, with something that differs."""
-        event = pair.event
+        side, event = next(pair.sides())
         opaque = [each for each in event.reads.values() if events.OPAQUE in each.flags]
         identities = {each.identity for each in opaque}
         if pair.fact("is_unpredictable"):
             identities.add(events.UNSEEN_STATE)
         for identity in identities:
-            for write in self._history(0, event.thread, identity, event.start):
+            for write in self._touches(pair, side, identity):
                 if write.key in seen or len(seen) > _MOST_TOUCHES:
                     continue
                 seen.add(write.key)
@@ -201,18 +243,27 @@ class Flow:
                 else:
                     yield from self._through_objects(touch, seen)
 
+    def _touches(self, pair: Pair, side: int, identity: int) -> Iterator[Write]:
+        """The writes to an input, with those of statements that the other version alone has."""
+        yield from self._history(side, pair.event.thread, identity, pair.event.start)
+        if not (self._store.has_edits and pair.first and pair.second):
+            return
+        names = [name for name, each in pair.first.reads.items() if each.identity == identity]
+        theirs = [pair.second.reads[name].identity for name in names if name in pair.second.reads]
+        for each in theirs[:1] or [identity] * (identity == events.UNSEEN_STATE):
+            yield from self._history(1, pair.second.thread, each, pair.second.start)
+
     def takes_in_a_difference(self, pair: Pair) -> bool:
         """Whether anything that the event reads or calls differs."""
-        if not pair.is_matched or self._has_source(pair):
+        if not pair.is_matched or self._has_source(pair) or pair.edit is Edit.EDITED:
             return True
         reads = self._store.first_pass(pair).differing_reads()
         return bool(reads or self._inside(pair, None, "return", 1))
 
     def _from_elsewhere(self, pair: Pair) -> Iterator[Link]:
         """Results that reach it from workers, commands or other ranks, through a library."""
-        assert pair.first
-        event, store = pair.first, self._store
-        for write in store.inside(None, "return", 0, event.end, _MOST_RETURNS):
+        (side, event), store = next(pair.sides()), self._store
+        for write in store.inside(None, "return", side, event.end, _MOST_RETURNS):
             if write.thread != event.thread and write.thread.rank == event.thread.rank:
                 yield _link(write, is_timing=False)
         if pair.fact("command"):

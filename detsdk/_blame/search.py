@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from detsdk._blame.flow import Flow, Link, Origin
-from detsdk._blame.pairs import Pair
+from detsdk._blame.pairs import Edit, Pair
 from detsdk._blame.store import Store
 
 #: The trail is also the queue: rows are taken in order.
@@ -16,6 +16,8 @@ CREATE TABLE trail (key, name, until, is_weighty, later, UNIQUE (key, name, unti
 """
 #: Programs read these to report them, far more often than to compute with them.
 _OFTEN_INNOCENT = ("clock", "process-id")
+#: The doubt of a statement that computes nothing new, and is blamed only if nothing else is.
+_HARMLESS = 5
 
 
 class Stop(NamedTuple):
@@ -31,6 +33,8 @@ class _Rank(NamedTuple):
 
     #: It is a clock that reaches no array, or text that a library prints.
     is_aside: bool
+    #: Between two versions, how little speaks for it.
+    doubt: int
     #: Its inputs changed unseen, or it only gathers what other ranks made.
     is_indirect: bool
     start: int
@@ -50,6 +54,8 @@ class Search:
         self._best: _Rank | None = None
         self._row = 0
         self._run(sinks)
+        if self._best and self._best.doubt == _HARMLESS:
+            self.is_only_timing = self.is_only_reported = False
 
     def _run(self, sinks: Iterable[Link]) -> None:
         db = self.store.db
@@ -70,7 +76,7 @@ class Search:
     def _follow(self, link: Link, step: Link) -> None:
         pair = self.store.pair(link.key)
         is_computed = pair is not None and pair.fact("is_unpredictable") and step.key != link.key
-        is_branch = pair is not None and not pair.is_matched
+        is_branch = pair is not None and not (pair.is_matched or pair.is_in_one_version)
         self.has_branches |= is_branch
         if not is_branch and (step.is_weighty or not step.is_timing or is_computed):
             self.is_only_timing = False
@@ -82,14 +88,18 @@ class Search:
         sources = self.store.sources_of(pair)
         is_clock = bool(sources) and all(each.kind in _OFTEN_INNOCENT for each in sources)
         is_stopwatch = is_clock and all(each.is_timing for each in sources)
-        if not is_stopwatch or pair.fact("is_unpredictable"):
+        doubt = _doubt(origin, has_source=bool(sources)) if self.store.has_edits else 0
+        is_edited, counts = bool(pair.edit and pair.edit.is_real), doubt != _HARMLESS
+        if is_edited or (counts and (not is_stopwatch or pair.fact("is_unpredictable"))):
             self.is_only_timing = False
         is_librarys_text = is_sink and not sources and not pair.fact("speaks")
-        if not (is_clock or is_librarys_text):
+        if is_edited or (counts and not (is_clock or is_librarys_text)):
             self.is_only_reported = False
         is_unseen = bool(origin.unexplained) and not self.flow.rivals(pair, origin.unexplained)
         is_aside = (is_clock and not is_weighty) or bool(is_librarys_text and pair.fact("said"))
-        rank = _Rank(is_aside, is_unseen or bool(pair.fact("joins")), pair.event.start)
+        rank = _Rank(
+            is_aside or not counts, doubt, is_unseen or bool(pair.fact("joins")), pair.event.start
+        )
         if self._best is None or rank < self._best:
             self.origin, self._best, self._row = origin, rank, row
 
@@ -101,3 +111,15 @@ class Search:
             key, name, row = self.store.db.execute(query, (row,)).fetchone()
             if pair := self.store.pair(key):
                 yield Stop(pair, name or None)
+
+
+def _doubt(origin: Origin, *, has_source: bool) -> int:
+    """Least for an edit or an input that is seen to make a difference, and most for a rewording."""
+    pair, edit = origin.pair, origin.pair.edit
+    if origin.is_doubtful:
+        return 4 if edit and edit.is_real else _HARMLESS
+    if has_source or origin.unexplained:
+        return 0
+    if edit is Edit.EDITED:
+        return 0 if pair.differing_writes() or pair.fact("said") else 3
+    return {Edit.PIECE: _HARMLESS, Edit.REMOVED: 2}.get(edit, 1) if edit else 1

@@ -60,6 +60,8 @@ class Store:
         #: What the tracer could not do.
         self.problems: list[str] = []
         self.has_lone_loop_passes = False
+        #: Whether the runs are of two versions of a program.
+        self.has_edits = False
         #: When each run's threads began.
         self.starts: dict[tuple[int, Thread], int] = {}
         #: The number that stands for each thread in the database.
@@ -90,6 +92,7 @@ class Store:
             writes, summaries = list[_Row](), []
             for pair in batch:
                 differing = pair.differing_writes()
+                self.has_edits = self.has_edits or pair.edit is not None
                 if not pair.is_matched and (pair.fact("continues") or pair.fact("is_folded")):
                     self.has_lone_loop_passes = True
                 for side, event in pair.sides():
@@ -161,7 +164,7 @@ def _pair_of(rows: Iterable[tuple[int, str]]) -> Pair:
     for side, text in rows:
         if side not in sides:
             sides[side] = parse(text)
-    return Pair(sides.get(0), sides.get(1))
+    return Pair(sides.get(0), sides.get(1)).with_one_naming()
 
 
 def _role(pair: Pair) -> str:
@@ -185,7 +188,7 @@ def _writes(pair: Pair, differing: list[str], threads: Mapping[Thread, int]) -> 
                 continue
             theirs = other.writes.get(name) if other else None
             role = ""
-            if other and name.startswith(events.RETURN):
+            if (other or pair.is_in_one_version) and name.startswith(events.RETURN):
                 role = "return"
             elif other and is_bulk(value):
                 role = "array" if event.operation is None else "operation"

@@ -65,6 +65,13 @@ def parse(text: str) -> Event:
     return Event(*head, reads, writes, facts)
 
 
+def spelt(event: Event) -> str:
+    """The line that `parse` makes this event of."""
+    rank, process, is_in_child, number = event.thread
+    thread, place = f"{rank or ''}|{'c' * is_in_child}{process}|{number}", event.place
+    return json.dumps([*event[:3], thread, *event[4:6], place and str(place), *event[7:]]) + "\n"
+
+
 @functools.lru_cache(4096)
 def _thread(text: str) -> Thread:
     rank, process, number = text.split("|")

@@ -10,6 +10,9 @@ from typing import NamedTuple
 from detsdk._config.settings import renames_of
 from detsdk._random.scopes import TOP_LEVEL, Caller, Stream
 
+#: The old name of a helper that has been extracted: its streams are those of whoever calls it.
+CALLER = Caller("", "<caller>")
+
 
 @functools.lru_cache(maxsize=1024)
 def former(caller: Caller, renamed: str) -> Caller:
@@ -20,7 +23,7 @@ def former(caller: Caller, renamed: str) -> Caller:
 def _former(caller: Caller, names: Mapping[str, str]) -> Caller:
     old = names.get(str(caller)) or names.get(caller.function) or caller.function
     module, _, function = old.rpartition(".")
-    if module:
+    if module or function == CALLER.function:
         return Caller(module, function)
     package = caller.module
     while package and package not in names:
@@ -59,6 +62,8 @@ class Renames(NamedTuple):
 
 
 def _change(old: Caller, new: Caller) -> str:
+    if old == CALLER:
+        return f"several functions now share the helper {new.function}"
     if old.function == new.function == TOP_LEVEL:
         return f"the module {old.module} is now {new.module}"
     if old.module == new.module and TOP_LEVEL not in (old.function, new.function):
@@ -95,6 +100,8 @@ def _paired(come: list[Caller], gone: list[Caller]) -> Iterator[tuple[Caller, Ca
             new, old = ([each for each in run if likeness(each) == shared] for run in (come, gone))
             if shared is None and len(old) == 1:  # one function has been split
                 old *= len(new)
+            elif shared is None and len(new) == 1 and len(old) > 1:
+                old = [CALLER]
             if len(new) == len(old):
                 yield from zip(new, old)
                 come = [each for each in come if each not in new]
@@ -108,11 +115,11 @@ def renames_for(callers: Mapping[Caller, Caller], streams: Sequence[Stream]) -> 
     short = dict(_shortened(new, old) for new, old in changed.items())
     if all(_former(new, short) == old for new, old in wanted.items()):
         return Renames(callers, short)
-    return Renames(callers, {str(new): str(old) for new, old in changed.items()})
+    return Renames(callers, {str(new): str(old).lstrip(".") for new, old in changed.items()})
 
 
 def _shortened(new: Caller, old: Caller) -> tuple[str, str]:
-    if new.module == old.module and new.function != TOP_LEVEL:
+    if old.module in (new.module, CALLER.module) and new.function != TOP_LEVEL:
         return new.function, old.function
     if new.function == old.function and "__main__" not in (new.module, old.module):
         return new.module, old.module

@@ -316,10 +316,12 @@ def site(*through: str) -> Caller:
 def asking_frame(*through: str) -> FrameType | None:
     """Return the frame of `site(*through)`."""
     skipped = *WRAPPER_PACKAGES, *through
+    renamed = lock_state.settings and lock_state.settings.renamed
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (
         _is_in(str(frame.f_globals.get("__name__", "")), skipped)
         or frame.f_code.co_name in _INLINED
+        or (renamed and renames.former(site_of(frame), renamed) == renames.CALLER)
     ):
         frame = frame.f_back
     return frame

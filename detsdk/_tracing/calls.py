@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from detsdk._run_context import process_role
 from detsdk._tracing import events, statements
 from detsdk._tracing.accesses import Accesses
 from detsdk._tracing.folding import Folding
@@ -35,16 +36,19 @@ class Call:
         self._on_leaving: ExitStack | None = None
         self._folding = Folding()
         self._is_folded = False
+        self._task = ""
 
     def after_fork(self, salt: int) -> None:
         """Start afresh with other keys, since after a bare `os.fork()` the call goes on."""
         self._key, self._turns = hash((self._key, salt)), {}
         self._current = self._caller = self._previous = None
+        self._task = process_role.thread_label()
 
     def enter(self, frame: FrameType) -> None:
         """Begin the call, or resume it if it is a generator or a coroutine."""
         tracer, thread = self.tracer, self.tracer.thread
         self._caller = thread.running
+        self._task = "" if self._caller else process_role.thread_label()
         if self._caller is None:
             self._on_leaving = ExitStack()
             tracer.trace_operations(self._on_leaving)
@@ -111,6 +115,8 @@ class Call:
         self._statement, self._is_folded = statement, fold is not None
         self._current = Accesses(running, fold or statement, self.tracer.digester)
         self.tracer.thread.running = running
+        if self._task:
+            running.facts["task"] = self._task
         outer = statement
         while outer.loop is not None:
             outer = outer.loop

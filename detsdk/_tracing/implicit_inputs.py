@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from detsdk._libraries.python.activity import log_files
 from detsdk._python.patches import Patch
+from detsdk._random import scopes
 from detsdk._run_context.program_code import is_program_file
 from detsdk._run_context.run_config import shown_path
 from detsdk._tracing import events
@@ -58,11 +59,17 @@ class ImplicitInputs:
         _listen()
         _active.append(self)
         undo.callback(_active.remove, self)
+        scopes.stream_hooks.append(self._note_stream)
+        undo.callback(scopes.stream_hooks.remove, self._note_stream)
         for owner, name in (os, "urandom"), (random, "_urandom"):
             undo.callback(Patch(owner, name, self._noting_entropy).undo)
 
     def _running(self) -> StatementRun | None:
         return None if self._tracer.is_busy() else self._tracer.thread.running
+
+    def _note_stream(self, stream: scopes.Stream) -> None:
+        if (running := self._running()) and stream not in running.facts.setdefault("streams", []):
+            running.facts["streams"].append(stream)
 
     def _noting_entropy(self, original: Callable[[int], bytes]) -> Callable[[int], bytes]:
         @functools.wraps(original)

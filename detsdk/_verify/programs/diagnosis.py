@@ -13,6 +13,7 @@ from detsdk._blame.flow import Flow, Link
 from detsdk._blame.pairs import Pair
 from detsdk._blame.search import Search
 from detsdk._blame.store import Store
+from detsdk._blame.versions.changes import Changes
 from detsdk._tracing.digests import of_file
 from detsdk._verify.programs.compare import Comparison, Finding
 from detsdk._verify.programs.outputs.lines import Mark
@@ -36,11 +37,14 @@ class Diagnosis:
     problems: tuple[str, ...]
 
 
-def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagnosis:
-    """What the traces say."""
+def diagnose(
+    runs: tuple[RunResult, RunResult], comparison: Comparison, changes: Changes | None = None
+) -> Diagnosis:
+    """What the traces say. With `changes` they can be of two versions, and the later is shown."""
     path = runs[1].folder / "traces.sqlite"
-    with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
-        sinks = _Sinks(store, comparison)
+    traces = changes.alignment.traces if changes else [each.traces() for each in runs]
+    with contextlib.closing((store := Store(path, traces)).db):
+        sinks = _Sinks(store, comparison, is_reversed=changes is not None)
         links = list(sinks.links())
         messages = Search(store, sinks.lone)
         is_timer = messages.origin and messages.is_only_timing and not store.has_lone_loop_passes
@@ -51,11 +55,12 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
         # A variable can differ without mattering, so it leads only where nothing else does.
         if search.is_only_reported and (variables := list(sinks.variables())):
             search = Search(store, [*links, *variables])
-        explanation = explain(search, runs[0].source_lines)
+        explanation = explain(search, runs[bool(changes)].source_lines)
+        explanation = changes.explained(search, explanation) if changes else explanation
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
     path.unlink()
     return Diagnosis(
-        explanation and explanation.amended(step=comparison.step),
+        explanation and explanation.amended(step=comparison.step, **_parts(comparison)),
         is_seen and search.is_only_timing and not sinks.is_unseen,
         is_seen and search.is_only_reported,
         timed,
@@ -63,10 +68,19 @@ def diagnose(runs: tuple[RunResult, RunResult], comparison: Comparison) -> Diagn
     )
 
 
+def _parts(comparison: Comparison) -> dict[str, str | None]:
+    """The part and the tensor that differ first in the first step that does."""
+    steps = (each for key, each in comparison.mismatches if key.kind == "weights")
+    found = next(steps, None)
+    return found.difference._asdict() if found and found.difference else {}
+
+
 class _Sinks:
     """The events that make the results which differ."""
 
-    def __init__(self, store: Store, comparison: Comparison) -> None:
+    def __init__(self, store: Store, comparison: Comparison, *, is_reversed: bool) -> None:
+        #: The store's side for each of the comparison's.
+        self._sides = (1, 0) if is_reversed else (0, 1)
         self._store, self._flow, self._comparison = store, Flow(store), comparison
         self._said: set[Mark] = set()
         #: The prints that only one run has, and their lines.
@@ -110,7 +124,8 @@ class _Sinks:
         return (Link(each.event.key) for each in reports if each.fact("name") in names)
 
     def _says_otherwise(self, pair: Pair, stream: str) -> bool:
-        a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in pair)
+        events = (pair[side] for side in self._sides)
+        a, b = (each.facts.get("said", {}).get(stream, "") if each else "" for each in events)
         if a == b:
             return False
         ours, theirs = a.split("\n"), b.split("\n")
@@ -122,7 +137,7 @@ class _Sinks:
 
     def _writers(self, finding: Finding) -> list[int]:
         keys: list[int] = []
-        for side, name in enumerate((finding.key.name, finding.later_name)):
+        for side, name in zip(self._sides, (finding.key.name, finding.later_name)):
             writes = self._store.to_object(side, of_file(name, None).identity, 2**63 - 1)
             keys += [each.key for each in itertools.islice(writes, _MOST_WRITES)]
         if not keys:  # native code has written it, which Python's audit events do not show

@@ -26,6 +26,14 @@ def text_of(program: Program) -> str:
     return "".join(each.read_text("utf-8", "replace") for each in readable)
 
 
+def arguments_of(program: Program) -> list[str]:
+    """The command's words, without those that name the program's code."""
+    words, scripts = program.command, _scripts_of(program)
+    if program.is_this_python:
+        return list(words[3 if words[1] == "-m" else 2 :])
+    return [each for each in words[1:] if each not in scripts]
+
+
 def package_of(program: Program) -> str | None:
     """The package that `-m` names, or that a command's entry script imports."""
     words = program.command

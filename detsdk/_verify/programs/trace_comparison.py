@@ -7,11 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from detsdk._blame.explanation import UNSEEN, Explanation
+from detsdk._blame.versions.changes import Changes
 from detsdk._environment import diff, formats
 from detsdk._verify.programs import verdicts
 from detsdk._verify.programs.compare import Comparison, compare_runs
 from detsdk._verify.programs.diagnosis import diagnose
 from detsdk._verify.programs.outputs.benign import Benign
+from detsdk._verify.programs.renames import across_versions
+from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.series import Failure
 from detsdk._verify.programs.trace_file import DAMAGE, SavedRun, read
 from detsdk._verify.programs.trace_format_1 import reduced
@@ -42,13 +45,20 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
 def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
     if first.format != second.format and 1 in (first.format, second.format):
         first, second = (each._replace(run=reduced(each.run)) for each in (first, second))
-    notes = _changes(first, second)
-    found, explanation = _judge(first, second, notes)
+    notes = _notes(first, second)
+    runs = first.run, second.run
+    found, explanation = _compared(runs, first.script), None
+    if found.differs:
+        is_alike = first.environment == second.environment
+        runs, changes = across_versions(
+            runs, (first.arguments, second.arguments), is_alike=is_alike
+        )
+        found, explanation = _judge(runs, first.script + second.script, changes, notes)
+        notes += changes.notes(explanation.divergence.kind if explanation else None)
     explanation = explanation and _between_saved(explanation, first, second)
     failure = Failure(found, 2) if found.differs else None
-    runs = first.run, second.run
-    evidence = verdicts.Evidence(runs, [found], failure, explanation, first.run, is_replayed=False)
-    return verdicts.report_of(first.program, evidence, first.environment, notes)
+    evidence = verdicts.Evidence(runs, [found], failure, explanation, second.run, is_replayed=False)
+    return verdicts.report_of(second.program, evidence, first.environment, notes)
 
 
 def _between_saved(explanation: Explanation, first: SavedRun, second: SavedRun) -> Explanation:
@@ -65,18 +75,21 @@ def _between_saved(explanation: Explanation, first: SavedRun, second: SavedRun) 
     return explanation.amended(cause=_UNKNOWN) if kind == "library" else explanation
 
 
+def _compared(runs: tuple[RunResult, RunResult], script: str) -> Comparison:
+    return compare_runs(*runs, script, sets_measurements_aside=False).without_leftovers()
+
+
 def _judge(
-    first: SavedRun, second: SavedRun, notes: list[str]
+    runs: tuple[RunResult, RunResult], script: str, changes: Changes, notes: list[str]
 ) -> tuple[Comparison, Explanation | None]:
-    runs, script = (first.run, second.run), first.script
-    whole = compare_runs(*runs, script, sets_measurements_aside=False).without_leftovers()
+    whole = _compared(runs, script)
     if not whole.differs:
         return whole, None
-    diagnosis = diagnose(runs, whole)
+    diagnosis = diagnose(runs, whole, changes)
     notes += diagnosis.problems
     rest = compare_runs(*runs, script, diagnosis.timed, sets_measurements_aside=True)
     if rest.without_leftovers().differs:
-        others = diagnose(runs, rest)
+        others = diagnose(runs, rest, changes)
         are_figures = not rest.mismatches and all(mark.is_figure for _, mark in rest.places)
         if not (others.is_only_timing and are_figures):
             return rest, others.explanation or UNSEEN
@@ -86,7 +99,7 @@ def _judge(
     return whole, diagnosis.explanation or UNSEEN
 
 
-def _changes(first: SavedRun, second: SavedRun) -> list[str]:
+def _notes(first: SavedRun, second: SavedRun) -> list[str]:
     """Notes on how the two runs' programs and environments differ."""
     environments = (formats.from_verify(each.environment) for each in (first, second))
     facts = [
@@ -94,10 +107,4 @@ def _changes(first: SavedRun, second: SavedRun) -> list[str]:
         ("the steps taken", first.run.observed.steps, second.run.observed.steps),
         *((each.what, each.saved, each.now) for each in diff.changes_between(*environments)),
     ]
-    notes = [f"The runs differ in {name}: {a} and {b}." for name, a, b in facts if a != b]
-    ours, theirs = first.run.observed.sources, second.run.observed.sources
-    edited = sorted(name for name in ours.keys() & theirs.keys() if ours[name] != theirs[name])
-    return notes + [
-        f"{name} differs between the runs, and lines that have moved are not paired."
-        for name in edited
-    ]
+    return [f"The runs differ in {name}: {a} and {b}." for name, a, b in facts if a != b]

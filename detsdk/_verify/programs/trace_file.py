@@ -8,14 +8,16 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from detsdk._blame.trace import parse
 from detsdk._observer.events import Gap
+from detsdk._receipt.facts.secrecy import HIDDEN, arguments_without_secrets
 from detsdk._system.files import atomic_write
 from detsdk._system.stored_files import Envelope
+from detsdk._values.digest import xxh64
 from detsdk._verify.programs import trace_format_1
 from detsdk._verify.programs.lock_record import Record
 from detsdk._verify.programs.run_result import (
@@ -30,6 +32,7 @@ from detsdk.errors import UsageError
 _TRACE = Envelope(
     "a trace of detsdk's", "detsdk_trace", 3, fix="Save it again with `detsdk verify --trace FILE`."
 )
+_SHORTEST_SECRET = 6
 _MANIFEST = "manifest.json"
 _MEMBER = re.compile(r"listing-\d+|trace-\d+\.jsonl")
 #: What reading a damaged or edited trace can raise.
@@ -47,6 +50,8 @@ class SavedRun(NamedTuple):
     program: str
     script: str
     environment: Mapping[str, Any]
+    #: An earlier release has not kept them. Secrets are hidden as they are written.
+    arguments: Sequence[str] | None = None
     format: int = _TRACE.format
 
 
@@ -71,9 +76,11 @@ def write(path: Path, saved: SavedRun) -> None:
         with trace.open(encoding="ascii") as lines:
             events = (parse(line) for line in lines if line[0] == "[" and line[-1] == "\n")
             files.update(each.place.file for each in events if each.place)
+    arguments = arguments_without_secrets(saved.arguments or ())
     manifest = {
         **_TRACE.header,
         "program": saved.program,
+        "arguments": arguments,
         "environment": saved.environment,
         "lock": run.lock.last_lock,
         "clocks": run.inputs.clocks,
@@ -96,8 +103,29 @@ def write(path: Path, saved: SavedRun) -> None:
         zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive,
     ):
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
-        for member in *(each.path for each in run.listings.values()), *run.traces():
+        hidden = (word for word, shown in zip(saved.arguments or (), arguments) if word != shown)
+        secrets = [re.sub(r"^-*[\w.-]+=", "", word) for word in hidden]
+        for key, listing in run.listings.items():
+            if key.kind == "variable" and any(secrets):
+                archive.writestr(listing.path.name, _hidden(listing.path.read_text(), secrets))
+            else:
+                archive.write(listing.path, listing.path.name)
+        for member in run.traces():
             archive.write(member, member.name)
+
+
+def _hidden(listing: str, secrets: Sequence[str]) -> str:
+    """The final values, with a digest for each string that holds a secret argument."""
+    lines = []
+    for variable in map(json.loads, listing.splitlines()):
+        for value in variable["values"]:
+            if any(each and repr(each) == value[1] for each in secrets) or any(
+                len(each) >= _SHORTEST_SECRET and each in value[1] and value[1][0] in "'\""
+                for each in secrets
+            ):
+                value[1] = f"'{HIDDEN} {xxh64(value[1])}'"
+        lines.append(f"{json.dumps(variable)}\n")
+    return "".join(lines)
 
 
 def read(path: Path, folder: Path) -> SavedRun:
@@ -117,7 +145,9 @@ def read(path: Path, folder: Path) -> SavedRun:
         if is_old:
             trace_format_1.convert_records(run.listings.values())
         texts = manifest["program"], manifest["script"]
-        return SavedRun(run, *texts, manifest["environment"], manifest[_TRACE.key])
+        return SavedRun(
+            run, *texts, manifest["environment"], manifest.get("arguments"), manifest[_TRACE.key]
+        )
     except UsageError:
         raise
     except OSError as error:

@@ -17,7 +17,7 @@ from detsdk._lock import options as lock_options
 from detsdk._lock.program import Program
 from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
-from detsdk._verify.programs.installed import text_of
+from detsdk._verify.programs.installed import arguments_of, text_of
 from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.run_result import RunResult
@@ -72,7 +72,8 @@ class _Verification:
         workspace = self._runner.workspace
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if trace is not None:
-            saved = trace_file.SavedRun(traced.whole_run(), name, self._script, environment)
+            about = name, self._script, environment, arguments_of(self._program)
+            saved = trace_file.SavedRun(traced.whole_run(), *about)
             trace_file.write(trace, saved)
             notes.append(f"A traced run is saved in {trace}.")
         shown, failure = traced.latest or series.first, series.failure

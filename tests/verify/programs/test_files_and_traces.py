@@ -248,7 +248,7 @@ def test_a_bad_trace_is_refused_with_the_cause():
     Path("flipped").write_bytes(whole[:200] + bytes([whole[200] ^ 1]) + whole[201:])
     with zipfile.ZipFile(ROOT / "tests/stored/trace-1.zip") as archive:
         manifest = json.loads(archive.read("manifest.json"))
-    edits = {"newer": {"detsdk_trace": 3}, "escaping": {"traces": ["../x"]}}
+    edits = {"newer": {"detsdk_trace": 99}, "escaping": {"traces": ["../x"]}}
     for name, change in {**edits, "edited": {"traces": [], "window": [None, None]}}.items():
         with zipfile.ZipFile(name, "w") as archive:
             archive.writestr(
