@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from detsdk._contracts.arrays import Array, Arrays, Memory, Saved, Unpacked
+from detsdk._contracts.steps import Digests
 from detsdk._libraries.torch import memory
 from detsdk._python.modules import loaded
 
@@ -192,6 +193,13 @@ class TorchArrays(Arrays):
     def memory_of(self, value: Any, *, may_recall: bool = False) -> Memory | None:
         is_dense = memory.is_dense(value)
         return memory.memory_of(value, may_recall=may_recall) if is_dense else None
+
+    def digest_arrays(self, arrays: Sequence[Any]) -> Digests:
+        from detsdk._libraries.torch import readings
+
+        with readings.unobserved():
+            readings.finish([reading := readings.Reading(arrays)])
+        return Digests((), reading.digests, reading.is_on_device)
 
     def as_indexable(self, value: Any) -> Any:
         return memory.as_indexable(value) if memory.is_dense(value) else None

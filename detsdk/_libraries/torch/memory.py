@@ -44,6 +44,11 @@ def _bytes_of(tensor: Any) -> Any:
         tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     if not (tensor.is_contiguous() or _fills_a_block(tensor)):
         tensor = tensor.detach().contiguous()
+    return contiguous_bytes(tensor)
+
+
+def contiguous_bytes(tensor: Any) -> Any:
+    """The bytes of a tensor that fills a block of main memory."""
     if not (size := tensor.numel() * tensor.element_size()):
         return b""
     if not (address := tensor.data_ptr()):

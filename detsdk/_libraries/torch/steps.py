@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from typing import Any
 
-from detsdk._contracts.steps import Layers, Step, StepListener, Steps
+from detsdk._contracts.steps import Layers, StepListener, Steps
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Change, Reversible
+from detsdk._python.patches import Change
 
 
 def named_layers(model: Any) -> Iterator[tuple[str, Any]]:
@@ -32,15 +30,6 @@ def _reads_training_flag(layer: Any) -> bool:
     return "training" in code.co_names
 
 
-def _is_inside_another_step() -> bool:
-    """Whether another optimizer, such as ZeRO, has called this one: that is one step, not two."""
-    wrapper: Any = sys._getframe(2)
-    frame = wrapper.f_back
-    while frame is not None and frame.f_code is not wrapper.f_code:
-        frame = frame.f_back
-    return frame is not None
-
-
 def local_part(tensor: Any) -> Any:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
@@ -54,12 +43,6 @@ class TorchSteps(Steps):
         return nullcontext(training_layers(value))
 
     def watch_steps(self, listener: StepListener) -> Iterator[Change]:
-        def after_step(optimizer: Any, *_: Any) -> None:
-            if not _is_inside_another_step():
-                weights = [each for group in optimizer.param_groups for each in group["params"]]
-                weights = list(map(local_part, weights))
-                listener.on_step(Step({"weights": listener.digests_of(weights)}, weights=weights))
+        from detsdk._libraries.torch.step_hooks import Hooks
 
-        hook = import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
-        yield Reversible(hook.remove)
-        self.library.tracing.keep_compiler_out([after_step.__code__])
+        return Hooks(listener).install()

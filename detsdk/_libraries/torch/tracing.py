@@ -15,6 +15,14 @@ from detsdk._python.objects import instance_dict
 torch = loaded("torch")
 
 
+def set_compiler_action(entries: Iterable[CodeType], own: str, called: str) -> None:
+    """Say what `torch.compile` does with these frames, and with those that they call."""
+    dynamo = torch._C._dynamo.eval_frame
+    for code in entries if hasattr(dynamo, "set_code_exec_strategy") else ():
+        actions = (getattr(dynamo._FrameAction, each) for each in (own, called))
+        dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(*actions))
+
+
 class TorchTracing(Tracing):
     """What a trace sees of PyTorch."""
 
@@ -40,10 +48,7 @@ class TorchTracing(Tracing):
         return "TorchScript" if issubclass(type(callee), scripts) else None
 
     def keep_compiler_out(self, entries: Iterable[CodeType]) -> None:
-        dynamo = torch._C._dynamo.eval_frame
-        for code in entries if hasattr(dynamo, "set_code_exec_strategy") else ():
-            skip = dynamo._FrameAction.SKIP
-            dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(skip, skip))
+        set_compiler_action(entries, "SKIP", "SKIP")
 
     @contextmanager
     def operations(self, recorder: Recorder) -> Iterator[None]:

@@ -1,0 +1,296 @@
+"""Putting a step together from the backward passes before it and from the optimizer's update."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from detsdk._contracts.steps import Digests, Part, Step, StepListener
+from detsdk._libraries.torch import trained_models
+from detsdk._libraries.torch.batches import Batches, Call, is_capturing
+from detsdk._libraries.torch.hyperparameters import Hyperparameters, Option
+from detsdk._libraries.torch.readings import Number, Reading, combined, finish, unobserved
+from detsdk._libraries.torch.steps import local_part
+from detsdk._libraries.torch.trained_models import Contents, FrozenWeights, Owners
+from detsdk._python import thread_basics
+from detsdk._python.modules import loaded
+from detsdk._random import lock_state
+
+torch = loaded("torch")
+#: With more backward passes than this before a step, the earlier ones are kept as one.
+_MOST_PASSES = 256
+
+
+class _Pass(NamedTuple):
+    """One call of `backward`."""
+
+    calls: list[Call]
+    loss: Reading | None
+    numbers: list[Number]
+    #: For many passes that are kept as one, the digest of their losses.
+    folded: int | None = None
+
+
+class _Update:
+    """What is known of a step that the optimizer has begun."""
+
+    def __init__(self, optimizer: Any) -> None:
+        self.all = [each for group in optimizer.param_groups for each in group["params"]]
+        trained = [each for each in self.all if each.requires_grad or each.grad is not None]
+        self.weights = trained or self.all  # an optimizer need not use gradients
+        self.before: Reading | None = None
+        self.gradients: Reading | None = None
+        self.with_gradients: list[Any] = []
+        #: How many passes had led to the gradients. A closure can be called again.
+        self.passes: int | None = None
+        self.numbers: dict[str, Number] = {}
+
+
+class _Thread(thread_basics.local):
+    update: _Update | None = None
+    #: The factor of a `GradScaler`, while it takes a step.
+    scale: Number | None = None
+    steps = 0
+
+    def __init__(self) -> None:
+        self.passes: list[_Pass] = []
+        #: Weights that have got a gradient from those passes.
+        self.witnesses: list[weakref.ref[Any]] = []
+
+
+class _Trained:
+    """What is remembered of an optimizer."""
+
+    def __init__(self) -> None:
+        self.roots: list[weakref.ref[Any]] = []
+        #: How many weights it had when they were found.
+        self.count = -1
+        self.frozen = FrozenWeights()
+
+
+def _weights_of(optimizer: Any) -> Iterable[Any]:
+    return (each for group in getattr(optimizer, "param_groups", ()) for each in group["params"])
+
+
+def _read(weights: Sequence[Any], values: Iterable[Any], *, with_norm: bool = False) -> Reading:
+    shares = (trained_models.shares_of("", *pair) for pair in zip(weights, values))
+    return Reading([part for each in shares for _, part in each], with_norm=with_norm)
+
+
+class Training:
+    """Hears of each backward pass and update, and hands the steps to a listener."""
+
+    def __init__(self, listener: StepListener) -> None:
+        self.listener, self.thread = listener, _Thread()
+        self.batches = Batches(listener, self._is_weight)
+        self._optimizers: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
+        self._owners, self._hyperparameters = Owners(), Hyperparameters()
+        self._has_steps = False
+
+    def add(self, optimizer: Any) -> None:
+        """Hear of an optimizer."""
+        self._optimizers.setdefault(optimizer, _Trained())
+
+    def _is_weight(self, tensor: Any) -> bool:
+        if isinstance(tensor, torch.nn.Parameter):
+            return True
+        weights = (each for optimizer in list(self._optimizers) for each in _weights_of(optimizer))
+        return tensor.requires_grad and any(each is tensor for each in weights)
+
+    def begin_backward(self, losses: Sequence[Any]) -> _Pass | None:
+        """Hear that the backward pass of these tensors is about to run."""
+        caller = self.batches.thread
+        with self.listener.guarded("the loss"), unobserved():
+            self._drop_unused_passes()
+            tensors = [each for each in losses if torch.is_tensor(each)]
+            numbers = [Number(e) for e in tensors if e.numel() == 1 and e.is_floating_point()]
+            caller.reached = []
+            return _Pass(list(caller.running), Reading(tensors), numbers)
+        return None
+
+    def end_backward(self, begun: _Pass | None) -> None:
+        """Hear that it has run, or with None that it has failed."""
+        caller = self.batches.thread
+        reached, caller.reached = caller.reached or [], None
+        if begun is not None:
+            with self.listener.guarded("the loss"), unobserved():
+                for calls in {id(each): each for each in reversed(reached)}.values():
+                    begun.calls.extend(calls)
+                self._add_pass(begun)
+
+    def _drop_unused_passes(self) -> None:
+        """Forget passes whose gradients were thrown away, as those of a saliency map are."""
+        thread = self.thread
+        are_gone = all(getattr(each(), "grad", None) is None for each in thread.witnesses)
+        if thread.witnesses and are_gone and thread.update is None:
+            thread.passes = []
+
+    def _add_pass(self, new: _Pass) -> None:
+        thread = self.thread
+        if len(thread.passes) >= _MOST_PASSES:
+            thread.passes = [_as_one(thread.passes)]
+        thread.passes.append(new)
+        thread.witnesses = []
+        for optimizer in list(self._optimizers):
+            found = next((each for each in _weights_of(optimizer) if each.grad is not None), None)
+            thread.witnesses += [] if found is None else [weakref.ref(found)]
+
+    def begin_update(self, optimizer: Any, *, is_over: bool = False) -> None:
+        """Hear that the optimizer is about to take a step, or has taken it unseen."""
+        self.thread.update = None
+        with self.listener.guarded("the weights"), unobserved():
+            if is_capturing():
+                raise RuntimeError("a CUDA graph is replayed without Python")
+            self.add(optimizer)
+            update = self.thread.update = _Update(optimizer)
+            if not (self._has_steps or is_over):
+                update.before = _read(update.weights, update.weights)
+            groups = optimizer.param_groups
+            if groups and (rate := groups[0].get("lr")) is not None:
+                update.numbers["learning_rate"] = Number(rate)
+            if (scale := getattr(optimizer, "grad_scale", None)) is not None:
+                update.numbers["gradient_scale"] = Number(scale)  # a fused step removes it
+
+    def read_gradients(self) -> None:
+        """Look at the gradients, unless that has been done in this step."""
+        if (update := self.thread.update) is not None and update.passes is None:
+            update.passes = len(self.thread.passes)
+            with self.listener.guarded("the gradients"), unobserved():
+                own = update.with_gradients = [e for e in update.weights if e.grad is not None]
+                update.gradients = _read(own, (each.grad for each in own), with_norm=True)
+
+    def end_update(self, optimizer: Any) -> None:
+        """Report the step that the optimizer has taken."""
+        self.read_gradients()
+        thread, step = self.thread, None
+        update, thread.update = thread.update, None
+        passes, thread.passes, thread.witnesses = thread.passes, [], []
+        thread.steps += 1
+        with self.listener.guarded("the weights"), unobserved():
+            self.batches.thread.frozen.clear()  # or a resumed job would know less
+            if not passes and (running := self.batches.thread.running):
+                passes = [_Pass(list(running), None, [])]  # its backward pass is compiled too
+            step = update and self._step(optimizer, update, passes)
+        if step:
+            self._has_steps = True
+            self.listener.on_step(step)
+
+    def _contents(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Contents:
+        modules = (call.module() for each in passes for call in each.calls if call.module)
+        called = list({id(each): each for each in modules if each is not None}.values())
+        trained = self._optimizers[optimizer]
+        is_first = trained.count < 0
+        if trained.count != len(update.all):
+            trained.count = len(update.all)
+            trained.roots = list(map(weakref.ref, self._owners.of(update.all, called)))
+        roots = [root for each in trained.roots if (root := each()) is not None]
+        contents = Contents([*roots, *called])
+        if is_first and lock_state.on_fact is not None:
+            with self.listener.guarded("the hyperparameters"):
+                self._hyperparameters.note(optimizer, contents.layers, self._options(update))
+        return contents
+
+    def _options(self, update: _Update) -> list[Option]:
+        group = _group()
+        return [
+            ("world size", group.get_world_size() if group else 1),
+            ("backward passes in a step", max(update.passes or 0, 1)),
+            ("loss scaling", self.thread.scale is not None),
+        ]
+
+    def _step(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Step:
+        weights = _read(update.weights, update.weights)
+        contents = Contents(())
+        with self.listener.guarded("the buffers and the names of tensors"):
+            contents = self._contents(optimizer, update, passes)
+        names = contents.names
+        for number, each in enumerate(update.all):
+            if id(each) not in names:
+                names[id(each)] = f"parameter {number}"
+        trained = set(map(id, update.weights))
+        idle = {id(e): e for e in (*contents.frozen, *update.all) if id(e) not in trained}
+        frozen, cache = list(idle.values()), self._optimizers[optimizer].frozen
+        buffers, samples = Reading(contents.buffers), cache.begin(frozen)
+        numbers = {**update.numbers, **({"scale": self.thread.scale} if self.thread.scale else {})}
+        begun = [weights, buffers, samples, update.before, update.gradients, *numbers.values()]
+        finish([*filter(None, begun), *_begun_in(passes)])
+
+        def part(tensors: Sequence[Any], reading: Reading) -> Digests:
+            shares = (trained_models.shares_of(names[id(each)], each, each) for each in tensors)
+            own = tuple(name for each in shares for name, _ in each)
+            return Digests(own, reading.digests, reading.is_on_device)
+
+        parts: dict[Part, Digests] = {"data": _data_of(passes), "loss": _loss_of(passes)}
+        if update.gradients:
+            parts["gradients"] = part(update.with_gradients, update.gradients)
+        parts["weights"] = part(update.weights, weights)
+        parts["buffers"] = Digests(
+            tuple(names[id(each)] for each in (*contents.buffers, *frozen)),
+            buffers.digests + cache.digests(frozen, samples),
+            buffers.is_on_device or samples.is_on_device,
+        )
+        return Step(
+            parts,
+            _numbers_of(update, passes, {name: each.value for name, each in numbers.items()}),
+            weights=list(map(local_part, update.all)),
+            buffers=list(map(local_part, contents.buffers)),
+            rank=str(group.get_rank()) if (group := _group()) else None,
+            weights_before=part(update.weights, update.before) if update.before else None,
+        )
+
+
+def _group() -> Any:
+    distributed = torch.distributed
+    return distributed if distributed.is_available() and distributed.is_initialized() else None
+
+
+def _numbers_of(update: _Update, passes: list[_Pass], read: dict[str, float]) -> dict[str, float]:
+    """Under accumulation the loss is the sum, since the gradients are that sum's."""
+    numbers = {}
+    if losses := [number.value for each in passes[: update.passes] for number in each.numbers]:
+        numbers["loss"] = sum(losses) / (read.get("scale") or 1.0)
+    if update.gradients and update.with_gradients:
+        numbers["gradient_norm"] = update.gradients.norm / (read.get("gradient_scale") or 1.0)
+    if "learning_rate" in read:
+        numbers["learning_rate"] = read["learning_rate"]
+    return numbers
+
+
+def _begun_in(passes: list[_Pass]) -> list[Reading | Number]:
+    own = ([each.loss, *each.numbers, *(call.reading for call in each.calls)] for each in passes)
+    return [begun for each in own for begun in each if begun]
+
+
+def _data_of(passes: list[_Pass]) -> Digests:
+    """Each tensor once, however many calls have received it. The order of the passes counts."""
+    found: dict[int, tuple[str, int]] = {}
+    is_on_device, turn = False, 0
+    for each in passes:
+        count = len(found)
+        for call in each.calls:
+            is_on_device |= call.reading.is_on_device
+            others = zip(call.others.names, call.others.values) if call.others else ()
+            for name, digest in (*zip(call.names, call.reading.digests), *others):
+                later = f"{name} (micro-batch {turn + 1})", combined([digest, turn])
+                found.setdefault(digest, later if turn else (name, digest))
+        turn += len(found) > count
+    names, digests = zip(*found.values()) if found else ((), ())
+    return Digests(names, digests, is_on_device)
+
+
+def _loss_of(passes: list[_Pass]) -> Digests:
+    readings = [each.loss for each in passes if each.loss]
+    digests = [each.folded for each in passes if each.folded is not None]
+    digests += (digest for each in readings for digest in each.digests)
+    is_on_device = any(each.is_on_device for each in readings)
+    return Digests(("loss",), [combined(digests)], is_on_device) if digests else Digests((), ())
+
+
+def _as_one(passes: list[_Pass]) -> _Pass:
+    finish(_begun_in(passes))
+    data = Digests(("the earlier micro-batches",), [combined(_data_of(passes).values)])
+    modules = {id(call.module()): call for each in passes for call in each.calls if call.module}
+    total = Number(sum(number.value for each in passes for number in each.numbers))
+    calls = [Call((), Reading(), data, None), *modules.values()]
+    return _Pass(calls, None, [total], combined(_loss_of(passes).values))
