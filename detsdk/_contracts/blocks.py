@@ -14,3 +14,7 @@ class Blocks(Capability):
     def route(self) -> Iterable[Change]:
         """Have the global generator give each block the numbers of that block's seed."""
         return ()
+
+    def is_global(self, generator: object) -> bool:
+        """Whether a generator object is the global one, which `route` stands behind."""
+        return False

@@ -229,6 +229,11 @@ class SeedControl(Control):
 
         return restore
 
+    def seed_again(self) -> None:
+        """Put the generator back to the start of the plain seed's stream."""
+        self._put(self._seed)
+        self._generator.set_user_seeded(False)
+
     def withdraw(self) -> Undo:
         return managed.withdraw(self._generator.name)
 

@@ -216,4 +216,17 @@ def _lock_worker(settings: str, key: Key | None) -> None:
     child_lock.lock_worker(settings, key)
 
 
+def _route_to_blocks() -> None:
+    from detsdk._lock import task_lock
+
+    task_lock.route_to_blocks()
+
+
+def _seed_again(generator: str) -> None:
+    from detsdk._lock import task_lock
+
+    task_lock.seed_again(generator)
+
+
 lock_state.lock_child, lock_state.lock_worker = _lock_child, _lock_worker
+lock_state.route_to_blocks, lock_state.seed_again = _route_to_blocks, _seed_again

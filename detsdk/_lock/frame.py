@@ -195,9 +195,18 @@ class LockFrame:
         for name, control in self.controls.items():
             if control.spec.sets_seed and name not in self._borrowed:
                 control.is_skipped = True
-        for library in all_libraries():
-            if library.has("blocks") and not self.settings.skips(f"{library.name}.seed", SEEDS):
-                self.controls.update([_own_control(library, "blocks", _route_to_blocks)])
+        self.add_routes()
+
+    def add_routes(self) -> dict[str, BoundControl]:
+        """Add the controls that give each block its own global generators, and return the new."""
+        routes = dict(
+            _own_control(each, "blocks", _route_to_blocks)
+            for each in all_libraries()
+            if f"{each.name}.blocks" not in self.controls
+            if each.has("blocks") and not self.settings.skips(f"{each.name}.seed", SEEDS)
+        )
+        self.controls = {**self.controls, **routes}  # another thread may be going through them
+        return routes
 
     def begin(self) -> None:
         """Start its streams, and stop what earlier locks have left running and this one skips."""

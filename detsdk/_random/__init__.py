@@ -36,6 +36,9 @@ class LockState:
     #: The lock registers these. A child gets them by pickle, which imports the lock there.
     lock_child: Callable[[str], None]
     lock_worker: Callable[[str, Key | None], None]
+    #: And these, for tasks under `worker_invariant`. See `detsdk._lock.task_lock`.
+    route_to_blocks: Callable[[], None]
+    seed_again: Callable[[str], None]
 
     def __init__(self) -> None:
         #: Those of the active lock, or None.

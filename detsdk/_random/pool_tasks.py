@@ -67,10 +67,13 @@ class Tasks:
                 return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
         return scopes.run_in(scopes.Scope(str(key), key), function, args, kwargs)
 
-    def _take_over_process(self, key: Key) -> None:
+    def _lock_process(self, key: Key) -> None:
         if _worker.settings != self._settings:  # the pool is older than the lock
             self._lock_worker(self._settings, key)
             _worker.settings = self._settings
+
+    def _take_over_process(self, key: Key) -> None:
+        self._lock_process(key)
         scopes.begin(scopes.ProcessScope(str(key), key))
         managed.reseed(key, managed.others(_worker.kept or ()), _worker.positions)
 

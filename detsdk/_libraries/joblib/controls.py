@@ -10,7 +10,7 @@ from detsdk._libraries.python import pools
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around
-from detsdk._random import scopes
+from detsdk._random import lock_state, scopes
 from detsdk._random.pool_tasks import Tasks, lazily, series_of_items
 
 _LOKY = "joblib.externals.loky.process_executor"
@@ -20,7 +20,13 @@ _LOKY = "joblib.externals.loky.process_executor"
 def _keying(original: Function, self: Any, iterable: Any) -> Any:
     # A cluster's workers may lack detsdk, and run several tasks at once in one process.
     is_local = type(getattr(self, "_backend", self)).__module__.startswith("joblib._parallel")
+    if lock_state.on_fact is not None:
+        pools.note_count("n_jobs", _count(self.n_jobs))
     key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
+    if pools.is_invariant():
+        from detsdk._libraries.joblib import invariance
+
+        return original(self, invariance.tasks(self, iterable, key))
     if key is None:
         return original(self, iterable)
     run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once
@@ -30,6 +36,11 @@ def _keying(original: Function, self: Any, iterable: Any) -> Any:
         return run, (number, function, args, kwargs), {}
 
     return original(self, lazily(iterable, key, convert))
+
+
+def _count(jobs: int | None) -> int:
+    """Return how many jobs it means. joblib's own answer can come with a warning."""
+    return max(1, loaded("joblib").cpu_count() + 1 + jobs) if jobs and jobs < 0 else jobs or 1
 
 
 def _patch_parallel() -> list[Patch]:

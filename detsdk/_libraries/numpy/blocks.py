@@ -13,7 +13,8 @@ from typing import Any
 from detsdk._contracts.blocks import Blocks
 from detsdk._libraries.numpy.generators import GLOBAL, random
 from detsdk._python import thread_basics
-from detsdk._python.patches import Change, NativeTypePatch, Reversible
+from detsdk._python.patches import Change, NativeTypePatch, Patch, Reversible
+from detsdk._python.wrappers import around
 from detsdk._random import scopes
 
 
@@ -25,7 +26,12 @@ class _SwitchingLock:
         self._holder: scopes.Block | None = None
         self._of_process: dict[str, Any] = {}
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._after_fork)
+            # A child that is forked in the middle of another thread's draw would wait for ever.
+            os.register_at_fork(
+                before=self._mutex.acquire,
+                after_in_parent=self._mutex.release,
+                after_in_child=self._mutex.release,
+            )
 
     def __enter__(self) -> None:
         self.claim()
@@ -95,10 +101,6 @@ class _SwitchingLock:
                 pass
             _take_lock_again()
 
-    def _after_fork(self) -> None:
-        if self._depth:  # another thread was drawing
-            self._native._at_fork_reinit()
-        self._mutex, self._depth = thread_basics.RLock(), 0
 
 
 def _take_lock_again() -> None:
@@ -132,11 +134,26 @@ def _locking_state(original: Any) -> property:
     return property(_locking(original.__get__), _locking(original.__set__), doc=original.__doc__)
 
 
+@around
+def _claiming(original: Callable[..., Any], *args: Any) -> Any:
+    """Keep the caller's state in for all of a call: its mark and its spare normal lie beside it."""
+    _LOCK.claim()
+    try:
+        return original(*args)
+    finally:
+        _LOCK.release()
+
+
 class NumPyBlocks(Blocks):
     """The routing of NumPy to blocks."""
+
+    def is_global(self, generator: object) -> bool:
+        return generator is GLOBAL.generator
 
     def route(self) -> Iterator[Change]:
         _LOCK.install()
         yield Reversible(_LOCK.uninstall)
         yield NativeTypePatch(random().MT19937, "_legacy_seeding", _locking)
         yield NativeTypePatch(random().MT19937, "state", _locking_state)
+        for name in "reseed", "get_state", "set_state", "is_user_seeded", "set_user_seeded":
+            yield Patch(type(GLOBAL), name, _claiming)

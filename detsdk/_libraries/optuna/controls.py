@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Iterator
 from typing import Any
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, PatchControl
 from detsdk._libraries.numpy import generators
+from detsdk._libraries.python import pools
 from detsdk._python.modules import LazyModule
 from detsdk._python.patches import Patch
-from detsdk._python.wrappers import after
+from detsdk._python.wrappers import Function, after
 from detsdk._random import scopes
 
 optuna = LazyModule("optuna")
@@ -42,10 +45,30 @@ def _by_number(trial: Any) -> None:
             generators.branch_if_unseeded(generator, f"optuna trial {number}")
 
 
+def _in_turn(original: Function) -> Function:
+    """A sampler learns from the trials that have ended, so only one order of them repeats."""
+    signature = inspect.signature(original)
+    default = signature.parameters["n_jobs"].default
+
+    @functools.wraps(original)
+    def optimize(*args: Any, **kwargs: Any) -> Any:
+        try:
+            call = signature.bind(*args, **kwargs)
+        except TypeError:
+            return original(*args, **kwargs)  # let it raise its own error
+        pools.note_count("n_jobs", call.arguments.get("n_jobs", default))
+        if pools.is_invariant():
+            call.arguments["n_jobs"] = 1
+        return original(*call.args, **call.kwargs)
+
+    return optimize
+
+
 class OptunaControls(Controls):
     """The controls of Optuna."""
 
     def controls(self, settings: Settings) -> list[Control]:
         return [
-            PatchControl("optuna.trials", lambda: [Patch(optuna.Trial, "__init__", _by_number)])
+            PatchControl("optuna.trials", lambda: [Patch(optuna.Trial, "__init__", _by_number)]),
+            PatchControl("optuna.jobs", lambda: [Patch(optuna.Study, "optimize", _in_turn)]),
         ]

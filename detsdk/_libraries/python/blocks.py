@@ -86,6 +86,9 @@ def _rebind(namespaces: list[dict[str, Any]], replacements: dict[int, object]) -
 class PythonBlocks(Blocks):
     """The routing of Python to blocks."""
 
+    def is_global(self, generator: object) -> bool:
+        return generator is _SHARED
+
     def route(self) -> Iterator[Change]:
         for name in "seed", "getstate", "setstate":
             yield Patch(_BASE, name, _redirecting)

@@ -156,6 +156,9 @@ def _prepare_thread() -> Callable[[], None]:
 class TorchBlocks(Blocks):
     """The routing of PyTorch to blocks."""
 
+    def is_global(self, generator: object) -> bool:
+        return isinstance(generator, torch.Generator) and _is_default(generator)
+
     def route(self) -> Iterator[Change]:
         _prepare_thread()()  # fail now, and not in the program's call
         _draws(torch.ops.aten.rand.default)
