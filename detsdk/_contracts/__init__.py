@@ -156,6 +156,8 @@ class Library:
     name_makers: tuple[str, ...] = ()
     #: those that take an address and a file, each with the file's keyword,
     downloaders: Mapping[str, str] = field(default_factory=dict)
+    #: those that read files in native code, each with the keyword of its first argument,
+    readers: Mapping[str, str] = field(default_factory=dict)
     #: and methods that log metrics, each with its name in a report.
     metric_loggers: Mapping[str, str] = field(default_factory=dict)
     #: Folders, by name, whose files are no results once it is imported, each with the reason.

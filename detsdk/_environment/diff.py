@@ -63,6 +63,11 @@ class EnvironmentChange:
 
 def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentChange, ...]:
     """Return what differs between two environments, among the facts that both have recorded."""
+    return tuple(change for _, change in changes_by_kind(saved, now))
+
+
+def changes_by_kind(saved: Environment, now: Environment) -> list[tuple[str, EnvironmentChange]]:
+    """Return the same changes, each after its kind, such as "numerical" or "cpu"."""
     before, after = (
         {what: (kind, _text(value)) for kind, what, value in _facts(each) if value is not None}
         for each in (saved, now)
@@ -81,8 +86,8 @@ def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentCh
         elif kind == "features":
             old, new = _only_in(old, new), _only_in(new, old)
         change = EnvironmentChange(what, old or None, new or None, *_KINDS[kind])
-        ranked.append((list(_KINDS).index(kind), what, change))
-    return tuple(change for *_, change in sorted(ranked))
+        ranked.append((list(_KINDS).index(kind), what, kind, change))
+    return [(kind, change) for *_, kind, change in sorted(ranked)]
 
 
 def _text(value: object) -> str:

@@ -93,7 +93,7 @@ def read_manifest(package: str, folder: str, default_name: str) -> Library:
         _require(re.fullmatch(r"[\w-]+", fields["name"]), "name must be one word")
         has_packages = fields.get("packages") or not fields.get("package_aliases")
         _require(has_packages, "package_aliases needs packages")
-        for key in "gauges", "name_makers", "downloaders", "metric_loggers":
+        for key in "gauges", "name_makers", "downloaders", "readers", "metric_loggers":
             for target in fields.get(key, ()):
                 _require(re.fullmatch(_TARGET, target), f"{key}: {target!r} is no module:attribute")
         for kind in fields.get("sources", ()):

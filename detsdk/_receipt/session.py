@@ -48,7 +48,7 @@ class Session:
 
     def __init__(self, writer: ReceiptWriter, job_start: int) -> None:
         """`job_start` is the receipt's size as the job began."""
-        self.path, self.gatherer = writer.path, Gatherer(writer.path)
+        self.path, self.gatherer = writer.path, Gatherer(writer)
         self._writer, self._job_start, self._facts = writer, job_start, FactLog(writer)
         self._size_at_start, first = os.path.getsize(self.path), writer.first_record()
         self._has_earlier_job = first is not None and first < job_start
@@ -128,6 +128,7 @@ class Session:
                 return
             before = step.weights_before
             start = before and resuming.digest_of(packed(before))
+            self.gatherer.prepare(is_step=True)
             # Alone, so that of two jobs that begin together the second sees the first.
             with self._writer.alone():
                 self._begin_steps(record, start)

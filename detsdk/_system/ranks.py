@@ -76,9 +76,14 @@ def local_size(environment: Mapping[str, str] = os.environ) -> int:
     return _first(environment, *_LOCAL_SIZES) or 1
 
 
+def world_size() -> int:
+    """Return the number of ranks, as the launcher gives it."""
+    return _first(os.environ, *_SIZES) or 1
+
+
 def has_peers() -> bool:
     """Return whether the job has other ranks."""
-    return (_first(os.environ, *_SIZES) or 1) > 1 or bool(label())
+    return world_size() > 1 or bool(label())
 
 
 def process_modules() -> list[Any]:

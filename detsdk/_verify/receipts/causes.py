@@ -2,16 +2,43 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from detsdk._environment import formats
 from detsdk._environment.diff import EnvironmentChange
-from detsdk._receipt.reader import Receipt
-from detsdk._receipt.resuming import START
+from detsdk._receipt.facts import UNKNOWN
+from detsdk._receipt.reader import DAMAGE, Receipt
+from detsdk._verify.receipts.suspects import (
+    LIKELY,
+    POSSIBLE,
+    Run,
+    Runs,
+    Suspect,
+    Symptom,
+    arguments,
+    code,
+    environment,
+    files,
+    job,
+    shown,
+)
 
-#: The cause and the fix where no fact has changed, by the part that differs first.
+__all__ = ["Causes", "Symptom", "causes_of", "environment_of"]
+
+_FINDERS: Mapping[str, Callable[[Runs], Iterable[Suspect]]] = {
+    "environments": environment.find,
+    "arguments": arguments.find,
+    "files": files.find,
+    "code": code.find,
+    "ranks": job.find_ranks,
+    "workers": job.find_workers,
+    "hyperparameters": job.find_settings,
+    "streams": job.find_renames,
+    "resumes": job.find_resumes,
+}
+#: What is known where the facts are not, by the part that differs first.
 _BY_PART = {
     "data": ("the model was given another batch", "check the data's order and its preparation"),
     "random": ("a generator was drawn from otherwise", "look for a draw that was added or moved"),
@@ -21,22 +48,9 @@ _BY_PART = {
     "buffers": ("only the buffers differ", "check the layers that keep statistics"),
     "value": ("a recorded value differs", "check the code that computes it"),
 }
-
-
-@dataclass(frozen=True)
-class Symptom:
-    """The first difference, as far as the steps' digests and numbers tell."""
-
-    #: In the first receipt's count.
-    step: int
-    #: One of `PARTS`, or "value" for one of `record()`.
-    part: str
-    rank: str
-    tensor: str | None = None
-    #: Whether the gap opens by no more than rounding. None if the numbers do not tell.
-    is_rounding: bool | None = None
-    #: Each run's "loss", "gradient_norm" and "learning_rate" in that step, where it has them.
-    numbers: tuple[Mapping[str, float], Mapping[str, float]] = ({}, {})
+#: The kinds of change by which a hyperparameter gets another value.
+_ORIGINS = ("argument", "file", "code")
+_MOST_CHANGES, _MOST_IDLE_CHANGES = 30, 10
 
 
 @dataclass(frozen=True)
@@ -54,30 +68,76 @@ class Causes:
 
 def causes_of(first: Receipt, second: Receipt, symptom: Symptom | None) -> Causes:
     """What explains a symptom. Without one, only what has changed."""
-    changes = tuple(_changes(first, second, symptom))
-    if symptom is None:
-        return Causes(changes=changes)
-    return Causes(symptom.part, *_BY_PART[symptom.part], changes)
+    runs = Runs(first, second, symptom)
+    suspects: list[Suspect] = []
+    notes = list(_gaps(runs))
+    for subject, find in _FINDERS.items():
+        try:
+            suspects += find(runs)
+        except DAMAGE:
+            notes.append(f"The runs' {subject} were not compared, since a fact cannot be read.")
+    suspects.sort(key=lambda each: -each.score)
+    is_complete = not notes and all(each.values("environment") for each in (runs.old, runs.new))
+    most = _MOST_CHANGES if symptom else _MOST_IDLE_CHANGES
+    if suspects[most:]:
+        notes.append(f"{len(suspects) - most:,} further changes are not listed.")
+    changes = tuple(_listed(each, symptom) for each in suspects[:most])
+    cause = _cause(suspects, symptom, is_complete=is_complete) if symptom else ("", "", "")
+    return Causes(*cause, changes, tuple(notes))
 
 
 def environment_of(receipt: Receipt) -> Mapping[str, Any]:
     """A report's `environment`, in the layout of `formats.for_verify`. Empty if it is not known."""
-    del receipt
-    return {}
+    sections = {name: each[0] for name, each in Run(receipt, None).values("environment").items()}
+    try:
+        found = formats.for_verify(environment.environment_in(sections))
+        lock = found["lock"] and {name: found["lock"][name] for name in ("seed", "threads")}
+        texts = [*found["python"].values(), *found["system"].values()]
+        texts += [text or "" for each in found["libraries"] for text in each.values()]
+        is_whole = all(type(each) is str for each in texts)
+        is_whole &= all(type(each) in (int, type(None)) for each in (lock or {}).values())
+    except DAMAGE:
+        return {}
+    return {**found, "lock": lock or None} if is_whole else {}
 
 
-def _changes(
-    first: Receipt, second: Receipt, symptom: Symptom | None
-) -> Iterator[EnvironmentChange]:
-    ours, theirs = (
-        {
-            (each.kind, each.name): json.dumps(each.value)
-            for each in receipt.facts
-            if each.kind not in (START, "gap") and (symptom is None or each.step <= symptom.step)
-        }
-        for receipt in (first, second)
-    )
-    for kind, name in {**ours, **theirs}:
-        old, new = ours.get((kind, name)), theirs.get((kind, name))
-        if old != new:
-            yield EnvironmentChange(name, old, new, "medium", f"the {kind} of the run")
+def _gaps(runs: Runs) -> Iterator[str]:
+    for run, which in (runs.old, "first"), (runs.new, "second"):
+        for kind, (why, *_) in run.values(UNKNOWN).items():
+            yield f"The {which} receipt lacks facts of the kind {shown(kind)} ({shown(why)})."
+
+
+def _listed(suspect: Suspect, symptom: Symptom | None) -> EnvironmentChange:
+    score = suspect.score if symptom else 0
+    likelihood = "high" if score >= LIKELY else "medium" if score >= POSSIBLE else "low"
+    reason = suspect.reason if symptom else "it has made no difference"
+    return EnvironmentChange(suspect.what, suspect.old, suspect.new, likelihood, reason)
+
+
+def _clause(suspect: Suspect) -> str:
+    old, new = (each or "absent" for each in (suspect.old, suspect.new))
+    return suspect.clause or f"{suspect.what} was {old} and is now {new}"
+
+
+def _cause(
+    suspects: Sequence[Suspect], symptom: Symptom, *, is_complete: bool
+) -> tuple[str, str, str]:
+    """The kind, the text and the fix. That a change came before a difference proves nothing."""
+    possible = [each for each in suspects if each.score >= POSSIBLE]
+    if not possible:
+        if not is_complete:
+            return symptom.part, *_BY_PART.get(symptom.part, _BY_PART["value"])
+        text = "nothing that the receipts hold has changed"
+        text += " that is likely to matter" if suspects else ""
+        text += ", so the program probably does not repeat"
+        fix = "run `detsdk verify` on the program, which finds the line that varies"
+        return "not-repeatable", text, fix
+    best, *others = possible
+    text = f"{'probably' if best.score >= LIKELY else 'possibly'} that {_clause(best)}"
+    origin = next((each for each in others if each.kind in _ORIGINS), None)
+    if best.kind == "setting" and origin:
+        text += f", which may be because {_clause(origin)}"
+    elif rivals := [each.what for each in others if each.score >= best.score - 6]:
+        more = f" and {len(rivals) - 2:,} more" if rivals[2:] else ""
+        text += f"; about as likely: {', '.join(rivals[:2])}{more}"
+    return best.kind, text, best.fix

@@ -1,0 +1,82 @@
+"""The files that native code reads, of which Python raises no audit event."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from detsdk._libraries import all_libraries
+from detsdk._python.modules import attribute_at, is_loaded
+from detsdk._python.patches import Change, ImportHook, Patch, PatchWithAliases
+from detsdk._python.wrappers import around
+from detsdk._random import lock_state
+from detsdk._receipt.facts import UNKNOWN
+
+_MOST_PATHS = 1024
+
+
+class NativeReaders:
+    """Wraps the functions that the manifests list as `readers`, to learn what they are given."""
+
+    def __init__(self, on_named: Callable[[str], object]) -> None:
+        self._on_named, self._hook = on_named, ImportHook(self._around_import)
+        self._changes: list[Change] = []
+        self._readers: dict[str, dict[str, str]] = {}
+        for library in all_libraries():
+            for target, keyword in library.readers.items():
+                self._readers.setdefault(target.partition(":")[0], {})[target] = keyword
+
+    def start(self) -> None:
+        """Wrap them now, or when their modules are imported."""
+        self._hook.watch(set(self._readers))
+        for module in filter(is_loaded, self._readers):
+            self._wrap_all(module)
+
+    def stop(self) -> None:
+        """Take the wrappers out."""
+        self._hook.watch(())
+        while self._changes:
+            self._changes.pop().undo()
+
+    @contextlib.contextmanager
+    def _around_import(self, module: str) -> Iterator[None]:
+        yield
+        self._wrap_all(module)
+
+    def _wrap_all(self, module: str) -> None:
+        for target, keyword in self._readers[module].items():
+            try:
+                owner, name = attribute_at(target)
+                is_method = isinstance(owner, type)
+                wrap = around(self._reading(int(is_method), keyword))
+                self._changes.append((Patch if is_method else PatchWithAliases)(owner, name, wrap))
+            except (AttributeError, LookupError, TypeError):  # a release that is made otherwise
+                lock_state.note_fact(UNKNOWN, "file", f"{module} is not followed")
+
+    def _reading(self, position: int, keyword: str) -> Callable[..., Any]:
+        def read(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)  # first, since it may make the file anew
+            given: Any = args[position] if len(args) > position else kwargs.get(keyword)
+            for each in given[:_MOST_PATHS] if type(given) in (list, tuple) else [given]:
+                if isinstance(each, (str, os.PathLike)):
+                    self._on_named(os.fsdecode(each))
+            return result
+
+        return read
+
+
+def open_files() -> Iterator[str]:
+    """Yield the files that are open for reading, or mapped and not as code. Only Linux tells."""
+    if sys.platform != "linux" or not os.path.isdir("/proc/self/fd"):
+        return
+    for entry in sorted(os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # it has been closed
+            if not os.lstat(link := f"/proc/self/fd/{entry}").st_mode & 0o200:
+                yield os.readlink(link)
+    with open("/proc/self/maps", "rb") as lines:
+        rows = [row for line in lines if len(row := line.rstrip(b"\n").split(None, 5)) == 6]
+    code = {row[5] for row in rows if b"x" in row[1]}
+    yield from sorted(os.fsdecode(each) for each in {row[5] for row in rows} - code)

@@ -1,0 +1,191 @@
+"""The facts of a program that is under way: its environment, its arguments and its code."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from detsdk._config.settings import OPTION_VARIABLES, OPTIONS
+from detsdk._environment import current, formats
+from detsdk._libraries import loaded_libraries
+from detsdk._random import lock_state
+from detsdk._receipt.facts import GIT, NOTEBOOK, TOP_LEVEL, code_digests, secrecy
+from detsdk._receipt.facts.code_digests import digest_of
+from detsdk._receipt.facts.reads import shown_path
+from detsdk._run_context.program_code import is_program_file
+from detsdk._system import ranks
+from detsdk._system.subprocesses import Job, run
+
+Fact = tuple[str, str, object]
+
+#: How many files get a fact, how many of their parts are named, and how many bytes are parsed.
+MOST_SOURCES, MOST_PARTS, MOST_PARSED = 64, 256, 1 << 20
+MOST_CELLS, MOST_ARGUMENTS, MOST_VARIABLES = 100, 400, 32
+_MOST_ENVIRONMENTS, _GIT_LIMIT_S = 8, 5
+#: These differ from job to job, or from rank to rank, and change no result.
+_OF_THE_JOB = re.compile(
+    r"(.*_)?(RANK|PORT|ADDR|HOST(NAME)?|HOME|USER|PATH|PWD|TMPDIR|VISIBLE_DEVICES)"
+    r"|(_?DETSDK|SLURM|TORCHELASTIC|OMPI|PMIX?|CI|GITHUB)_.*|TF_CONFIG"
+)
+
+
+class Program:
+    """Each method yields what may be new since it was last called."""
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+        self._environments: list[object] = []
+        self._seen: set[str] = set()
+        self._variables: set[str] = set()
+        self._rest: list[str] = []
+        self._sources_left, self._parts_left = MOST_SOURCES, MOST_PARTS
+        self._bytes_left, self._has_asked_git = MOST_PARSED, False
+        self._cells: dict[str, dict[str, str]] = {}
+
+    def environment(self) -> Iterator[Fact]:
+        """One fact for each section of the `Environment`, so that a change repeats only that."""
+        lock = _lock_options()
+        state = (lock, loaded_libraries())
+        if self._environments[-1:] == [state] or len(self._environments) >= _MOST_ENVIRONMENTS:
+            return
+        self._environments.append(state)
+        found = current.in_full(lock)
+        variables = {
+            name: secrecy.without_secrets(value)
+            for name, value in (found.variables or {}).items()
+            if name not in OPTION_VARIABLES.values() and not _OF_THE_JOB.fullmatch(name)
+        }
+        sections = formats.for_reference(replace(found, variables=variables))
+        for name, value in {**sections, "lock": lock, "ranks": ranks.world_size()}.items():
+            yield "environment", name, value
+
+    def arguments(self) -> Iterator[Fact]:
+        """The command line as the program has it. A notebook's is that of its kernel."""
+        if _cells() is None:
+            arguments = secrecy.arguments_without_secrets(sys.argv[1:MOST_ARGUMENTS])
+            script = [shown_path(each, self._home) for each in sys.argv[:1]]
+            yield "arguments", "command", [*script, *arguments]
+
+    def code(self, opened: Iterable[str]) -> Iterator[Fact]:
+        """The commit, the program's files, and the variables that those read."""
+        main = getattr(sys.modules.get("__main__"), "__file__", None)
+        paths = {*opened, *_own_modules()} - self._seen
+        self._seen |= paths
+        folder = os.path.dirname(os.path.abspath(main)) if main in paths else self._home
+        if not self._has_asked_git:
+            self._has_asked_git = True
+            yield from _commit(folder)
+            yield from self._command()
+        # The limits are spent on the script first, and then on what is nearest to it.
+        for path in sorted(paths, key=lambda e: (e != main, not e.startswith(folder), e)):
+            yield from self._source(path)
+        if self._rest:
+            value = {"digest": digest_of(self._rest), "files": len(self._rest)}
+            yield "code", "the other files", value
+        yield from self._notebook()
+        for name in sorted(self._variables)[:MOST_VARIABLES]:
+            if not (secrecy.is_secret_name(name) or _OF_THE_JOB.fullmatch(name)):
+                yield "arguments", f"${name}", _shown_variable(os.environ.get(name))
+
+    def _command(self) -> Iterator[Fact]:
+        words = getattr(sys, "orig_argv", [])
+        if sys.argv[:1] == ["-c"] and len(words) > len(sys.argv) and not ranks.is_worker():
+            yield "code", "-c", self._value(words[-len(sys.argv)].encode(errors="replace"))
+
+    def _source(self, path: str) -> Iterator[Fact]:
+        if secrecy.holds_credentials(path) or not os.path.isfile(path):
+            return
+        value = self._value(Path(path).read_bytes())
+        self._sources_left -= 1
+        if self._sources_left < 0:
+            self._rest.append(str(value["digest"]))
+        else:
+            yield "code", shown_path(os.path.abspath(path), self._home), value
+
+    def _value(self, source: bytes) -> dict[str, object]:
+        tree = code_digests.parsed(source) if len(source) <= self._bytes_left else None
+        if tree is None:
+            return {"digest": digest_of(source), "is_of_text": True}
+        self._bytes_left -= len(source)
+        parts = self._parts_of(tree)
+        value: dict[str, object] = {"digest": digest_of(sorted(parts.items()))}
+        if len(parts) <= self._parts_left:
+            self._parts_left -= len(parts)
+            value["parts"] = parts
+        return value
+
+    def _parts_of(self, tree: ast.Module) -> dict[str, str]:
+        self._variables.update(code_digests.variables_in(tree))
+        return code_digests.parts_of(tree.body)
+
+    def _notebook(self) -> Iterator[Fact]:
+        """A name's latest definition counts. What else a cell does is named by its number."""
+        if (cells := _cells()) is None:
+            return
+        parts: dict[str, str] = {}
+        for number, cell in list(enumerate(cells))[-MOST_CELLS:]:
+            if cell not in self._cells:
+                tree = code_digests.parsed(cell)
+                self._cells[cell] = self._parts_of(tree) if tree else {}
+            for name, digest in self._cells[cell].items():
+                if name not in (TOP_LEVEL, "<imports>"):
+                    parts[name] = digest
+                elif name == TOP_LEVEL and digest not in parts.values():
+                    parts[f"cell {number}"] = digest
+        parts = dict(list(parts.items())[-MOST_PARTS:])
+        yield "code", NOTEBOOK, {"digest": digest_of(sorted(parts.values())), "parts": parts}
+
+
+def _lock_options() -> dict[str, object] | None:
+    if (settings := lock_state.settings) is None:
+        return None
+    values = {name: getattr(settings, name) for name in OPTIONS if name != "receipt"}
+    values = {k: " ".join(sorted(v)) if isinstance(v, frozenset) else v for k, v in values.items()}
+    return {**values, "seed": settings.seed_in_use, "threads": settings.threads_in_use}
+
+
+def _cells() -> list[str] | None:
+    """The cells that have run in a notebook, as Python."""
+    cells = getattr(sys.modules.get("__main__"), "_ih", None)
+    return cells if type(cells) is list else None
+
+
+def _own_modules() -> Iterator[str]:
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module would load it.
+        path = module.__dict__.get("__file__") if type(module) is ModuleType else None
+        is_source = isinstance(path, str) and (path.endswith(".py") or name == "__main__")
+        if is_source and (is_program_file(str(path)) or _is_locking(name)):
+            yield str(path)
+
+
+def _is_locking(module: str) -> bool:
+    """Whether it belongs to an installed package that has called lock()."""
+    return module.partition(".")[0] in lock_state.programs - {"__main__", "detsdk"}
+
+
+def _shown_variable(value: str | None) -> str | None:
+    """A number or a switch as it is. Of any other, a digest too short to find a secret by."""
+    if not value or secrecy.is_number(value) or value.lower() in ("true", "false"):
+        return value
+    return f"digest {digest_of(secrecy.without_secrets(value))[:3]}"
+
+
+def _commit(folder: str) -> Iterator[Fact]:
+    is_tracked = any(each.joinpath(".git").exists() for each in Path(folder, "_").parents)
+    if not (is_tracked and (git := shutil.which("git"))):
+        return
+    # Without the optional locks, a commit that the user makes meanwhile cannot fail.
+    command = [git, "-C", folder, "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
+    options = ["--porcelain=v2", "--branch", "--untracked-files=no", "--no-ahead-behind"]
+    result = run(Job([*command, *options], _GIT_LIMIT_S, is_confined=False))
+    if found := re.search(r"^# branch\.oid ([0-9a-f]+)$", result.stdout, re.MULTILINE):
+        is_dirty = any(not line.startswith("#") for line in result.stdout.splitlines())
+        yield "code", GIT, {"commit": found[1], "dirty": is_dirty}

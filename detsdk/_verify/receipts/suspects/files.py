@@ -1,0 +1,96 @@
+"""Other data or configuration files. One that was only moved or renamed is no change."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from detsdk._receipt.facts import ALL_FILES
+from detsdk._verify.receipts.suspects import Runs, Suspect, changed, job, shown, without_moved
+
+_OF_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
+
+
+def find(runs: Runs) -> Iterator[Suspect]:
+    """See the package."""
+    if not all(runs.both("environment")):  # a receipt without facts has not read other files
+        return
+    all_old, all_new = runs.both("file")
+    old, new = without_moved(all_old, all_new)
+    gone, come = _only_in(old, all_new, all_old), _only_in(new, all_old, all_new)
+    for name, before, after in changed(old, new):
+        if before is not None and after is not None:
+            what = f"the {_noun(name)} {shown(name)}"
+            fix = f"restore {shown(name)} as the first run read it"
+            clause = f"{what} {'have' if ALL_FILES in name else 'has'} other contents"
+            yield _suspect(_score(runs, name), what, _brief(before), _brief(after), fix, clause)
+    for name in list(gone):
+        if other := next((each for each in come if _suffix(each) == _suffix(name)), None):
+            gone.remove(name)
+            come.remove(other)
+            first, second = shown(name), shown(other)
+            clause = f"{second} was read in place of {first}, and has other contents"
+            fix = f"give the program {first}, as in the first run"
+            yield _suspect(
+                _score(runs, name) - 4, f"the {_noun(name)} read", first, second, fix, clause
+            )
+    for names, run, which in (gone, runs.old, "first"), (come, runs.new, "second"):
+        resumes = job.resumes_of(run) if names else ()
+        for name in names:
+            is_checkpoint = run.since("file", name) in resumes
+            what = f"the {_noun(name)} {shown(name)}"
+            read = (
+                _brief(old[name]) if name in old else None,
+                _brief(new[name]) if name in new else None,
+            )
+            fix = f"find out why only the {which} run reads it"
+            clause = f"only the {which} run has read {what}"
+            yield _suspect(10 if is_checkpoint else 38, what, *read, fix, clause)
+
+
+def _suspect(
+    score: int, what: str, old: str | None, new: str | None, fix: str, clause: str
+) -> Suspect:
+    return Suspect(score, "file", what, old, new, "the program reads it", fix, clause)
+
+
+def _score(runs: Runs, name: str) -> int:
+    """A file that was read in that very step is likelier than one that has done no harm so far."""
+    is_new = runs.symptom and runs.new.since("file", name) == runs.symptom.step > 1
+    if name.endswith(_OF_SETTINGS):
+        return runs.by_part(77, data=84) + 4 * bool(is_new)
+    return runs.by_part(60, data=89, loss=82, value=89) + 4 * bool(is_new)
+
+
+def _only_in(
+    own: Mapping[str, Any], other: Mapping[str, Any], whole: Mapping[str, Any]
+) -> list[str]:
+    """The names that the other run lacks. Which of a folder's files get named is by chance."""
+    folders = [name for name in (*whole, *other) if ALL_FILES in name]
+    return [
+        name
+        for name in own
+        if name not in other
+        and not any(_covers(each, name) for each in folders if ALL_FILES not in name)
+        and not any(_covers(name, each) or _covers(each, name) for each in other)
+    ]
+
+
+def _covers(folder: str, name: str) -> bool:
+    path, mark, suffix = folder.partition(ALL_FILES)
+    is_inside = path == "." or name.startswith(f"{path}/")
+    return bool(mark) and is_inside and name.endswith(suffix)
+
+
+def _suffix(name: str) -> tuple[bool, str]:
+    return ALL_FILES in name, posixpath.splitext(name)[1]
+
+
+def _noun(name: str) -> str:
+    return "files" if ALL_FILES in name else "file"
+
+
+def _brief(value: Mapping[str, Any]) -> str:
+    size = f"{value['files']} files" if "files" in value else f"{value['size']} bytes"
+    return shown(f"{size}, digest {value['digest'][:8]}")
