@@ -254,6 +254,7 @@ def test_a_verified_program_leaves_its_receipt_alone():
 @fresh
 def test_memory_does_not_grow_with_the_steps():
     import gc
+    import sys
     import tracemalloc
 
     detsdk.lock(1, receipt="job")
@@ -262,6 +263,7 @@ def test_memory_does_not_grow_with_the_steps():
     sizes = []
     for count in 300, 600:
         train(count)
+        getattr(sys, "_clear_internal_caches", sys._clear_type_cache)()  # they hold names
         gc.collect()  # it empties Python's lists of free objects too
         sizes.append(tracemalloc.get_traced_memory()[0])
     assert sizes[1] - sizes[0] < 600 * 8

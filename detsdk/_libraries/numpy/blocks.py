@@ -102,7 +102,6 @@ class _SwitchingLock:
             _take_lock_again()
 
 
-
 def _take_lock_again() -> None:
     """Make the global RandomState anew, which asks for the lock, but keep its spare normal."""
     generator = GLOBAL.generator
