@@ -12,8 +12,6 @@ from detsdk._receipt.records import VALUE
 
 #: A place in a list is no name.
 _INDEX = re.compile(r"\[\d+\]")
-#: The parts in which a longer list is another result.
-_COUNTED = ("data", VALUE)
 
 
 class Tensors(NamedTuple):
@@ -101,8 +99,9 @@ def match(part: str, ours: Tensors, theirs: Tensors, idle: Collection[str] = ())
 
 
 def _is_longer_list(part: str, left: Sequence[Sequence[str]], *sides: Tensors) -> bool:
+    """Whether the tensors that only one run has lengthen a list. An optimizer's state may grow."""
     lists = {_INDEX.sub("[]", name) for name in sides[0 if left[1] else 1].names}
-    return part in _COUNTED and any(_INDEX.sub("[]", name) in lists for name in left[0] or left[1])
+    return part != "buffers" and any(_INDEX.sub("[]", name) in lists for name in left[0] or left[1])
 
 
 def _of_generators(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import zip_longest
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from detsdk._contracts.steps import PARTS
@@ -98,10 +98,23 @@ def first_mismatch(ours: Iterable[StepRecord], theirs: Iterable[StepRecord]) -> 
 
 def unordered_mismatch(ours: Iterable[StepRecord], theirs: Iterable[StepRecord]) -> Mismatch | None:
     """The earliest difference between the records of threads and tasks, which come in any order."""
-    surplus = Counter(entry for each in ours for entry in _entries(each, by_parts=not each.digests))
-    surplus.subtract(e for each in theirs for e in _entries(each, by_parts=not each.digests))
-    first, second = min(+surplus, default=None), min(-surplus, default=None)
-    return Mismatch(first, second) if first or second else None
+    sides = iter(ours), iter(theirs)
+    heads = [list(islice(each, 1)) for each in sides]
+    # An old trace's records have only `digests`, and so have recorded values.
+    by_parts = all(each.name is None and each.parts for head in heads for each in head)
+    entries = [
+        (entry for each in chain(head, rest) for entry in _entries(each, by_parts=by_parts))
+        for head, rest in zip(heads, sides)
+    ]
+    surplus = Counter(entries[0])
+    surplus.subtract(entries[1])
+
+    def order(entry: Entry) -> tuple[object, ...]:
+        return entry.step, entry.scope, RESULTS.index(entry.name) if by_parts else 0, entry
+
+    first, second = (min(each, key=order, default=None) for each in (+surplus, -surplus))
+    part = PartDifference(second.name, None) if by_parts and first and second else None
+    return Mismatch(first, second, part) if first or second else None
 
 
 def _entry(record: StepRecord, name: str, digest: str | None = None) -> Entry:

@@ -8,10 +8,11 @@ from detsdk._render.document import Document, Section
 from detsdk._render.text import printable
 
 
-def to_html(document: Document) -> str:
-    """The document as one `div`."""
+def to_html(document: Document, picture: str = "") -> str:
+    """The document as one `div`, with a picture's markup after the first table."""
     cell = '<td style="text-align: left">'
     parts = [*(table(each, "p", cell) for each in document.filled_sections), next_step(document)]
+    parts.insert(min(1, len(parts) - 1), picture)
     # The classes keep a notebook from typesetting "$...$" in users' text.
     return (
         '<div class="tex2jax_ignore mathjax_ignore">'

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from detsdk._render.document import Document, Section
 from detsdk._render.html import escaped, next_step, table
+from detsdk._render.plot import Plot, to_svg
 
 _WIDTH, _LEFT, _TOP, _HEIGHT = 860, 44, 26, 130
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -58,12 +59,14 @@ class Page:
 
     figure: Figure | None = None
     excerpts: Sequence[Excerpt] = ()
+    plot: Plot | None = None
 
 
 def to_page(document: Document, page: Page, environment: Section, *, is_ok: bool) -> str:
     """The whole page, in ASCII."""
     sections = [table(each) for each in (*document.filled_sections, environment) if each.rows]
     extras = [*([_figure(page.figure)] if page.figure else []), *map(_excerpt, page.excerpts)]
+    extras += [to_svg(page.plot)] if page.plot else []
     body = "\n".join([*sections[:1], *extras, *sections[1:], next_step(document)])
     verdict, kind = escaped(document.verdict), "ok" if is_ok else "failed"
     text = (

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from detsdk._blame.divergence import Divergence
 from detsdk._render.document import Document, Section
+from detsdk._render.html import to_html
 from detsdk._render.page import Page, to_page
+from detsdk._render.plot import to_svg
 from detsdk._render.report import Report, count
 from detsdk._values.difference import Difference
 
@@ -158,6 +160,8 @@ class Drift:
     largest_step: int | None = None
     #: Its gap in the last step that both runs have.
     final: float | None = None
+    #: After rounding: a step in which it is at once 1,000 times as wide as ever before.
+    leap_step: int | None = None
 
 
 def some(names: Sequence[str], total: int | None = None) -> str:
@@ -225,6 +229,9 @@ class VerifyReport(Report):
         found = self.divergence
         where = f" at {found.file}:{found.line}" if found.file and not found.controls else ""
         return f"Apply the fix{where}, then verify again."
+
+    def _repr_html_(self) -> str:
+        return to_html(self._document(), to_svg(self._page.plot) if self._page.plot else "")
 
     def _as_page(self) -> str:
         environment = Section("Environment", list(_environment_rows(self.environment)))

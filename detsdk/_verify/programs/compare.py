@@ -6,7 +6,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
-from detsdk._receipt.mismatch import Entry, Mismatch, first_mismatch, unordered_mismatch
+from detsdk._receipt.mismatch import (
+    ALL_PARTS,
+    RESULTS,
+    Entry,
+    Mismatch,
+    PartDifference,
+    first_mismatch,
+    unordered_mismatch,
+)
 from detsdk._receipt.records import records_in
 from detsdk._values.compare import excerpts
 from detsdk._values.difference import Difference
@@ -87,8 +95,13 @@ class Comparison:
 
     @property
     def step(self) -> int | None:
-        """The first optimizer step after which the weights differ."""
+        """The first optimizer step whose results differ."""
         return next((each.step for key, each in self.mismatches if key.kind == "weights"), None)
+
+    @property
+    def difference(self) -> PartDifference | None:
+        """What differs first in that step, if the records tell."""
+        return next((e.difference for key, e in self.mismatches if key.kind == "weights"), None)
 
     @property
     def places(self) -> set[tuple[ResultKey, Mark]]:
@@ -168,10 +181,16 @@ def compare_runs(
             listing = b if b and b.mode == "unordered" else listing
             result._add(Finding(key, result.texts.compare_files(paths, listing)))
     _compare_files(result, first, latest)
-    result.mismatches.sort(key=lambda m: (KINDS.index(m[0].kind), m[1].step or 0, str(m[0])))
+    result.mismatches.sort(key=lambda each: _order(*each))
     result.findings.sort(key=lambda f: (KINDS.index(f.key.kind), str(f.key), f.later_name))
     result.compared.sort(key=lambda key: (key.kind == "file", key.kind == "output", str(key)))
     return result
+
+
+def _order(key: ResultKey, mismatch: Mismatch) -> tuple[int, int, int, str]:
+    """One rank's data makes the gradients of all differ in the same step, and so comes first."""
+    part = ALL_PARTS.index(mismatch.difference.part) if mismatch.difference else len(ALL_PARTS)
+    return KINDS.index(key.kind), mismatch.step or 0, part, str(key)
 
 
 def _paired_files(
@@ -234,8 +253,21 @@ def _of_mismatch(key: ResultKey, mismatch: Mismatch) -> Difference:
             return END
         return f"{label(entry.step)}{entry.name * (key.kind == 'record')}: {entry.digest}"
 
-    title = f"{label(mismatch.step)} of {key}" if mismatch.step else str(key)
-    return _difference(title, text(mismatch.first), text(mismatch.second))
+    found, entry = mismatch.difference, mismatch.second
+    what = str(key)
+    if found and entry and entry.name in RESULTS:
+        what = what.replace("weights", entry.name, 1)
+    title = f"{label(mismatch.step)} of {what}" if mismatch.step else what
+    difference = _difference(title, text(mismatch.first), text(mismatch.second))
+    if not (found and entry and found.tensor) or found.part == "loss":
+        return difference
+    earlier = "generator" if found.part == "random" else found.part
+    after = (
+        f"first in {found.tensor}"
+        if found.part == entry.name
+        else f"after the {earlier} {found.tensor}"
+    )
+    return replace(difference, _heading=f"{title} differs, {after}")
 
 
 def _difference(title: str, ours: str, theirs: str) -> Difference:

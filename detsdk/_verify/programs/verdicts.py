@@ -86,6 +86,8 @@ def report_of(
         assert explanation
         failed, number, _ = evidence.failure
         explanation = explanation.amended(step=explanation.divergence.step or failed.step)
+        if (found := failed.difference) and explanation.divergence.step == failed.step:
+            explanation = explanation.amended(part=found.part, tensor=found.tensor)
         check, caveats = check_from(RERUN, number, len(failed.compared), failed.differences()), []
         where = _where(explanation)
         verdict = f"{name} does not repeat: the runs diverge {where}."

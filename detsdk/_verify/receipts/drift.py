@@ -1,53 +1,99 @@
-"""Telling drift by rounding from a jump."""
+"""Telling drift by rounding from a jump, by how wide the gap is where it first opens.
+
+Training magnifies any difference, so the later gaps tell nothing. The limits lie between what
+another thread count or order of a sum opens, and what another rate, epsilon or batch opens.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any, Literal
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
+from detsdk._receipt.records import Fact
 from detsdk._verify.receipts.curves import Curve
+from detsdk._verify.receipts.walk import Found
 from detsdk._verify.report import Drift
 
-#: Each type's bits of precision, and the widest opening gap that its rounding explains.
-_TYPES = {
-    "bfloat16": (8, 2e-2),
-    "float16": (11, 3e-3),
-    "float32": (24, 2e-6),
-    "float64": (53, 1e-13),
-}
-#: In so many steps, training has not yet magnified a rounding error.
-_OPENING = 3
+#: The setting that names the type in which a model computes, where its loss has a wider one.
+PRECISION = "precision"
+#: The widest gap that computing in each type opens. The coarsest type is first.
+_LIMITS = {"bfloat16": 3e-3, "float16": 4e-4, "float32": 2e-6, "float64": 1e-13}
+#: Two units in the last place, for a loss that is itself of a coarse type.
+_OF_LOSS = {"bfloat16": 2.0**-6, "float16": 2.0**-9}
+#: A number that has shrunk is a difference of larger ones, and keeps their error to this power.
+_POWERS = {"loss": 0.5, "gradient_norm": 1.0}
+_MOST_FOR_SHRINKING = 1e-3
+_OPENING, _EARLY = 3, 10  # steps
+#: A gap leaps if it is so many times as wide as any before it.
+_LEAP = 1000
 
 
-def drift_of(curves: Mapping[str, Curve], step: int) -> Drift | None:
-    """How the numbers part from a step on. None if the runs have none."""
-    later = {name: Curve(*(e[each.steps >= step] for e in each)) for name, each in curves.items()}
-    gaps = {name: each.gaps() for name, each in later.items() if each.steps.size}
-    opened = [later[name].steps[each > 0][0] for name, each in gaps.items() if each.any()]
+def drift_of(curves: Mapping[str, Curve], found: Found) -> Drift | None:
+    """How the numbers part from a step's difference on. None if the runs have none."""
+    parts = (Curve(*(e[each.steps >= found.step] for e in each)) for each in curves.values())
+    later = {name: each for name, each in zip(curves, parts) if each.steps.size}
+    gaps = {name: each.gaps() for name, each in later.items()}
+    opened = [later[name].steps[np.argmax(each > 0)] for name, each in gaps.items() if each.any()]
     if not opened:
         return Drift("none") if gaps else None
     first = int(min(opened))
-    openings = {
-        name: float(each[later[name].steps < first + _OPENING].max(initial=0))
-        for name, each in gaps.items()
-    }
-    name = max(openings, key=lambda each: openings[each])
-    precision = _precision_of(curves)
-    limit, own = _TYPES[precision][1], gaps[name]
-    kind: Literal["rounding", "jump"] = "rounding" if openings[name] <= limit else "jump"
-    widest = float(own.max()), int(later[name].steps[own.argmax()])
-    return Drift(kind, name, first, openings[name], precision, limit, *widest, float(own[-1]))
+    stored = _type_of(curves.get("loss"))
+    precision = _coarsest(stored, (e for side in found.pair.sides for e in side.receipt.facts))
+    openings, limits = {}, {}
+    for name, each in later.items():
+        window = (each.steps >= first) & (each.steps < first + _OPENING)
+        openings[name] = float(gaps[name][window].max(initial=0))
+        limit = max(_LIMITS[precision], _OF_LOSS.get(stored, 0) * (name == "loss"))
+        shrunk = _size_of(curves[name].ours[:_EARLY]) / _size_of(each.ours[window])
+        limits[name] = max(limit, min(limit * shrunk ** _POWERS[name], _MOST_FOR_SHRINKING))
+    name = max(later, key=lambda each: openings[each] / limits[each])
+    own, steps = gaps[name], later[name].steps
+    is_rounding = openings[name] <= limits[name] and not _is_no_rounding(found)
+    leaps = steps[1:][own[1:] > _LEAP * np.maximum(np.maximum.accumulate(own[:-1]), limits[name])]
+    return Drift(
+        "rounding" if is_rounding else "jump",
+        name,
+        first,
+        openings[name],
+        precision,
+        limits[name],
+        largest=float(own.max()),
+        largest_step=int(steps[own.argmax()]),
+        final=float(own[-1]),
+        leap_step=int(leaps[0]) if is_rounding and leaps.size else None,
+    )
 
 
-def _precision_of(curves: Mapping[str, Curve]) -> str:
-    if "loss" not in curves:
-        return "float32"
-    bits = min(_bits_of(curves["loss"].ours), _bits_of(curves["loss"].theirs))
-    return next(name for name, (most, _) in _TYPES.items() if bits <= most)
+def _is_no_rounding(found: Found) -> bool:
+    """Whether other draws or another rate have opened the gap, however narrow it is."""
+    ours, theirs = (each.numbers.get("learning_rate") for each in found.records)
+    if ours is not None and theirs is not None and not math.isclose(ours, theirs, rel_tol=1e-6):
+        return True
+    return found.difference.part == "random"
+
+
+def _size_of(values: Any) -> float:
+    sizes = np.abs(values[np.isfinite(values)])
+    return min(max(float(np.sort(sizes)[sizes.size // 2]), 1e-100), 1e100) if sizes.size else 1.0
+
+
+def _type_of(losses: Curve | None) -> str:
+    """The coarser run's type, by how many bits its losses use."""
+    bits = min(_bits_of(losses.ours), _bits_of(losses.theirs)) if losses else 24
+    # A sum of a few float32 has some bits more, and round numbers tell nothing.
+    types = {7: "bfloat16", 8: "bfloat16", 10: "float16", 11: "float16"}
+    return types.get(bits, "float32" if bits <= 40 else "float64")
 
 
 def _bits_of(values: Any) -> int:
-    fractions = np.frexp(values[np.isfinite(values)])[0]
-    return next(bits for bits, _ in _TYPES.values() if not np.fmod(fractions * 2.0**bits, 1).any())
+    whole = (np.abs(np.frexp(values[np.isfinite(values)])[0]) * 2.0**53).astype("u8")
+    used = int(np.bitwise_or.reduce(whole))
+    return 54 - (used & -used).bit_length() if used else 0
+
+
+def _coarsest(stored: str, facts: Iterable[Fact]) -> str:
+    named = [each.value for each in facts if (each.kind, each.name) == ("setting", PRECISION)]
+    return next(each for each in _LIMITS if each == stored or each in named)

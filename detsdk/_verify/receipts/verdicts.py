@@ -19,6 +19,7 @@ from detsdk._verify.receipts.coverage import Coverage, Shortfall
 from detsdk._verify.receipts.curves import Curve, curves_of
 from detsdk._verify.receipts.drift import drift_of
 from detsdk._verify.receipts.pairing import Pair
+from detsdk._verify.receipts.plotting import plot_of
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.walk import Found, Remarks, Walk
 from detsdk._verify.report import (
@@ -59,6 +60,10 @@ class _Answer:
     by_digests: Sequence[Found]
     is_stopped: bool
 
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.receipts[0].path, self.receipts[1].path
+
     @cached_property
     def shown(self) -> Pair | None:
         """The steps whose numbers are looked at."""
@@ -83,7 +88,7 @@ class _Answer:
     @cached_property
     def drift(self) -> Drift | None:
         first = next((each for each in self.found if not each.is_value), None)
-        return drift_of(self.curves, first.step) if first else None
+        return drift_of(self.curves, first) if first else None
 
     @cached_property
     def shortfalls(self) -> list[Shortfall]:
@@ -114,7 +119,11 @@ class _Answer:
             causes.environment_of(self.receipts[1]),
             tuple(dict.fromkeys([*self._notes(), *self.coverage.notes(), *why.notes])),
             divergence,
-            Page(),
+            Page(
+                plot=plot_of(
+                    self.curves, self.names, divergence.step if divergence else None, self.drift
+                )
+            ),
             excused=tuple(self._excused()),
             not_compared=tuple(dict.fromkeys(self.coverage.omissions())),
             caveats=tuple(caveats),
@@ -139,7 +148,7 @@ class _Answer:
             len(pairing.pairs) + len(pairing.pools),
             reason,
             tuple(map(self._difference, self.found[:KEPT_DIFFERENCES])),
-            sides=(self.receipts[0].path, self.receipts[1].path),
+            sides=self.names,
             changes=why.changes,
             ok=status == "identical",
         )
@@ -184,7 +193,7 @@ class _Answer:
         return list(dict.fromkeys(each.pair.key.rank or "0" for each in alike))
 
     def _verdict(self) -> str:
-        both = f"{self.receipts[0].path} and {self.receipts[1].path}"
+        both = " and ".join(self.names)
         if self.found:
             first = self.found[0]
             ranks = self._peers(first) if self.coverage.has_ranks else []

@@ -17,7 +17,7 @@ NOUNS = {
     "buffers": "the buffers",
     "value": "the recorded values",
 }
-_NUMBERS = {"loss": "loss", "gradient_norm": "gradient norm", "learning_rate": "learning rate"}
+NUMBERS = {"loss": "loss", "gradient_norm": "gradient norm", "learning_rate": "learning rate"}
 
 
 def when(found: Found) -> str:
@@ -54,7 +54,7 @@ def rows_of(found: Found) -> Iterator[tuple[str, str]]:
         if others:
             yield "also:", some(others[::-1] if part == "gradients" else others)
     ours, theirs = (each.numbers for each in found.records)
-    for name, noun in _NUMBERS.items():
+    for name, noun in NUMBERS.items():
         if name in ours and name in theirs and repr(ours[name]) != repr(theirs[name]):
             yield f"{noun}:", f"{ours[name]!r} -> {theirs[name]!r}"
 
@@ -62,11 +62,16 @@ def rows_of(found: Found) -> Iterator[tuple[str, str]]:
 def of_drift(drift: Drift, curves: Mapping[str, Curve]) -> str:
     """Whether it is rounding or a jump, and the figures that say so."""
     if drift.number is None:
-        return f"none in the {' or the '.join(_NUMBERS[each] for each in curves)}"
-    is_rounding = drift.kind == "rounding"
+        return f"none in the {' or the '.join(NUMBERS[each] for each in curves)}"
+    assert drift.opening is not None
+    assert drift.limit is not None
+    kind = "drift by rounding" if drift.kind == "rounding" else "a jump"
+    if drift.kind == "jump" and drift.opening <= drift.limit:
+        kind = "narrow, but opened by other draws or another learning rate"
+    leap = f" It leaps in step {drift.leap_step or 0:,}, which may have a cause of its own."
     return (
-        f"{'drift by rounding' if is_rounding else 'a jump'}: it opens in step {drift.step:,} at "
-        f"{drift.opening:.1e} of the {_NUMBERS[drift.number]}, and {drift.precision} explains "
-        f"up to {drift.limit:.0e}. It is widest in step {drift.largest_step:,}, at "
-        f"{drift.largest:.1e}, and ends at {drift.final:.1e}."
+        f"{kind}: it opens in step {drift.step:,} at {drift.opening:.1e} of the "
+        f"{NUMBERS[drift.number]}, and rounding in {drift.precision} explains up to "
+        f"{drift.limit:.1e}. It is widest in step {drift.largest_step:,}, at {drift.largest:.1e}, "
+        f"and ends at {drift.final:.1e}.{leap * bool(drift.leap_step)}"
     )

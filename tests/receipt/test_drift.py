@@ -1,0 +1,116 @@
+"""Drift by rounding and jumps, on real training, and the plot that shows them."""
+
+import math
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from support.made_receipts import record, write
+from support.receipts import recorded_steps
+
+import detsdk
+from detsdk._receipt.records import Fact
+
+
+def trained(path, dtype="f4", rate=0.05, epsilon=1e-8, order=0, flips_from=99):
+    """A small network under RMSprop. Flipping a batch only changes the order of its sums."""
+    draw = np.random.default_rng(0)
+    data, targets, *weights = (
+        draw.normal(size=each).astype(dtype) for each in ((256, 8), (256, 1), (8, 16), (16, 1))
+    )
+    squares, batches = [0, 0], np.random.default_rng(order)
+    with recorded_steps() as records:
+        for step in range(1, 41):
+            rows = batches.permutation(256)[:64][:: -1 if step >= flips_from else 1]
+            hidden = np.tanh(data[rows] @ weights[0])
+            error = hidden @ weights[1] - targets[rows]
+            back = error @ weights[1].T * (1 - hidden**2)
+            gradients = [data[rows].T @ back / 64, hidden.T @ error / 64]
+            squares = [0.9 * old + 0.1 * new**2 for old, new in zip(squares, gradients)]
+            updates = (rate * each / np.sqrt(e + epsilon) for each, e in zip(gradients, squares))
+            weights = [each - update for each, update in zip(weights, updates)]
+            detsdk.step(loss=(error**2).mean(), gradients=gradients, weights=weights)
+    return write(path, *(each._replace(rank="0") for each in records))
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [("f4", "float32"), ("f8", "float64")])
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        ({"flips_from": 1}, "rounding"),
+        ({"flips_from": 30}, "rounding"),
+        ({"rate": 0.0505}, "jump"),
+        ({"epsilon": 1e-6}, "jump"),
+        ({"order": 1}, "jump"),
+    ],
+)
+def test_another_order_of_a_sum_is_rounding_and_another_setting_a_jump(
+    dtype, precision, change, kind
+):
+    report = detsdk.compare(trained("a", dtype), trained("b", dtype, **change))
+    assert (report.ok, report.to_dict()["drift"]["kind"]) == (False, kind)
+    assert (report.drift.precision, "by rounding" in str(report)) == (precision, kind == "rounding")
+
+
+def with_losses(path, losses, *facts, **numbers):
+    numbered = enumerate(map(float, losses), 1)
+    return write(
+        path, *facts, *(record(n, {"loss": {"": e}}, loss=e, **numbers) for n, e in numbered)
+    )
+
+
+LOSSES = np.linspace(2.3, 1.1, 50, dtype="f4")
+
+
+def test_a_gap_is_measured_against_the_precision_in_use():
+    def drift(losses, *facts):
+        return detsdk.compare(with_losses("a", LOSSES), with_losses("b", losses, *facts)).drift
+
+    other = LOSSES * np.float32(1.0002)
+    assert drift(other).kind == "jump"
+    assert drift(other, Fact("setting", "precision", "bfloat16", 1, "0")).kind == "rounding"
+    coarse = (LOSSES.view("u4") & 0xFFFF0000).view("f4")
+    assert (drift(coarse).kind, drift(coarse).precision) == ("rounding", "bfloat16")
+
+
+def test_another_rate_is_no_rounding_and_a_later_leap_is_told():
+    close = np.nextafter(LOSSES, np.float32(9))
+    first = with_losses("a", LOSSES, learning_rate=0.1)
+    assert detsdk.compare(first, with_losses("b", close, learning_rate=0.2)).drift.kind == "jump"
+    close[30:] *= np.float32(1.1)
+    drift = detsdk.compare(first, with_losses("b", close)).drift
+    assert (drift.kind, drift.step, drift.leap_step) == ("rounding", 1, 31)
+
+
+def svg_in(page):
+    return ElementTree.fromstring(re.search("<svg.*</svg>", page)[0])
+
+
+def test_the_plot_is_thinned_and_keeps_spikes_and_the_divergence():
+    ours = np.linspace(3, 1, 6000)
+    theirs = ours.copy()
+    theirs[2501:] += 1e-9
+    ours[1234] = theirs[1234] = 9
+    theirs[4321], theirs[5000] = 0.25, math.nan
+    report = detsdk.compare(with_losses("a", ours), with_losses("<script>b", theirs))
+    plot = report._page.plot
+    assert len(plot.curves[1]) < 1000
+    assert {(1235, 9), (4322, 0.25)} < set(plot.curves[1])
+    assert [gap > 0 for step, gap in plot.gaps if step in (2501, 2502)] == [False, True]
+    for page in report._as_page(), report._repr_html_():
+        texts = [each.text for each in svg_in(page).iter("text")]
+        assert {"<script>b", "the runs diverge: step 2,502", "NaN or infinite"} < set(texts)
+        assert not re.search("<script|https?:|href|src=", page)
+
+
+@pytest.mark.parametrize(
+    "losses",
+    [[1.0], [0.0, 0.0], [math.nan] * 2, [-1.7e308, 1.7e308], [5e-324, 1e300], [math.inf, -1.0]],
+)
+def test_any_losses_can_be_plotted(losses):
+    for theirs in losses, [2.0] * len(losses):
+        report = detsdk.compare(with_losses("a", losses), with_losses("b", theirs))
+        paths = [each.get("d") for each in svg_in(report._as_page()).iter("path")]
+        assert not re.search("nan|inf", " ".join(paths))
+        assert report.ok == (theirs is losses)
