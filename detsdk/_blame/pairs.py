@@ -108,7 +108,11 @@ class Pair(NamedTuple):
     def differing_writes(self) -> list[str]:
         """The names of the outputs that differ: all, for an event that only one run has."""
         if self.first and self.second:
-            return _differing(self.first.writes, self.second.writes)
+            ours, theirs = self.first.writes, self.second.writes
+            found = _differing(ours, theirs)
+            if found and self.edit:
+                return [name for name in found if not _is_held_otherwise(name, ours, theirs)]
+            return found
         return list(self.event.writes)
 
 
@@ -136,6 +140,16 @@ def _named_alike(ours: Values, theirs: Values, *, in_order: bool) -> tuple[Value
                 left[1].remove(y)
     names[1].update({name: f"{name} " for name in left[1] if name in ours})
     return _renamed(ours, names[0]), _renamed(theirs, names[1])
+
+
+def _is_held_otherwise(name: str, ours: Values, theirs: Values) -> bool:
+    """Whether only one version has this output, and the other has it or its items elsewhere."""
+    own, other = (ours, theirs) if name in ours else (theirs, ours)
+    if name in other or (name != whole_of(name) and whole_of(name) in other):
+        return False
+    digests = {each.digest for each in other.values()}
+    items = [each.digest for key, each in own.items() if key != name == whole_of(key)]
+    return own[name].digest in digests or (bool(items) and digests.issuperset(items))
 
 
 def _renamed(values: Values, names: dict[str, str]) -> Values:

@@ -98,7 +98,10 @@ class Search:
         is_unseen = bool(origin.unexplained) and not self.flow.rivals(pair, origin.unexplained)
         is_aside = (is_clock and not is_weighty) or bool(is_librarys_text and pair.fact("said"))
         rank = _Rank(
-            is_aside or not counts, doubt, is_unseen or bool(pair.fact("joins")), pair.event.start
+            is_aside or not (counts or is_weighty),
+            doubt,
+            is_unseen or bool(pair.fact("joins")),
+            pair.event.start,
         )
         if self._best is None or rank < self._best:
             self.origin, self._best, self._row = origin, rank, row

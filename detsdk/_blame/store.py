@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import json
@@ -55,7 +56,7 @@ class Store:
     """The events of two runs, paired by their keys, and the queries that the search needs."""
 
     def __init__(self, path: Path, traces: Sequence[Iterable[Path]]) -> None:
-        self.db = sqlite3.connect(path)
+        self.db, self._path = sqlite3.connect(path), path
         self.db.executescript(_TABLES)
         #: What the tracer could not do.
         self.problems: list[str] = []
@@ -75,6 +76,12 @@ class Store:
         self.db.executescript(_INDICES)
         self._threads = list(self._numbers)
         self.has_one_thread = len(self.starts) <= len(traces)
+
+    @contextlib.contextmanager
+    def reopened(self) -> Iterator[Store]:
+        """A context in which it can be searched again, after its database was closed."""
+        with contextlib.closing(sqlite3.connect(self._path)) as self.db:
+            yield self
 
     def _rows(self, path: Path, side: int) -> Iterator[tuple[int, int, str]]:
         with path.open(encoding="ascii") as file:

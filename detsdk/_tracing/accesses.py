@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ast
+import os
+import re
 import sys
 from collections import OrderedDict, defaultdict, deque
+from pathlib import PurePath
 from time import monotonic_ns, perf_counter
 from types import FrameType, ModuleType
 from typing import Any
@@ -19,6 +22,8 @@ from detsdk._tracing.statement_run import StatementRun
 from detsdk._tracing.statements import Statement, Use
 
 _SHALLOW_CALLS = ("builtins.len", "builtins.isinstance", "builtins.type")
+#: Calls that may open a file in native code, where Python's audit events do not show it.
+_READS = re.compile(r"read|load|^open|File$|connect")
 #: In seconds: a digest that counts against its statement's budget, and the least budget.
 _COSTLY, _ALLOWANCE = 2e-4, 1.0
 
@@ -32,6 +37,8 @@ class Accesses:
         #: What a call may change in place, with its entries as the statement started.
         self._changeable: list[tuple[Use, Any, Values]] = []
         self._appended: list[tuple[str, Any]] = []
+        #: The files that it hands to a library's function that reads.
+        self.files: list[str] = []
 
     def before(self, frame: FrameType) -> None:
         """Note what the statement is about to read and call."""
@@ -42,11 +49,14 @@ class Accesses:
         for use in statement.uses:
             found = lookup.follow(use)
             value = self._call(use, found) if use.is_called else self._operand(use, found)
+            self._note_files(use, value)
             if value is not MISSING:
                 is_method = use.is_called and not (found.is_complete and value is found.value)
                 name = (is_method and use.text.rpartition(".")[0]) or use.text
                 flags = events.PARAMETER * (use.root in parameters)
                 self._read(use, name, value, flags + events.TIMING * self._is_timing(use))
+                if found.is_complete and use.steps and not use.last_name:
+                    self._tie_to_holder(name, found.owner)
         for use in statement.targets:
             if use.steps and _is_only_partly_seen(use, found := lookup.follow(use)):
                 self._read(use, use.text, found.value, "")
@@ -60,6 +70,15 @@ class Accesses:
         if sys.flags.hash_randomization and (statement.makes_set or "sources" in facts):
             facts["hashes_at_random"] = True
         self.run.start = monotonic_ns()
+
+    def _note_files(self, use: Use, value: Any) -> None:
+        call = use if use.is_called else use.passed_to
+        callee = self._callees.get(call)
+        if call and callee and callee.is_third_party and _READS.search(call.last_name):
+            is_path = type(value) is str or issubclass(type(value), PurePath)
+            paths = use.texts if call is use else [str(value)] if is_path else []
+            if {"w", "x", "a"}.isdisjoint(call.texts):
+                self.files += filter(os.path.isfile, paths)
 
     def _is_timing(self, use: Use) -> bool:
         around = map(self._callees.get, use.timing or ())
@@ -119,6 +138,13 @@ class Accesses:
         is_handed_over = use.is_called or (callee and callee.name != "builtins.print")
         if is_handed_over and name in entries and entries[name].identity:
             self._changeable.append((use, value, entries))
+
+    def _tie_to_holder(self, name: str, holder: Any) -> None:
+        """Give what an index has copied from an array that array's identity."""
+        entry = self.run.reads.get(name)
+        if entry and events.ARRAY in entry.flags and (address := self._address(holder)):
+            is_copy = entry.identity != address
+            self.run.reads[name] = entry._replace(identity=address).flagged(PARTIAL * is_copy)
 
     def uninitialised_target(self, frame: FrameType) -> Any:
         """What a statement like `x = np.empty(3)` has assigned. None for any other."""

@@ -128,6 +128,8 @@ class Call:
             running.facts["continues"], running.may_draw = first.key, first.may_draw
         if fold or not (count and statement.kind in _LOOPS + _WITHS):
             self._current.before(frame)
+            for path in self._current.files:
+                self.tracer.implicit_inputs.add_file(running, path, is_written=False)
 
     def _finish(self, frame: FrameType, *, assigns: bool, returned: Any = None) -> None:
         if (current := self._current) is None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from detsdk._tracing.tracer import Tracer
 
 _LARGEST_FILE, _LARGEST_POISONED = 64 << 20, 64 << 20  # bytes
+_SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
 _COMMAND_EVENTS = ("subprocess.Popen", "os.system")
 _DEVICES = ("/dev/", "/proc/", "/sys/")
 #: Packages whose entropy goes into names, not into results.
@@ -128,8 +129,13 @@ class ImplicitInputs:
 
     def note_file(self, path: str, *, is_written: bool) -> None:
         """Add one of the program's own files to the statement's reads or writes."""
-        tracer, running = self._tracer, self._running()
-        if running is None or path.endswith((".py", ".pyc")):
+        if (running := self._running()) is not None:
+            self.add_file(running, path, is_written=is_written)
+
+    def add_file(self, running: StatementRun, path: str, *, is_written: bool) -> None:
+        """The same, for any statement."""
+        tracer = self._tracer
+        if path.endswith((".py", ".pyc")):
             return
         # A missing file is an input too; the program's own call reports a bad path.
         with tracer.busy(), contextlib.suppress(OSError, ValueError):
@@ -145,10 +151,15 @@ class ImplicitInputs:
                 running.reads[name] = of_file(relative, _digest(path))
 
 
-def _digest(path: str) -> str | None:
+def _digest(path: str) -> str:
+    """The digest of a file, or of evenly spread samples of a large one."""
     if not os.path.isfile(path):
         return "missing"
-    if os.path.getsize(path) > _LARGEST_FILE:
-        return None
     with open(path, "rb") as file:
-        return xxh64(file.read())
+        if (size := os.path.getsize(path)) <= _LARGEST_FILE:
+            return xxh64(file.read())
+        samples = [b"%d" % size]
+        for number in range(_SAMPLES + 1):
+            file.seek((size - _SAMPLE_BYTES) * number // _SAMPLES)
+            samples.append(file.read(_SAMPLE_BYTES))
+        return xxh64(b"".join(samples))

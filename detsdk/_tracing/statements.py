@@ -40,6 +40,8 @@ class Use:
     passed_to: Use | None = None
     #: None if it is not used as a time. Else the calls around it, which must be the user's own.
     timing: tuple[Use, ...] | None = None
+    #: The strings that are written out as its arguments, if it is called.
+    texts: tuple[str, ...] = ()
     #: The seconds that its digests have taken.
     cost: float = 0.0
 
@@ -179,7 +181,7 @@ class _Collector:
             self._statement.other_calls.append(name)
             self.visit(node.func, timing if is_timing_call else None)
         else:
-            callee.is_called = True
+            callee.is_called, callee.texts = True, tuple(_texts(node))
         self._statement.makes_set |= name in ("set", "frozenset")
         if timing is not None and not is_timing_call:
             timing = None if callee is None else (*timing, callee)
@@ -234,6 +236,12 @@ class _Collector:
             isinstance(each, _PLAIN_INDEX) and getattr(each, "id", None) not in self._hidden
             for each in ast.walk(index)
         )
+
+
+def _texts(call: ast.Call) -> Iterator[str]:
+    for each in (*call.args, *(keyword.value for keyword in call.keywords)):
+        if isinstance(each, ast.Constant) and isinstance(each.value, str):
+            yield each.value
 
 
 def _keeps_time(node: Any) -> bool:

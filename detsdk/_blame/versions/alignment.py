@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from detsdk._blame.explanation import Sources
 from detsdk._blame.pairs import whole_of
+from detsdk._blame.store import Store
 from detsdk._blame.trace import Location, parse
 from detsdk._blame.versions.matching import Matching, Usage
 from detsdk._blame.versions.rekeying import Rekeying, lines_of
@@ -88,6 +89,15 @@ class Alignment:
         Rekeying(matching, matching.new, new_tasks, kept).write(self.new.traces, paths[0])
         Rekeying(matching, matching.old, old_tasks, titles).write(self.old.traces, paths[1])
         return [paths[0]], [paths[1]]
+
+    @functools.cached_property
+    def store(self) -> Store:
+        """Those traces, paired once for all searches. It is closed."""
+        (path := self._folder / "aligned.sqlite").unlink(missing_ok=True)
+        store = Store(path, self.traces)
+        store.db.commit()
+        store.db.close()
+        return store
 
     def _task_numbers(self) -> list[dict[str, int]]:
         """Number the tasks alike. Those whose labels a rename has changed go by their order."""

@@ -78,7 +78,7 @@ class Changes:
             return self._of_arguments(explanation)
         if kind == "environment":
             return explanation
-        if statement and edit and (edit.is_real or (unexplained and kind == "state")):
+        if statement and edit and edit.is_real:
             return explanation.amended(kind="edit", cause=self._told(statement), cure=_UNDO)
         # A generator that has been given a key takes no entropy.
         if kind not in _UNKNOWN and not (kind == "entropy" and pair.fact("streams")):
@@ -97,6 +97,7 @@ class Changes:
         usages, digests = self.alignment.usages, _differing_digests(stops)
         earlier = [s for s in self._edited if not self._is_new(s) or usages[s].first_start <= end]
         suspects = [each for each in earlier if self._changed_constants(each) & digests]
+        suspects = list(filter(self._is_new, suspects)) or suspects
         changes = len(earlier) + bool(self._arguments) + bool(self._renames)
         if len(suspects) != 1 and not (changes == 1 and self._are_set_up_alike):
             return None
@@ -117,7 +118,7 @@ class Changes:
 
     def _changed_constants(self, statement: Statement) -> set[str]:
         partner = self._matching and self._matching.partners.get(statement)
-        return set(leaves_of(statement.shape)) ^ set(leaves_of(partner.shape)) if partner else set()
+        return set(leaves_of(statement.shape)) ^ set(leaves_of(partner.shape) if partner else ())
 
     def _carries_an_argument(self, stops: list[Pair]) -> bool:
         """Whether a value that differs there is a changed argument, or has its name."""

@@ -10,7 +10,16 @@ from dataclasses import dataclass, field
 
 from detsdk._blame.pairs import Edit
 from detsdk._blame.trace import Location
-from detsdk._blame.versions.shapes import NAME, Shape, Statement, Version, fits, leaves_of, parts_of
+from detsdk._blame.versions.shapes import (
+    NAME,
+    Shape,
+    Statement,
+    Version,
+    fits,
+    is_literal,
+    leaves_of,
+    parts_of,
+)
 
 #: The least score of a pair, where having one shape gives 2.
 _LIKELY = 2.0
@@ -161,8 +170,7 @@ class Matching:
         for each in own.statements:
             if (partner := self.partners.get(each)) is None:
                 lone = Edit.REMOVED if own is self.old else Edit.ADDED
-                is_piece = each.role == "inert" or _is_piece(each, parts)
-                yield each, Edit.PIECE if is_piece else lone
+                yield each, Edit.PIECE if _is_piece(each, parts) else lone
             elif _wording(each) == _wording(partner):
                 continue
             elif each.shape == partner.shape:
@@ -181,7 +189,9 @@ def _wording(statement: Statement) -> Hashable:
 @functools.lru_cache(maxsize=4096)
 def _tokens(statement: Statement) -> list[str]:
     parts = (each if isinstance(each, str) else each[:1] for each in parts_of(statement.shape))
-    return [str(each) for each in parts if each not in ((), ("",))]
+    tokens = [str(each) for each in parts if each not in ((), ("",))]
+    # Two constants are more alike than a constant and a name.
+    return [token for each in tokens for token in ("Constant", each)[not is_literal(each) :]]
 
 
 def _similarity(ours: Sequence[str], theirs: Sequence[str]) -> float:
@@ -209,6 +219,9 @@ def _is_piece(statement: Statement, parts: set[Shape]) -> bool:
             return all(map(is_known, shape[1:]))
         return shape in (NAME, ()) or any(fits(shape, part) for part in parts)
 
+    if statement.role == "inert":  # but for the defaults of a function
+        defaults = leaves_of(statement.shape) if "FunctionDef" in statement.shape[0] else ()
+        return parts.issuperset(filter(is_literal, defaults))
     return statement.shape[0] == "Value" and is_known(statement.shape[1])
 
 

@@ -208,8 +208,11 @@ class _Shaper:
     def _of(self, node: Any, left_out: Sequence[str] = ()) -> Shape:
         if isinstance(node, list):
             return "", *map(self._of, node)
-        if isinstance(node, (ast.Name, ast.arg)):
-            return self._of_name(node.id if isinstance(node, ast.Name) else node.arg)
+        if isinstance(node, ast.arg):
+            self._names.append(f"={node.arg}")
+            return NAME
+        if isinstance(node, ast.Name):
+            return self._of_name(node.id)
         if isinstance(node, ast.Attribute):
             return self._of_attribute(self._of(node.value), node.attr)
         if isinstance(node, ast.Call):
@@ -258,6 +261,11 @@ def parts_of(shape: Shape) -> Iterator[Shape]:
 def leaves_of(shape: Shape) -> list[str]:
     """The constants, operators and libraries' names in a shape."""
     return [each for each in parts_of(shape) if isinstance(each, str) and each != NAME]
+
+
+def is_literal(leaf: str) -> bool:
+    """Whether a leaf is a number or a string."""
+    return leaf[:1].isdigit() or leaf[:1] in ("'", '"')
 
 
 def fits(pattern: Shape, shape: Shape) -> bool:

@@ -41,9 +41,7 @@ def diagnose(
     runs: tuple[RunResult, RunResult], comparison: Comparison, changes: Changes | None = None
 ) -> Diagnosis:
     """What the traces say. With `changes` they can be of two versions, and the later is shown."""
-    path = runs[1].folder / "traces.sqlite"
-    traces = changes.alignment.traces if changes else [each.traces() for each in runs]
-    with contextlib.closing((store := Store(path, traces)).db):
+    with changes.alignment.store.reopened() if changes else _stored(runs) as store:
         sinks = _Sinks(store, comparison, is_reversed=changes is not None)
         links = list(sinks.links())
         messages = Search(store, sinks.lone)
@@ -58,9 +56,8 @@ def diagnose(
         explanation = explain(search, runs[bool(changes)].source_lines)
         explanation = changes.explained(search, explanation) if changes else explanation
         is_seen = search.origin is not None and not search.has_branches and sinks.are_all_seen
-    path.unlink()
     return Diagnosis(
-        explanation and explanation.amended(step=comparison.step, **_parts(comparison)),
+        explanation and explanation.amended(step=comparison.step),
         is_seen and search.is_only_timing and not sinks.is_unseen,
         is_seen and search.is_only_reported,
         timed,
@@ -68,11 +65,12 @@ def diagnose(
     )
 
 
-def _parts(comparison: Comparison) -> dict[str, str | None]:
-    """The part and the tensor that differ first in the first step that does."""
-    steps = (each for key, each in comparison.mismatches if key.kind == "weights")
-    found = next(steps, None)
-    return found.difference._asdict() if found and found.difference else {}
+@contextlib.contextmanager
+def _stored(runs: tuple[RunResult, RunResult]) -> Iterator[Store]:
+    path = runs[1].folder / "traces.sqlite"
+    with contextlib.closing((store := Store(path, [each.traces() for each in runs])).db):
+        yield store
+    path.unlink()
 
 
 class _Sinks:

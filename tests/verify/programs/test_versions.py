@@ -236,6 +236,61 @@ def test_a_secret_argument_is_in_no_trace_and_no_report(traced):
         assert not any(b"hunter2" in archive.read(name) for name in archive.namelist())
 
 
+SETTINGS = """
+import numpy as np
+from dataclasses import dataclass
+@dataclass
+class Config:
+    rate: float = 0.05
+def scaled(x, eps=1e-5):
+    return x / (x.std() + eps)
+config, w = Config(), np.zeros(2)
+data = scaled(np.random.rand(6, 2))
+for batch in [0, 2], [1, 5]:
+    w -= config.rate * data[batch].sum(0)
+print(w)
+"""
+AS_A_CLASS = """
+import numpy as np
+from dataclasses import dataclass
+@dataclass
+class Settings:
+    lr: float = 0.05
+class Model:
+    def __init__(self):
+        self.weights = np.zeros(2)
+    def update(self, table, rows, lr):
+        self.weights -= lr * table[rows].sum(0)
+def standardized(values, eps=1e-5):
+    return values / (values.std() + eps)
+def main():
+    settings, model = Settings(), Model()
+    table = standardized(np.random.rand(6, 2))
+    for rows in [0, 2], [1, 5]:
+        model.update(table, rows, settings.lr)
+    print(model.weights)
+if __name__ == "__main__":
+    main()
+"""
+
+
+def test_defaults_are_blamed_where_they_are_written(traced):
+    assert (report := compare_saved((traced(SETTINGS), traced(AS_A_CLASS)))).ok, str(report)
+    for old, new in ("0.05", "0.06"), ("1e-5", "1e-3"):
+        files = edited({"train.py": AS_A_CLASS}, old, new)
+        report = compare_saved((traced(SETTINGS), traced(files)))
+        assert new in blamed(report, files), str(report)
+        assert old in report.divergence.cause
+
+
+@needs("cv2")
+def test_a_file_that_native_code_reads_is_named(traced):
+    source = "import cv2\nimage = cv2.imread('a.pgm')\nprint(image.sum())"
+    versions = ({"train.py": source, "a.pgm": f"P2 1 1 255 {each}\n"} for each in (1, 2))
+    found = compare_saved(tuple(map(traced, versions))).divergence
+    assert (found.kind, found.line, "a.pgm" in found.cause) == ("data-file", 2, True)
+
+
 QUIET = "import numpy as np\nx = np.arange(4.0)\n"
 
 

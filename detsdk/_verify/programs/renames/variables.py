@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -152,8 +151,8 @@ def _harmless(
     alignment: Alignment, lone: tuple[set[str], set[str]], endings: tuple[_Ending, _Ending]
 ) -> tuple[set[str], set[str]]:
     """Each run's unpaired variables that the traces show to owe nothing to a difference."""
-    path, kept = endings[1].run.folder / "variables.sqlite", (set[str](), set[str]())
-    with contextlib.closing((store := Store(path, alignment.traces)).db):
+    kept = set[str](), set[str]()
+    with alignment.store.reopened() as store:
         for pair in [each for each in store.with_role("variable") if not each.is_matched]:
             side, title = int(pair.first is not None), pair.fact("name")
             links, is_new = _sources_of(store, pair)
@@ -162,7 +161,6 @@ def _harmless(
             has_rival = bool(lone[1 - side]) or title in endings[1 - side].by_title
             if (is_new and has_rival) or (links and not (search.origin and search.is_only_timing)):
                 kept[side].add(title)
-    path.unlink()
     return lone[0] - kept[0], lone[1] - kept[1]
 
 
