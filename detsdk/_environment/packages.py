@@ -98,6 +98,15 @@ def record_of(distribution: Path) -> list[list[str]]:
     return [row for row in rows if len(row) == 3]
 
 
+def modules_of(distribution: Path) -> set[str]:
+    """Return a distribution's top-level packages. One of native libraries alone has none."""
+    name = distribution.stem.partition("-")[0]
+    if distribution.with_name(name).joinpath("__init__.py").is_file():
+        return {name}
+    paths = (entry[0].partition("/") for entry in record_of(distribution))
+    return {top for top, _, rest in paths if rest == "__init__.py"} - {"nvidia"}
+
+
 def version_of(distribution: Path) -> str | None:
     """Return a distribution's version, from its metadata or else from its folder's name."""
     return next(iter([*field_of(distribution, "Version"), *distribution.stem.split("-")[1:]]), None)

@@ -36,7 +36,7 @@ def real(tmp_path_factory):
         python(script(PROGRAM), *COMMAND[1:])
         with Receipt("real.receipt") as receipt:
             found = {(each.kind, each.name): each.value for each in receipt.facts}
-    return {**found, ("workers", "num_workers"): 2, ("setting", "eps"): 1e-8}
+    return {**found, ("workers", "num_workers"): 2, ("setting", "eps"): 1e-8, DROPOUT[:2]: 0.1}
 
 
 def explained(old, new, part="loss", *, later=(), **options):
@@ -69,6 +69,7 @@ NUMPY = "environment", "packages", "numpy", "0.1"
 DATA = "file", "data.txt", "digest", "0"
 WORKERS = "workers", "num_workers", 4
 EPSILON = "setting", "eps", 1e-6
+DROPOUT = "setting", "Dropout.p", 0.5
 RATE = "arguments", "command", 2, "0.2"
 OUTPUT = "arguments", "command", 6, "b"
 
@@ -81,6 +82,7 @@ OUTPUT = "arguments", "command", 6, "b"
         ("data", [WORKERS, EPSILON, *code("update")], "workers", "worker_invariant=True"),
         ("weights", [WORKERS, EPSILON], "setting", "eps was 1e-08 and is now 1e-06"),
         ("weights", [EPSILON, RATE], "setting", "because the argument --lr"),
+        ("loss", [EPSILON, DROPOUT], "setting", "Dropout.p was 0.1 and is now 0.5"),
         ("loss", [RATE, OUTPUT], "argument", "--lr was 0.1 and is now 0.2"),
         ("data", [*code("update"), *code("augment")], "code", "that augment in script.py"),
         ("weights", [*code("augment"), *code("update")], "code", "that update in script.py"),
@@ -151,6 +153,14 @@ def test_which_files_of_a_folder_are_named_is_no_change(real):
         edited(real, folder, ("file", f"images/{n}.png", {"size": 1, "digest": n})) for n in "12"
     )
     assert explained(old, new).changes == ()
+
+
+def test_the_file_that_has_changed_in_a_small_folder_is_named(real):
+    value = {"size": 9, "digest": "0", "files": 2, "each": {"a/1.png": "1", "a/2.png": "2"}}
+    folder = "file", "images/**/*.png"
+    old = edited(real, (*folder, value))
+    new = edited(old, (*folder, "digest", "1"), (*folder, "each", "a/2.png", "3"))
+    assert "the file images/a/2.png has other contents" in explained(old, new).text
 
 
 @pytest.mark.parametrize(("step", "kind"), [(3, "setting"), (5, "setting"), (6, "not-repeatable")])

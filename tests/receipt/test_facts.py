@@ -196,6 +196,7 @@ def test_files_are_digested_by_their_contents_and_many_are_summed_up():
         os.utime(each, ns=(status.st_atime_ns, status.st_mtime_ns))
     after = files_read(read_all, "b.receipt")
     assert [e for e in before if before[e] != after[e]] == ["images/0/0.png", "images/**/*.png"]
+    assert "each" not in after["images/**/*.png"]
     paths.sort()
     assert "images/**/*.png" in files_read(read_all, "c.receipt")
 

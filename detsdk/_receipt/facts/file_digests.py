@@ -9,31 +9,37 @@ from collections.abc import Callable, Iterator
 
 from xxhash import xxh3_64
 
-from detsdk._receipt.facts.reads import Read
+from detsdk._receipt.facts.reads import Read, shown_path
 from detsdk._receipt.facts.secrecy import holds_credentials
 
 #: How many bytes are read of a file, and of all the files of a folder.
 MOST_BYTES = 128 << 20
 #: How many of a folder's entries are listed, and how many of its files are read.
 MOST_LISTED, MOST_READ = 50_000, 2048
+#: In a folder of no more files, each has its name and the beginning of its digest.
+MOST_NAMED = 100
 _BLOCK, _LARGEST_SECRET = 1 << 16, 1 << 16
 
 
 def value_of(read: Read, is_input: Callable[[str], bool]) -> dict[str, object] | None:
     """The value of its fact. None if it cannot or may not be read, or the run has changed it."""
     if read.suffix is None:
-        found = _digest(read.path, MOST_BYTES) if is_input(read.path) else None
-        return found and _value(*found, is_sampled=found[0] > MOST_BYTES)
+        own = _digest(read.path, MOST_BYTES) if is_input(read.path) else None
+        return own and _value(*own, is_sampled=own[0] > MOST_BYTES)
     listed = list(itertools.islice(_paths_under(read.path), MOST_LISTED))
     paths = list(filter(read.covers, listed))
     chosen = list(filter(is_input, paths[:: len(paths) // (MOST_READ + 1) + 1]))
     share = max(_BLOCK, MOST_BYTES // max(1, len(chosen)))
-    digests = list(filter(None, (_digest(each, share) for each in chosen)))
+    by_path = {each: found for each in chosen if (found := _digest(each, share))}
+    digests = list(by_path.values())
     sizes = [size for size, _ in digests]
     is_some = len(listed) == MOST_LISTED or len(paths) > MOST_READ
     count = len(paths) if is_some else len(digests)
     whole = xxh3_64(f"{count} {digests}".encode()).hexdigest()
     value = _value(sum(sizes), whole, is_sampled=is_some or max(sizes, default=0) > share)
+    if count <= MOST_NAMED and not is_some:
+        tags = {shown_path(path, read.path): each[1][:4] for path, each in by_path.items()}
+        value["each"] = tags
     return {**value, "files": count} if digests else None
 
 

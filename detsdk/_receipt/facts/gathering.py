@@ -35,6 +35,7 @@ class Gatherer:
         self._reads = Reads(writer.path, self._on_read)
         self._program: Program | None = None
         self._state: tuple[object, ...] = ()
+        self._settings = lock_state.settings
         self._found: collections.deque[tuple[str, str, object]] = collections.deque()
         self._has_steps = self._is_late_fork = False
 
@@ -56,6 +57,7 @@ class Gatherer:
         """Begin a child's share. Only the workers of the first epoch look at their files."""
         self._is_late_fork |= self._has_steps
         self._has_steps, self._state = False, ()
+        self._found.clear()
         self._reads.after_fork()
 
     def _is_worker(self) -> bool:
@@ -80,11 +82,16 @@ class Gatherer:
                 self._found.append((RESUME, "at byte", self._continues_at))
         if not self._has_steps and self._is_worker():
             return
-        if self._state != self._present_state():
-            if not self._state:
-                self._find("file", self._reads.look_at_open_files)
-            self._find("environment", lambda: self._own().environment())
+        is_new = self._state != self._present_state()
+        if not self._state:
+            self._reads.inherit()
+            self._find("file", self._reads.look_at_open_files)
             self._find("arguments", lambda: self._own().arguments())
+            self._find("code", lambda: self._own().commit())
+        if is_new or self._settings is not lock_state.settings:
+            self._settings = lock_state.settings
+            self._find("environment", lambda: self._own().environment())
+        if is_new:
             self._find("code", lambda: self._own().code(self._reads.sources))
             self._state = self._present_state()
         if self._reads.waiting:
@@ -94,7 +101,7 @@ class Gatherer:
         """What is cheap to ask at each step, and changes when there may be new facts."""
         cells = getattr(sys.modules.get("__main__"), "_ih", None)
         count = len(cells) if type(cells) is list else 0
-        return len(sys.modules), len(self._reads.sources), count, lock_state.settings
+        return len(sys.modules), len(self._reads.sources), count
 
     def _own(self) -> Program:
         from detsdk._receipt.facts.program import Program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -15,14 +16,18 @@ from detsdk._python.wrappers import around
 from detsdk._random import lock_state
 from detsdk._receipt.facts import UNKNOWN
 
-_MOST_PATHS = 1024
+_MOST_PATHS, _MOST_PATTERNS = 1024, 8
+
+
+class _Static(staticmethod):  # type: ignore[type-arg]
+    """A static method that a `Patch` can refer to weakly."""
 
 
 class NativeReaders:
     """Wraps the functions that the manifests list as `readers`, to learn what they are given."""
 
-    def __init__(self, on_named: Callable[[str], object]) -> None:
-        self._on_named, self._hook = on_named, ImportHook(self._around_import)
+    def __init__(self, on_read: Callable[[str], object]) -> None:
+        self._on_read, self._hook = on_read, ImportHook(self._around_import)
         self._changes: list[Change] = []
         self._readers: dict[str, dict[str, str]] = {}
         for library in all_libraries():
@@ -50,22 +55,41 @@ class NativeReaders:
         for target, keyword in self._readers[module].items():
             try:
                 owner, name = attribute_at(target)
-                is_method = isinstance(owner, type)
-                wrap = around(self._reading(int(is_method), keyword))
-                self._changes.append((Patch if is_method else PatchWithAliases)(owner, name, wrap))
+                self._changes.append(self._patch(owner, name, keyword))
             except (AttributeError, LookupError, TypeError):  # a release that is made otherwise
                 lock_state.note_fact(UNKNOWN, "file", f"{module} is not followed")
 
-    def _reading(self, position: int, keyword: str) -> Callable[..., Any]:
+    def _patch(self, owner: object, name: str, keyword: str) -> Change:
+        is_method = isinstance(owner, type)
+        is_static = is_method and isinstance(vars(owner).get(name), staticmethod)
+        position = int(is_method and not is_static)
+
         def read(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             result = original(*args, **kwargs)  # first, since it may make the file anew
-            given: Any = args[position] if len(args) > position else kwargs.get(keyword)
-            for each in given[:_MOST_PATHS] if type(given) in (list, tuple) else [given]:
-                if isinstance(each, (str, os.PathLike)):
-                    self._on_named(os.fsdecode(each))
+            for path in _paths_in(args[position] if args[position:] else kwargs.get(keyword)):
+                self._on_read(path)
             return result
 
-        return read
+        def wrap_static(original: Any) -> Any:
+            return _Static(around(read)(original.__func__))
+
+        kind = Patch if is_method else PatchWithAliases
+        return kind(owner, name, wrap_static if is_static else around(read))
+
+
+def _paths_in(given: Any) -> Iterator[str]:
+    """The files that a reader's argument stands for: paths, folders or patterns."""
+    if type(given) is tuple and given and type(given[0]) is list:  # paths with their labels
+        given = given[0]
+    items = given[:_MOST_PATHS] if type(given) in (list, tuple) else [given]
+    for name in (os.fsdecode(each) for each in items if isinstance(each, (str, os.PathLike))):
+        if len(items) > _MOST_PATTERNS or not ("*" in name or os.path.isdir(name)):
+            yield name
+        elif "\0" not in name:
+            import glob
+
+            pattern = os.path.join(glob.escape(name), "**") if os.path.isdir(name) else name
+            yield from sorted(itertools.islice(glob.iglob(pattern, recursive=True), _MOST_PATHS))
 
 
 def open_files() -> Iterator[str]:

@@ -13,15 +13,16 @@ from pathlib import Path
 from types import ModuleType
 
 from detsdk._config.settings import OPTION_VARIABLES, OPTIONS
-from detsdk._environment import current, formats
+from detsdk._environment import current, diff, formats, packages
 from detsdk._libraries import loaded_libraries
+from detsdk._python.modules import is_loaded
 from detsdk._random import lock_state
 from detsdk._receipt.facts import GIT, NOTEBOOK, TOP_LEVEL, code_digests, secrecy
 from detsdk._receipt.facts.code_digests import digest_of
 from detsdk._receipt.facts.reads import shown_path
 from detsdk._run_context.program_code import is_program_file
 from detsdk._system import ranks
-from detsdk._system.subprocesses import Job, run
+from detsdk._system.subprocesses import Job, ProcessResult, run
 
 Fact = tuple[str, str, object]
 
@@ -29,6 +30,7 @@ Fact = tuple[str, str, object]
 MOST_SOURCES, MOST_PARTS, MOST_PARSED = 64, 256, 1 << 20
 MOST_CELLS, MOST_ARGUMENTS, MOST_VARIABLES = 100, 400, 32
 _MOST_ENVIRONMENTS, _GIT_LIMIT_S = 8, 5
+_RANK = re.compile(r"--local[-_]rank=\d+")
 #: These differ from job to job, or from rank to rank, and change no result.
 _OF_THE_JOB = re.compile(
     r"(.*_)?(RANK|PORT|ADDR|HOST(NAME)?|HOME|USER|PATH|PWD|TMPDIR|VISIBLE_DEVICES)"
@@ -42,6 +44,8 @@ class Program:
     def __init__(self, home: str) -> None:
         self._home = home
         self._environments: list[object] = []
+        installed = packages.find(diff.COMPUTING, map(Path, sys.path))
+        self._modules = {name: packages.modules_of(at) for name, at in installed.items()}
         self._seen: set[str] = set()
         self._variables: set[str] = set()
         self._rest: list[str] = []
@@ -52,7 +56,9 @@ class Program:
     def environment(self) -> Iterator[Fact]:
         """One fact for each section of the `Environment`, so that a change repeats only that."""
         lock = _lock_options()
-        state = (lock, loaded_libraries())
+        # A package that is installed and not imported can explain nothing.
+        idle = {k for k, own in self._modules.items() if own and not any(map(is_loaded, own))}
+        state = (lock, idle, loaded_libraries())
         if self._environments[-1:] == [state] or len(self._environments) >= _MOST_ENVIRONMENTS:
             return
         self._environments.append(state)
@@ -62,27 +68,35 @@ class Program:
             for name, value in (found.variables or {}).items()
             if name not in OPTION_VARIABLES.values() and not _OF_THE_JOB.fullmatch(name)
         }
-        sections = formats.for_reference(replace(found, variables=variables))
+        used = {name: version for name, version in found.packages.items() if name not in idle}
+        sections = formats.for_reference(replace(found, packages=used, variables=variables))
         for name, value in {**sections, "lock": lock, "ranks": ranks.world_size()}.items():
             yield "environment", name, value
 
     def arguments(self) -> Iterator[Fact]:
         """The command line as the program has it. A notebook's is that of its kernel."""
         if _cells() is None:
-            arguments = secrecy.arguments_without_secrets(sys.argv[1:MOST_ARGUMENTS])
+            words = [each for each in sys.argv[1:MOST_ARGUMENTS] if not _RANK.fullmatch(str(each))]
+            arguments = secrecy.arguments_without_secrets(words)
             script = [shown_path(each, self._home) for each in sys.argv[:1]]
             yield "arguments", "command", [*script, *arguments]
 
-    def code(self, opened: Iterable[str]) -> Iterator[Fact]:
-        """The commit, the program's files, and the variables that those read."""
-        main = getattr(sys.modules.get("__main__"), "__file__", None)
-        paths = {*opened, *_own_modules()} - self._seen
-        self._seen |= paths
-        folder = os.path.dirname(os.path.abspath(main)) if main in paths else self._home
+    def commit(self) -> Iterator[Fact]:
+        """The commit of the repository that holds the script, or else the working directory."""
         if not self._has_asked_git:
             self._has_asked_git = True
-            yield from _commit(folder)
-            yield from self._command()
+            yield from _commit(self._folder())
+
+    def _folder(self) -> str:
+        script = _script()
+        return os.path.dirname(os.path.abspath(script)) if script else self._home
+
+    def code(self, opened: Iterable[str]) -> Iterator[Fact]:
+        """The program's files, and the variables that those read."""
+        paths = {*opened, *_own_modules()} - self._seen
+        self._seen |= paths
+        main, folder = _script(), self._folder()
+        yield from self._command()
         # The limits are spent on the script first, and then on what is nearest to it.
         for path in sorted(paths, key=lambda e: (e != main, not e.startswith(folder), e)):
             yield from self._source(path)
@@ -96,7 +110,9 @@ class Program:
 
     def _command(self) -> Iterator[Fact]:
         words = getattr(sys, "orig_argv", [])
-        if sys.argv[:1] == ["-c"] and len(words) > len(sys.argv) and not ranks.is_worker():
+        is_new = "-c" not in self._seen and not ranks.is_worker()
+        if is_new and sys.argv[:1] == ["-c"] and len(words) > len(sys.argv):
+            self._seen.add("-c")
             yield "code", "-c", self._value(words[-len(sys.argv)].encode(errors="replace"))
 
     def _source(self, path: str) -> Iterator[Fact]:
@@ -157,6 +173,11 @@ def _cells() -> list[str] | None:
     return cells if type(cells) is list else None
 
 
+def _script() -> str | None:
+    path = getattr(sys.modules.get("__main__"), "__file__", None)
+    return path if isinstance(path, str) and is_program_file(path) else None
+
+
 def _own_modules() -> Iterator[str]:
     for name, module in list(sys.modules.items()):
         # Asking a lazy module would load it.
@@ -182,10 +203,13 @@ def _commit(folder: str) -> Iterator[Fact]:
     is_tracked = any(each.joinpath(".git").exists() for each in Path(folder, "_").parents)
     if not (is_tracked and (git := shutil.which("git"))):
         return
-    # Without the optional locks, a commit that the user makes meanwhile cannot fail.
-    command = [git, "-C", folder, "--no-optional-locks", "-c", "core.fsmonitor=false", "status"]
-    options = ["--porcelain=v2", "--branch", "--untracked-files=no", "--no-ahead-behind"]
-    result = run(Job([*command, *options], _GIT_LIMIT_S, is_confined=False))
-    if found := re.search(r"^# branch\.oid ([0-9a-f]+)$", result.stdout, re.MULTILINE):
-        is_dirty = any(not line.startswith("#") for line in result.stdout.splitlines())
-        yield "code", GIT, {"commit": found[1], "dirty": is_dirty}
+
+    def ask(*words: str) -> ProcessResult:
+        # Without the optional locks, a commit that the user makes meanwhile cannot fail.
+        options = ["-C", folder, "--no-optional-locks", "-c", "core.fsmonitor=false"]
+        return run(Job([git, *options, *words], _GIT_LIMIT_S, is_confined=False))
+
+    if not (head := ask("rev-parse", "--verify", "HEAD")).failure:
+        status = ask("status", "--porcelain", "--untracked-files=no")
+        is_dirty = None if status.failure else bool(status.stdout)
+        yield "code", GIT, {"commit": head.stdout.strip(), "dirty": is_dirty}

@@ -79,10 +79,11 @@ class Reads:
         self._began, self._written = time.time_ns(), {receipt}
         self._files: set[str] = set()
         self._folders: list[Read] = []
+        self._inherited: list[Read] = []
         #: By suffix: the files that have been named since a folder was last summed up.
         self._alike: dict[str, list[str]] = {}
         self._names: dict[str, Read] = {}
-        self._readers = NativeReaders(self._on_named)
+        self._readers = NativeReaders(self.on_open)
         prefixes = {sys.prefix, sys.base_prefix}
         parts = ("bin", "lib", "lib64", "share", "include", "etc", "ssl")
         self._installed = tuple(os.path.join(a, b, "") for a in prefixes for b in parts)
@@ -101,6 +102,13 @@ class Reads:
     def after_fork(self) -> None:
         """Count a child's files anew, so that its parent's do not fill its share."""
         self._alike = {}
+        self._inherited += self.waiting
+        self.waiting.clear()
+
+    def inherit(self) -> None:
+        """Take on what the parent had read before the fork, as a child that trains does."""
+        self.waiting += self._inherited
+        self._inherited = []
 
     @contextlib.contextmanager
     def unwatched(self) -> Iterator[None]:
@@ -130,18 +138,6 @@ class Reads:
             return
         if self.waiting:
             self._on_read()
-
-    def _on_named(self, name: str) -> None:
-        """Take what a native reader was given: a file, a folder or a pattern."""
-        import glob
-        import itertools
-
-        if os.path.isdir(name):
-            name = os.path.join(glob.escape(name), "**")
-        is_pattern = "*" in name and not os.path.exists(name)
-        found = glob.iglob(name, recursive=True) if is_pattern else [name]
-        for path in sorted(itertools.islice(found, _MOST_REMEMBERED)):
-            self.on_open(path)
 
     def _take(self, path: str) -> None:
         if path in self._files or any(each.covers(path) for each in self._folders):

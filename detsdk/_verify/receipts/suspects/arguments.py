@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from detsdk._receipt.facts import ALL_FILES
-from detsdk._verify.receipts.suspects import IDLE, Runs, Suspect, changed, shown, shown_if_any
+from detsdk._verify.receipts.suspects import IDLE, Runs, Suspect, changed, job, shown, shown_if_any
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _PAIR = re.compile(r"([-+$]*[A-Za-z][\w./-]*)=(.*)", re.DOTALL)
@@ -22,7 +22,7 @@ _OF_OUTPUT = re.compile(
 _OF_LENGTH = re.compile(
     r"((num|n|max|total|train) )*(epochs?|steps?|iter(ation)?s?)|stop.*|resume.*"
 )
-_OF_WORKERS = re.compile(r"j|.*(workers?|jobs|procs?|processes|threads)")
+_OF_WORKERS = re.compile(r"j|.*(workers?|jobs|procs?|processes)")
 
 
 def find(runs: Runs) -> Iterator[Suspect]:
@@ -57,7 +57,8 @@ def _suspect(runs: Runs, what: str, name: str, old: object, new: object) -> Susp
     words = " ".join(re.findall(r"[a-z]+", name.lower()))
     values = [str(each) for each in (old, new) if each is not None]
     counts = [(str(a), str(b)) for _, a, b in changed(*runs.both("workers"))]
-    score, reason = 78, "the program reads it"
+    # One without a name may as well say where to write.
+    score, reason = 69 if words == "number" else 78, "the program reads it"
     if _OF_OUTPUT.fullmatch(words):
         score, reason = IDLE, "by its name, it only says what to write, or where"
     elif "seed" in words.split():
@@ -65,9 +66,12 @@ def _suspect(runs: Runs, what: str, name: str, old: object, new: object) -> Susp
     elif _OF_LENGTH.fullmatch(words):
         score = runs.by_part(28, weights=55)
         reason = "it says where to begin or end, which matters only if a schedule follows it"
-    elif (before, after) in counts and (_OF_WORKERS.fullmatch(words) or words == "number"):
-        score, reason = IDLE, "it sets the worker count"
-    elif _OF_WORKERS.fullmatch(words):
+    elif _OF_WORKERS.fullmatch(words) or (words == "number" and (before, after) in counts):
+        score, reason = runs.by_part(34, data=66, random=66), "it seems to set a worker count"
+        if counts or job.is_invariant(runs):
+            score = IDLE
+        return Suspect(score, "workers", shown(what), before, after, reason, job.FOR_WORKERS)
+    elif "threads" in words.split():
         score = 36
     elif all(map(_PATH.fullmatch, values)) or _names_input(runs, values):
         score, reason = 25, "it is a path, and no file was seen to be read from it"

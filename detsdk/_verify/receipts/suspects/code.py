@@ -73,7 +73,7 @@ def _described(file: str, part: str) -> str:
     if part.endswith("<imports>"):
         return f"what {where} imports"
     if part.endswith(" ="):
-        return f"the value of {part[:-2]} in {where}"
+        return f"the assignment to {part[:-2]} in {where}"
     return {"": where, TOP_LEVEL: f"the top level of {where}"}.get(part, f"{part} in {where}")
 
 
@@ -95,6 +95,8 @@ def _suspect(
         score -= 20
     old, new = commits
     between = f", between commit {old} and {new}" if old and new and old != new else ""
+    if old and new and new.startswith(old.partition(" ")[0]):
+        between = f", in changes to commit {old.partition(' ')[0]} that are not committed"
     fix = f"look at the change to {what}, and undo it or accept the new numbers"
     before, after = map(shown_if_any, digests)
     return Suspect(score, "code", what, before, after, reason, fix, f"{what} was {verb}{between}")

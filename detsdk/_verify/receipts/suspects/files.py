@@ -9,6 +9,7 @@ from typing import Any
 from detsdk._receipt.facts import ALL_FILES
 from detsdk._verify.receipts.suspects import Runs, Suspect, changed, job, shown, without_moved
 
+_MOST_INSIDE = 5
 _OF_SETTINGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin")
 
 
@@ -17,14 +18,18 @@ def find(runs: Runs) -> Iterator[Suspect]:
     if not all(runs.both("environment")):  # a receipt without facts has not read other files
         return
     all_old, all_new = runs.both("file")
-    old, new = without_moved(all_old, all_new)
+    digests = without_moved(*({k: v["digest"] for k, v in e.items()} for e in (all_old, all_new)))
+    old, new = ({k: e[k] for k in kept} for e, kept in zip((all_old, all_new), digests))
     gone, come = _only_in(old, all_new, all_old), _only_in(new, all_old, all_new)
-    for name, before, after in changed(old, new):
-        if before is not None and after is not None:
-            what = f"the {_noun(name)} {shown(name)}"
-            fix = f"restore {shown(name)} as the first run read it"
-            clause = f"{what} {'have' if ALL_FILES in name else 'has'} other contents"
-            yield _suspect(_score(runs, name), what, _brief(before), _brief(after), fix, clause)
+    edited = [name for name, *both in changed(*digests) if None not in both]
+    for name in edited:
+        inside = _edited_inside(name, old[name], new[name])
+        for path, values in (inside or {name: (_brief(old[name]), _brief(new[name]))}).items():
+            if path == name or path not in edited:
+                what = f"the {_noun(path)} {shown(path)}"
+                fix = f"restore {shown(path)} as the first run read it"
+                clause = f"{what} {'have' if ALL_FILES in path else 'has'} other contents"
+                yield _suspect(_score(runs, name), what, *values, fix, clause)
     for name in list(gone):
         if other := next((each for each in come if _suffix(each) == _suffix(name)), None):
             gone.remove(name)
@@ -47,6 +52,20 @@ def find(runs: Runs) -> Iterator[Suspect]:
             fix = f"find out why only the {which} run reads it"
             clause = f"only the {which} run has read {what}"
             yield _suspect(10 if is_checkpoint else 38, what, *read, fix, clause)
+
+
+def _edited_inside(
+    name: str, old: Mapping[str, Any], new: Mapping[str, Any]
+) -> dict[str, tuple[str, str]]:
+    """The few files of a small folder that have changed, if it has the same ones as before."""
+    first, second, folder = old.get("each", {}), new.get("each", {}), name.partition(ALL_FILES)[0]
+    found = list(changed(first, second))
+    if first.keys() != second.keys() or len(found) > _MOST_INSIDE:
+        return {}
+    return {
+        posixpath.normpath(f"{folder}/{path}"): (shown(f"digest {a}"), shown(f"digest {b}"))
+        for path, a, b in found
+    }
 
 
 def _suspect(
