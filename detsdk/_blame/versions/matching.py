@@ -221,7 +221,7 @@ def _is_piece(statement: Statement, parts: set[Shape]) -> bool:
 
     if statement.role == "inert":  # but for the defaults of a function
         defaults = leaves_of(statement.shape) if "FunctionDef" in statement.shape[0] else ()
-        return parts.issuperset(filter(is_literal, defaults))
+        return all(each in parts for each in defaults if is_literal(each))
     return statement.shape[0] == "Value" and is_known(statement.shape[1])
 
 
