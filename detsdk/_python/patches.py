@@ -85,9 +85,10 @@ class Patch:
     def undo(self) -> None:
         original, earlier = self._found
         wraps = dict(next((each for base, each in self._stack() if base is original), earlier))
-        wraps.pop(self._purpose, None)
-        if self._purpose in earlier:
+        if self._purpose in earlier:  # it keeps its place among the others
             wraps[self._purpose] = earlier[self._purpose]
+        else:
+            wraps.pop(self._purpose, None)
         self._build(original, wraps)
         if self._is_inherited and not wraps:
             delattr(self._owner, self._name)

@@ -70,6 +70,7 @@ def test_joblib_gives_the_same_with_any_jobs_and_backend():
                     return run()
             return configured
 
+        bound = [np.random.rand, random.random] * 2
         lazy = [("loky", 2), ("loky", 1), ("threading", 3), ("threading", -1), ("sequential", None)]
         ways = [*lazy, ("multiprocessing", 3)]
         runs = dict(
@@ -78,6 +79,7 @@ def test_joblib_gives_the_same_with_any_jobs_and_backend():
             nested=lambda: Parallel()(calls(inner)),
             seeded_inside=lambda: Parallel()(calls(seeded_inside)),
             seeded=seeded,
+            bound=lambda: Parallel()(delayed(each)() for each in bound),
             reused=reused,
             threads=lambda: Parallel()(calls(threads)),
         )
@@ -90,7 +92,7 @@ def test_joblib_gives_the_same_with_any_jobs_and_backend():
         """,
     )
     assert varying(found) == ["without"]
-    assert all(are_distinct(found[name][0]) for name in ("plain", "nested", "reused", "stream"))
+    assert all(are_distinct(found[name][0]) for name in ("plain", "nested", "bound", "stream"))
     assert found["seeded"][0][0][0][2][1] != found["plain"][0][0][0][2][1]
     assert found["seeded"][0][0][0][0] == np.random.RandomState(4).rand()
 
@@ -104,12 +106,21 @@ def test_torch_in_tasks_also_where_one_is_the_first_to_import_it():
             import torch
             return [torch.rand(1).item(), torch.nn.Linear(1, 1).weight.item(), draw()]
 
+        def locking():
+            with detsdk.lock(5):
+                return task()
+
         def run(way):
             results = [Parallel(*way)(delayed(task)() for _ in range(4)) for _ in range(2)]
             return [results, task()]
 
+        def with_own_seed(way):
+            Parallel(*way)([delayed(locking)()])
+            sys.modules["torch"].manual_seed(1)
+            return run(way)
+
         ways = [(1,), (2, "multiprocessing"), (3, "threading"), (1,)]
-        show(drawn=outcomes(run, ways))
+        show(drawn=outcomes(run, ways), seeded=outcomes(with_own_seed, ways))
     """)
     assert (varying(found), are_distinct(found["drawn"][0])) == ([], True)
 
@@ -199,6 +210,24 @@ def test_what_the_option_cannot_reach_is_a_problem():
     assert found["fine"] == [[None, ""]] * 2
     assert {code for code, _ in (*found["shared"], found["locking"])} == {"not-worker-invariant"}
     assert all("rng.spawn(n)" in text for _, text in found["shared"])
+
+
+@needs("joblib")
+def test_a_problem_in_a_worker_reaches_each_lock_that_uses_it():
+    found = program(
+        """
+        from joblib import Parallel, delayed
+        os.environ["PYTHONWARNINGS"] = "ignore"
+        shared, reports = np.random.default_rng(1), []
+        for task in lambda: shared.random(), fresh, lambda: shared.random():
+            with detsdk.lock(1, worker_invariant=True):
+                Parallel(2)(delayed(task)() for _ in range(4))
+                reports.append(detsdk.status().ok)
+        show(ok=reports)
+    """,
+        None,
+    )
+    assert found["ok"] == [False, True, False]
 
 
 @needs("sklearn", "optuna")

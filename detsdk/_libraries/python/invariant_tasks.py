@@ -33,7 +33,7 @@ class InvariantTasks(Tasks):
         seeds = task_streams.programs_seeds()
         super().__init__(Key.of(series, *seeds).series if seeds else series)
         self._irreversible: Sequence[str] = ()
-        self._is_inline = False
+        self._is_inline, self._log = False, lock_state.log.for_child()
         if this_thread.may_run_inline:
             self._keep_threads()
 
@@ -60,6 +60,8 @@ class InvariantTasks(Tasks):
             lock_state.debug("streams", f"a pool's task begins, with the key {key}")
         if os.getpid() != self._pid:
             self._lock_process(key)
+            if self._log[1][-1] not in lock_state.log.for_child()[1]:  # as in loky's workers
+                lock_state.log.continue_from(*self._log)
             task_streams.start(key)
             return scopes.run_in(None, function, args, kwargs)
         try:

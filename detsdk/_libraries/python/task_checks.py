@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from detsdk._libraries import by_name, loaded_libraries
-from detsdk._libraries.python.task_streams import is_routed
+from detsdk._libraries.python.task_streams import TaskScope, is_routed
 from detsdk._python.modules import is_user_file
 from detsdk._random import lock_state, managed, scopes
 from detsdk._random.managed import ManagedGenerator
@@ -22,6 +22,10 @@ NOT_INVARIANT = Message(
 _SHARED = (
     "several tasks draw from one {}",
     "Make the generator inside the task, or pass each task its own, as from rng.spawn(n)",
+)
+_COPIED = (
+    "a task draws both from the global generator of {0} and from a copy that it was sent",
+    "In the task, call such functions through their module, as in np.random.rand()",
 )
 _UNROUTED = (
     "tasks in threads share the generator of {0}",
@@ -37,13 +41,17 @@ _is_generator: dict[type, bool] = {}
 
 def report(problem: tuple[str, str], subject: str = "") -> None:
     """Make the report not ok, given the reason and the fix."""
-    lock_state.report_problem(NOT_INVARIANT.format(*(each.format(subject) for each in problem)))
+    message = NOT_INVARIANT.format(*(each.format(subject) for each in problem))
+    # A worker tells of a problem once, but it can outlive the lock that it has told.
+    if isinstance(task := scopes.root(), TaskScope) and task.key.number < _WIDTH:
+        lock_state.log.send(problems=[message])
+    lock_state.report_problem(message)
 
 
-def _handle(value: object) -> ManagedGenerator | None:
+def _handle(value: object, name: str = "shared") -> ManagedGenerator | None:
     for library in loaded_libraries():
         with contextlib.suppress(AttributeError, LookupError):  # half imported, or a new release
-            if (handle := library.generators.as_managed(value, "shared")) is not None:
+            if (handle := library.generators.as_managed(value, name)) is not None:
                 return handle
     return None
 
@@ -115,27 +123,53 @@ def _package(value: object) -> str:
     return str(owner.__module__).partition(".")[0]
 
 
+def _library_of_global(generator: object) -> str | None:
+    """Return the library whose global generator this is, if it is one."""
+    owners = (by_name()[each.name] for each in managed.others(()) if is_routed(each))
+    return next((each.name for each in owners if each.blocks.is_global(generator)), None)
+
+
 def _is_tasks_own(generator: object) -> bool:
     """Return whether it is one of the generators that each task finds seeded for itself."""
     if any(generator is each.generator for each in lock_state.registered.values()):
         return scopes.current_block() is None
-    owners = (by_name()[each.name] for each in managed.others(()) if is_routed(each))
-    return any(each.blocks.is_global(generator) for each in owners)
+    return _library_of_global(generator) is not None
 
 
 class Checked:
     """A task's function, which reports what makes its result follow the workers."""
 
-    def __init__(self, function: Callable[..., Any], shared: Sequence[Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], given: Sequence[Any], shared: Sequence[Any]
+    ) -> None:
+        """Take the generators that the task is `given`, and those that others are given too."""
         self._function, self._shared = function, shared
+        held = {id(each): each for each in (*given, *_generators_in(_named_by(function)[0], 1))}
+        #: A global generator travels with a function such as `np.random.rand`, as a copy.
+        self._globals = [(name, x) for x in held.values() if (name := _library_of_global(x))]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        copies = [(name, each) for name, each in self._globals if not _is_tasks_own(each)]
+        if not (copies and isinstance(task := scopes.root(), TaskScope)):
+            return self._watched(args, kwargs)
+        pairs = [(_handle(each, name), lock_state.generators.get(name)) for name, each in copies]
+        twins = [(copy, real) for copy, real in pairs if copy and real]
+        managed.reseed(task.key, [copy for copy, _ in twins])
+        before = [{each.position() for each in pair} for pair in twins]
+        result = self._watched(args, kwargs)
+        for pair, positions in zip(twins, before):
+            if positions.isdisjoint(each.position() for each in pair):
+                report(_COPIED, pair[0].name)
+        return result
+
+    def _watched(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         named, names = _named_by(self._function)
-        found = [*self._shared, *_generators_in(named, depth=1)]
+        seeded_here = {id(each) for _, each in self._globals}
+        found = (x for x in (*self._shared, *_generators_in(named, 1)) if id(x) not in seeded_here)
         handles = [(each, _handle(each)) for each in found if not _is_tasks_own(each)]
         before = [(each, handle, handle.position()) for each, handle in handles if handle]
         process, seeded = lock_state.process_scope, set(lock_state.generators)
-        result = self._function(*args, **kwargs)
+        result = _routed(self._function)(*args, **kwargs)
         for generator, handle, position in before:
             if handle.position() != position:
                 report(_SHARED, type(generator).__name__)
@@ -144,6 +178,13 @@ class Checked:
                 report(_LOCKED)
             _check_libraries({*names, *map(_package, named)}, seeded)
         return result
+
+
+def _routed(function: Any) -> Any:
+    """Look `random.random` up again. Taken before blocks were routed, it would draw past them."""
+    if type(function) is BuiltinMethodType and _library_of_global(function.__self__):
+        return getattr(function.__self__, function.__name__)
+    return function
 
 
 def _check_libraries(used: set[str], seeded: set[str]) -> None:
@@ -170,9 +211,12 @@ class Checker:
     ) -> Checked:
         """Return the function of the next task."""
         last, self._last = self._last, list(_generators_in([function, *args, *kwargs.values()]))
-        return Checked(function, [each for each in self._last if any(each is x for x in last)])
+        return Checked(
+            function, self._last, [each for each in self._last if any(each is x for x in last)]
+        )
 
 
 def checked_throughout(function: Callable[..., Any], kwargs: Mapping[str, Any] | None) -> Checked:
     """Return a function that every task of a series calls, and with the same keywords."""
-    return Checked(function, list(_generators_in([function, *(kwargs or {}).values()])))
+    given = list(_generators_in([function, *(kwargs or {}).values()]))
+    return Checked(function, given, given)
