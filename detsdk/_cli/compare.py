@@ -25,5 +25,5 @@ def compare(
 
     with console.working(output):
         console.show_progress("comparing the runs")
-        report = saved.compare(first, second, steps=steps)
+        report = saved.compare_files((first, second), steps, has_plot=output == "html")
     return console.show_verdict(report, output)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import functools
+import io
 import json
 import os
 import re
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, repeat
 from typing import Any, BinaryIO
 
 from detsdk._receipt import file_format
@@ -21,9 +23,10 @@ from detsdk.errors import UsageError, describe
 _STEP = re.compile(
     rb'\{"step":(\d{1,18}),("rank":"[^"\\]*"(?:,"(?:scope|name)":"[^"\\]*")*),"(?!scope|name")'
 )
+_NEXT_KEY = re.compile(rb',"(?!scope"|name")\w+"')
 _WHOLE_STEP = (b"}}\n", b"}}\r\n")
 #: The most that is read at once.
-_SPAN = 1 << 21
+_SPAN = 1 << 20
 #: What parsing a line that has been cut or edited can raise.
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -54,6 +57,25 @@ class Series:
         self.steps.append(step)
         self.offsets.append(offset)
         self.is_ended = False
+
+    def reach(self, index: int) -> int:
+        """Up to which index its lines are read in one go, from this one on."""
+        return bisect.bisect_left(self.offsets, self.offsets[index] + _SPAN)
+
+    def add_all(self, lines: Sequence[bytes], offset: int, text: bytes) -> bool:
+        """Note these lines at once, if they are all its next steps. `text` is how they name it."""
+        if not self.steps or self.key.scope == "":
+            return False
+        steps = range(self.steps[-1] + 1, self.steps[-1] + 1 + len(lines))
+        key = _NEXT_KEY.match(lines[0], len(b'{"step":%d,%b' % (steps[0], text)))
+        opening = b'{"step":%d,' + (text + (key[0] if key else b"\n")).replace(b"%", b"%%")
+        is_each = all(map(bytes.startswith, lines, map(opening.__mod__, steps)))
+        if not (is_each and all(map(bytes.endswith, lines, repeat(_WHOLE_STEP[0])))):
+            return False
+        self.steps.extend(steps)
+        self.offsets.extend(accumulate(map(len, lines[:-1]), initial=offset))
+        self.is_ended = False
+        return True
 
     def offset_of(self, step: int) -> int | None:
         """Where a step's line is, if there is one."""
@@ -101,23 +123,34 @@ class Receipt:
 
     def read_on(self, *, is_growing: bool = True) -> None:
         """Take in the lines that have come since. An unfinished one may yet be finished."""
-        offset = self._file.seek(self._read_to)
+        self._file.seek(self._read_to)
         self.damaged_lines -= self.is_cut
         self.is_cut = False
-        for line in iter(functools.partial(self._file.readline, LONGEST_LINE), b""):
-            # A million steps take too long to parse, so a line as detsdk writes it is only matched.
-            match = _STEP.match(line) if line.endswith(_WHOLE_STEP) else None
-            if match and (series := self._by_text.get(match[2])):
-                series.add(int(match[1]), offset)
-            elif not line.endswith(b"\n") and len(line) < LONGEST_LINE:
-                self.is_cut = not is_growing and not self._take(line, offset, None)
+        while data := self._file.read(_SPAN // 4) + self._file.readline(LONGEST_LINE):
+            lines = io.BytesIO(data).readlines()
+            last = lines[-1]
+            is_unfinished = not last.endswith(b"\n") and len(last) < LONGEST_LINE
+            self._take_all(lines[:-1] if is_unfinished else lines)
+            self._read_to += len(data) - len(last) * is_unfinished
+            if is_unfinished:
+                self.is_cut = not is_growing and not self._take(last, self._read_to, None)
                 self.damaged_lines += self.is_cut
-                offset += 0 if is_growing or self.is_cut else len(line)
+                self._read_to += 0 if is_growing or self.is_cut else len(last)
                 break
-            elif not self._take(line, offset, match[2] if match else None):
+
+    def _take_all(self, lines: Sequence[bytes]) -> None:
+        """A million steps take too long to parse, so a line as detsdk writes it is only matched."""
+        offset, by_text = self._read_to, self._by_text
+        match = _STEP.match(lines[0]) if lines else None
+        if match and match[2] in by_text and by_text[match[2]].add_all(lines, offset, match[2]):
+            return
+        for line, match in zip(lines, map(_STEP.match, lines)):
+            text = match[2] if match and line.endswith(_WHOLE_STEP) else None
+            if match and text in by_text:
+                by_text[text].add(int(match[1]), offset)
+            elif not self._take(line, offset, text):
                 self.damaged_lines += 1
             offset += len(line)
-        self._read_to = offset
 
     def _take(self, line: bytes, offset: int, series_text: bytes | None) -> bool:
         """Parse a line, and return whether it is whole."""
@@ -148,17 +181,12 @@ class Receipt:
         self._file.seek(offset)
         return self._file.readline(LONGEST_LINE)
 
-    def lines_at(self, offsets: Sequence[int]) -> list[bytes]:
-        """The lines that begin at these rising offsets, without their ends."""
-        lines: list[bytes] = []
-        while (done := len(lines)) < len(offsets):
-            start = self._file.seek(offsets[done])
-            last = bisect.bisect_left(offsets, start + _SPAN) - 1
-            data = self._file.read(offsets[last] - start) + self._file.readline(LONGEST_LINE)
-            find = data.find
-            lines += [data[e - start : find(b"\n", e - start)] for e in offsets[done:last]]
-            lines.append(data[offsets[last] - start :].removesuffix(b"\n"))
-        return lines
+    def span_of(self, offsets: Sequence[int]) -> bytes:
+        """The file from the first to the last of the lines that begin at these rising offsets."""
+        self._file.seek(offsets[-1])
+        size = offsets[-1] - offsets[0] + len(self._file.readline(LONGEST_LINE))
+        self._file.seek(offsets[0])
+        return self._file.read(size)
 
     def _names_at(self, offset: int) -> Names:
         return file_format.names_of(json.loads(self.line_at(offset)))

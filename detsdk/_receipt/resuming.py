@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import deque
 from collections.abc import Iterator
 
 from detsdk._receipt.mismatch import difference_between
@@ -13,7 +13,6 @@ from detsdk._receipt.records import StepRecord
 START = "start"
 #: How many optimizers may take turns.
 _MOST_TURNS = 16
-_BLOCK = 1024
 
 
 def digest_of(packed: str) -> str:
@@ -64,12 +63,11 @@ def _by_weights(receipt: Receipt, series: Series, first: StepRecord, start: str)
 def _with_weights(receipt: Receipt, series: Series, digest: str) -> Iterator[int]:
     """The latest few steps that have left these weights. A step need not change them."""
     wanted = f'"weights":"{digest} '.encode()
-    ends = range(len(series.offsets), 0, -_BLOCK)
-    blocks = ((end, series.offsets[max(end - _BLOCK, 0) : end]) for end in ends)
-    found = (
-        end - number
-        for end, offsets in blocks
-        for number, line in enumerate(reversed(receipt.lines_at(offsets)), 1)
-        if wanted in line
-    )
-    return itertools.islice(found, _MOST_TURNS)
+    found: deque[int] = deque(maxlen=_MOST_TURNS)
+    start = 0
+    while start < len(series.offsets):
+        offsets = series.offsets[start : series.reach(start)]
+        if wanted in receipt.span_of(offsets):
+            found += (n for n, at in enumerate(offsets, start) if wanted in receipt.line_at(at))
+        start += len(offsets)
+    return reversed(found)

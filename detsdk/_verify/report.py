@@ -155,7 +155,7 @@ class Drift:
     #: The type whose rounding that is measured against, and the widest gap that rounding explains.
     precision: str | None = None
     limit: float | None = None
-    #: The widest gap of that number in the whole run, and its step.
+    #: The widest gap of the loss, or without one of the gradient norm, and its step.
     largest: float | None = None
     largest_step: int | None = None
     #: Its gap in the last step that both runs have.

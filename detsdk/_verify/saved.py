@@ -34,17 +34,21 @@ def compare(
         if not isinstance(each, (str, os.PathLike)):
             message = f"compare() takes the paths of two files, not {type(each).__name__}."
             raise UsageTypeError(message, code="bad-option")
+    return compare_files((Path(first), Path(second)), steps, has_plot=True)
+
+
+def compare_files(paths: tuple[Path, Path], steps: int | None, *, has_plot: bool) -> VerifyReport:
+    """See `compare`."""
     if steps is not None and (type(steps) is not int or steps < 1):
         message = f"steps must be a whole number, 1 or more, not {steps!r}."
         raise UsageError(message, code="bad-option")
-    paths = Path(first), Path(second)
     traces = [each for each in paths if _is_archive(each)]
     with contextlib.ExitStack() as stack:
         receipts = [stack.enter_context(_opened(e, traces)) for e in paths if e not in traces]
         if not traces:
             from detsdk._verify.receipts.verdicts import compare_receipts
 
-            return compare_receipts(receipts[0], receipts[1], steps=steps)
+            return compare_receipts(receipts[0], receipts[1], steps=steps, has_plot=has_plot)
     if receipts:
         raise UsageError(
             f"{receipts[0].path} is a receipt and {traces[0]} is not: it is an archive, as a trace "

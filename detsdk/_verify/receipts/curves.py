@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from detsdk._receipt.file_format import RECEIPT
 from detsdk._verify.receipts.pairing import Pair, Side
+from detsdk._verify.receipts.shortcuts import Lines
 
 NUMBERS = ("loss", "gradient_norm")
-_NUMBER = rb'(-?\d+(?:\.\d+)?(?:e[-+]\d+)?|"(?:nan|-?inf)")'
+#: For so many steps, training has not yet magnified a difference.
+OPENING = 3
 _HEAD = re.compile(
-    rb'\{"step":\d+,"rank":"[^"]*",(?:"scope":"[^"]*",)?(?:"loss":%b,)?(?:"gradient_norm":%b,)?'
-    rb'"(?:learning_rate|names)"' % (_NUMBER, _NUMBER)
+    rb'\{"step":\d+,"rank":"[^"]*",(?:"scope":"[^"]*",)?(?:"loss":([^,]+),)?'
+    rb'(?:"gradient_norm":([^,]+),)?"(?:learning_rate|names)"'
 )
 
 
@@ -34,29 +39,55 @@ class Curve(NamedTuple):
         return np.where(is_same, 0.0, np.where(np.isfinite(gaps), gaps, 1.0))
 
 
-def curves_of(pair: Pair) -> dict[str, Curve]:
-    """Those of `NUMBERS` that both runs have."""
-    pieces: dict[str, list[Any]] = {name: [] for name in NUMBERS}
+def curves_of(pair: Pair, step: int) -> dict[str, Curve]:
+    """Those of `NUMBERS` that both runs have.
+
+    The first is whole. The other ends soon after a gap has opened, in this step or a later one.
+    """
+    pieces: dict[str, list[Curve]] = {name: [] for name in NUMBERS}
+    opened = math.inf
     for first, *lines in pair.blocks():
-        ours, theirs = (_texts(side, first, own) for side, own in zip(pair.sides, lines))
-        for name, a, b in zip(NUMBERS, ours, theirs):
-            kept = [number for number, both in enumerate(zip(a, b)) if all(both)]
-            steps = np.array(kept, float) + first
-            pieces[name].append(np.array([steps, _floats(a, kept), _floats(b, kept)]))
-    joined = {name: np.hstack(each) for name, each in pieces.items() if each}
-    return {name: Curve(*each) for name, each in joined.items() if each.size}
+        texts = [_texts(side, first, own) for side, own in zip(pair.sides, lines)]
+        is_open = first >= opened + OPENING and bool(pieces[NUMBERS[0]])
+        for name, a, b in zip(NUMBERS[:1] if is_open else NUMBERS, *texts):
+            if (piece := _curve(pair, name, first, a, b)) is not None:
+                pieces[name].append(piece)
+                if step < first + len(a) and first < opened:
+                    opened = piece.steps[(piece.gaps() > 0) & (piece.steps >= step)].min(
+                        initial=opened
+                    )
+    return {name: Curve(*map(np.hstack, zip(*each))) for name, each in pieces.items() if each}
 
 
-def _texts(side: Side, first: int, lines: Sequence[bytes]) -> list[Sequence[bytes | None]]:
+def _texts(side: Side, first: int, lines: Lines) -> list[Sequence[bytes | None]]:
     """For each of `NUMBERS`, its text in each line."""
 
     def parsed(number: int) -> tuple[bytes | None, ...]:
         numbers = side.record(number).numbers
         return tuple(repr(numbers[e]).encode() if e in numbers else None for e in NUMBERS)
 
-    matches = enumerate(map(_HEAD.match, lines), first)
+    matches = enumerate(
+        map(_HEAD.match, itertools.repeat(lines.data), lines.starts.tolist()), first
+    )
     return list(zip(*[each.groups() if each else parsed(number) for number, each in matches]))
 
 
-def _floats(texts: Sequence[Any], kept: Sequence[int]) -> list[float]:
-    return [float(texts[each].strip(b'"')) for each in kept]
+def _curve(pair: Pair, name: str, first: int, *texts: Sequence[Any]) -> Curve | None:
+    steps: Any = np.arange(len(texts[0]), dtype=float) + first
+    if not (all(texts[0]) and all(texts[1])):
+        kept = [number for number, both in enumerate(zip(*texts)) if all(both)]
+        steps, texts = steps[kept], tuple([each[number] for number in kept] for each in texts)
+
+    def floats(side: int) -> Any:
+        try:
+            return np.array(list(map(float, texts[side])))
+        except ValueError:  # NaN is in quotes
+            pass
+        try:
+            return np.array([float(each.strip(b'"')) for each in texts[side]])
+        except ValueError:
+            where = f"a {name} from step {first:,} on is not a number"
+            raise RECEIPT.damaged(pair.sides[side].receipt.path, where) from None
+
+    ours = floats(0)
+    return Curve(steps, ours, ours if texts[0] == texts[1] else floats(1)) if len(steps) else None

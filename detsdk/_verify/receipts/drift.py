@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from detsdk._receipt.records import Fact
-from detsdk._verify.receipts.curves import Curve
+from detsdk._verify.receipts.curves import OPENING, Curve
 from detsdk._verify.receipts.walk import Found
 from detsdk._verify.report import Drift
 
@@ -26,7 +26,7 @@ _OF_LOSS = {"bfloat16": 2.0**-6, "float16": 2.0**-9}
 #: A number that has shrunk is a difference of larger ones, and keeps their error to this power.
 _POWERS = {"loss": 0.5, "gradient_norm": 1.0}
 _MOST_FOR_SHRINKING = 1e-3
-_OPENING, _EARLY = 3, 10  # steps
+_EARLY = 10  # steps
 #: A gap leaps if it is so many times as wide as any before it.
 _LEAP = 1000
 
@@ -44,15 +44,16 @@ def drift_of(curves: Mapping[str, Curve], found: Found) -> Drift | None:
     precision = _coarsest(stored, (e for side in found.pair.sides for e in side.receipt.facts))
     openings, limits = {}, {}
     for name, each in later.items():
-        window = (each.steps >= first) & (each.steps < first + _OPENING)
+        window = (each.steps >= first) & (each.steps < first + OPENING)
         openings[name] = float(gaps[name][window].max(initial=0))
         limit = max(_LIMITS[precision], _OF_LOSS.get(stored, 0) * (name == "loss"))
         shrunk = _size_of(curves[name].ours[:_EARLY]) / _size_of(each.ours[window])
         limits[name] = max(limit, min(limit * shrunk ** _POWERS[name], _MOST_FOR_SHRINKING))
     name = max(later, key=lambda each: openings[each] / limits[each])
-    own, steps = gaps[name], later[name].steps
+    whole = next(iter(later))
+    own, steps = gaps[whole], later[whole].steps
     is_rounding = openings[name] <= limits[name] and not _is_no_rounding(found)
-    leaps = steps[1:][own[1:] > _LEAP * np.maximum(np.maximum.accumulate(own[:-1]), limits[name])]
+    leaps = steps[1:][own[1:] > _LEAP * np.maximum(np.maximum.accumulate(own[:-1]), limits[whole])]
     return Drift(
         "rounding" if is_rounding else "jump",
         name,

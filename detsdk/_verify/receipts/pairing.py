@@ -11,10 +11,10 @@ from typing import NamedTuple
 from detsdk._receipt import resuming
 from detsdk._receipt.reader import Receipt, Series
 from detsdk._receipt.records import SeriesKey, StepRecord
+from detsdk._verify.receipts.shortcuts import Lines
 
 #: Beyond every step.
 ENDLESS = 1 << 65
-_BLOCK = 1024
 
 
 class Side(NamedTuple):
@@ -66,8 +66,8 @@ class Block(NamedTuple):
     """The lines that both runs have for some numbers that follow each other."""
 
     first: int
-    ours: list[bytes]
-    theirs: list[bytes]
+    ours: Lines
+    theirs: Lines
 
 
 class Pair(NamedTuple):
@@ -98,11 +98,11 @@ class Pair(NamedTuple):
             if (later := max(each.series.steps[i] + each.shift for each, i in at)) > number:
                 number = later
                 continue
-            size = min(_BLOCK, last + 1 - number)
+            size = min(last + 1 - number, *(each.series.reach(i) - i for each, i in at))
             while any(each.before(number + size) - i < size for each, i in at):
                 size //= 2
-            lines = (each.receipt.lines_at(each.series.offsets[i : i + size]) for each, i in at)
-            yield Block(number, *lines)
+            places = ((each.receipt, each.series.offsets[i : i + size]) for each, i in at)
+            yield Block(number, *(Lines(receipt.span_of(own), own) for receipt, own in places))
             number += size
 
 

@@ -1,44 +1,72 @@
-"""Comparing lines without parsing them, which would take minutes for a million steps.
+"""Comparing many lines at once without parsing them, which takes minutes for a million steps.
 
-The lines that refer to one line of names have each digest and tag in the same place. So two
-records that are found the same tell which bytes decide that for the lines after them.
+The lines that refer to one line of names have each digest and tag equally far from their end. So
+two records that are found the same tell which bytes decide that for the lines after them.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from operator import itemgetter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from detsdk._receipt.matching import Match
 from detsdk._receipt.mismatch import tensors_of
 from detsdk._receipt.records import StepRecord
 
-#: Lines of one shape have one layout: the number of their names, and their length from there.
-Shape = tuple[bytes, int]
-Picker = Callable[[bytes], object]
-_NAMES, _NUMBER = b',"names":', 12
+#: How many layouts a series may go through in turn, as it does with several optimizers.
+MOST_LAYOUTS = 64
+_NAMES, _DIGESTS = b',"names":', b',"digests":{'
+_MOST_SLICES = 16
 
 
-def tails_of(lines: Sequence[bytes]) -> list[bytes]:
-    """Each line from the number of its names on. Empty if detsdk has not written it so."""
-    return [each.partition(_NAMES)[2] for each in lines]
+class Lines:
+    """Some of the lines in a piece of a file, which are its rows."""
 
+    def __init__(self, data: bytes, offsets: Sequence[int]) -> None:
+        self.data, self._bytes = data, np.frombuffer(data, "u1")
+        self.starts = np.asarray(offsets).astype("i8") - offsets[0]
 
-def shape_of(tail: bytes) -> Shape:
-    """A tail's shape."""
-    return tail[:_NUMBER], len(tail)
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @cached_property
+    def _ends(self) -> Any:
+        ends = np.append(np.flatnonzero(self._bytes == ord("\n")), len(self.data))
+        return ends[np.searchsorted(ends, self.starts)]
+
+    def tail(self, row: int) -> bytes:
+        """A line from the number of its names on. Empty if detsdk has not written it so."""
+        return b"".join(self.data[self.starts[row] : self._ends[row]].partition(_NAMES)[1:])
+
+    def fitting(self, rows: Any, layout: Layout) -> Any:
+        """Those of these rows that have this layout."""
+        rows = rows[self._ends[rows] - self.starts[rows] > layout.size]
+        marks = self.cut(rows, layout.size, len(layout.mark))
+        return rows[(marks == layout.mark).all(axis=1)]
+
+    def cut(self, rows: Any, from_end: int, size: int) -> Any:
+        """A table of as many bytes from each of these rows."""
+        if not len(rows):
+            return np.empty((0, size), "u1")
+        return sliding_window_view(self._bytes, size)[self._ends[rows] - from_end]
 
 
 class Layout:
     """Where a record's digests and tags are in the tail of its line."""
 
     def __init__(self, record: StepRecord, tail: bytes) -> None:
-        self._record = record
+        self._record, self.size = record, len(tail)
+        #: What tells its lines from others.
+        self.mark = np.frombuffer(b"".join(tail.partition(_DIGESTS)[:2]), "u1")
         keys = {part: f'"{part}":"'.encode(errors="replace") for part in record.parts}
         found = {part: tail.find(key) for part, key in keys.items()}
         self._starts = {part: found[part] + len(key) for part, key in keys.items()}
         #: Whether the line is as detsdk writes it.
-        self.is_known = bool(tail) and all(
+        self.is_known = _DIGESTS in tail and all(
             found[part] >= 0 and tail.startswith(text.encode(errors="replace"), self._starts[part])
             for part, text in record.parts.items()
         )
@@ -59,27 +87,40 @@ class Layout:
         return [range(start, start + (most or width)) for start in starts]
 
 
-def picker_of(places: Sequence[range]) -> Picker:
-    """A function that picks these bytes from a tail."""
-    return itemgetter(slice(0), *(slice(each.start, each.stop) for each in places))
+class Picker:
+    """Picks the same bytes from each line of one layout."""
+
+    def __init__(self, layout: Layout, places: Iterable[range]) -> None:
+        self.layout = layout
+        self._slices = [slice(0, 0)]
+        for each in places:
+            is_next = self._slices[-1].stop == each.start
+            self._slices.append(
+                slice(self._slices.pop().start if is_next else each.start, each.stop)
+            )
+        self._columns = np.r_[tuple(self._slices)] if len(self._slices) > _MOST_SLICES else None
+
+    def __call__(self, lines: Lines, rows: Any) -> Any:
+        """A table with the bytes of each of these rows, which must fit."""
+        tails = lines.cut(rows, self.layout.size, max(each.stop for each in self._slices))
+        if self._columns is not None:
+            return tails.take(self._columns, axis=1)
+        return np.hstack([tails[:, each] for each in self._slices])
 
 
 def pickers_for(
     ours: Layout, theirs: Layout, matches: Mapping[str, Match]
 ) -> tuple[Picker, Picker]:
-    """Two functions that give equal results only for tails that are the same as these are."""
-    places: list[tuple[range, range]] = []
+    """Two that pick equal bytes only from lines that are the same as these two are."""
+    places: tuple[list[range], list[range]] = [], []
     for part, found in matches.items():
         width = min(ours.width(part), theirs.width(part))
-        pairs = [(ours.digest(part), theirs.digest(part))] * found.is_by_digest
-        pairs += zip(
-            ours.tags(part, (i for i, _ in found.pairs), width),
-            theirs.tags(part, (j for _, j in found.pairs), width),
-        )
-        for a, b in pairs:
-            if places and (places[-1][0].stop, places[-1][1].stop) == (a.start, b.start):
-                before = places.pop()
-                places.append((range(before[0].start, a.stop), range(before[1].start, b.stop)))
-            else:
-                places.append((a, b))
-    return picker_of([a for a, _ in places]), picker_of([b for _, b in places])
+        for side, layout in enumerate((ours, theirs)):
+            places[side].extend([layout.digest(part)] * found.is_by_digest)
+            places[side].extend(layout.tags(part, (each[side] for each in found.pairs), width))
+    return Picker(ours, places[0]), Picker(theirs, places[1])
+
+
+def without(rows: Any, done: Any) -> Any:
+    """The rows that are not among some of them."""
+    return np.delete(rows, np.searchsorted(rows, done))

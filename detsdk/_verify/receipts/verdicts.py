@@ -18,7 +18,7 @@ from detsdk._verify.receipts import causes, wording
 from detsdk._verify.receipts.coverage import Coverage, Shortfall
 from detsdk._verify.receipts.curves import Curve, curves_of
 from detsdk._verify.receipts.drift import drift_of
-from detsdk._verify.receipts.pairing import Pair
+from detsdk._verify.receipts.pairing import ENDLESS, Pair
 from detsdk._verify.receipts.plotting import plot_of
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.walk import Found, Remarks, Walk
@@ -40,16 +40,22 @@ _PART_OF = {"loss": "loss", "gradient_norm": "gradients"}
 
 
 def compare_receipts(
-    first: Receipt, second: Receipt, *, steps: int | None = None, is_stopped: bool = False
+    first: Receipt,
+    second: Receipt,
+    *,
+    steps: int | None = None,
+    is_stopped: bool = False,
+    has_plot: bool = True,
 ) -> VerifyReport:
     """The report, which calls each receipt by its `path`.
 
     `is_stopped` says that the second run was stopped because it differs, so its end is no news.
+    Without `has_plot`, runs that are the same need not be read again for their losses.
     """
     search = Search(first, second, steps)
     found = search.differences()
     coverage = Coverage((first, second), search.pairing, search.remarks, steps)
-    return _Answer((first, second), search, coverage, found, is_stopped).report()
+    return _Answer((first, second), search, coverage, found, is_stopped, has_plot).report()
 
 
 @dataclass
@@ -59,6 +65,7 @@ class _Answer:
     coverage: Coverage
     by_digests: Sequence[Found]
     is_stopped: bool
+    has_plot: bool
 
     @property
     def names(self) -> tuple[str, str]:
@@ -72,7 +79,12 @@ class _Answer:
 
     @cached_property
     def curves(self) -> Mapping[str, Curve]:
-        return curves_of(self.shown) if self.shown else {}
+        step = next((each.step for each in self.by_digests if not each.is_value), None)
+        if self.search.remarks.on_device:
+            step = 1
+        if self.shown is None or (step is None and not self.has_plot):
+            return {}
+        return curves_of(self.shown, step or ENDLESS)
 
     @cached_property
     def found(self) -> list[Found]:

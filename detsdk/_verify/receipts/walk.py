@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from detsdk._receipt.matching import Match, match
 from detsdk._receipt.mismatch import ALL_PARTS, PartDifference, difference_between, tensors_of
@@ -13,7 +15,7 @@ from detsdk._receipt.records import StepRecord
 from detsdk._receipt.resuming import digest_of
 from detsdk._verify.receipts.motion import Motion
 from detsdk._verify.receipts.pairing import ENDLESS, Block, Pair, Pool, Side, rank_order
-from detsdk._verify.receipts.shortcuts import Layout, Picker, Shape, pickers_for, shape_of, tails_of
+from detsdk._verify.receipts.shortcuts import MOST_LAYOUTS, Layout, Picker, pickers_for, without
 
 
 class Found(NamedTuple):
@@ -73,7 +75,7 @@ class Walk:
         self.pair, self._remarks, self._parts = pair, remarks, parts
         self._next = pair.first
         self._found: Found | None = None
-        self._pickers: dict[tuple[Shape, Shape], tuple[Picker, Picker]] = {}
+        self._pickers: deque[tuple[Picker, Picker]] = deque(maxlen=MOST_LAYOUTS)
         self._motions = [Motion(each, pair.first, pair.limit) for each in pair.sides]
         #: Where each generator that has not moved so far first differs.
         self._idle: dict[str, Found] = {}
@@ -91,18 +93,27 @@ class Walk:
         return any(each.has_moved(name) for each in self._motions)
 
     def _differs_in(self, block: Block) -> bool:
-        known = self._pickers
-        tails = zip(tails_of(block.ours), tails_of(block.theirs))
-        for number, (a, b) in enumerate(tails, block.first):
-            pickers = known.get((shape_of(a), shape_of(b)))
-            if pickers is None or pickers[0](a) != pickers[1](b):
-                self._found = self._look_at(number, a, b)
-                if self._found is not None:
-                    return True
+        def unexplained(rows: Any, ours: Picker, theirs: Picker) -> Any:
+            own = block.theirs.fitting(block.ours.fitting(rows, ours.layout), theirs.layout)
+            is_same = (ours(block.ours, own) == theirs(block.theirs, own)).all(axis=1)
+            return without(rows, own[is_same])
+
+        rows: Any = np.arange(len(block.ours))
+        for each in self._pickers:
+            rows = unexplained(rows, *each) if len(rows) else rows
+        while len(rows):
+            row, rows = int(rows[0]), rows[1:]
+            seen = self._look_at(block.first + row, block.ours.tail(row), block.theirs.tail(row))
+            if isinstance(seen, Found):
+                self._found = seen
+                return True
+            if seen is not None:
+                self._pickers.appendleft(seen)
+                rows = unexplained(rows, *seen)
         return False
 
-    def _look_at(self, number: int, *tails: bytes) -> Found | None:
-        """Parse two lines. If they are the same, learn how to tell that of the next."""
+    def _look_at(self, number: int, *tails: bytes) -> Found | tuple[Picker, Picker] | None:
+        """Parse two lines. If they are the same, return what tells that of others like them."""
         records = [each.record(number) for each in self.pair.sides]
         matches: dict[str, Match] = {}
         for part in self._comparable(records):
@@ -122,10 +133,7 @@ class Walk:
                         dict.fromkeys(lone)
                     )
         ours, theirs = map(Layout, records, tails)
-        if ours.is_known and theirs.is_known:
-            shapes = shape_of(tails[0]), shape_of(tails[1])
-            self._pickers[shapes] = pickers_for(ours, theirs, matches)
-        return None
+        return pickers_for(ours, theirs, matches) if ours.is_known and theirs.is_known else None
 
     def _comparable(self, records: Sequence[StepRecord]) -> Iterator[str]:
         for part in (each for each in ALL_PARTS if each in self._parts):

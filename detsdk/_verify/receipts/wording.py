@@ -69,9 +69,14 @@ def of_drift(drift: Drift, curves: Mapping[str, Curve]) -> str:
     if drift.kind == "jump" and drift.opening <= drift.limit:
         kind = "narrow, but opened by other draws or another learning rate"
     leap = f" It leaps in step {drift.leap_step or 0:,}, which may have a cause of its own."
+    whole = NUMBERS[next(iter(curves))]
+    growth = (
+        f"That of the {whole} is widest in step {drift.largest_step:,}, at {drift.largest:.1e}, "
+        f"and ends at {drift.final:.1e}."
+    )
     return (
         f"{kind}: it opens in step {drift.step:,} at {drift.opening:.1e} of the "
         f"{NUMBERS[drift.number]}, and rounding in {drift.precision} explains up to "
-        f"{drift.limit:.1e}. It is widest in step {drift.largest_step:,}, at {drift.largest:.1e}, "
-        f"and ends at {drift.final:.1e}.{leap * bool(drift.leap_step)}"
+        f"{drift.limit:.1e}. {growth if drift.largest else f'The {whole} stays the same.'}"
+        f"{leap * bool(drift.leap_step)}"
     )
