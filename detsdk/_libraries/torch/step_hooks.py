@@ -10,7 +10,7 @@ import functools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from detsdk._contracts.steps import StepListener
@@ -18,7 +18,7 @@ from detsdk._libraries.torch.batches import Batches, is_real
 from detsdk._libraries.torch.readings import Number, unobserved
 from detsdk._libraries.torch.tracing import set_compiler_action
 from detsdk._libraries.torch.training import Training
-from detsdk._python.modules import is_loaded, loaded
+from detsdk._python.modules import is_loaded, is_user_file, loaded
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Change, Patch, PatchWithAliases, Reversible
 from detsdk._python.wrappers import Function
@@ -190,6 +190,21 @@ def _adding(original: Function) -> Function:
     return prepare
 
 
+def _is_programs(name: object, path: object) -> bool:
+    return name == "__main__" or (isinstance(path, str) and is_user_file(path))
+
+
+def _patch_losses() -> Iterator[Change]:
+    """Looking for aliases takes a while, so only those functions that have one do it."""
+    spaces = (vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType)
+    own = (each for each in spaces if _is_programs(each.get("__name__"), each.get("__file__")))
+    aliased = {id(value) for each in own for value in list(each.values())}
+    for name, function in list(vars(torch.nn.functional).items()):
+        if name in _LOSSES or (name.endswith("_loss") and not name.startswith("_")):
+            patch = PatchWithAliases if id(function) in aliased else Patch
+            yield patch(torch.nn.functional, name, _calling)
+
+
 class Hooks:
     """Installs the hooks: most of them only once the program has an optimizer."""
 
@@ -208,9 +223,7 @@ class Hooks:
         yield Patch(_optimizers.Optimizer, "_patch_step_function", _adding)
         # A program keeps these in variables, maybe before it makes its optimizer.
         yield Patch(torch, "compile", _compiling)
-        for name in torch.nn.functional.__dict__.copy():
-            if name in _LOSSES or (name.endswith("_loss") and not name.startswith("_")):
-                yield PatchWithAliases(torch.nn.functional, name, _calling)
+        yield from _patch_losses()
         if is_loaded("torch._dynamo"):  # as it is once there has been an optimizer
             for optimizer in instances_of(_optimizers.Optimizer):
                 self.add(optimizer)
