@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64  # noqa: F401  # for `state_codec`, as `LateModule` asks
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from detsdk._python import thread_basics
@@ -24,6 +24,15 @@ else:
         from detsdk._random import state_codec
 
         return state_codec
+
+
+def digest_of_words(words: Sequence[int], *rest: object) -> int:
+    """A quick `state_digest` of a Mersenne Twister's 32-bit words, and of a few plain values."""
+    import struct
+
+    from xxhash import xxh3_64_intdigest
+
+    return xxh3_64_intdigest(struct.pack(f"<{len(words)}I", *words) + repr(rest).encode())
 
 
 class ManagedGenerator(ABC):

@@ -48,7 +48,10 @@ def network(p=0.1, eps=1e-5, momentum=0.1):
 
 def batches(count=4):
     source = torch.Generator().manual_seed(1)
-    inputs, labels = torch.randn(count, 5, 6, generator=source), torch.randint(3, (count, 5), generator=source)
+    inputs, labels = (
+        torch.randn(count, 5, 6, generator=source),
+        torch.randint(3, (count, 5), generator=source),
+    )
     return list(zip(inputs, labels))
 
 
@@ -80,7 +83,10 @@ def divergence(ours, theirs):
 
 
 def parts(records):
-    return [{part: text.split()[0] for part, text in each.parts.items() if part != "random"} for each in records]
+    return [
+        {part: text.split()[0] for part, text in each.parts.items() if part != "random"}
+        for each in records
+    ]
 
 
 def with_third_batch(change):
@@ -123,15 +129,30 @@ def decay(job):
 FIRST = "encoder.0.weight"
 REGRESSIONS = {
     "order": (lambda: train(data=[batches()[i] for i in (0, 2, 1, 3)]), 2, "data", "x"),
-    "augmentation": (lambda: train(data=with_third_batch(lambda x, y: (x.flip(1), y))), 3, "data", "x"),
-    "labels": (lambda: train(data=with_third_batch(lambda x, y: (x, (y + 1) % 3))), 3, "data", "target"),
+    "augmentation": (
+        lambda: train(data=with_third_batch(lambda x, y: (x.flip(1), y))),
+        3,
+        "data",
+        "x",
+    ),
+    "labels": (
+        lambda: train(data=with_third_batch(lambda x, y: (x, (y + 1) % 3))),
+        3,
+        "data",
+        "target",
+    ),
     "dropout": (lambda: train(model=network(p=0.3)), 1, "loss", "loss"),
     "norm's epsilon": (lambda: train(model=network(eps=1e-2)), 1, "loss", "loss"),
     "clipping": (lambda: train(before=clip), 2, "gradients", "head.bias"),
     "schedule": (lambda: train(before=decay), 3, "weights", FIRST),
     "Adam's epsilon": (lambda: train(adam={"eps": 1e-4}), 1, "weights", FIRST),
     "weight decay": (lambda: train(adam={"weight_decay": 0.1}), 1, "weights", FIRST),
-    "momentum": (lambda: train(model=network(momentum=0.9)), 1, "buffers", "encoder.1.running_mean"),
+    "momentum": (
+        lambda: train(model=network(momentum=0.9)),
+        1,
+        "buffers",
+        "encoder.1.running_mean",
+    ),
 }
 
 
@@ -193,6 +214,37 @@ def test_a_loss_functions_class_weights_are_neither_data_nor_buffers():
     weight = torch.tensor([1.0, 2.0, 3.0])
     module = train(lambda m, x, y: nn.CrossEntropyLoss(weight)(m(x), y))
     assert parts(module) == parts(train(lambda m, x, y: functional.cross_entropy(m(x), y, weight)))
+
+
+def test_a_loss_function_that_the_program_already_holds_is_followed():
+    def loss(model, x, y, criterion=functional.cross_entropy):
+        return pickle.loads(pickle.dumps(criterion))(model(x), y)
+
+    assert parts(train(loss)) == parts(train())
+
+
+def test_labels_that_were_the_inputs_are_data_when_they_change():
+    def run(shift):
+        return train(
+            lambda m, x, y: functional.l1_loss(m(x), x.roll(shift)),
+            model=network().encoder[:1].append(nn.Linear(8, 6)),
+        )
+
+    assert divergence(run(0), run(1)) == (1, "data", "target")
+
+
+def test_a_program_may_set_the_gradients_itself():
+    model = network()
+    with recorded_steps() as records:
+        optimizer = torch.optim.Adam(weights := list(model.parameters())[::-1], 0.01)
+        for x, y in batches():
+            for weight, gradient in zip(
+                weights, torch.autograd.grad(plain_loss(model, x, y), weights)
+            ):
+                weight.grad = gradient
+            optimizer.step()
+    assert parts(records) == parts(train())
+    assert records[0].names["weights"][0] == FIRST
 
 
 def test_the_output_of_a_frozen_encoder_is_not_the_batch():
@@ -264,7 +316,7 @@ def accumulate(data, size):
 def test_every_micro_batch_counts_and_so_does_their_order():
     ours = accumulate(batches(), 2)
     changed = with_third_batch(lambda x, y: (x + 1, y))
-    assert divergence(ours, accumulate(changed, 2)) == (2, "data", "x")
+    assert divergence(ours, accumulate(changed, 2)) == (2, "data", "micro_batch[0].x")
     swapped = [batches()[i] for i in (0, 1, 3, 2)]
     assert divergence(ours, accumulate(swapped, 2))[:2] == (2, "data")
 
@@ -296,7 +348,9 @@ def test_a_scaled_loss_is_unscaled_and_a_skipped_step_counts(is_fused):
     assert [each.numbers["loss"] for each in records] == losses
     weights = [each.parts["weights"] for each in records]
     assert weights[0] == weights[1] != weights[2]
-    assert records[0].numbers["gradient_norm"] == pytest.approx(train()[0].numbers["gradient_norm"], rel=0.1)
+    assert records[0].numbers["gradient_norm"] == pytest.approx(
+        train()[0].numbers["gradient_norm"], rel=0.1
+    )
 
 
 def test_a_closure_is_followed():
@@ -335,7 +389,10 @@ def test_bare_tensors_are_trained_too():
         optimizer = torch.optim.SGD([weight], 0.1)
         functional.cross_entropy(x @ weight, y).backward()
         optimizer.step()
-    assert (records[0].names["data"], records[0].names["weights"]) == (("target",), ("parameter 0",))
+    assert (records[0].names["data"], records[0].names["weights"]) == (
+        ("target",),
+        ("parameter 0",),
+    )
 
 
 def test_sparse_gradients_have_a_digest_and_a_norm():
@@ -381,7 +438,12 @@ def test_a_model_can_be_copied_scripted_and_freed():
 
 def test_hooks_come_with_an_optimizer_and_go_with_the_last_follower():
     def hooks():
-        return nn.Module.__call__, functional.mse_loss, torch.compile, torch.amp.GradScaler.step
+        return (
+            nn.Module.__call__,
+            functional.mse_loss.__code__,
+            torch.compile,
+            torch.amp.GradScaler.step,
+        )
 
     gc.collect()
     before = hooks()
@@ -396,9 +458,16 @@ def test_hyperparameters_are_noted_without_the_programs_names(monkeypatch):
     from detsdk._random import lock_state
 
     facts = {}
-    monkeypatch.setattr(lock_state, "on_fact", lambda kind, name, value: facts.update({(kind, name): value}))
+    monkeypatch.setattr(
+        lock_state, "on_fact", lambda kind, name, value: facts.update({(kind, name): value})
+    )
     train(model=network(momentum=0.9), adam={"eps": 1e-4})
     settings = {name: value for (kind, name), value in facts.items() if kind == "setting"}
-    expected = {"optimizer": "Adam", "Adam.eps": 1e-4, "BatchNorm1d.momentum": 0.9, "Dropout.p": 0.1}
+    expected = {
+        "optimizer": "Adam",
+        "Adam.eps": 1e-4,
+        "BatchNorm1d.momentum": 0.9,
+        "Dropout.p": 0.1,
+    }
     assert settings.items() >= {**expected, "Dropout mode": "train", "dtype": "float32"}.items()
     assert not [name for name in settings if "Net" in name or "encoder" in name or "lr" in name]

@@ -14,7 +14,7 @@ from detsdk._python import thread_basics
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._random import scopes
 from detsdk._random.keys import Key
-from detsdk._random.managed import ManagedGenerator
+from detsdk._random.managed import ManagedGenerator, digest_of_words
 
 _helpers = LazyModule("numba._helperlib")
 parallel = LazyModule("numba.np.ufunc.parallel")
@@ -106,6 +106,10 @@ class _Generators(ManagedGenerator):
             parallel._launch_threads()
             _in_each_pool_thread(lambda thread: _set_states(pool.get(thread, [])))
         _set_states(own)
+
+    def state_digest(self) -> int:
+        """Of this thread's alone, since reading the pool's would wake it at each step."""
+        return digest_of_words([word for index, words in states() for word in (index, *words)])
 
     def _fresh_seeds(self) -> list[int | None]:
         """Return the seeds that states show until a draw, as jitted code cannot be watched."""

@@ -13,7 +13,7 @@ from detsdk._contracts.generators import Generators
 from detsdk._python.patches import NativeTypePatch, Patch
 from detsdk._random import scopes, unseeded
 from detsdk._random.keys import Key
-from detsdk._random.managed import ManagedGenerator
+from detsdk._random.managed import ManagedGenerator, digest_of_words
 
 _FREE_BITS = 96
 _NOTHING = object()
@@ -132,6 +132,14 @@ class Instance(ManagedGenerator):
         sequence = _bits(self.generator)._seed_seq
         if state[1] != self._children() and isinstance(sequence, random().SeedSequence):
             sequence.__init__(**{**sequence.state, "n_children_spawned": state[1]})
+
+    def state_digest(self) -> int | None:
+        state, children = self.get_state()
+        if state["bit_generator"] != "MT19937":
+            return super().state_digest()
+        spare = float(state["gauss"]) if state.get("has_gauss") else None
+        inner = state["state"]
+        return digest_of_words(inner["key"].tolist(), int(inner["pos"]), spare, children)
 
     def is_user_seeded(self) -> bool:
         if _bits(self.generator)._seed_seq is self._ours:

@@ -15,7 +15,7 @@ from detsdk._contracts.generators import Generators
 from detsdk._python.patches import Patch, StandIn
 from detsdk._random import lock_state, scopes, unseeded
 from detsdk._random.keys import Key
-from detsdk._random.managed import ManagedGenerator
+from detsdk._random.managed import ManagedGenerator, digest_of_words
 from detsdk._random.unseeded import RandomUse, draw_purposes, random_use_of
 
 _BASE: Any = random.Random.__mro__[1]
@@ -40,6 +40,12 @@ class Instance(ManagedGenerator):
 
     def set_state(self, state: Any) -> None:
         self._generator.setstate(state)
+
+    def state_digest(self) -> int | None:
+        if type(self._generator).getstate is not random.Random.getstate:
+            return super().state_digest()
+        _, words, spare = self.get_state()
+        return digest_of_words(words, spare)
 
     def is_user_seeded(self) -> bool:
         return id(self._generator) in _given_a_seed

@@ -36,6 +36,7 @@ class Call(NamedTuple):
     #: Of the arrays that are not torch's.
     others: Digests | None
     module: weakref.ref[Any] | None
+    is_of_model: bool = False
 
 
 class _FrozenCall(NamedTuple):
@@ -126,6 +127,8 @@ def is_real() -> bool:
         torch._C._current_graph_task_id() != -1
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        and torch._guards.detect_fake_mode()
         or is_capturing()
     )
 
@@ -176,7 +179,7 @@ class Batches:
                 if is_module and not (is_model or any(each.requires_grad for _, each in tensors)):
                     return [], None
                 own = self._sources(tensors, [weakref.ref(callee)] if is_module else [])
-                calls = self._digested(own, others) if has_graph else []
+                calls = self._digested(own, others, is_model) if has_graph else []
             return calls, own if is_model else None
         return [], None
 
@@ -195,13 +198,13 @@ class Batches:
                 modules += source.modules
             elif tensor.grad_fn is None and not self._is_weight(tensor):
                 inputs.append((name, tensor, _version_of(tensor)))
-        unique = {id(each[1]): each for each in inputs}
+        unique = {(each[0], id(each[1])): each for each in inputs}
         return _FrozenCall(0, list(unique.values()), list(dict.fromkeys(modules)))
 
-    def _digested(self, sources: _FrozenCall, others: Named) -> list[Call]:
+    def _digested(self, sources: _FrozenCall, others: Named, is_model: bool) -> list[Call]:
         names, tensors = [e[0] for e in sources.inputs], [e[1] for e in sources.inputs]
         digests = self._listener.digests_of(dict(others), only_arrays=True) if others else None
-        calls = [Call(names, Reading(tensors), digests, None)] if names or others else []
+        calls = [Call(names, Reading(tensors), digests, None, is_model)] if names or others else []
         return calls + [Call((), Reading(), None, each) for each in sources.modules]
 
     def after(self, output: Any, calls: list[Call], frozen: _FrozenCall | None) -> None:

@@ -7,10 +7,11 @@ frame of its own it is skipped, so the compiler goes on to what it would have co
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
-from types import FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from detsdk._contracts.steps import StepListener
@@ -18,9 +19,10 @@ from detsdk._libraries.torch.batches import Batches, is_real
 from detsdk._libraries.torch.readings import Number, unobserved
 from detsdk._libraries.torch.tracing import set_compiler_action
 from detsdk._libraries.torch.training import Training
-from detsdk._python.modules import is_loaded, is_user_file, loaded
+from detsdk._python.code_patches import CodePatch, forwarding
+from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.objects import instances_of
-from detsdk._python.patches import Change, Patch, PatchWithAliases, Reversible
+from detsdk._python.patches import Change, Patch, Reversible
 from detsdk._python.wrappers import Function
 
 torch = loaded("torch")
@@ -57,7 +59,6 @@ def _calling(original: Function) -> Function:
             return original(*args, **kwargs)
         return training.batches.call(original, original, args, kwargs)
 
-    vars(call)["__prepare_scriptable__"] = lambda: original
     return call
 
 
@@ -97,7 +98,7 @@ def _running_backward(original: Function) -> Function:
     def backward(losses: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling() or (training := _now.training) is None:
             return original(losses, *args, **kwargs)
-        if not (kwargs.get("accumulate_grad", True) and is_real()):
+        if not is_real():
             return original(losses, *args, **kwargs)
         if _now.compiled_steps:
             _report_compiled_steps()
@@ -107,7 +108,7 @@ def _running_backward(original: Function) -> Function:
         except BaseException:
             training.end_backward(None)
             raise
-        training.end_backward(begun)
+        training.end_backward(begun, is_kept=kwargs.get("accumulate_grad", True))
         return result
 
     return backward
@@ -161,10 +162,10 @@ def _with_gradients_read(closure: Callable[[], Any], training: Training) -> Call
 
 
 def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
-    if _is_compiling() or _is_inside_another_step():
+    if _is_compiling() or (hooks := _now.hooks) is None or _is_inside_another_step():
         return None
-    _now.hooks.add(optimizer)
-    training = _now.hooks.training
+    hooks.add(optimizer)
+    training = hooks.training
     training.begin_update(optimizer)
     if callable(closure := kwargs.get("closure")):
         return args, {**kwargs, "closure": _with_gradients_read(closure, training)}
@@ -176,8 +177,8 @@ def _before_step(optimizer: Any, args: Any, kwargs: Any) -> Any:
 def _after_step(optimizer: Any, *_: Any) -> None:
     if _is_compiling():
         _now.compiled_steps[id(optimizer)] = optimizer
-    elif not _is_inside_another_step():
-        _now.hooks.training.end_update(optimizer)
+    elif (hooks := _now.hooks) is not None and not _is_inside_another_step():
+        hooks.training.end_update(optimizer)
 
 
 def _adding(original: Function) -> Function:
@@ -190,19 +191,12 @@ def _adding(original: Function) -> Function:
     return prepare
 
 
-def _is_programs(name: object, path: object) -> bool:
-    return name == "__main__" or (isinstance(path, str) and is_user_file(path))
-
-
 def _patch_losses() -> Iterator[Change]:
-    """Looking for aliases takes a while, so only those functions that have one do it."""
-    spaces = (vars(each) for each in list(sys.modules.values()) if type(each) is ModuleType)
-    own = (each for each in spaces if _is_programs(each.get("__name__"), each.get("__file__")))
-    aliased = {id(value) for each in own for value in list(each.values())}
     for name, function in list(vars(torch.nn.functional).items()):
-        if name in _LOSSES or (name.endswith("_loss") and not name.startswith("_")):
-            patch = PatchWithAliases if id(function) in aliased else Patch
-            yield patch(torch.nn.functional, name, _calling)
+        is_loss = name in _LOSSES or (name.endswith("_loss") and not name.startswith("_"))
+        if is_loss and type(function := inspect.unwrap(function)) is FunctionType:
+            yield (patch := CodePatch(function, _calling))
+            vars(function)["__prepare_scriptable__"] = lambda patch=patch: patch.original
 
 
 class Hooks:
@@ -221,9 +215,7 @@ class Hooks:
         yield _keep_compiler_out()
         # Both a new optimizer and an unpickled one call it.
         yield Patch(_optimizers.Optimizer, "_patch_step_function", _adding)
-        # A program keeps these in variables, maybe before it makes its optimizer.
         yield Patch(torch, "compile", _compiling)
-        yield from _patch_losses()
         if is_loaded("torch._dynamo"):  # as it is once there has been an optimizer
             for optimizer in instances_of(_optimizers.Optimizer):
                 self.add(optimizer)
@@ -242,6 +234,7 @@ class Hooks:
                 self._late.append(Patch(torch.nn.Module, "__call__", _calling_modules))
                 self._late.append(Patch(torch.autograd, name, _running_backward))
                 self._late.append(Patch(scaler, "step", _scaling))
+                self._late.extend(_patch_losses())
 
     def _undo(self) -> None:
         _now.hooks = _now.training = None
@@ -256,7 +249,7 @@ def _keep_compiler_out() -> Change:
     _skip([Training.begin_backward, Training.end_backward, _begin_scaled_step], "SKIP")
     _skip([Training.begin_update, Training.read_gradients, Training.end_update], "SKIP")
     wraps = _calling_modules, _calling, _running_backward, _scaling, _adding
-    _skip([Batches.call, _report_compiled_steps, *(wrap(print) for wrap in wraps)])
+    _skip([forwarding, Batches.call, _report_compiled_steps, *(wrap(print) for wrap in wraps)])
     # It runs the hooks. Compiled, it would be broken up at the step that it calls.
     _skip([step := _optimizers.Optimizer.profile_hook_step(print)])
     return Reversible(lambda: set_compiler_action([step.__code__], "DEFAULT", "DEFAULT"))

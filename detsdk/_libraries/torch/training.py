@@ -55,6 +55,8 @@ class _Thread(thread_basics.local):
 
     def __init__(self) -> None:
         self.passes: list[_Pass] = []
+        #: The last call of `autograd.grad`, for a program that sets the gradients itself.
+        self.spare: list[_Pass] = []
         #: Weights that have got a gradient from those passes.
         self.witnesses: list[weakref.ref[Any]] = []
 
@@ -109,15 +111,18 @@ class Training:
             return _Pass(list(caller.running), Reading(tensors), numbers)
         return None
 
-    def end_backward(self, begun: _Pass | None) -> None:
-        """Hear that it has run, or with None that it has failed."""
+    def end_backward(self, begun: _Pass | None, *, is_kept: bool = True) -> None:
+        """Hear that it has run, or with None that it has failed. `autograd.grad` is not kept."""
         caller = self.batches.thread
         reached, caller.reached = caller.reached or [], None
         if begun is not None:
             with self.listener.guarded("the loss"), unobserved():
                 for calls in {id(each): each for each in reversed(reached)}.values():
                     begun.calls.extend(calls)
-                self._add_pass(begun)
+                if is_kept:
+                    self._add_pass(begun)
+                else:
+                    self.thread.spare = [begun]
 
     def _drop_unused_passes(self) -> None:
         """Forget passes whose gradients were thrown away, as those of a saliency map are."""
@@ -155,7 +160,7 @@ class Training:
     def read_gradients(self) -> None:
         """Look at the gradients, unless that has been done in this step."""
         if (update := self.thread.update) is not None and update.passes is None:
-            update.passes = len(self.thread.passes)
+            update.passes = len(self.thread.passes or self.thread.spare)
             with self.listener.guarded("the gradients"), unobserved():
                 own = update.with_gradients = [e for e in update.weights if e.grad is not None]
                 update.gradients = _read(own, (each.grad for each in own), with_norm=True)
@@ -165,7 +170,8 @@ class Training:
         self.read_gradients()
         thread, step = self.thread, None
         update, thread.update = thread.update, None
-        passes, thread.passes, thread.witnesses = thread.passes, [], []
+        passes = thread.passes or thread.spare
+        thread.passes, thread.spare, thread.witnesses = [], [], []
         thread.steps += 1
         with self.listener.guarded("the weights"), unobserved():
             self.batches.thread.frozen.clear()  # or a resumed job would know less
@@ -216,10 +222,18 @@ class Training:
         begun = [weights, buffers, samples, update.before, update.gradients, *numbers.values()]
         finish([*filter(None, begun), *_begun_in(passes)])
 
+        places = {key: number for number, key in enumerate(names)}
+
         def part(tensors: Sequence[Any], reading: Reading) -> Digests:
-            shares = (trained_models.shares_of(names[id(each)], each, each) for each in tensors)
-            own = tuple(name for each in shares for name, _ in each)
-            return Digests(own, reading.digests, reading.is_on_device)
+            """In the model's order, which the optimizer's groups need not keep."""
+            own = [
+                (places[id(each)], name)
+                for each in tensors
+                for name, _ in trained_models.shares_of(names[id(each)], each, each)
+            ]
+            order, digests = sorted(range(len(own)), key=lambda i: own[i][0]), reading.digests
+            ordered = tuple(own[i][1] for i in order), [digests[i] for i in order]
+            return Digests(*ordered, reading.is_on_device)
 
         parts: dict[Part, Digests] = {"data": _data_of(passes), "loss": _loss_of(passes)}
         if update.gradients:
@@ -263,20 +277,27 @@ def _begun_in(passes: list[_Pass]) -> list[Reading | Number]:
 
 
 def _data_of(passes: list[_Pass]) -> Digests:
-    """Each tensor once, however many calls have received it. The order of the passes counts."""
-    found: dict[int, tuple[str, int]] = {}
-    is_on_device, turn = False, 0
+    """A tensor counts once as an input and once as a label, however many calls have received it."""
+    found: dict[tuple[int, bool, int], tuple[int, str]] = {}
+    is_on_device, turns = False, 0
     for each in passes:
         count = len(found)
         for call in each.calls:
             is_on_device |= call.reading.is_on_device
             others = zip(call.others.names, call.others.values) if call.others else ()
+            repeats: dict[int, int] = {}  # as in `model(input_ids=x, labels=x)`
             for name, digest in (*zip(call.names, call.reading.digests), *others):
-                later = f"{name} (micro-batch {turn + 1})", combined([digest, turn])
-                found.setdefault(digest, later if turn else (name, digest))
-        turn += len(found) > count
-    names, digests = zip(*found.values()) if found else ((), ())
-    return Digests(names, digests, is_on_device)
+                repeats[digest] = repeats.get(digest, 0) + 1
+                found.setdefault((digest, call.is_of_model, repeats[digest]), (turns, name))
+        turns += len(found) > count
+    return Digests(
+        tuple(
+            f"micro_batch[{turn}].{name}" if turns > 1 else name for turn, name in found.values()
+        ),
+        # The order of the passes counts, though that of a part's digests does not.
+        [combined([key[0], turn]) if turn else key[0] for key, (turn, _) in found.items()],
+        is_on_device,
+    )
 
 
 def _loss_of(passes: list[_Pass]) -> Digests:
@@ -289,7 +310,7 @@ def _loss_of(passes: list[_Pass]) -> Digests:
 
 def _as_one(passes: list[_Pass]) -> _Pass:
     finish(_begun_in(passes))
-    data = Digests(("the earlier micro-batches",), [combined(_data_of(passes).values)])
+    data = Digests(("and those before",), [combined(_data_of(passes).values)])
     modules = {id(call.module()): call for each in passes for call in each.calls if call.module}
     total = Number(sum(number.value for each in passes for number in each.numbers))
     calls = [Call((), Reading(), data, None), *modules.values()]
