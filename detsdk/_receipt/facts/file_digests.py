@@ -11,6 +11,7 @@ from xxhash import xxh3_64
 
 from detsdk._receipt.facts.reads import Read, shown_path
 from detsdk._receipt.facts.secrecy import holds_credentials
+from detsdk._receipt.file_format import HEADER
 
 #: How many bytes are read of a file, and of all the files of a folder.
 MOST_BYTES = 128 << 20
@@ -18,6 +19,7 @@ MOST_BYTES = 128 << 20
 MOST_LISTED, MOST_READ = 50_000, 2048
 #: In a folder of no more files, each has its name and the beginning of its digest.
 MOST_NAMED = 100
+_OF_A_RECEIPT = HEADER.partition(b",")[0]
 _BLOCK, _LARGEST_SECRET = 1 << 16, 1 << 16
 
 
@@ -64,6 +66,8 @@ def _digest(path: str, most: int) -> tuple[int, str] | None:
         count = max(2, most // _BLOCK)
         spread = ((size - _BLOCK) * each // (count - 1) for each in range(count))
         with open(path, "rb", buffering=0) as file:
+            if file.read(len(_OF_A_RECEIPT)) == _OF_A_RECEIPT:  # another run's
+                return None
             for start in spread if size > most else range(0, size, _BLOCK):
                 file.seek(start)
                 digest.update(file.read(_BLOCK))

@@ -83,7 +83,8 @@ def _paths_in(given: Any) -> Iterator[str]:
         given = given[0]
     items = given[:_MOST_PATHS] if type(given) in (list, tuple) else [given]
     for name in (os.fsdecode(each) for each in items if isinstance(each, (str, os.PathLike))):
-        if len(items) > _MOST_PATTERNS or not ("*" in name or os.path.isdir(name)):
+        is_path = os.sep in name or bool(os.path.splitext(name)[1]) or len(items) == 1  # not text
+        if len(items) > _MOST_PATTERNS or not (is_path and ("*" in name or os.path.isdir(name))):
             yield name
         elif "\0" not in name:
             import glob

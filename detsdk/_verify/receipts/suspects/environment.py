@@ -9,6 +9,7 @@ from typing import Any
 from detsdk._environment import diff, formats
 from detsdk._environment.diff import EnvironmentChange
 from detsdk._environment.model import Environment
+from detsdk._libraries import thread_variables
 from detsdk._verify.receipts.suspects import IDLE, Runs, Suspect, changed, shown, shown_if_any
 
 _MACHINE = ("architecture", "gpu", "features", "system", "cpu", "driver")
@@ -32,8 +33,9 @@ def find(runs: Runs) -> Iterator[Suspect]:
             yield _of_option(runs, name, before, after)
     first, second = (replace(environment_in(each), lock=None) for each in (old, new))
     has_threads = (old["lock"] or {}).get("threads") != (new["lock"] or {}).get("threads")
+    variables = thread_variables(with_own=True)
     for kind, change in diff.changes_by_kind(first, second):
-        is_count = change.what.lower().endswith("threads")
+        is_count = change.what.endswith(", threads") or change.what in variables
         if not (is_count and has_threads):  # these only follow the lock's
             yield _of_change(runs, "threads" if is_count else kind, change)
 
