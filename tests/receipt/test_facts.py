@@ -125,6 +125,20 @@ def test_only_what_is_edited_gets_another_digest(old, new, edited):
     assert [name for name in {**before, **after} if before.get(name) != after.get(name)] == edited
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        'os.environ["HF_TOKEN"] = "hunter2"',
+        'self.password = "hunter2"',
+        'login(token="hunter2")',
+        'URL = "postgres://me:hunter2@host"',
+        'run_line_magic("env", "API_KEY=hunter2")',
+    ],
+)
+def test_no_digest_of_code_helps_to_guess_a_secret(line):
+    assert parts(line) == parts(line.replace("hunter2", "another")) != parts("")
+
+
 @pytest.mark.by_version
 def test_the_head_of_a_receipt():
     script("def scale(x):\n    return x * 2", "helpers.py")

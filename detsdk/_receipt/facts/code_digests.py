@@ -103,7 +103,8 @@ def _shape(node: object, numbers: Mapping[str, int], *, is_secret: bool = False)
     if isinstance(node, ast.Constant):
         if not isinstance(node.value, str):
             return ascii(node.value)
-        return [is_secret or (without_secrets(node.value) if "@" in node.value else node.value)]
+        may_hold_one = "@" in node.value or "=" in node.value
+        return [is_secret or (without_secrets(node.value) if may_hold_one else node.value)]
     if isinstance(node, ast.Name):
         return numbers.get(node.id, node.id)
     if isinstance(node, ast.JoinedStr):  # some Pythons add empty pieces
@@ -112,11 +113,21 @@ def _shape(node: object, numbers: Mapping[str, int], *, is_secret: bool = False)
         node = ast.Assign([node.target], node.value)
     if not isinstance(node, ast.AST):
         return node
-    name = node.arg if isinstance(node, ast.keyword) else _assigned_name(node)
-    is_secret = is_secret or is_secret_name(name or "")
+    is_secret = is_secret or any(map(is_secret_name, _names_given(node)))
     fields = (each for each in ast.iter_fields(node) if each[0] not in _IDLE_FIELDS)
     shapes = ((field, _shape(value, numbers, is_secret=is_secret)) for field, value in fields)
     return [type(node).__name__, *(each for each in shapes if each[1] not in (None, []))]
+
+
+def _names_given(node: ast.AST) -> Iterator[str]:
+    """What a keyword or an assignment calls its value."""
+    if isinstance(node, ast.keyword):
+        yield node.arg or ""
+    for target in node.targets if isinstance(node, ast.Assign) else ():
+        key = getattr(getattr(target, "slice", None), "value", "")
+        yield str(
+            getattr(target, "id", None) or getattr(target, "attr", key if type(key) is str else "")
+        )
 
 
 def variables_in(tree: ast.AST) -> Iterator[str]:

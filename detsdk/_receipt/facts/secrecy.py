@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -43,6 +44,7 @@ _CREDENTIALS = re.compile(
 _SHORTEST_VALUE, _LONGEST_TEXT = 6, 2000
 
 
+@functools.lru_cache(maxsize=1024)
 def is_secret_name(name: str) -> bool:
     """Whether a flag, a key or a variable is named like one that holds a secret."""
     words = [each.lower() for each in _WORD.findall(name)]

@@ -130,7 +130,10 @@ def _cause(
         text = "nothing that the receipts hold has changed"
         text += " that is likely to matter" if suspects else ""
         text += ", so the program probably does not repeat"
-        fix = "run `detsdk verify` on the program, which finds the line that varies"
+        fix = (
+            "run `detsdk verify` on the program, which finds the line that varies; if that passes, "
+            "look for an input that a receipt cannot see, such as a file read before lock()"
+        )
         return "not-repeatable", text, fix
     best, *others = possible
     text = f"{'probably' if best.score >= LIKELY else 'possibly'} that {_clause(best)}"

@@ -21,6 +21,14 @@ def find(runs: Runs) -> Iterator[Suspect]:
     digests = without_moved(*({k: v["digest"] for k, v in e.items()} for e in (all_old, all_new)))
     old, new = ({k: e[k] for k in kept} for e, kept in zip((all_old, all_new), digests))
     gone, come = _only_in(old, all_new, all_old), _only_in(new, all_old, all_new)
+    # What a job reads as it is resumed is its own checkpoint, as a rule.
+    checkpoints = {
+        fact.name
+        for run in (runs.old, runs.new)
+        for steps in [job.resumes_of(run)]
+        for fact in run.facts
+        if fact.kind == "file" and fact.step in steps
+    }
     edited = [name for name, *both in changed(*digests) if None not in both]
     for name in edited:
         inside = _edited_inside(name, old[name], new[name])
@@ -30,8 +38,9 @@ def find(runs: Runs) -> Iterator[Suspect]:
                 fix = f"restore {shown(path)} as the first run read it"
                 clause = f"{what} {'have' if ALL_FILES in path else 'has'} other contents"
                 yield _suspect(_score(runs, name), what, *values, fix, clause)
-    for name in list(gone):
-        if other := next((each for each in come if _suffix(each) == _suffix(name)), None):
+    for name in [each for each in gone if each not in checkpoints]:
+        alike = (e for e in come if _suffix(e) == _suffix(name) and e not in checkpoints)
+        if other := next(alike, None):
             gone.remove(name)
             come.remove(other)
             first, second = shown(name), shown(other)
@@ -40,10 +49,8 @@ def find(runs: Runs) -> Iterator[Suspect]:
             yield _suspect(
                 _score(runs, name) - 4, f"the {_noun(name)} read", first, second, fix, clause
             )
-    for names, run, which in (gone, runs.old, "first"), (come, runs.new, "second"):
-        resumes = job.resumes_of(run) if names else ()
+    for names, which in (gone, "first"), (come, "second"):
         for name in names:
-            is_checkpoint = run.since("file", name) in resumes
             what = f"the {_noun(name)} {shown(name)}"
             read = (
                 _brief(old[name]) if name in old else None,
@@ -51,7 +58,7 @@ def find(runs: Runs) -> Iterator[Suspect]:
             )
             fix = f"find out why only the {which} run reads it"
             clause = f"only the {which} run has read {what}"
-            yield _suspect(10 if is_checkpoint else 38, what, *read, fix, clause)
+            yield _suspect(10 if name in checkpoints else 38, what, *read, fix, clause)
 
 
 def _edited_inside(
