@@ -10,8 +10,8 @@ from typing import NamedTuple
 from detsdk._receipt.packing import TAG_BASE, Unpacked
 from detsdk._receipt.records import VALUE
 
-#: A place in a list is no name.
-_INDEX = re.compile(r"\[\d+\]")
+#: A place in a list is no name, nor is the number of a weight that belongs to no model.
+_INDEX = re.compile(r"\[\d+\]|(?<=^parameter )\d+")
 
 
 class Tensors(NamedTuple):

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from detsdk._contracts.steps import PARTS
 from detsdk._receipt.matching import Match, Tensors, match
-from detsdk._receipt.packing import unpacked
+from detsdk._receipt.packing import SHORT, unpacked
 from detsdk._receipt.records import VALUE, StepRecord
 
 ALL_PARTS = (*PARTS, VALUE)
 #: What a step has computed. The other parts only tell why.
 RESULTS = ("loss", "gradients", "weights", "buffers")
+#: A part, and a position among its tensors.
+Spot = tuple[str, int]
 
 
 class PartDifference(NamedTuple):
@@ -27,14 +29,6 @@ class PartDifference(NamedTuple):
     tensors: tuple[str, ...] = ()
     total: int = 0
 
-    @classmethod
-    def of(cls, part: str, found: Match, total: int) -> PartDifference:
-        """What a match that is not the same says."""
-        names = tuple(found.left[1] or found.left[0])
-        # A difference in the backward pass spreads from its layer to the earlier ones.
-        nearest = names[-1 if part == "gradients" else 0] if names else None
-        return cls(part, nearest, names, max(total, len(names)))
-
 
 def tensors_of(record: StepRecord, part: str) -> Tensors:
     """One part of a record."""
@@ -46,15 +40,54 @@ def difference_between(
     ours: StepRecord, theirs: StepRecord, parts: Collection[str] = ALL_PARTS
 ) -> PartDifference | None:
     """How two records differ, in those of these parts that both have."""
-    for part in ALL_PARTS:
-        a, b = ours.parts.get(part), theirs.parts.get(part)
-        if a is None or b is None or part not in parts:
-            continue
-        if (a, ours.names[part]) != (b, theirs.names[part]):
-            found = match(part, tensors_of(ours, part), tensors_of(theirs, part))
-            if not found.is_same:
-                return PartDifference.of(part, found, len(theirs.names[part]))
+    shared = (e for e in ALL_PARTS if e in parts and e in ours.parts and e in theirs.parts)
+    matches = (
+        (part, match(part, tensors_of(ours, part), tensors_of(theirs, part)))
+        for part in shared
+        if (ours.parts[part], ours.names[part]) != (theirs.parts[part], theirs.names[part])
+    )
+    return difference_in(ours, theirs, matches)
+
+
+def difference_in(
+    ours: StepRecord, theirs: StepRecord, matches: Iterable[tuple[str, Match]]
+) -> PartDifference | None:
+    """What the matches of two records' parts come to. They are in the order of `ALL_PARTS`."""
+    with_one_gradient: list[str] = []
+    for part, found in matches:
+        names = [*(found.left[1] or found.left[0])]
+        if found.is_same and part == "gradients":
+            with_one_gradient = names
+        if found.is_same:
+            names = _changed_as_weights(ours, theirs) if part == "weights" else []
+            if not names:
+                continue
+        # A weight that differs, and has a gradient in only one run, has been frozen or detached.
+        if part == "weights" and (frozen := [e for e in with_one_gradient if e in names]):
+            part, names = "gradients", frozen
+        # A difference in the backward pass spreads from its layer to the earlier ones.
+        nearest = names[-1 if part == "gradients" else 0] if names else None
+        total = max(len(each.names[part]) for each in (ours, theirs))
+        return PartDifference(part, nearest, tuple(names), total)
     return None
+
+
+def moved_tensors(ours: StepRecord, theirs: StepRecord) -> Iterator[tuple[Spot, Spot]]:
+    """Where each run has the tensors that are weights in one and buffers in the other."""
+    for own, other in ("weights", "buffers"), ("buffers", "weights"):
+        places = {name: number for number, name in enumerate(theirs.names.get(other, ()))}
+        in_both = {*ours.names.get(other, ()), *theirs.names.get(own, ())}
+        for number, name in enumerate(ours.names.get(own, ())):
+            if name in places and name not in in_both:
+                yield (own, number), (other, places[name])
+
+
+def _changed_as_weights(ours: StepRecord, theirs: StepRecord) -> list[str]:
+    """The tensors that one run trains, and that the other keeps as they are."""
+    if not (moved := list(moved_tensors(ours, theirs))):
+        return []
+    a, b = ({e: tensors_of(r, e).unpacked.tags for e in r.parts} for r in (ours, theirs))
+    return [ours.names[p][i] for (p, i), (q, j) in moved if a[p][i][:SHORT] != b[q][j][:SHORT]]
 
 
 class Entry(NamedTuple):

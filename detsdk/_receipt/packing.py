@@ -17,6 +17,8 @@ from detsdk._contracts.steps import Digests
 _ALPHABET = f"{string.ascii_uppercase}{string.ascii_lowercase}{string.digits}+/"
 TAG_BASE = len(_ALPHABET)
 _PAIRS = [first + second for first in _ALPHABET for second in _ALPHABET]
+#: The characters of a short tag.
+SHORT = 2
 _MOST_WITH_LONG_TAGS = 64
 _DEVICE = "device"
 
@@ -46,7 +48,7 @@ def packed(digests: Digests) -> str:
 def unpacked(text: str, count: int) -> Unpacked:
     """What `packed` has made of this many tensors. Raises ValueError if it is not that."""
     whole, tags, *rest = text.split(" ")
-    width = 2 if count > _MOST_WITH_LONG_TAGS else 4
+    width = SHORT if count > _MOST_WITH_LONG_TAGS else 2 * SHORT
     if len(tags) != width * count:
         raise ValueError(f"a part has {count} names and {len(tags) // width} tags")
     starts = range(0, len(tags), width)

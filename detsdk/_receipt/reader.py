@@ -31,6 +31,12 @@ _SPAN = 1 << 20
 DAMAGE = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
+def _count(number: Any) -> int:
+    if not 0 < number == int(number) < 1 << 63:  # a JSON tool may write 1.0
+        raise ValueError("a step's number is not 1 or more")
+    return int(number)
+
+
 @dataclass
 class Series:
     """Where the lines of one series are. Steps that a resumed job has taken anew are left out."""
@@ -105,6 +111,9 @@ class Receipt:
             raise UsageError(message, code="unreadable-file") from None
         try:
             file_format.check_header(self._file, self.path)
+            status = os.fstat(self._file.fileno())
+            #: Equal for two names of one file.
+            self.identity = status.st_dev, status.st_ino
             self._read_to = self._file.tell()
             self.read_on(is_growing=False)
         except BaseException:
@@ -164,7 +173,7 @@ class Receipt:
             key = file_format.series_of(entry)
             series = self.series.get(key) or Series(key)
             if "digests" in entry:
-                series.add(array("Q", [entry["step"]])[0], offset)
+                series.add(_count(entry["step"]), offset)
             elif "parts" in entry:
                 series.names[int(entry["names"])] = offset
             else:
@@ -196,6 +205,7 @@ class Receipt:
         try:
             entry: Any = json.loads(self.line_at(offset))
             record = file_format.record_of(entry, self.names_at(series.names[entry["names"]]))
+            record = record._replace(step=_count(record.step))
             for part, text in record.parts.items():
                 unpacked(text, len(record.names[part]))
         except DAMAGE as error:

@@ -14,7 +14,7 @@ Points = Sequence[tuple[float, float]]
 
 #: Enough stretches of steps for one in every two pixels.
 COLUMNS = 400
-_WIDTH, _LEFT, _RIGHT, _BOTTOM = 860, 64, 844, 420
+_WIDTH, _LEFT, _RIGHT, _BOTTOM = 860, 64, 826, 420
 #: These tell the runs apart on a light or a dark page, and to the colour-blind.
 _FIRST, _SECOND, _GAP, _GRID = "#2a78d6", "#e07b00", "#d1392f", "#8884"
 _LONGEST_NAME = 48

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,7 @@ def test_the_rank_whose_data_differs_is_named_though_all_gradients_differ():
     assert (*where(report), report.divergence.rank) == (6, "data", "x", "10")
     assert "on ranks 0, 2, 10" in compared(job(None), job("none")).verdict
     assert codes(missing := compared(job(None), job(None)[:20])) == ["missing-series"]
+    assert codes(compared(job(None), job(None)[:20] + job(None)[23:])) == ["missing-steps"]
     assert (missing.ok, "no steps on rank 10" in missing.verdict) == (False, True)
 
 
@@ -139,6 +141,22 @@ def test_tensors_that_swap_their_values_differ_but_a_list_may_be_reordered():
 
     assert compared(listed(1, 2), listed(2, 1)).ok
     assert where(compared(listed(1, 2), listed(1, 2, 3))) == (1, "weights", "w[2]")
+
+
+def test_a_weight_that_is_frozen_differs_once_the_other_run_has_changed_it():
+    def trained(step, parts):
+        parts["weights"]["in"] = "initial" if step < 4 else step  # the rate is 0 at first
+
+    def frozen(_, parts):
+        del parts["gradients"]["in"], parts["weights"]["in"]
+        parts["buffers"]["in"] = "initial"
+
+    def detached(_, parts):
+        del parts["gradients"]["in"]
+        parts["weights"]["in"] = "initial"
+
+    for ours, theirs in (trained, frozen), (frozen, trained), (trained, detached):
+        assert where(compared(steps(change=ours), steps(change=theirs))) == (4, "gradients", "in")
 
 
 def test_a_generator_with_another_state_differs_if_it_ever_moves():
@@ -328,6 +346,7 @@ def test_a_receipt_that_a_json_tool_has_written_again_is_read():
     for theirs, step in (steps(), None), (steps(change=from_step(4, "loss", "loss")), 4):
         lines = Path(write("b", *theirs)).read_text().splitlines()
         text = "".join(f"{json.dumps(json.loads(each), sort_keys=True)}\r\n" for each in lines)
+        text = re.sub(r'("step": \d+)', r"\1.0", text)
         Path("b").write_bytes(text.encode())
         report = detsdk.compare(write("a", *steps()), "b")
         assert (report.ok, report.divergence and report.divergence.step) == (not step, step)

@@ -169,6 +169,8 @@ class Coverage:
 
     def notes(self) -> Iterator[str]:
         """What else a reader should know of the two files."""
+        if self._receipts[0].identity == self._receipts[1].identity:
+            yield "Both are one and the same file."
         for receipt in self._receipts:
             if lines := receipt.damaged_lines:
                 yield f"{receipt.path} has {count(lines, 'cut or damaged line')}; all else is read."
@@ -186,7 +188,13 @@ class Coverage:
 
     def caveats(self) -> Iterator[Caveat]:
         """What limits a verdict without preventing an ok."""
-        for pair in self._pairing.of_steps[:1]:
+        found: dict[str, Caveat] = {}
+        for each in self._limits():
+            found.setdefault(each.code, each)
+        return iter(found.values())
+
+    def _limits(self) -> Iterator[Caveat]:
+        for pair in self._pairing.of_steps:
             early, late = sorted(pair.sides, key=lambda each: each.first)
             if early.first < late.first == _expected_first(late) and late.first <= pair.last:
                 how = f" Its step 1 goes on from the weights after step {late.shift:,}." * bool(
@@ -223,11 +231,11 @@ def _expected_first(side: Side) -> int:
     """Where a series would begin if none of its first lines were lost."""
     if start := start_of(side):
         return min(max(start[0], 1) + side.shift, side.first)
-    return (
-        min(1 + side.shift, side.first)
-        if side.receipt.damaged_lines > side.receipt.is_cut
-        else side.first
-    )
+    receipt = side.receipt
+    if receipt.damaged_lines > receipt.is_cut:
+        return min(1 + side.shift, side.first)
+    others = (each for key, each in receipt.series.items() if key.name is None and each.steps)
+    return min(each.steps[0] for each in others) + side.shift
 
 
 def _first_missing(side: Side, first: int, last: int) -> int | None:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from detsdk._receipt.matching import Match
-from detsdk._receipt.mismatch import tensors_of
+from detsdk._receipt.mismatch import moved_tensors, tensors_of
+from detsdk._receipt.packing import SHORT
 from detsdk._receipt.records import StepRecord
 
 #: How many layouts a series may go through in turn, as it does with several optimizers.
@@ -59,7 +60,7 @@ class Layout:
     """Where a record's digests and tags are in the tail of its line."""
 
     def __init__(self, record: StepRecord, tail: bytes) -> None:
-        self._record, self.size = record, len(tail)
+        self.record, self.size = record, len(tail)
         #: What tells its lines from others.
         self.mark = np.frombuffer(b"".join(tail.partition(_DIGESTS)[:2]), "u1")
         keys = {part: f'"{part}":"'.encode(errors="replace") for part in record.parts}
@@ -74,11 +75,11 @@ class Layout:
     def digest(self, part: str) -> range:
         """The bytes of a part's digest."""
         start = self._starts[part]
-        return range(start, start + self._record.parts[part].index(" "))
+        return range(start, start + self.record.parts[part].index(" "))
 
     def width(self, part: str) -> int:
         """How many bytes a part's tags have."""
-        return tensors_of(self._record, part).unpacked.width
+        return tensors_of(self.record, part).unpacked.width
 
     def tags(self, part: str, positions: Iterable[int], most: int | None = None) -> list[range]:
         """The bytes of some tags, or the first few of each."""
@@ -118,6 +119,9 @@ def pickers_for(
         for side, layout in enumerate((ours, theirs)):
             places[side].extend([layout.digest(part)] * found.is_by_digest)
             places[side].extend(layout.tags(part, (each[side] for each in found.pairs), width))
+    for spots in moved_tensors(ours.record, theirs.record):
+        for own, layout, (part, position) in zip(places, (ours, theirs), spots):
+            own.extend(layout.tags(part, [position], SHORT))
     return Picker(ours, places[0]), Picker(theirs, places[1])
 
 

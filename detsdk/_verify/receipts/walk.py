@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detsdk._receipt.matching import Match, match
-from detsdk._receipt.mismatch import ALL_PARTS, PartDifference, difference_between, tensors_of
+from detsdk._receipt.mismatch import (
+    ALL_PARTS,
+    PartDifference,
+    difference_between,
+    difference_in,
+    tensors_of,
+)
 from detsdk._receipt.records import StepRecord
 from detsdk._receipt.resuming import digest_of
 from detsdk._verify.receipts.motion import Motion
@@ -115,23 +121,17 @@ class Walk:
     def _look_at(self, number: int, *tails: bytes) -> Found | tuple[Picker, Picker] | None:
         """Parse two lines. If they are the same, return what tells that of others like them."""
         records = [each.record(number) for each in self.pair.sides]
-        matches: dict[str, Match] = {}
-        for part in self._comparable(records):
-            matches[part] = found = self._match(number, part, records)
-            if not found.is_same:
-                difference = PartDifference.of(part, found, len(records[1].names[part]))
-                return Found(self.pair, number, difference)
-            for side, own in enumerate(found.left):
-                others = records[1 - side].names[part]
-                lone = (
-                    [e for e in records[side].names[part] if e not in others]
-                    if part == "random"
-                    else own
-                )
+        matches = {part: self._match(number, part, records) for part in self._comparable(records)}
+        if difference := difference_in(records[0], records[1], matches.items()):
+            return Found(self.pair, number, difference)
+        for side, (own, other) in enumerate((records, records[::-1])):
+            for part, found in matches.items():
+                lone = found.left[side]
+                if part == "random":
+                    lone = [each for each in own.names[part] if each not in other.names[part]]
                 if lone:
-                    self._remarks.lone_tensors.setdefault((side, part), {}).update(
-                        dict.fromkeys(lone)
-                    )
+                    known = self._remarks.lone_tensors.setdefault((side, part), {})
+                    known.update(dict.fromkeys(lone))
         ours, theirs = map(Layout, records, tails)
         return pickers_for(ours, theirs, matches) if ours.is_known and theirs.is_known else None
 
