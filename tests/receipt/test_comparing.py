@@ -265,6 +265,7 @@ def test_the_later_way_of_a_job_that_went_back_is_compared():
         (steps(range(1, 13)), True, "shorter", "b goes on to step 12"),
         (steps([1, 2, 3, 5, 6, 7, 8, 9, 10]), True, "missing-steps", "step 3, but b lacks step 4"),
         (steps(range(11, 15)), True, "nothing-compared", "no step in common"),
+        ([Fact("arguments", "command", [], 1, "0"), *steps()[2:]], True, "missing-steps", "step 1"),
         ([], True, "nothing-compared", "b holds no step"),
         (
             [Fact("start", "weights", "0", 1, "0"), *steps(range(3, 11))],

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from support import fresh, needs
 from support.made_receipts import record, write
 from support.receipts import recorded_steps
 
@@ -51,6 +52,34 @@ def test_another_order_of_a_sum_is_rounding_and_another_setting_a_jump(
     report = detsdk.compare(trained("a", dtype), trained("b", dtype, **change))
     assert (report.ok, report.to_dict()["drift"]["kind"]) == (False, kind)
     assert (report.drift.precision, "by rounding" in str(report)) == (precision, kind == "rounding")
+
+
+@needs("torch")
+@fresh
+def test_rounding_under_autocast_is_measured_against_the_type_that_it_computes_in():
+    import torch
+
+    def train(path, is_mixed, pieces=1, scale=1.0):
+        with detsdk.lock(1, receipt=path):
+            model = torch.nn.Sequential(torch.nn.Linear(32, 64), torch.nn.Linear(64, 4))
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            for _ in range(5):
+                data, labels = torch.randn(48, 32), torch.randint(4, (48,))
+                optimizer.zero_grad()
+                with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+                    scores = torch.cat([model(each) for each in data.chunk(pieces)])
+                    loss = torch.nn.functional.cross_entropy(scores * scale, labels)
+                loss.backward()
+                optimizer.step()
+        return path
+
+    for is_mixed, precision in (False, "float32"), (True, "bfloat16"):
+        first = train(f"{precision} a", is_mixed)
+        drift = detsdk.compare(first, train(f"{precision} b", is_mixed, pieces=3)).drift
+        assert (drift.kind, drift.precision) == ("rounding", precision)
+        assert (
+            detsdk.compare(first, train(f"{precision} c", is_mixed, scale=1.1)).drift.kind == "jump"
+        )
 
 
 def with_losses(path, losses, *facts, **numbers):

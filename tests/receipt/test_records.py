@@ -5,7 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import ROOT
+from support import ROOT, script, slow, verified
 from support.receipts import recorded_steps
 
 import detsdk
@@ -103,3 +103,28 @@ def test_steps_that_were_stored_as_text_pair_with_records(
         report = compare_saved((old, new))
         outputs = [each.output for each in report.checks[0].differences]
         assert (report.ok, outputs) == (is_same, [] if is_same else [output])
+
+
+@slow
+def test_verify_names_the_part_that_differs_first_and_lets_the_data_alone_pass():
+    source = """
+        import os, numpy as np, detsdk
+        for step in 1, 2, 3:
+            noise = np.frombuffer(os.urandom(8), "u1") * (step > 1)
+            detsdk.step(data=noise * {}, weights=np.ones(2), buffers={{"mean": noise * {}}})
+        del noise
+    """
+    report = verified("--runs", 2, script(source.format(0, 1)), status=1)
+    found = report["divergence"]
+    assert (found["step"], found["part"], found["tensor"]) == (2, "buffers", "buffers.mean")
+    assert report["checks"][0]["differences"][0]["output"] == "step 2 of the buffers"
+    verified("--runs", 2, script(source.format(1, 0)), status=0)
+
+
+def test_an_old_traces_steps_pair_with_new_ones_also_in_threads():
+    new = [each._replace(digests={"weights": "aa"}) for each in steps(1.0, scope="a")]
+    other = [each._replace(digests={"weights": "aa"}) for each in steps(2.0, scope="a")]
+    for find in first_mismatch, unordered_mismatch:
+        assert find([StepRecord(1, "1", {"weights": "aa"}, scope="a")], new) is None
+        assert find(new, [StepRecord(1, "1", {"weights": "ab"}, scope="a")]).step == 1
+        assert find(new, other).difference.part == "weights"

@@ -10,6 +10,7 @@ from detsdk._contracts.steps import Digests, Part, Step, StepListener
 from detsdk._libraries.torch import trained_models
 from detsdk._libraries.torch.batches import Batches, Call, is_capturing
 from detsdk._libraries.torch.hyperparameters import Hyperparameters, Option
+from detsdk._libraries.torch.precision import precision_of
 from detsdk._libraries.torch.readings import Number, Reading, combined, finish, unobserved
 from detsdk._libraries.torch.steps import local_part
 from detsdk._libraries.torch.trained_models import Contents, FrozenWeights, Owners
@@ -107,6 +108,8 @@ class Training:
             self._drop_unused_passes()
             tensors = [each for each in losses if torch.is_tensor(each)]
             numbers = [Number(e) for e in tensors if e.numel() == 1 and e.is_floating_point()]
+            if not self._has_steps and lock_state.on_fact and (precision := precision_of(tensors)):
+                lock_state.note_fact("setting", "precision", precision)
             caller.reached = []
             return _Pass(list(caller.running), Reading(tensors), numbers)
         return None

@@ -234,6 +234,10 @@ def _expected_first(side: Side) -> int:
     receipt = side.receipt
     if receipt.damaged_lines > receipt.is_cut:
         return min(1 + side.shift, side.first)
+    # The arguments are noted with the first record, which a value can be before a restore.
+    noted = [each.step for each in receipt.facts if each.kind == "arguments"]
+    if noted and all(key.name is None for key in receipt.series):
+        return min(max(noted[0], 1) + side.shift, side.first)
     others = (each for key, each in receipt.series.items() if key.name is None and each.steps)
     return min(each.steps[0] for each in others) + side.shift
 
