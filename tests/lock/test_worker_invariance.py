@@ -129,6 +129,8 @@ def test_torch_in_tasks_also_where_one_is_the_first_to_import_it():
 @pytest.mark.slow
 def test_pools_of_any_size_with_the_programs_own_seeds():
     found = program(f"""{HELPERS}
+        import asyncio
+
         def start(seed):
             global table
             table = np.random.rand()
@@ -151,6 +153,10 @@ def test_pools_of_any_size_with_the_programs_own_seeds():
             with pool:
                 return [list(pool.map(draw, range(6), chunksize=chunk)), pool.submit(draw).result()]
 
+        async def awaiting(size):
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(size))
+            return await asyncio.gather(*(asyncio.to_thread(draw) for _ in range(9)))
+
         def seeded(size):
             np.random.seed(5)
             return mapping(forking.Pool(size), size)
@@ -164,6 +170,7 @@ def test_pools_of_any_size_with_the_programs_own_seeds():
             initialized=initialized,
             other_seed=lambda n: initialized(n, 8),
             anew=lambda n: mapping(forking.Pool(n, maxtasksperchild=1), n),
+            awaited=lambda n: asyncio.run(awaiting(n)),
             threads=lambda n: mapping(ThreadPool(n), n),
             executor=lambda n: executing(ProcessPoolExecutor(n, forking, random.seed, [2]), n),
             thread_executor=lambda n: executing(ThreadPoolExecutor(n, "", random.seed, [2]), n),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import Context
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -181,10 +182,22 @@ class Checked:
 
 
 def _routed(function: Any) -> Any:
-    """Look `random.random` up again. Taken before blocks were routed, it would draw past them."""
-    if type(function) is BuiltinMethodType and _library_of_global(function.__self__):
-        return getattr(function.__self__, function.__name__)
+    """Return the function, or one like it where it would draw past the caller's block."""
+    if (block := scopes.current_block()) is None:
+        return function
+    if type(function) is functools.partial:
+        return functools.partial(_routed(function.func), *function.args, **function.keywords)
+    owner = function.__self__ if type(function) is BuiltinMethodType else None
+    if isinstance(owner, Context) and function.__name__ == "run":  # as in asyncio.to_thread
+        return functools.partial(function, _call_in, block)
+    if owner is not None and _library_of_global(owner):  # `random.random`, from before the routing
+        return getattr(owner, function.__name__)
     return function
+
+
+def _call_in(block: scopes.Block, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with scopes.working_for(block):
+        return _routed(function)(*args, **kwargs)
 
 
 def _check_libraries(used: set[str], seeded: set[str]) -> None:
