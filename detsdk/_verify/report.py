@@ -150,7 +150,7 @@ class Drift:
     number: str | None = None
     #: The step in which a gap first opens.
     step: int | None = None
-    #: The widest gap in the few steps from there.
+    #: How wide it is there.
     opening: float | None = None
     #: The type whose rounding that is measured against, and the widest gap that rounding explains.
     precision: str | None = None

@@ -112,6 +112,28 @@ def test_another_rate_is_no_rounding_and_a_later_leap_is_told():
     assert (drift.kind, drift.step, drift.leap_step) == ("rounding", 1, 31)
 
 
+def test_the_gap_is_judged_in_the_first_step_that_the_difference_can_reach():
+    def job(path, is_changed):
+        return write(
+            path,
+            *(
+                record(
+                    step,
+                    {
+                        "loss": {"": is_changed and step > 2},
+                        "weights": {"": is_changed and step > 1},
+                    },
+                    loss=1.1 + 0.1 * (is_changed and step > 2),
+                    gradient_norm=1 + 1e-15 * is_changed,  # summed in another order
+                )
+                for step in (1, 2, 3)
+            ),
+        )
+
+    report = detsdk.compare(job("a", False), job("b", True))
+    assert (report.divergence.step, report.drift.step, report.drift.kind) == (2, 3, "jump")
+
+
 def svg_in(page):
     return ElementTree.fromstring(re.search("<svg.*</svg>", page)[0])
 

@@ -15,8 +15,6 @@ from detsdk._verify.receipts.pairing import Pair, Side
 from detsdk._verify.receipts.shortcuts import Lines
 
 NUMBERS = ("loss", "gradient_norm")
-#: For so many steps, training has not yet magnified a difference.
-OPENING = 3
 _HEAD = re.compile(
     rb'\{"step":\d+,"rank":"[^"]*",(?:"scope":"[^"]*",)?(?:"loss":([^,]+),)?'
     rb'(?:"gradient_norm":([^,]+),)?"(?:learning_rate|names)"'
@@ -48,7 +46,7 @@ def curves_of(pair: Pair, step: int) -> dict[str, Curve]:
     opened = math.inf
     for first, *lines in pair.blocks():
         texts = [_texts(side, first, own) for side, own in zip(pair.sides, lines)]
-        is_open = first >= opened + OPENING and bool(pieces[NUMBERS[0]])
+        is_open = first > opened and bool(pieces[NUMBERS[0]])
         for name, a, b in zip(NUMBERS[:1] if is_open else NUMBERS, *texts):
             if (piece := _curve(pair, name, first, a, b)) is not None:
                 pieces[name].append(piece)

@@ -1,7 +1,8 @@
 """Telling drift by rounding from a jump, by how wide the gap is where it first opens.
 
-Training magnifies any difference, so the later gaps tell nothing. The limits lie between what
-another thread count or order of a sum opens, and what another rate, epsilon or batch opens.
+Later gaps tell nothing: a deep ResNet can magnify a rounding error 10,000 times in one step. The
+limits lie between what another thread count or order of a sum opens, and what another rate,
+epsilon or batch opens.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from detsdk._receipt.records import Fact
-from detsdk._verify.receipts.curves import OPENING, Curve
+from detsdk._verify.receipts.curves import Curve
 from detsdk._verify.receipts.walk import Found
 from detsdk._verify.report import Drift
 
@@ -31,20 +32,20 @@ _EARLY = 10  # steps
 _LEAP = 1000
 
 
-def drift_of(curves: Mapping[str, Curve], found: Found) -> Drift | None:
-    """How the numbers part from a step's difference on. None if the runs have none."""
-    parts = (Curve(*(e[each.steps >= found.step] for e in each)) for each in curves.values())
+def drift_of(curves: Mapping[str, Curve], found: Found, step: int) -> Drift | None:
+    """How the numbers part, from the step in which a difference can show in them on."""
+    parts = (Curve(*(e[each.steps >= step] for e in each)) for each in curves.values())
     later = {name: each for name, each in zip(curves, parts) if each.steps.size}
     gaps = {name: each.gaps() for name, each in later.items()}
     opened = [later[name].steps[np.argmax(each > 0)] for name, each in gaps.items() if each.any()]
     if not opened:
-        return Drift("none") if gaps else None
+        return Drift("none") if curves else None
     first = int(min(opened))
     stored = _type_of(curves.get("loss"))
     precision = _coarsest(stored, (e for side in found.pair.sides for e in side.receipt.facts))
     openings, limits = {}, {}
     for name, each in later.items():
-        window = (each.steps >= first) & (each.steps < first + OPENING)
+        window = each.steps == first
         openings[name] = float(gaps[name][window].max(initial=0))
         limit = max(_LIMITS[precision], _OF_LOSS.get(stored, 0) * (name == "loss"))
         shrunk = _size_of(curves[name].ours[:_EARLY]) / _size_of(each.ours[window])

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from detsdk._receipt.matching import Match
 from detsdk._receipt.mismatch import moved_tensors, tensors_of
@@ -53,7 +52,8 @@ class Lines:
         """A table of as many bytes from each of these rows."""
         if not len(rows):
             return np.empty((0, size), "u1")
-        return sliding_window_view(self._bytes, size)[self._ends[rows] - from_end]
+        windows: Any = np.ndarray((len(self.data) - size + 1, size), "u1", self.data, 0, (1, 1))
+        return windows[self._ends[rows] - from_end]
 
 
 class Layout:

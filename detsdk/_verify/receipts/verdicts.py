@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -79,12 +79,26 @@ class _Answer:
 
     @cached_property
     def curves(self) -> Mapping[str, Curve]:
-        step = next((each.step for each in self.by_digests if not each.is_value), None)
-        if self.search.remarks.on_device:
-            step = 1
-        if self.shown is None or (step is None and not self.has_plot):
-            return {}
-        return curves_of(self.shown, step or ENDLESS)
+        is_wanted = self.has_plot or self.by_digests or self.search.remarks.on_device
+        return curves_of(self.shown, self.shows_from) if self.shown and is_wanted else {}
+
+    @cached_property
+    def in_training(self) -> tuple[Found | None, Collection[str]]:
+        """The first difference in `_TRAINING`, and which of those parts it was looked for in."""
+        first = next((each for each in self.by_digests if each.pair is self.shown), None)
+        if first is not None and first.difference.part in _TRAINING:
+            return first, ()
+        if not (self.by_digests and self.shown) or self.search.remarks.on_device:
+            return None, ()
+        pair = self.shown._replace(first=max(self.shown.first, self.by_digests[0].step))
+        return Walk(pair, remarks := Remarks(), _TRAINING).advance(), remarks.parts
+
+    @property
+    def shows_from(self) -> int:
+        """The first step whose numbers can differ. Before it, a norm can be summed otherwise."""
+        if found := self.in_training[0]:
+            return found.step + (found.difference.part == "weights")
+        return 1 if self.search.remarks.on_device else ENDLESS
 
     @cached_property
     def found(self) -> list[Found]:
@@ -100,7 +114,7 @@ class _Answer:
     @cached_property
     def drift(self) -> Drift | None:
         first = next((each for each in self.found if not each.is_value), None)
-        return drift_of(self.curves, first) if first else None
+        return drift_of(self.curves, first, self.shows_from) if first else None
 
     @cached_property
     def shortfalls(self) -> list[Shortfall]:
@@ -239,15 +253,13 @@ class _Answer:
 
     def _what_follows(self, first: Found) -> str | None:
         """Whether a difference that training can be blind to ever reaches it."""
-        if first.difference.part in _TRAINING or not self.shown or self.search.remarks.on_device:
+        later, compared = self.in_training
+        if later is not None:
+            return None if later is first else f"{wording.what(later)} {wording.when(later)}"
+        if not (self.shown and compared):
             return None
-        pair, remarks = self.shown._replace(first=max(self.shown.first, first.step)), Remarks()
-        if later := Walk(pair, remarks, _TRAINING).advance():
-            return f"{wording.what(later)} {wording.when(later)}"
-        parts = [each for each in _TRAINING if each in remarks.parts]
-        return (
-            f"no difference in the {', '.join(parts)} up to step {pair.last:,}" if parts else None
-        )
+        parts = ", ".join(each for each in _TRAINING if each in compared)
+        return f"no difference in the {parts} up to step {self.shown.last:,}"
 
     def _next_step(self, first: Found | None) -> str | None:
         if first is not None:

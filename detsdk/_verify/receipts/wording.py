@@ -62,7 +62,7 @@ def rows_of(found: Found) -> Iterator[tuple[str, str]]:
 def of_drift(drift: Drift, curves: Mapping[str, Curve]) -> str:
     """Whether it is rounding or a jump, and the figures that say so."""
     if drift.number is None:
-        return f"none in the {' or the '.join(NUMBERS[each] for each in curves)}"
+        return f"none has opened in the {' or the '.join(NUMBERS[each] for each in curves)}"
     assert drift.opening is not None
     assert drift.limit is not None
     kind = "drift by rounding" if drift.kind == "rounding" else "a jump"
