@@ -7,7 +7,7 @@ from typing import cast
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, PatchControl, SeedControl
-from detsdk._libraries.keras import fit
+from detsdk._libraries.keras import fit, workers
 from detsdk._libraries.keras.generators import GLOBAL_SEED, Seeds
 from detsdk._libraries.python.generators import GLOBAL as PYTHON
 
@@ -25,7 +25,8 @@ class KerasControls(Controls):
             generator=self._global,
         )
         is_listed = fit.NAME in self.library.control_specs  # it is not for tf_keras
-        return [seed, PatchControl(fit.NAME, fit.patch)] if is_listed else [seed]
+        patches = [PatchControl(fit.NAME, fit.patch), PatchControl(workers.NAME, workers.patch)]
+        return [seed, *patches] if is_listed else [seed]
 
     @property
     def _global(self) -> Seeds:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from detsdk._config.settings import Settings
 from detsdk._contracts.controls import Control, Controls, PatchControl, Undo, ValueControl, in_order
-from detsdk._libraries.tensorflow import data, eager, seeds, threads
+from detsdk._libraries.tensorflow import data, eager, resuming, seeds, threads, workers
 from detsdk._python.modules import LazyModule, loaded
 
 tf = LazyModule("tensorflow")
@@ -46,6 +46,8 @@ class TensorFlowControls(Controls):
             *seeds.controls(settings.seed),
             OpDeterminism(settings),
             PatchControl("tensorflow.data", data.patch_datasets),
+            PatchControl(resuming.NAME, resuming.patch),
+            PatchControl("tensorflow.workers", workers.patch),
             threads.Pool("intra", settings),
             threads.Pool("inter", settings),
             ValueControl(

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from detsdk._libraries.tensorflow import eager, retracing, seeds, stateless
+from detsdk._libraries.tensorflow import eager, pipelines, retracing, seeds, sources, stateless
 from detsdk._libraries.tensorflow.retracing import call_with_seed, now, setting
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
@@ -39,9 +39,11 @@ def _unconverted(function: Function) -> Any:
     return tf.autograph.experimental.do_not_convert(function)
 
 
-def _new_seed() -> int:
+def _new_seed(kind: str = "random") -> int:
+    if (seed := sources.restored_seed(kind)) is not None:
+        return seed
     key = scopes.next_key("dataset", scopes.site("tensorflow.python"))
-    return key.seed32("tensorflow") if key else random.SystemRandom().getrandbits(31)
+    return sources.Drawn(key.seed32("tensorflow") if key else random.SystemRandom().getrandbits(31))
 
 
 def _with_zipped_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -63,17 +65,17 @@ def _with_zipped_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> 
 
 def _with_counted_seeds(dataset: Any, method: str, *args: Any, **kwargs: Any) -> Any:
     """Return the dataset seeded by a count of calls, which an epoch left early moves unevenly."""
-    # Not tf.Variable, which a strategy would mirror.
-    variable = loaded("tensorflow.python.ops.resource_variable_ops").ResourceVariable
-    with tf.init_scope():
-        count = variable(_new_seed() << 30, trainable=False, dtype="int64")
+    source = sources.Counted(_new_seed("calls"))
+    count = source.variable
 
     def keyed(value: Any) -> Any:
         if not callable(value):
             return value
         return _unconverted(lambda *parts: call_with_seed(count.assign_add(1) + 0, value, *parts))
 
-    return getattr(dataset, method)(*map(keyed, args), **{k: keyed(v) for k, v in kwargs.items()})
+    built = getattr(dataset, method)(*map(keyed, args), **{k: keyed(v) for k, v in kwargs.items()})
+    vars(pipelines.bare(built))[sources.ATTRIBUTE] = source
+    return built
 
 
 def _has_cluster() -> bool:
@@ -132,9 +134,10 @@ def _rerandomizing(
     name: Any = None,
 ) -> None:
     """Have an unseeded `Dataset.random`, and so `sample_from_datasets`, differ in each epoch."""
-    is_unseeded = seed is None and now.element_seed is None and not seeds.is_programs_own()
+    is_ours = seed is None or isinstance(seed, sources.Drawn)  # or restored
+    is_unseeded = is_ours and now.element_seed is None and not seeds.is_programs_own()
     if is_unseeded and rerandomize_each_iteration is None:
-        seed, rerandomize_each_iteration = _new_seed(), True
+        seed, rerandomize_each_iteration = _new_seed() if seed is None else seed, True
     original(self, seed, rerandomize_each_iteration, name)
 
 

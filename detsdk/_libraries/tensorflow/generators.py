@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
-from detsdk._libraries.tensorflow import eager, kernels
+from detsdk._libraries.tensorflow import eager, resuming
 from detsdk._python import is_named_by_user
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
@@ -75,6 +75,8 @@ class _Global(ManagedGenerator):
     generator: Any = None
     generator_seed = 0
     _op_seeds: object = None
+    #: What the last `load` has replaced in the datasets and functions.
+    _before_load: Sequence[dict[str, Any] | None] = ()
 
     def reseed(self, key: Key) -> None:
         seed = key.seed32(self.name)
@@ -106,6 +108,25 @@ class _Global(ManagedGenerator):
             self._restart_generator(self.generator_seed)
         else:
             Instance("", tf.random.get_global_generator()).set_state(generator)
+
+    def dump(self) -> dict[str, Any]:
+        inside = None if self.is_forked else resuming.save()
+        return {**super().dump(), **({"inside": inside} if inside else {})}
+
+    def load(self, entry: Mapping[str, Any]) -> None:
+        self._before_load = [resuming.save()]
+        super().load(entry)
+        resuming.load(entry.get("inside"))
+
+    def saved(self) -> Undo:
+        restore, earlier = super().saved(), self._before_load
+
+        def undo() -> None:
+            restore()
+            if self._before_load is not earlier:
+                resuming.load(*self._before_load)
+
+        return undo
 
     def is_user_seeded(self) -> bool:
         # Every set_seed makes a new one.
@@ -196,9 +217,4 @@ class TensorFlowGenerators(Generators):
         return unseeded.tracked(tf.random.Generator)
 
     def unsaved(self) -> dict[str, str]:
-        reason = (
-            "tf.data's shuffles and noise, and the tf.random ops in a tf.function, count inside "
-            "TensorFlow; make the dataset anew in each epoch, and draw from a tf.random.Generator"
-        )
-        is_in_use = eager.has_run() and kernels.hold_random_state()
-        return {"tensorflow kernels": reason} if is_in_use else {}
+        return {} if GLOBAL.is_forked else resuming.unsaved()

@@ -18,13 +18,16 @@ _DRAWING = (
 def draws(dataset: Any) -> bool:
     """Whether its function, or one that this calls, has a stateful random op."""
     dataset = getattr(dataset, "_dataset", dataset)  # a version 1 wrapper
-    kinds: set[str] = set()
-    for wrapper in filter(None, (getattr(dataset, name, None) for name in _FUNCTION_ATTRIBUTES)):
-        graph = wrapper.function.graph
-        kinds.update(op.type for op in graph.get_operations())
-        for function in graph._functions.values():
-            kinds.update(node.op for node in function.cached_definition.node_def)
-    return any(map(is_drawing, kinds))
+    wrappers = filter(None, (getattr(dataset, name, None) for name in _FUNCTION_ATTRIBUTES))
+    return any(is_drawing(kind) for each in wrappers for kind in kinds_in(each.function.graph))
+
+
+def kinds_in(graph: Any) -> set[str]:
+    """Return the types of the ops in a graph and in the functions that it calls."""
+    kinds = {op.type for op in graph.get_operations()}
+    for function in graph._functions.values():
+        kinds.update(node.op for node in function.cached_definition.node_def)
+    return kinds
 
 
 def is_drawing(kind: str) -> bool:
