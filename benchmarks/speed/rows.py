@@ -18,6 +18,8 @@ class Row(NamedTuple):
     target: float | None
     rounds: int = 7
     starts: int = 3
+    #: What the work may add to a receipt.
+    most_bytes: int | None = None
 
 
 class Growth(NamedTuple):
@@ -79,6 +81,17 @@ ROWS = [
             12,
         )
         for model, name in TRAINED.items()
+    ),
+    *(
+        Row(
+            f"Step of a {name}, with a receipt",
+            Call("step", model=model, mode="receipt"),
+            {"locked": Call("step", model=model, mode="lock")},
+            1.03,
+            12,
+            most_bytes=2000,
+        )
+        for model, name in {**TRAINED, "resnet-50": "torch ResNet-50"}.items()
     ),
     locked("10,000 tasks, `ThreadPoolExecutor`", "tasks", pool="threads"),
     locked("10,000 tasks, `ProcessPoolExecutor`", "tasks", pool="processes"),
@@ -164,6 +177,20 @@ def tenfold(name: str, function: str, size: str, first: float, **options: object
 _GIGABYTES = 1.0 if psutil.virtual_memory().available > 40e9 else 0.5
 GROWTH = [
     tenfold("Locked step, 16 to 160 rows", "step", "rows", 16, model="transformer", mode="lock"),
+    *(
+        tenfold(
+            f"{first:,} to {10 * first:,} steps of a {name}, with a receipt",
+            *("step", "steps", first),
+            model=model,
+            mode="receipt",
+            rows=2,
+        )._replace(memory=1)
+        for model, name, first in [
+            ("perceptron", "torch perceptron", 2000),
+            ("transformer", TRAINED["transformer"], 30),
+            ("keras", TRAINED["keras"], 200),
+        ]
+    ),
     tenfold("10,000 to 100,000 tasks", "tasks", "count", 10_000, pool="imap", mode="lock"),
     tenfold(
         "100,000 to 1,000,000 files", "listing", "count", 100_000, how="os.scandir", mode="lock"

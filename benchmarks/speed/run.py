@@ -47,9 +47,13 @@ def seconds(samples: Sequence[Sample]) -> str:
 def report(row: Row, folder: Path, effort: int) -> bool:
     sides = [row.work, *row.baselines.values()]
     ours, *others = in_turns(sides, row.rounds, row.starts * effort, folder)
+    written = statistics.median(each.written for each in ours)
+    size = f", {written / 1000:.2f} kB" * bool(row.most_bytes)
     for name, theirs in zip(row.baselines, others):
-        cells = row.name, name, f"{seconds(ours)} / {seconds(theirs)}", ratio(ours, theirs)[1]
+        cells = row.name, name, f"{seconds(ours)} / {seconds(theirs)}{size}", ratio(ours, theirs)[1]
         print(f"| {' | '.join(cells)} |", flush=True)
+    if row.most_bytes and not 0 < written <= row.most_bytes:
+        return False
     return row.target is None or round(ratio(ours, others[0])[0], 2) <= row.target
 
 

@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     seconds: float
     #: How far the peak has risen since the work was set up.
     megabytes: float = 0.0
+    #: What it has added to a receipt.
+    written: int = 0
 
 
 class Process:

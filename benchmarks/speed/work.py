@@ -19,6 +19,7 @@ import detsdk
 
 Work = Callable[[], object]
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_CBWR": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+RECEIPT = Path(f"{os.getpid()}.receipt")
 
 
 def prepare(mode: str) -> None:
@@ -27,7 +28,10 @@ def prepare(mode: str) -> None:
     if mode not in ("plain", "flags"):
         # Portable mode's two threads would be a handicap of their own on a larger machine.
         threads = psutil.cpu_count(logical=False) if mode == "portable" else None
-        detsdk.lock(0, portable=mode == "portable", threads=threads, skip=["audit"])
+        receipt = RECEIPT if mode == "receipt" else None
+        detsdk.lock(
+            0, portable=mode == "portable", threads=threads, skip=["audit"], receipt=receipt
+        )
 
 
 def torch_step(model: str, mode: str, rows: int) -> Work:
@@ -40,6 +44,13 @@ def torch_step(model: str, mode: str, rows: int) -> Work:
             torch.nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True) for _ in range(4)
         )
         net, x = torch.nn.Sequential(*layers), torch.randn(rows, 64, 256)
+    elif model == "perceptron":
+        layers = torch.nn.Linear(64, 64), torch.nn.BatchNorm1d(64), torch.nn.Linear(64, 10)
+        net, x = torch.nn.Sequential(*layers), torch.randn(rows, 64)
+    elif model == "resnet-50":
+        from transformers import ResNetConfig, ResNetModel
+
+        net, x = ResNetModel(ResNetConfig()), torch.randn(rows // 2, 3, 224, 224)
     else:
         from transformers import ResNetConfig, ResNetModel
 
@@ -200,15 +211,20 @@ def peak() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
+def written() -> int:
+    return RECEIPT.stat().st_size if RECEIPT.exists() else 0
+
+
 def main() -> None:
     function, options = json.loads(sys.argv[1])
     prepare(options["mode"])
     work = globals()[function](**options)
     before = psutil.Process().memory_info().rss / 1e6
     for _ in sys.stdin:
-        start = time.perf_counter()
+        size, start = written(), time.perf_counter()
         work()
-        print(json.dumps([time.perf_counter() - start, peak() - before]), flush=True)
+        seconds = time.perf_counter() - start
+        print(json.dumps([seconds, peak() - before, written() - size]), flush=True)
 
 
 if __name__ == "__main__":

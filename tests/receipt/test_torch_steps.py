@@ -441,7 +441,7 @@ def test_hooks_come_with_an_optimizer_and_go_with_the_last_follower():
         return (
             nn.Module.__call__,
             functional.mse_loss.__code__,
-            torch.compile,
+            torch._dynamo.eval_frame._TorchDynamoContext.__call__,
             torch.amp.GradScaler.step,
         )
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from detsdk._contracts.steps import Digests, StepListener
+from detsdk._libraries.torch.model import autocast_dtypes
 from detsdk._libraries.torch.readings import Reading, unobserved
 from detsdk._libraries.torch.trained_models import unwrapped
 from detsdk._python import thread_basics
@@ -98,8 +99,9 @@ def _is_plain_list(value: Any) -> bool:
 def _arguments(callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
     """Each argument with the name of its parameter."""
     function = unwrapped(callee).forward if isinstance(callee, torch.nn.Module) else callee
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    names = code.co_varnames[hasattr(function, "__self__") : code.co_argcount] if code else ()
+    code = getattr(inner := inspect.unwrap(function), "__code__", None)
+    is_bound = inspect.ismethod(function) or inspect.ismethod(inner)
+    names = code.co_varnames[is_bound : code.co_argcount] if code else ()
     spare = (f"input[{number}]" for number in range(len(names), len(args)))
     named = [*zip(itertools.chain(names, spare), args), *kwargs.items()]
     if getattr(callee, "__module__", None) == "torch.nn.functional":
@@ -108,8 +110,15 @@ def _arguments(callee: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> N
 
 
 def _has_state(module: Any) -> bool:
-    """Whether it is a model or a part of one, and not a transform of the data."""
-    return any(len(each._parameters) or len(each._buffers) for each in module.modules())
+    """Whether it is a model or a part of one, and not a loss or a transform of the data."""
+    if isinstance(module, torch.nn.modules.loss._Loss):
+        return False
+    layers = module.modules() if len(module._modules) else (module,)
+    return any(len(each._parameters) or len(each._buffers) for each in layers)
+
+
+def _has_activation(values: Sequence[Any]) -> bool:
+    return any(each.requires_grad for _, each in _leaves([("", value) for value in values])[0])
 
 
 def _storage_of(tensor: Any) -> Any:
@@ -123,14 +132,9 @@ def _version_of(tensor: Any) -> int:
 
 def is_real() -> bool:
     """Whether tensors hold values now, unlike in a transform, a capture or a recomputation."""
-    return not (
-        torch._C._current_graph_task_id() != -1
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
-        and torch._guards.detect_fake_mode()
-        or is_capturing()
-    )
+    is_fake = torch._C._len_torch_dispatch_stack() and torch._guards.detect_fake_mode()
+    is_traced = torch._C._get_tracing_state() or torch._C._are_functorch_transforms_active()
+    return not (is_fake or is_traced or torch._C._current_graph_task_id() != -1 or is_capturing())
 
 
 def is_capturing() -> bool:
@@ -144,6 +148,8 @@ class Batches:
     def __init__(self, listener: StepListener, is_weight: Callable[[Any], bool]) -> None:
         self._listener, self._is_weight = listener, is_weight
         self.thread = _Thread()
+        #: The types of autocast that training has used. None once nobody wants to know.
+        self.autocast: set[str] | None = set()
 
     def call(
         self, callee: Any, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -167,17 +173,17 @@ class Batches:
     ) -> tuple[list[Call], _FrozenCall | None]:
         """What is to be kept of a call if its output has a graph, and what if it has none."""
         with self._listener.guarded("the batch"):
-            if not is_real():
-                return [], None
             has_graph = torch.is_grad_enabled()
             is_module = isinstance(callee, torch.nn.Module)
             is_model = is_module and _has_state(callee)
-            if not (has_graph or is_model):
+            if not (is_model or has_graph) or not is_real():
                 return [], None
+            if is_module and not is_model and not _has_activation([*args, *kwargs.values()]):
+                return [], None
+            if self.autocast is not None and has_graph:
+                self.autocast.update(map(str, autocast_dtypes().values()))
             tensors, others = _leaves(_arguments(callee, args, kwargs))
             with unobserved():
-                if is_module and not (is_model or any(each.requires_grad for _, each in tensors)):
-                    return [], None
                 own = self._sources(tensors, [weakref.ref(callee)] if is_module else [])
                 calls = self._digested(own, others, is_model) if has_graph else []
             return calls, own if is_model else None

@@ -75,6 +75,6 @@ class Hyperparameters:
             known = self._values.setdefault(name, {})
             if len(known) < _MOST_VALUES:
                 known[repr(value)] = list(value) if isinstance(value, tuple) else value
-        for name, known in self._values.items():
+        for name, known in list(self._values.items()):
             values = [known[text] for text in sorted(known)]
             lock_state.note_fact("setting", name, values if len(values) > 1 else values[0])

@@ -10,7 +10,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from detsdk._libraries.torch import device_digests, memory
+from detsdk._libraries.torch import device_digests, host_digests, memory
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -59,14 +59,6 @@ def combined(digests: Sequence[int]) -> int:
     return xxh3_64_intdigest(struct.pack(f"<{len(digests)}Q", *digests))
 
 
-def _has_norm(dtype: Any) -> bool:
-    return bool(dtype.is_complex or (dtype.is_floating_point and dtype.itemsize > 1))
-
-
-def _wide(dtype: Any) -> Any:
-    return torch.promote_types(dtype, torch.float32)
-
-
 class Reading:
     """Of some tensors. Make it in `unobserved()`, and pass it to `finish` before using it."""
 
@@ -78,33 +70,31 @@ class Reading:
         self._places: list[tuple[list[tuple[int, int, int]], bool]] = []
         self._squares = 0.0
         self.is_on_device = False
+        if tensors:
+            self._read(tensors, with_norm)
+
+    def _read(self, tensors: Sequence[Any], with_norm: bool) -> None:
         groups: dict[object, list[tuple[int, int, Any]]] = {}
         for number, tensor in enumerate(tensors):
-            self._digests.append(digests := list[int]())
-            for piece in pieces_of(tensor):
-                if is_on_device(piece):
-                    group = groups.setdefault((piece.device, piece.dtype), [])
-                    group.append((number, len(digests), piece))
-                    digests.append(0)
-                else:
-                    digests.append(self._read(piece, with_norm and _has_norm(piece.dtype)))
+            pieces = pieces_of(tensor)
+            self._digests.append([0] * len(pieces))
+            for place, piece in enumerate(pieces):
+                kind = (piece.device, piece.dtype) if is_on_device(piece) else None
+                groups.setdefault(kind, []).append((number, place, piece))
+        in_memory = groups.pop(None, [])
         for group in groups.values():
-            self._begin(group, with_norm and _has_norm(group[0][2].dtype))
-
-    def _read(self, tensor: Any, with_norm: bool) -> int:
-        if not (tensor.is_cpu and tensor.is_contiguous()):
-            tensor = tensor.contiguous().cpu()
-        digest = xxh3_64_intdigest(memory.contiguous_bytes(tensor))
-        if with_norm:  # while it is in the cache
-            norm = torch.linalg.vector_norm(tensor, dtype=_wide(tensor.dtype)).item()
-            self._squares += norm * norm
-        return digest
+            self._begin(group, with_norm and host_digests.has_norm(group[0][2].dtype))
+        results = host_digests.results_of([each[2] for each in in_memory], with_norm=with_norm)
+        for (number, place, _), (digest, squares) in zip(in_memory, results):
+            self._digests[number][place] = digest
+            self._squares += squares
 
     def _begin(self, group: list[tuple[int, int, Any]], with_norm: bool) -> None:
         pieces = [piece for _, _, piece in group]
         results = device_digests.row_sums(pieces)
         if with_norm:
-            norms = torch._foreach_norm(pieces, 2, dtype=_wide(pieces[0].dtype))
+            wide = torch.promote_types(pieces[0].dtype, torch.float32)
+            norms = torch._foreach_norm(pieces, 2, dtype=wide)
             results.append(torch.stack(norms).double().square().sum()[None].view(torch.int64))
         self.awaited.append(torch.cat(results) if len(results) > 1 else results[0])
         self._places.append(([(i, k, piece.nbytes) for i, k, piece in group], with_norm))

@@ -6,6 +6,7 @@ frame of its own it is skipped, so the compiler goes on to what it would have co
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -22,12 +23,16 @@ from detsdk._libraries.torch.training import Training
 from detsdk._python.code_patches import CodePatch, forwarding
 from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.objects import instances_of
-from detsdk._python.patches import Change, Patch, Reversible
+from detsdk._python.patches import Change, ImportHook, Patch, Reversible
 from detsdk._python.wrappers import Function
 
 torch = loaded("torch")
 _optimizers = import_module("torch.optim.optimizer")
-_is_compiling = getattr(torch.compiler, "is_dynamo_compiling", None) or torch._utils.is_compiling
+_is_compiling = (
+    getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    or torch._utils.is_compiling
+)
+_COMPILER = "torch._dynamo.eval_frame"
 _LOSSES = ("cross_entropy", "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div")
 #: `training` is None until there is an optimizer, so a program that has none pays nothing.
 #: `compiled_steps` takes the optimizers whose whole step a graph has run, by their id().
@@ -64,7 +69,7 @@ def _calling(original: Function) -> Function:
 
 def _compiling(original: Function) -> Function:
     @functools.wraps(original)
-    def compile(*args: Any, **kwargs: Any) -> Any:  # noqa: A001
+    def compile_function(*args: Any, **kwargs: Any) -> Any:
         compiled = original(*args, **kwargs)
         if type(compiled) is not FunctionType or "_torchdynamo_orig_callable" not in vars(compiled):
             return compiled
@@ -78,10 +83,11 @@ def _compiling(original: Function) -> Function:
 
         _skip([run])
         wrapper = _calling(run)
-        vars(wrapper)["_torchdynamo_wrapper_id"] = id(wrapper)
+        # Even `__wrapped__` is the compiled function's, since Lightning follows it only once.
+        vars(wrapper).update(vars(compiled), _torchdynamo_wrapper_id=id(wrapper))
         return wrapper
 
-    return compile
+    return compile_function
 
 
 def _report_compiled_steps() -> None:
@@ -215,10 +221,23 @@ class Hooks:
         yield _keep_compiler_out()
         # Both a new optimizer and an unpickled one call it.
         yield Patch(_optimizers.Optimizer, "_patch_step_function", _adding)
-        yield Patch(torch, "compile", _compiling)
-        if is_loaded("torch._dynamo"):  # as it is once there has been an optimizer
+        imports = ImportHook(self._following_the_compiler)
+        imports.watch([_COMPILER])
+        yield Reversible(lambda: imports.watch(()))
+        if is_loaded(_COMPILER):  # as it is once there has been an optimizer
+            self._follow_compiler()
             for optimizer in instances_of(_optimizers.Optimizer):
                 self.add(optimizer)
+
+    @contextlib.contextmanager
+    def _following_the_compiler(self, _: str) -> Iterator[None]:
+        yield
+        self._follow_compiler()
+
+    def _follow_compiler(self) -> None:
+        """Beneath `torch.compile`, which Lightning goes around."""
+        with self.training.listener.guarded("the batch of a compiled function"):
+            self._late.append(Patch(loaded(_COMPILER)._TorchDynamoContext, "__call__", _compiling))
 
     def add(self, optimizer: Any) -> None:
         """Hear of an optimizer, and from the first on follow the calls."""
@@ -230,7 +249,7 @@ class Hooks:
                 # Unlike the public function, this one has no aliases and no overrides.
                 name = "_engine_run_backward"
                 name = name if hasattr(torch.autograd, name) else "backward"
-                scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+                scaler = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
                 self._late.append(Patch(torch.nn.Module, "__call__", _calling_modules))
                 self._late.append(Patch(torch.autograd, name, _running_backward))
                 self._late.append(Patch(scaler, "step", _scaling))
@@ -248,7 +267,7 @@ def _keep_compiler_out() -> Change:
     _skip([Batches.before, Batches.after, Hooks.add, is_real, _before_step, _after_step], "SKIP")
     _skip([Training.begin_backward, Training.end_backward, _begin_scaled_step], "SKIP")
     _skip([Training.begin_update, Training.read_gradients, Training.end_update], "SKIP")
-    wraps = _calling_modules, _calling, _running_backward, _scaling, _adding
+    wraps = _calling_modules, _calling, _running_backward, _scaling, _adding, _compiling
     _skip([forwarding, Batches.call, _report_compiled_steps, *(wrap(print) for wrap in wraps)])
     # It runs the hooks. Compiled, it would be broken up at the step that it calls.
     _skip([step := _optimizers.Optimizer.profile_hook_step(print)])

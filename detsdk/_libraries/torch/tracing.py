@@ -18,9 +18,12 @@ torch = loaded("torch")
 def set_compiler_action(entries: Iterable[CodeType], own: str, called: str) -> None:
     """Say what `torch.compile` does with these frames, and with those that they call."""
     dynamo = torch._C._dynamo.eval_frame
-    for code in entries if hasattr(dynamo, "set_code_exec_strategy") else ():
-        actions = (getattr(dynamo._FrameAction, each) for each in (own, called))
-        dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(*actions))
+    for code in entries:
+        if hasattr(dynamo, "set_code_exec_strategy"):
+            actions = (getattr(dynamo._FrameAction, each) for each in (own, called))
+            dynamo.set_code_exec_strategy(code, dynamo._FrameExecStrategy(*actions))
+        elif own == "SKIP" and hasattr(dynamo, "skip_code"):  # before 2.7
+            dynamo.skip_code(code)
 
 
 class TorchTracing(Tracing):

@@ -15,8 +15,8 @@ from detsdk._python.objects import instances_of
 torch = loaded("torch")
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)
-#: After so many searches of all objects, the program is one that keeps making models.
-_MOST_SEARCHES = 20
+#: A search of all objects is slow. A program that keeps making models gets one in so many steps.
+_FREE_SEARCHES, _STEPS_FOR_A_SEARCH = 20, 50
 _SAMPLE, _WORTH_SAMPLING = 61, 1 << 14  # elements
 
 
@@ -111,12 +111,14 @@ class Owners:
         self._roots: list[weakref.ref[Any]] = []
         self._searches = 0
 
-    def of(self, weights: Sequence[Any], called: Sequence[Any]) -> list[Any]:
+    def of(self, weights: Sequence[Any], called: Sequence[Any], step: int) -> list[Any]:
         """The fewest models that hold as many of these weights as any do."""
         wanted = {id(each) for each in weights if isinstance(each, torch.nn.Parameter)}
         known = [root for each in self._roots if (root := each()) is not None]
-        known += called if self._searches >= _MOST_SEARCHES else ()
-        if self._is_covered(wanted, roots := _covering(wanted, known)):
+        if self._searches >= _FREE_SEARCHES + step // _STEPS_FOR_A_SEARCH:
+            return _covering(wanted, [*known, *called])
+        roots = _covering(wanted, known)
+        if wanted <= {id(each) for root in roots for each in root.parameters()}:
             return roots
         self._searches += 1
         # One that is half built or half unpickled lacks its tables.
@@ -125,9 +127,6 @@ class Owners:
         roots = _covering(wanted, [*(each for each in modules if id(each) not in inner), *called])
         self._roots = list(map(weakref.ref, roots))
         return roots
-
-    def _is_covered(self, wanted: set[int], roots: Sequence[Any]) -> bool:
-        return wanted <= {id(each) for root in roots for each in root.parameters()}
 
 
 def _covering(wanted: set[int], candidates: Sequence[Any]) -> list[Any]:

@@ -95,10 +95,13 @@ class Training:
         """Hear of an optimizer."""
         self._optimizers.setdefault(optimizer, _Trained())
 
+    def _alive(self) -> list[Any]:
+        return [each() for each in self._optimizers.keyrefs()]  # another thread may add one
+
     def _is_weight(self, tensor: Any) -> bool:
         if isinstance(tensor, torch.nn.Parameter):
             return True
-        weights = (each for optimizer in list(self._optimizers) for each in _weights_of(optimizer))
+        weights = (each for optimizer in self._alive() for each in _weights_of(optimizer))
         return tensor.requires_grad and any(each is tensor for each in weights)
 
     def begin_backward(self, losses: Sequence[Any]) -> _Pass | None:
@@ -140,7 +143,7 @@ class Training:
             thread.passes = [_as_one(thread.passes)]
         thread.passes.append(new)
         thread.witnesses = []
-        for optimizer in list(self._optimizers):
+        for optimizer in self._alive():
             found = next((each for each in _weights_of(optimizer) if each.grad is not None), None)
             thread.witnesses += [] if found is None else [weakref.ref(found)]
 
@@ -182,7 +185,7 @@ class Training:
                 passes = [_Pass(list(running), None, [])]  # its backward pass is compiled too
             step = update and self._step(optimizer, update, passes)
         if step:
-            self._has_steps = True
+            self._has_steps, self.batches.autocast = True, None
             self.listener.on_step(step)
 
     def _contents(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Contents:
@@ -192,7 +195,9 @@ class Training:
         is_first = trained.count < 0
         if trained.count != len(update.all):
             trained.count = len(update.all)
-            trained.roots = list(map(weakref.ref, self._owners.of(update.all, called)))
+            trained.roots = list(
+                map(weakref.ref, self._owners.of(update.all, called, self.thread.steps))
+            )
         roots = [root for each in trained.roots if (root := each()) is not None]
         contents = Contents([*roots, *called])
         if is_first and lock_state.on_fact is not None:
@@ -206,6 +211,7 @@ class Training:
             ("world size", group.get_world_size() if group else 1),
             ("backward passes in a step", max(update.passes or 0, 1)),
             ("loss scaling", self.thread.scale is not None),
+            *(("autocast", each.removeprefix("torch.")) for each in self.batches.autocast or ()),
         ]
 
     def _step(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Step:
