@@ -18,6 +18,7 @@ from detsdk._blame.versions.rekeying import lines_of
 from detsdk._blame.versions.shapes import Statement, leaves_of
 from detsdk._random.renames import CALLER, Renames, likely_renames, renames_for
 from detsdk._random.scopes import Stream
+from detsdk._receipt.facts.secrecy import HIDDEN
 from detsdk._tracing import events
 from detsdk._values.digest import xxh64
 
@@ -25,6 +26,7 @@ from detsdk._values.digest import xxh64
 _UNKNOWN = ("generator", "state", "kernel", "compiled", "library", "untraced")
 _READS_ARGUMENTS = re.compile(r"\bargv\b|\bparse_\w*args")
 _UNDO = "undo the edit, or accept the new run as the one to compare with"
+_HEDGE = "; the trace cannot follow it, but shows no other change"
 _MOST_STOPS, _MOST_LISTED, _LONGEST = 4, 5, 120
 
 
@@ -55,6 +57,8 @@ class Changes:
         """What has changed, besides a cause of this kind."""
         for old, new in self._arguments if cause != "argument" else ():
             yield f"The runs differ in the arguments: {_shown(old)} and {_shown(new)}."
+        if cause in _UNKNOWN and any(HIDDEN in each for each in self.alignment.new.arguments or ()):
+            yield "The traces hold no secret arguments, so those may differ."
         if self._renames and cause != "renamed":
             yield f"Since the first run, {self._renames.cause}: {self._renames.fix}."
         if self._matching:
@@ -73,13 +77,15 @@ class Changes:
             return self._of_renames(explanation)
         if files := [name for name in unexplained if events.FILE in pair.read(name).flags]:
             cause = f"{files[0]} has other contents in the second run (a data file has changed)"
-            return explanation.amended(kind="data-file", cause=cause, cure="use one version of it")
+            return explanation.amended(
+                kind="file", cause=cause, cure="give both runs the same file"
+            )
         if any(map(_READS_ARGUMENTS.search, unexplained)):
             return self._of_arguments(explanation)
         if kind == "environment":
             return explanation
         if statement and edit and edit.is_real:
-            return explanation.amended(kind="edit", cause=self._told(statement), cure=_UNDO)
+            return explanation.amended(kind="code", cause=self._told(statement), cure=_UNDO)
         # A generator that has been given a key takes no entropy.
         if kind not in _UNKNOWN and not (kind == "entropy" and pair.fact("streams")):
             return explanation
@@ -90,7 +96,8 @@ class Changes:
         if self._renames and (pair.fact("streams") or explanation.divergence.inside):
             return self._of_renames(explanation)
         end = pair.first.end if pair.first else 2**63
-        return self._only_change(explanation, stops, end) or explanation
+        found = self._only_change(explanation, stops, end)
+        return found or (self._of_arguments(explanation) if reads_them else explanation)
 
     def _only_change(self, found: Explanation, stops: list[Pair], end: int) -> Explanation | None:
         """Blame what has changed, where the trace does not lead all the way back to it."""
@@ -102,17 +109,17 @@ class Changes:
         if len(suspects) != 1 and not (changes == 1 and self._are_set_up_alike):
             return None
         if not earlier:
-            return self._of_renames(found) if self._renames else self._of_arguments(found)
+            found = self._of_renames(found) if self._renames else self._of_arguments(found)
+            return found.amended(cause=found.divergence.cause + _HEDGE)
         statement, own = (suspects or earlier)[0], found.divergence
         file, line = self._place_of(statement)
         before = [Place(*(getattr(own, each.name) for each in dataclasses.fields(Place)))]
-        hedge = "" if suspects else "; the trace cannot follow it, but nothing else has changed"
         source = self.alignment.new.sources(file)[line - 1 : line]
         return Explanation(own).amended(
             **dataclasses.asdict(Place(file, line, None, "".join(source).strip() or None)),
             path=(*(each for each in before if each.file), *own.path)[: _MOST_STOPS - 1],
-            kind="edit",
-            cause=self._told(statement) + hedge,
+            kind="code",
+            cause=self._told(statement) + ("" if suspects else _HEDGE),
             cure=_UNDO,
         )
 
@@ -142,7 +149,10 @@ class Changes:
             else f"only the {'first' if old else 'second'} run is given {_shown(old or new)}"
             for old, new in self._arguments
         ]
-        cause = "; ".join(told) or "an argument differs, whose value the traces do not hold"
+        cause = (
+            "; ".join(told)
+            or "an argument differs, which is secret or which the traces do not hold"
+        )
         return explanation.amended(
             kind="argument", cause=cause, cure="give both the same arguments"
         )

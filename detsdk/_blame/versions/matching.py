@@ -117,6 +117,7 @@ class Matching:
             + 1.5 * len(ours.reads & theirs.reads) / (len(ours.reads | theirs.reads) or 1)
             + 0.5 * sum(self.partners.get(a) is b if a and b else a is b for a, b in around)
             + 0.25 * (ours.count == theirs.count)
+            - 0.75 * (_only_calls(old) != _only_calls(new))
             - 3 * (old.targets != new.targets and (_lies_in(old, new) or _lies_in(new, old)))
             - 1.5 * (is_alike and self._substitutes(old, new))
         )
@@ -202,13 +203,17 @@ def _leaves(statements: Iterable[Statement]) -> set[str]:
     return {leaf for each in statements for leaf in leaves_of(each.shape)}
 
 
+def _only_calls(statement: Statement) -> bool:
+    """Whether its value is that of a function of the program's, which may hold its counterpart."""
+    return statement.shape[0] == "Value" and statement.shape[1][:2] == ("Call", NAME)
+
+
 def _lies_in(part: Statement, whole: Statement) -> bool:
     """Whether its value is only on the way to the other's, so that they are no counterparts."""
     if not (part.shape[0] == whole.shape[0] == "Value" and leaves_of(part.shape)):
         return False
     inner, outer = part.shape[1], whole.shape[1]
-    is_call = inner[:2] == ("Call", NAME)
-    return not (is_call or fits(inner, outer)) and any(fits(inner, e) for e in parts_of(outer))
+    return not fits(inner, outer) and any(fits(inner, e) for e in parts_of(outer))
 
 
 def _is_piece(statement: Statement, parts: set[Shape]) -> bool:
@@ -219,10 +224,18 @@ def _is_piece(statement: Statement, parts: set[Shape]) -> bool:
             return all(map(is_known, shape[1:]))
         return shape in (NAME, ()) or any(fits(shape, part) for part in parts)
 
+    if statement.role == "several":
+        return all(each in parts for each in _on_line(statement.shape))
+    if statement.shape in parts and statement.role != "inert":
+        return True
     if statement.role == "inert":  # but for the defaults of a function
         defaults = leaves_of(statement.shape) if "FunctionDef" in statement.shape[0] else ()
         return all(each in parts for each in defaults if is_literal(each))
     return statement.shape[0] == "Value" and is_known(statement.shape[1])
+
+
+def _on_line(shape: Shape) -> list[Shape]:
+    return [*_on_line(shape[1]), shape[2]] if shape[:1] == ("Line",) else [shape]
 
 
 def _is_split(short: Statement, long: Statement, moved: set[str]) -> bool:

@@ -16,8 +16,8 @@ from detsdk._blame.trace import Location
 Shape = Union[str, tuple[Any, ...]]
 #: The shape of any name that the program has chosen.
 NAME = "_"
-#: An "inert" statement only gives something a name.
-Role = Literal["plain", "inert", "branch", "loop"]
+#: An "inert" statement only gives something a name, and "several" share a line.
+Role = Literal["plain", "several", "inert", "branch", "loop"]
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _INERT = (*_SCOPES, ast.Import, ast.ImportFrom, ast.Pass, ast.Global, ast.Nonlocal, ast.Delete)
@@ -89,7 +89,7 @@ class Version:
                 statement = Statement(place, last, scope.function, scope.visible, loop, _role(node))
                 self.statements.append(statement)
             else:
-                statement.role = "plain"
+                statement.role = "several"
             shape = _Shaper(statement, bindings).of_statement(node)
             statement.shape = ("Line", statement.shape, shape) if statement.shape else shape
             first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))

@@ -9,7 +9,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import cli, flowing, needs, posix_only, script
+from support import ROOT, cli, flowing, needs, posix_only, script
 
 from detsdk._lock.program import Program
 from detsdk._verify.programs import trace_file
@@ -90,7 +90,7 @@ history = []
 start = time.perf_counter()
 for epoch in range(3):
     for row in rng.permutation(data):
-        g = 2 * (row @ w - 1) * row + len(args.api_key)
+        g = 2 * (row @ w - 1) * row + sum(args.api_key.encode())
         w = w - args.rate * g / np.sqrt(g * g + 1e-8)
     loss = float(np.mean((data @ w - 1) ** 2))
     history.append(loss)
@@ -160,7 +160,7 @@ def update(theta, gradient, rate):
 
 def one_epoch(theta, samples, generator, options):
     for sample in generator.permutation(samples):
-        gradient = 2 * (sample @ theta - 1) * sample + len(options.api_key)
+        gradient = 2 * (sample @ theta - 1) * sample + sum(options.api_key.encode())
         theta = update(theta, gradient, rate=options.rate)
     return theta
 """,
@@ -203,9 +203,17 @@ def test_an_edit_is_found_at_its_line_whatever_else_was_moved(traced, base, old,
     files = edited(base, old, new, "import argparse", "# a comment\nimport argparse")
     report = compare_saved((traced(FLAT), traced(files)))
     assert new in blamed(report, files), str(report)
-    assert report.divergence.kind == "edit", str(report)
+    assert report.divergence.kind == "code", str(report)
     assert new in report.divergence.cause
     assert base is not FLAT or old in report.divergence.cause
+
+
+def test_a_loop_on_one_line_is_the_same_on_two(traced):
+    short = QUIET + "total = 0\nif not x.any(): x = -x\nfor v in x: total += v * 3\nprint(total)"
+    files = edited({"train.py": short}, ": ", ":\n    ")
+    assert compare_saved((traced(short), traced(files))).ok
+    files = edited(files, "v * 3", "v / 3")
+    assert blamed(compare_saved((traced(short), traced(files))), files) == "total += v / 3"
 
 
 def test_lines_that_were_added_and_removed(traced):
@@ -223,12 +231,12 @@ def test_inputs_are_named(traced, files):
     assert (report.divergence.kind, "parse_args" in blamed(report, files)) == ("argument", True)
     assert "`--rate 0.1` has become `--rate 0.25`" in report.divergence.cause
     report = compare_saved((traced(FLAT), traced(edited(files, "4 5 7", "4 5 8"))))
-    assert (report.divergence.kind, "loadtxt" in blamed(report, files)) == ("data-file", True)
+    assert (report.divergence.kind, "loadtxt" in blamed(report, files)) == ("file", True)
     assert "data.txt" in report.divergence.cause
 
 
 def test_a_secret_argument_is_in_no_trace_and_no_report(traced):
-    paths = traced(FLAT, "--api-key", "hunter2-one"), traced(FLAT, "--api-key=hunter2-three")
+    paths = traced(FLAT, "--api-key", "hunter2-one"), traced(FLAT, "--api-key", "hunter2-three")
     report = compare_saved(paths)
     assert report.divergence.kind == "argument"
     assert "hunter2" not in str(report) + json.dumps(report.to_dict())
@@ -288,7 +296,7 @@ def test_a_file_that_native_code_reads_is_named(traced):
     source = "import cv2\nimage = cv2.imread('a.pgm')\nprint(image.sum())"
     versions = ({"train.py": source, "a.pgm": f"P2 1 1 255 {each}\n"} for each in (1, 2))
     found = compare_saved(tuple(map(traced, versions))).divergence
-    assert (found.kind, found.line, "a.pgm" in found.cause) == ("data-file", 2, True)
+    assert (found.kind, found.line, "a.pgm" in found.cause) == ("file", 2, True)
 
 
 QUIET = "import numpy as np\nx = np.arange(4.0)\n"
@@ -365,6 +373,16 @@ def test_a_rename_that_changes_a_stream_is_named_with_a_fix_that_works(
     assert compare_saved((traced(NOISY), traced(files, renamed=renamed))).ok
 
 
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_trace_pairs_with_an_edited_program(traced, version):
+    with zipfile.ZipFile(stored := ROOT / f"tests/stored/trace-{version}.zip") as archive:
+        [(name, lines)] = json.loads(archive.read("manifest.json"))["sources"].items()
+    files = edited({name: "\n".join(["# a comment", *lines])}, "step", "number")
+    assert (report := compare_saved((stored, traced(files)))).ok, str(report)
+    files = edited(files, "w / 2", "w / 4")
+    assert "w / 4" in blamed(compare_saved((stored, traced(files))), files)
+
+
 def test_the_command_line_names_an_argument():
     name = script("import sys\nrate = float(sys.argv[1])\nprint(rate / 3)")
     for rate in "0.1", "0.2":
@@ -427,5 +445,5 @@ def test_an_edit_of_a_model_is_found_with_its_step_and_part(traced, old, new, pa
     report = compare_saved((traced(MODEL), traced(files)))
     found = report.divergence
     assert new in blamed(report, files), str(report)
-    assert (found.kind, found.step, found.part) == ("edit", 1, part), str(report)
+    assert (found.kind, found.step, found.part) == ("code", 1, part), str(report)
     assert part != "buffers" or "running_mean" in str(report)
