@@ -54,7 +54,7 @@ def compare_files(paths: tuple[Path, Path], steps: int | None, *, has_plot: bool
             f"{receipts[0].path} is a receipt and {traces[0]} is not: it is an archive, as a trace "
             "is. Compare two receipts of `detsdk run --receipt`, or two traces of "
             "`detsdk verify --trace`.",
-            code="cannot-compare",
+            code="foreign-file",
         )
     if steps is not None:
         message = "Only receipts can be compared up to a step. Save traces with `verify --steps`."
