@@ -20,6 +20,7 @@ nav:
   - How-to guides:
       - how-to/find-why-runs-differ.md
       - how-to/check-a-model.md
+      - how-to/keep-a-receipt.md
       - how-to/resume-a-run.md
       - how-to/train-on-several-ranks.md
       - how-to/serve-a-model.md
@@ -44,6 +45,7 @@ nav:
       - reference/cli.md
       - reference/configuration.md
       - reference/checks.md
+      - reference/steps.md
       - reference/audit.md
       - reference/advisories.md
       - reference/messages.md

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from detsdk._config import project_table
 from detsdk._config.settings import (
+    CHILDREN,
     GROUPS,
     OPTION_VARIABLES,
     OPTIONS,
@@ -74,6 +75,9 @@ def read_request(arguments: Mapping[str, object]) -> Request:
     }
     variables, project = from_variables(os.environ), from_project()
     values = {**project, **variables, **given}
+    if values.get("worker_invariant") and (needed := {CHILDREN, SEEDS} & {*values.get("skip", ())}):
+        message = f"worker_invariant cannot go with skipping {min(needed)}. Leave out one of them."
+        raise UsageError(message, code="conflicting-options")
     if lock_state.debug:
         sources = {
             **dict.fromkeys(project, project_table().origin),

@@ -193,3 +193,9 @@ def test_sibling_cpus_count_once_and_affinity_counts(tmp_path):
     assert [cpus.physical_cores(each, tmp_path) for each in (range(4), [0, 2])] == [2, 1]
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert python("-c", f"{pin}; import detsdk; print(detsdk.lock().threads)").stdout == "1\n"
+
+
+@pytest.mark.parametrize("group", ["children", "seeds"])
+def test_worker_invariance_cannot_go_without_what_it_needs(group):
+    with refuses(f"cannot go with skipping {group}"):
+        detsdk.lock(0, worker_invariant=True, skip=[group])
