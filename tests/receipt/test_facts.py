@@ -304,3 +304,22 @@ def test_native_readers_are_seen():
 
     expected = {str(each) for each in Path().rglob("*.*")} - {"out.h5"}
     assert set(files_read(work)) == expected
+
+
+@needs("tensorflow")
+@fresh
+def test_the_files_of_datasets_are_seen():
+    import tensorflow as tf
+
+    names = [script("a line", f"{each}.txt") for each in ("a", "b0", "b1", "c")]
+
+    def work():
+        lines, datasets = tf.data.TextLineDataset, tf.data.Dataset
+        assert len(list(lines("a.txt"))) == 1
+        assert len(list(datasets.list_files("b*.txt").interleave(lines))) == 2
+        paths = datasets.from_tensor_slices((["c.txt"], [0]))
+        assert len(list(paths.map(lambda path, _: tf.io.read_file(path)))) == 1
+        assert len(list(paths.from_tensor_slices(["*", ".", "some text"]))) == 3
+
+    script("never read", "d.txt")
+    assert sorted(files_read(work)) == names
