@@ -30,7 +30,7 @@ class Digests(NamedTuple):
 class Step(NamedTuple):
     """One update of the weights."""
 
-    #: What the library lets be seen. detsdk adds "random".
+    #: What the library lets be seen. detsdk adds the lock's generators to "random".
     parts: Mapping[Part, Digests]
     #: Any of "loss", "gradient_norm" and "learning_rate".
     numbers: Mapping[str, float] = {}
@@ -42,6 +42,8 @@ class Step(NamedTuple):
     #: The weights before the update, which tell where a resumed job goes on. Only the first step
     #: after `watch_steps` needs them.
     weights_before: Digests | None = None
+    #: Whether a compiled loop has gone on from it, so that its weights and generators are not seen.
+    is_inner: bool = False
 
 
 class StepListener(Protocol):

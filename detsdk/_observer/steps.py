@@ -48,7 +48,8 @@ class StepReporter:
         if observer.tracer is not None:
             arrays = [*step.weights, *step.buffers]
             observer.tracer.recording.note_result("step", arrays, number=number)
-        if observer.config.steps is not None and number >= observer.config.steps:
+        is_due = observer.config.steps is not None and number >= observer.config.steps
+        if is_due and not step.is_inner:  # which has no weights to compare
             observer.stop()
 
     def on_record(self, record: StepRecord, value: object) -> None:

@@ -111,9 +111,12 @@ class Watch:
 
     def _hand_on(self, step: Step) -> None:
         parts = dict(step.parts)
-        if thread_basics.is_main_thread():  # another thread's draws fall between steps by chance
+        # Another thread's draws fall between steps by chance.
+        if thread_basics.is_main_thread() and not step.is_inner:
             with self.guarded("the generators"):
-                parts["random"] = digests.of_generators()
+                found, own = digests.of_generators(), parts.get("random", Digests((), ()))
+                names, values = found.names + own.names, [*found.values, *own.values]
+                parts["random"] = Digests(names, values, own.is_on_device)
         record = _record_of({str(part): each for part, each in parts.items() if each.names})
         for follower in list(self.followers):
             follower.on_step(record._replace(numbers=step.numbers), step)

@@ -165,8 +165,9 @@ def check_model(library, module, sample):
         with recorded_steps() as seen:
             step()
         assert [len(each.names["weights"]) for each in seen] == [2]
+    if library.has("steps") and sample.has_layers:
         assert len(list(library.weights.state_of([model]))) == 2
-    if library.has("steps") and library.has("model"):
+    if library.has("steps") and sample.has_layers and library.has("model"):
         assert model in list(library.model.layers_among([model]))
         assert "float32" in library.model.precisions([model])
 

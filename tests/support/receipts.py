@@ -29,7 +29,7 @@ def recorded_steps():
         yield collector.records
     finally:
         watching.unfollow(collector)
-    assert collector.gaps == []
+    assert collector.gaps == [], collector.gaps
 
 
 def records_of(path, rank="0", name=None):

@@ -19,6 +19,8 @@ class Sample(NamedTuple):
     array: Any = None
     #: A model of two inputs, and a function that trains it for one step.
     model: Any = None
+    #: Whether the library knows of a model's layers.
+    has_layers: bool = True
     #: A compiled function.
     compiled: Any = None
 
@@ -41,8 +43,15 @@ def _keras_model(keras):
 
 def _tensorflow_model(tf):
     model = tf.Module()
-    model.weight = tf.Variable([1.0, 2.0])
-    return model, None
+    model.weight, model.bias = tf.Variable([1.0, 2.0]), tf.Variable(0.0)
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(VALUES * model.weight + model.bias)
+        for gradient, each in zip(tape.gradient(loss, model.variables), model.variables):
+            each.assign_sub(gradient)
+
+    return model, step
 
 
 def _mxnet_model(mx):
@@ -102,6 +111,7 @@ SAMPLES = {
         ),
         array=lambda tf: tf.constant(VALUES),
         model=_tensorflow_model,
+        has_layers=False,
         compiled=lambda tf: tf.function(abs),
     ),
     "mxnet": Sample(

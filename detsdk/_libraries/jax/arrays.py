@@ -6,13 +6,16 @@ import copy
 import functools
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from detsdk._contracts.arrays import Arrays, Saved, Unpacked
 from detsdk._libraries.numpy.arrays import is_narrow_float
 from detsdk._python.modules import is_loaded, loaded
+
+if TYPE_CHECKING:
+    from detsdk._contracts.steps import Digests
 
 jax = loaded("jax")
 
@@ -59,6 +62,11 @@ class JaxArrays(Arrays):
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, jax.Array) and not _is_key(value)
+
+    def digest_arrays(self, arrays: Sequence[Any]) -> Digests:
+        from detsdk._libraries.jax import digests
+
+        return digests.digests_of(arrays)
 
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         return jax.numpy.take(array, np.array(rows), axis)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import gc
 import random
 import re
 from importlib import import_module
 from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from detsdk._contracts import Library
 from detsdk._contracts.controls import Undo, in_order
@@ -99,6 +102,16 @@ class Seeds(ManagedGenerator):
 
     def position(self) -> str:
         return PYTHON.position()
+
+    def state_digest(self) -> int | None:
+        """The global one alone. A step adds those of its model's layers, which need no search."""
+        if self.is_keras_2():
+            state = self.get_state()
+            return None if state is None else xxh3_64_intdigest(array.array("I", state[1]))
+        shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
+        if shared is None:
+            return None
+        return xxh3_64_intdigest(repr(SeedGenerator("", shared).get_state()).encode())
 
     def _of_layers(self, shared: object) -> list[SeedGenerator]:
         kind = loaded(self.name).random.SeedGenerator

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from detsdk._contracts.steps import Layers, Step, StepListener, Steps
+from detsdk._contracts.step_draft import drafts_for
+from detsdk._contracts.steps import Layers, StepListener, Steps
+from detsdk._libraries.mxnet import updates
 from detsdk._libraries.mxnet.weights import blocks_among
 from detsdk._python.modules import loaded
-from detsdk._python.patches import Change, Patch
-from detsdk._python.wrappers import after
+from detsdk._python.patches import Change
 
 mx = loaded("mxnet")
 
@@ -36,9 +37,4 @@ class MXNetSteps(Steps):
         return _dropout_in_training(value) if isinstance(value, mx.gluon.Block) else None
 
     def watch_steps(self, listener: StepListener) -> Iterator[Change]:
-        def report(trainer: Any) -> None:
-            weights = [array for each in trainer._params for array in each._data or ()]
-            listener.on_step(Step({"weights": listener.digests_of(weights)}, weights=weights))
-
-        for name in "step", "update":
-            yield Patch(mx.gluon.Trainer, name, after(report))
+        return updates.watch(drafts_for(listener))

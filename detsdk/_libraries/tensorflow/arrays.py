@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from detsdk._contracts.arrays import Arrays, Memory, Saved, Unpacked
 from detsdk._libraries.numpy.arrays import memory_of
 from detsdk._python.modules import loaded
+
+if TYPE_CHECKING:
+    from detsdk._contracts.steps import Digests
 
 tf = loaded("tensorflow")
 
@@ -41,6 +44,11 @@ class TensorFlowArrays(Arrays):
 
     def is_array(self, value: Any) -> bool:
         return isinstance(value, tf.Tensor)
+
+    def digest_arrays(self, arrays: Sequence[Any]) -> Digests:
+        from detsdk._libraries.tensorflow import digests
+
+        return digests.digests_of(arrays)
 
     def take(self, array: Any, rows: Sequence[int], axis: int) -> Any:
         return tf.gather(array, list(rows), axis=axis)

@@ -1,4 +1,4 @@
-"""Optax takes no steps that can be seen, and only a banner is printed.
+"""Optax's steps differ, and only a banner is printed.
 
 needs: numpy, jax, optax
 """
