@@ -263,9 +263,9 @@ def _of_mismatch(key: ResultKey, mismatch: Mismatch) -> Difference:
         return difference
     earlier = "generator" if found.part == "random" else found.part
     after = (
-        f"first in {found.tensor}"
+        f"first in `{found.tensor}`"
         if found.part == entry.name
-        else f"after the {earlier} {found.tensor}"
+        else f"after the {earlier} (`{found.tensor}`)"
     )
     return replace(difference, _heading=f"{title} differs, {after}")
 
