@@ -7,6 +7,7 @@ import io
 import pickle
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -23,11 +24,17 @@ with contextlib.suppress(ImportError):
     from torch.utils.checkpoint import checkpoint
 
 
-@pytest.fixture(autouse=True)
-def _one_thread():
+@pytest.fixture(autouse=True, scope="module")
+def _quickly():
+    """Each job looks for its model among all objects, of which the imports have made most."""
+    import torch._dynamo
+
     count = torch.get_num_threads()
     torch.set_num_threads(1)
+    gc.collect()
+    gc.freeze()
     yield
+    gc.unfreeze()
     torch.set_num_threads(count)
 
 
@@ -297,6 +304,27 @@ def test_a_batch_may_be_nested_or_an_object():
 
     records = train(lambda m, x, y: m(Batch(x)).sum(), model=Reader(6, 3))
     assert records[0].names["data"] == ("batch.fields.x[0]", "batch.fields.ids")
+
+
+def test_a_model_may_return_a_distribution():
+    class Policy(nn.Linear):
+        def forward(self, state):
+            return torch.distributions.Categorical(logits=super().forward(state))
+
+    records = train(lambda m, x, y: m(x).log_prob(y).sum(), model=Policy(6, 3))
+    assert records[0].names["data"] == ("state",)
+
+
+def test_another_threads_gradients_are_never_read():
+    class Watched(nn.Parameter):
+        @property
+        def grad(self):
+            raise AssertionError("torch crashes if its thread drops it meanwhile")
+
+    with recorded_steps(), ThreadPoolExecutor(1) as pool:
+        theirs = pool.submit(torch.optim.SGD, [Watched(torch.ones(1))], 0.1).result()
+        assert len(train()) == 4
+        del theirs
 
 
 def accumulate(data, size):

@@ -10,6 +10,7 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from detsdk._contracts.steps import Digests, StepListener
@@ -22,7 +23,7 @@ from detsdk._python.objects import instance_dict
 from detsdk._python.walker import Form, Node, children, traverse
 
 torch = loaded("torch")
-_MOST_VALUES, _MOST_FROZEN_CALLS = 100_000, 4
+_MOST_VALUES, _MOST_IN_A_RESULT, _MOST_FROZEN_CALLS = 100_000, 1000, 4
 _SCALARS = (type(None), bool, int, float, str)
 #: A loss function's options, which its module holds as buffers.
 _LOSS_OPTIONS = ("weight", "pos_weight")
@@ -60,17 +61,21 @@ class _Thread(thread_basics.local):
         self.frozen: weakref.WeakKeyDictionary[Any, _FrozenCall] = weakref.WeakKeyDictionary()
 
 
-def _contents(value: Any) -> Any:
-    """What a batch holds. One of a class of its own is known by its name or its methods."""
+def _contents(value: Any, is_result: bool) -> Any:
+    """What a value holds. A batch of a class of its own is known by its name or its methods."""
     kind = type(value)
-    if (inside := children(value, runs_code=True)) or callable(getattr(value, "forward", None)):
+    if (inside := children(value, runs_code=True)) or callable(value):
         return inside
     is_batch = hasattr(kind, "to") or hasattr(kind, "pin_memory") or "Batch" in kind.__name__
-    return children(instance_dict(value) or {}) if is_batch else None
+    is_open = is_batch or (is_result and kind is not ModuleType)
+    return children(instance_dict(value) or {}) if is_open else None
 
 
-def _leaves(named: Named) -> tuple[Named, Named]:
-    """The tensors in some values, and the other things that could be arrays."""
+def _leaves(named: Named, *, is_result: bool = False) -> tuple[Named, Named]:
+    """The tensors in some values, and the other things that could be arrays.
+
+    A result may be any object, such as a distribution.
+    """
     tensors, others, seen = list[Any](), list[Any](), dict[int, Any]()
 
     def visit(name: str, value: Any) -> Iterator[Node] | None:
@@ -80,7 +85,7 @@ def _leaves(named: Named) -> tuple[Named, Named]:
             pass
         elif hasattr(type(value), "__array_interface__") or _is_plain_list(value):
             others.append((name, value))
-        elif (inside := _contents(value)) and inside.form is not Form.SET:
+        elif (inside := _contents(value, is_result)) and inside.form is not Form.SET:
             seen[id(value)] = value
             form = "{}[{}]" if inside.form is Form.SEQUENCE else "{}.{}"
             return zip((form.format(name, key) for key in inside.keys), inside.values)
@@ -88,7 +93,8 @@ def _leaves(named: Named) -> tuple[Named, Named]:
 
     if all(type(value) is torch.Tensor for _, value in named):
         return named, []
-    traverse(named, visit, limit=_MOST_VALUES)
+    limit = _MOST_IN_A_RESULT if is_result else _MOST_VALUES
+    traverse(named, visit, nearest_first=is_result, limit=limit)
     return tensors, others
 
 
@@ -216,7 +222,7 @@ class Batches:
     def after(self, output: Any, calls: list[Call], frozen: _FrozenCall | None) -> None:
         """Tie a call's inputs to its output."""
         with self._listener.guarded("the batch"), unobserved():
-            tensors = [each for _, each in _leaves([("", output)])[0]]
+            tensors = [each for _, each in _leaves([("", output)], is_result=bool(calls))[0]]
             # Writing to a view takes its node out of the graph, and leaves its base's in.
             bases = (each._base for each in tensors if each._base is not None)
             nodes = {each.grad_fn for each in (*tensors, *bases)} - {None}

@@ -41,7 +41,7 @@ def _layers(root: Any, seen: set[int]) -> list[tuple[str, Any]]:
         if layer is not None and id(layer) not in seen:
             seen.add(id(layer))
             found.append(each)
-            if inside := layer._modules.items():
+            if inside := list(layer._modules.items()):
                 is_parallel = isinstance(layer, _PARALLEL)
                 waiting += [
                     (prefix if is_parallel or name in _WRAPPED else f"{prefix}{name}.", child)
@@ -79,12 +79,12 @@ class Contents:
         names, start = self.names, len(self.names)
         for prefix, layer in layers:
             self.layers.append(layer)
-            for name, tensor in layer._parameters.items():
+            for name, tensor in list(layer._parameters.items()):
                 if tensor is not None and id(tensor) not in names:
                     names[id(tensor)] = prefix + name
                     if not tensor.requires_grad:
                         self.frozen.append(tensor)
-            for name, tensor in layer._buffers.items():
+            for name, tensor in list(layer._buffers.items()):
                 is_new = tensor is not None and id(tensor) not in names
                 if is_new and not isinstance(layer, torch.nn.modules.loss._Loss):
                     names[id(tensor)] = prefix + name
@@ -116,31 +116,32 @@ class Owners:
         wanted = {id(each) for each in weights if isinstance(each, torch.nn.Parameter)}
         known = [root for each in self._roots if (root := each()) is not None]
         if self._searches >= _FREE_SEARCHES + step // _STEPS_FOR_A_SEARCH:
-            return _covering(wanted, [*known, *called])
+            return _covering(wanted, known, called)
         roots = _covering(wanted, known)
         if wanted <= {id(each) for root in roots for each in root.parameters()}:
             return roots
         self._searches += 1
         # One that is half built or half unpickled lacks its tables.
         modules = [each for each in instances_of(torch.nn.Module) if "_modules" in vars(each)]
-        inner = {id(child) for each in modules for _, child in each._modules.items()}
-        roots = _covering(wanted, [*(each for each in modules if id(each) not in inner), *called])
+        inner = {id(child) for each in modules for _, child in list(each._modules.items())}
+        roots = _covering(wanted, [each for each in modules if id(each) not in inner], called)
         self._roots = list(map(weakref.ref, roots))
         return roots
 
 
-def _covering(wanted: set[int], candidates: Sequence[Any]) -> list[Any]:
-    held = [(Contents([each]).names, each) for each in candidates]
-    chosen, wanted = [], set(wanted)
-    while held:
-        # The collector lists objects in no fixed order, so the names break a tie.
-        names, root = min(
-            held, key=lambda e: (-len(wanted & e[0].keys()), -len(e[0]), [*e[0].values()])
-        )
-        if wanted.isdisjoint(names):
-            break
+def _covering(wanted: set[int], roots: Sequence[Any], called: Sequence[Any] = ()) -> list[Any]:
+    chosen, wanted, running = [], set(wanted), set(map(id, called))
+    held = [(Contents([each]), each) for each in (*roots, *called)]
+
+    def rank(entry: tuple[Contents, Any]) -> tuple[Any, ...]:
+        """The collector lists objects in no fixed order, so the names break a tie."""
+        names, is_idle = entry[0].names, running.isdisjoint(map(id, entry[0].layers))
+        return -len(wanted & names.keys()), is_idle, -len(names), list(names.values())
+
+    while held := [each for each in held if not wanted.isdisjoint(each[0].names)]:
+        contents, root = min(held, key=rank)
         chosen.append(root)
-        wanted -= names.keys()
+        wanted -= contents.names.keys()
     return chosen
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from detsdk._contracts.steps import Digests, Part, Step, StepListener
 from detsdk._libraries.torch import trained_models
-from detsdk._libraries.torch.batches import Batches, Call, is_capturing
+from detsdk._libraries.torch.backward_passes import Pass, as_one, begun_in, data_of, loss_of
+from detsdk._libraries.torch.batches import Batches, is_capturing
 from detsdk._libraries.torch.hyperparameters import Hyperparameters, Option
 from detsdk._libraries.torch.precision import precision_of
-from detsdk._libraries.torch.readings import Number, Reading, combined, finish, unobserved
+from detsdk._libraries.torch.readings import Number, Reading, finish, unobserved
 from detsdk._libraries.torch.steps import local_part
 from detsdk._libraries.torch.trained_models import Contents, FrozenWeights, Owners
 from detsdk._python import thread_basics
@@ -21,16 +22,6 @@ from detsdk._random import lock_state
 torch = loaded("torch")
 #: With more backward passes than this before a step, the earlier ones are kept as one.
 _MOST_PASSES = 256
-
-
-class _Pass(NamedTuple):
-    """One call of `backward`."""
-
-    calls: list[Call]
-    loss: Reading | None
-    numbers: list[Number]
-    #: For many passes that are kept as one, the digest of their losses.
-    folded: int | None = None
 
 
 class _Update:
@@ -55,9 +46,9 @@ class _Thread(thread_basics.local):
     steps = 0
 
     def __init__(self) -> None:
-        self.passes: list[_Pass] = []
+        self.passes: list[Pass] = []
         #: The last call of `autograd.grad`, for a program that sets the gradients itself.
-        self.spare: list[_Pass] = []
+        self.spare: list[Pass] = []
         #: Weights that have got a gradient from those passes.
         self.witnesses: list[weakref.ref[Any]] = []
 
@@ -70,6 +61,8 @@ class _Trained:
         #: How many weights it had when they were found.
         self.count = -1
         self.frozen = FrozenWeights()
+        #: The one that has made it or last used it.
+        self.thread = 0
 
 
 def _weights_of(optimizer: Any) -> Iterable[Any]:
@@ -93,10 +86,11 @@ class Training:
 
     def add(self, optimizer: Any) -> None:
         """Hear of an optimizer."""
-        self._optimizers.setdefault(optimizer, _Trained())
+        self._optimizers.setdefault(optimizer, _Trained()).thread = thread_basics.get_ident()
 
     def _alive(self) -> list[Any]:
-        return [each() for each in self._optimizers.keyrefs()]  # another thread may add one
+        known = (each() for each in self._optimizers.keyrefs())  # another thread may add one
+        return [each for each in known if each is not None]
 
     def _is_weight(self, tensor: Any) -> bool:
         if isinstance(tensor, torch.nn.Parameter):
@@ -104,7 +98,7 @@ class Training:
         weights = (each for optimizer in self._alive() for each in _weights_of(optimizer))
         return tensor.requires_grad and any(each is tensor for each in weights)
 
-    def begin_backward(self, losses: Sequence[Any]) -> _Pass | None:
+    def begin_backward(self, losses: Sequence[Any]) -> Pass | None:
         """Hear that the backward pass of these tensors is about to run."""
         caller = self.batches.thread
         with self.listener.guarded("the loss"), unobserved():
@@ -114,10 +108,10 @@ class Training:
             if not self._has_steps and lock_state.on_fact and (precision := precision_of(tensors)):
                 lock_state.note_fact("setting", "precision", precision)
             caller.reached = []
-            return _Pass(list(caller.running), Reading(tensors), numbers)
+            return Pass(list(caller.running), Reading(tensors), numbers)
         return None
 
-    def end_backward(self, begun: _Pass | None, *, is_kept: bool = True) -> None:
+    def end_backward(self, begun: Pass | None, *, is_kept: bool = True) -> None:
         """Hear that it has run, or with None that it has failed. `autograd.grad` is not kept."""
         caller = self.batches.thread
         reached, caller.reached = caller.reached or [], None
@@ -137,13 +131,15 @@ class Training:
         if thread.witnesses and are_gone and thread.update is None:
             thread.passes = []
 
-    def _add_pass(self, new: _Pass) -> None:
+    def _add_pass(self, new: Pass) -> None:
         thread = self.thread
         if len(thread.passes) >= _MOST_PASSES:
-            thread.passes = [_as_one(thread.passes)]
+            thread.passes = [as_one(thread.passes)]
         thread.passes.append(new)
         thread.witnesses = []
-        for optimizer in self._alive():
+        # Reading a gradient while its own thread drops it crashes torch.
+        own = thread_basics.get_ident()
+        for optimizer in [each for each in self._alive() if self._optimizers[each].thread == own]:
             found = next((each for each in _weights_of(optimizer) if each.grad is not None), None)
             thread.witnesses += [] if found is None else [weakref.ref(found)]
 
@@ -182,13 +178,13 @@ class Training:
         with self.listener.guarded("the weights"), unobserved():
             self.batches.thread.frozen.clear()  # or a resumed job would know less
             if not passes and (running := self.batches.thread.running):
-                passes = [_Pass(list(running), None, [])]  # its backward pass is compiled too
+                passes = [Pass(list(running), None, [])]  # its backward pass is compiled too
             step = update and self._step(optimizer, update, passes)
         if step:
             self._has_steps, self.batches.autocast = True, None
             self.listener.on_step(step)
 
-    def _contents(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Contents:
+    def _contents(self, optimizer: Any, update: _Update, passes: list[Pass]) -> Contents:
         modules = (call.module() for each in passes for call in each.calls if call.module)
         called = list({id(each): each for each in modules if each is not None}.values())
         trained = self._optimizers[optimizer]
@@ -214,7 +210,7 @@ class Training:
             *(("autocast", each.removeprefix("torch.")) for each in self.batches.autocast or ()),
         ]
 
-    def _step(self, optimizer: Any, update: _Update, passes: list[_Pass]) -> Step:
+    def _step(self, optimizer: Any, update: _Update, passes: list[Pass]) -> Step:
         weights = _read(update.weights, update.weights)
         contents = Contents(())
         with self.listener.guarded("the buffers and the names of tensors"):
@@ -229,7 +225,7 @@ class Training:
         buffers, samples = Reading(contents.buffers), cache.begin(frozen)
         numbers = {**update.numbers, **({"scale": self.thread.scale} if self.thread.scale else {})}
         begun = [weights, buffers, samples, update.before, update.gradients, *numbers.values()]
-        finish([*filter(None, begun), *_begun_in(passes)])
+        finish([*filter(None, begun), *begun_in(passes)])
 
         places = {key: number for number, key in enumerate(names)}
 
@@ -244,7 +240,7 @@ class Training:
             ordered = tuple(own[i][1] for i in order), [digests[i] for i in order]
             return Digests(*ordered, reading.is_on_device)
 
-        parts: dict[Part, Digests] = {"data": _data_of(passes), "loss": _loss_of(passes)}
+        parts: dict[Part, Digests] = {"data": data_of(passes), "loss": loss_of(passes)}
         if update.gradients:
             parts["gradients"] = part(update.with_gradients, update.gradients)
         parts["weights"] = part(update.weights, weights)
@@ -268,7 +264,7 @@ def _group() -> Any:
     return distributed if distributed.is_available() and distributed.is_initialized() else None
 
 
-def _numbers_of(update: _Update, passes: list[_Pass], read: dict[str, float]) -> dict[str, float]:
+def _numbers_of(update: _Update, passes: list[Pass], read: dict[str, float]) -> dict[str, float]:
     """Under accumulation the loss is the sum, since the gradients are that sum's."""
     numbers = {}
     if losses := [number.value for each in passes[: update.passes] for number in each.numbers]:
@@ -278,49 +274,3 @@ def _numbers_of(update: _Update, passes: list[_Pass], read: dict[str, float]) ->
     if "learning_rate" in read:
         numbers["learning_rate"] = read["learning_rate"]
     return numbers
-
-
-def _begun_in(passes: list[_Pass]) -> list[Reading | Number]:
-    own = ([each.loss, *each.numbers, *(call.reading for call in each.calls)] for each in passes)
-    return [begun for each in own for begun in each if begun]
-
-
-def _data_of(passes: list[_Pass]) -> Digests:
-    """A tensor counts once as an input and once as a label, however many calls have received it."""
-    found: dict[tuple[int, bool, int], tuple[int, str]] = {}
-    is_on_device, turns = False, 0
-    for each in passes:
-        count = len(found)
-        for call in each.calls:
-            is_on_device |= call.reading.is_on_device
-            others = zip(call.others.names, call.others.values) if call.others else ()
-            repeats: dict[int, int] = {}  # as in `model(input_ids=x, labels=x)`
-            for name, digest in (*zip(call.names, call.reading.digests), *others):
-                repeats[digest] = repeats.get(digest, 0) + 1
-                found.setdefault((digest, call.is_of_model, repeats[digest]), (turns, name))
-        turns += len(found) > count
-    return Digests(
-        tuple(
-            f"micro_batch[{turn}].{name}" if turns > 1 else name for turn, name in found.values()
-        ),
-        # The order of the passes counts, though that of a part's digests does not.
-        [combined([key[0], turn]) if turn else key[0] for key, (turn, _) in found.items()],
-        is_on_device,
-    )
-
-
-def _loss_of(passes: list[_Pass]) -> Digests:
-    readings = [each.loss for each in passes if each.loss]
-    digests = [each.folded for each in passes if each.folded is not None]
-    digests += (digest for each in readings for digest in each.digests)
-    is_on_device = any(each.is_on_device for each in readings)
-    return Digests(("loss",), [combined(digests)], is_on_device) if digests else Digests((), ())
-
-
-def _as_one(passes: list[_Pass]) -> _Pass:
-    finish(_begun_in(passes))
-    data = Digests(("and those before",), [combined(_data_of(passes).values)])
-    modules = {id(call.module()): call for each in passes for call in each.calls if call.module}
-    total = Number(sum(number.value for each in passes for number in each.numbers))
-    calls = [Call((), Reading(), data, None), *modules.values()]
-    return _Pass(calls, None, [total], combined(_loss_of(passes).values))
