@@ -197,7 +197,15 @@ def test_random_ops_in_a_function_and_an_endless_dataset_resume_twice():
         noise = tf.function(lambda x: tf.random.normal([tf.shape(x)[0], 2]), reduce_retracing=True)
         if saved:
             detsdk.restore(saved)
-        return [noise(tf.zeros(size)).numpy().tolist() for size in sizes], detsdk.snapshot()
+        drawn = [
+            [
+                noise(tf.zeros(size)).numpy().tolist(),
+                tf.random.normal([size], seed=4).numpy().tolist(),
+                tf.random.uniform([size], 0, 999, "int64", seed=4).numpy().tolist(),
+            ]
+            for size in sizes
+        ]
+        return drawn, detsdk.snapshot()
 
     later = draws([4, 3, 2, 4, 3, 4, 2])[0][4:]
     assert draws([3, 4, 2], draws([4, 3, 2, 4])[1])[0] == later != draws([3, 4, 2])[0]
@@ -231,6 +239,7 @@ def test_what_cannot_be_saved_or_restored_is_said():
     assert "tf.random.Generator" in unsaved(called(sized, tf.constant(2)))
     looping = lambda it: tf.map_fn(lambda _: next(it), tf.zeros(2))  # noqa: E731
     assert "place is not known" in unsaved(called(looping, iter(usual())))
+    assert "leave the seed out" in unsaved([tf.random.shuffle([1, 2], seed=1) for _ in "ab"])
     assert not detsdk.status().ok
 
     saved = train(usual, stop=5)

@@ -11,7 +11,7 @@ import collections
 import copy
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -22,7 +22,7 @@ from detsdk.errors import Message
 
 tf = LazyModule("tensorflow")
 Shapes = tuple[tuple[int, ...], ...]
-_STATELESS = {
+STATELESS = {
     "RandomUniform": "StatelessRandomUniformV2",
     "RandomUniformInt": "StatelessRandomUniformIntV2",
     "RandomStandardNormal": "StatelessRandomNormalV2",
@@ -30,7 +30,7 @@ _STATELESS = {
 }
 #: How far a kernel moves for each number.
 _STRIDE = 256
-_PHILOX = 1
+PHILOX = 1
 _NOT_RESTORED = Message(
     "The random ops in the tf.function {} could not go on from the snapshot. Draw from a "
     "tf.random.Generator there.",
@@ -49,15 +49,26 @@ class _Since:
         self.calls = weakref.WeakKeyDictionary()
         #: The traces of a restored snapshot, each with how many numbers its ops have given.
         self.restored: list[dict[str, Any]] = []
+        #: How many numbers each eager op with a seed has given, and which go on from a snapshot.
+        self.ops: collections.Counter[str] = collections.Counter()
+        self.restored_ops: set[str] = set()
+        #: The calls of the eager ops whose positions those do not tell.
+        self.other_ops: collections.Counter[tuple[str, object]] = collections.Counter()
 
 
 _state = [_Since(None)]
 
 
-def _since() -> _Since:
+def since() -> _Since:
+    """Return what has run since the global seed was set."""
     if _state[0].seeding is not (seeding := getattr(eager.context(), "_rng", None)):
         _state[0] = _Since(seeding)  # every set_seed makes a new one
     return _state[0]
+
+
+def counter(drawn: int, op_seed: int) -> Any:
+    """Return the counter of a kernel that has given so many numbers."""
+    return tf.constant([drawn * _STRIDE % 2**64, op_seed], tf.uint64)
 
 
 def _as_list(shape: Any) -> list[int | None] | None:
@@ -75,7 +86,7 @@ class Kernels:
         )
         is_compiled = function.function_def.attr.get("_XlaMustCompile")
         #: Whether counting its calls tells where its kernels stand.
-        self.is_known = all(each.type in _STATELESS for each in ops) and not (
+        self.is_known = all(each.type in STATELESS for each in ops) and not (
             any(map(stateless.is_drawing, inner)) or (is_compiled and is_compiled.b)
         )
         ops = ops if self.is_known else []
@@ -120,17 +131,17 @@ class Kernels:
 
     def call(self, function: Any, arguments: Sequence[Any], captured: Sequence[Any]) -> Any:
         """Count a call. If it goes on from a snapshot, make it, and return its result in a list."""
-        since, inputs = _since(), [*arguments, *captured]
+        state, inputs = since(), [*arguments, *captured]
         tapes = loaded("tensorflow.python.ops.gradients_util").PossibleTapeGradientTypes(inputs)
         self.is_known &= not tapes  # the function that runs under a tape has kernels of its own
-        entries = [each for each in since.restored if each["function"] == self._identity]
+        entries = [each for each in state.restored if each["function"] == self._identity]
         is_needed = entries or self._static is None
         shapes = tuple(tuple(each.shape) for each in arguments) if is_needed else ()
         if entries and self.is_known and (sizes := self._sizes_for(shapes)) is not None:
             return [self._go_on(function, inputs, self._entry_for(shapes, entries), sizes)]
         if entries:
             lock_state.report_problem(_NOT_RESTORED.format(self.name))
-        since.calls.setdefault(self, collections.Counter())[shapes] += 1
+        state.calls.setdefault(self, collections.Counter())[shapes] += 1
         return None
 
     def _entry_for(self, shapes: Shapes, entries: list[dict[str, Any]]) -> dict[str, Any]:
@@ -143,7 +154,7 @@ class Kernels:
         if fitting := list(filter(fits, entries)):
             return min(fitting, key=lambda entry: repr(entry["shapes"]).count("None"))
         new = {"function": self._identity, "shapes": self._shapes, "drawn": [0] * len(self._names)}
-        _since().restored.append(new)
+        since().restored.append(new)
         return new
 
     def _go_on(
@@ -151,7 +162,7 @@ class Kernels:
     ) -> Any:
         self._copy = self._copy or self._stateless_copy(function)
         pairs = zip(entry["drawn"], self._seeds)
-        counters = [tf.constant([n * _STRIDE % 2**64, seeds[1]], tf.uint64) for n, seeds in pairs]
+        counters = [counter(drawn, seeds[1]) for drawn, seeds in pairs]
         result = self._copy.call_preflattened([*inputs, *counters])
         entry["drawn"] = [total + size for total, size in zip(entry["drawn"], sizes)]
         return result
@@ -161,14 +172,14 @@ class Kernels:
         definition.signature.name += f"_resumed_{next(_copies)}"
         nodes = {node.name: node for node in definition.node_def}
         for index, (name, seeds) in enumerate(zip(self._names, self._seeds)):
-            node, counter = nodes[name], f"detsdk_counter_{index}"
-            definition.signature.input_arg.add(name=counter, type=tf.uint64.as_datatype_enum)
+            node, argument = nodes[name], f"detsdk_counter_{index}"
+            definition.signature.input_arg.add(name=argument, type=tf.uint64.as_datatype_enum)
             if "_input_shapes" in definition.attr:
                 definition.attr["_input_shapes"].list.shape.add().dim.add(size=2)
             key = _add_constant(definition, f"detsdk_key_{index}", seeds[:1], tf.uint64)
-            algorithm = _add_constant(definition, f"detsdk_algorithm_{index}", _PHILOX, tf.int32)
-            node.input[1:1] = [key, counter, algorithm]
-            node.op = _STATELESS[node.op]
+            algorithm = _add_constant(definition, f"detsdk_algorithm_{index}", PHILOX, tf.int32)
+            node.input[1:1] = [key, argument, algorithm]
+            node.op = STATELESS[node.op]
             for old, new in ("T", "Tshape"), ("Tout", "dtype"), ("seed", None), ("seed2", None):
                 if old in node.attr:
                     if new:
@@ -192,10 +203,10 @@ def _sizes(ops: Sequence[Any]) -> list[int] | None:
 
 def save() -> tuple[list[dict[str, Any]], list[str]]:
     """Return the entries for a snapshot, and the names of the functions that cannot have one."""
-    since = _since()
-    described = [(each.name, each.describe(calls)) for each, calls in list(since.calls.items())]
+    state = since()
+    described = [(each.name, each.describe(calls)) for each, calls in list(state.calls.items())]
     traces = collections.Counter(repr((e["function"], e["shapes"])) for _, e in described if e)
-    entries, unsaved = [dict(each) for each in since.restored], set()
+    entries, unsaved = [dict(each) for each in state.restored], set()
     for name, entry in described:
         if entry and traces[repr((entry["function"], entry["shapes"]))] == 1:
             entries.append(entry)
@@ -204,5 +215,7 @@ def save() -> tuple[list[dict[str, Any]], list[str]]:
     return entries, sorted(unsaved)
 
 
-def load(entries: Sequence[dict[str, Any]]) -> None:
-    _since().restored = [dict(each) for each in entries]
+def load(functions: Sequence[dict[str, Any]], ops: Mapping[str, int]) -> None:
+    state = since()
+    state.restored = [dict(each) for each in functions]
+    state.ops, state.restored_ops = collections.Counter(ops), set(ops)

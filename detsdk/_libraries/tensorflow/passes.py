@@ -47,6 +47,8 @@ class Place:
         self.entries = [entries[index] for index in saved["sources"]]
         #: The state outside the pipeline, as restore() has left it.
         self.outside: dict[str, Any] | None = None
+        #: Whether the next pass is to leave out the batches before it by itself.
+        self.is_wanted = False
 
     def sources_in(self, pipeline: pipelines.Pipeline) -> list[sources.Source] | None:
         """Return its sources in this process, or None if it is no pass over this pipeline."""
@@ -55,6 +57,12 @@ class Place:
         by_entry = {id(each.entry): each for each in pipeline.sources}
         found = [by_entry[id(entry)] for entry in self.entries if id(entry) in by_entry]
         return found if len(found) == len(self.entries) else None
+
+
+def place_in(pipeline: pipelines.Pipeline) -> Place | None:
+    """Return the restored place of a pass over a pipeline, until that has been reached."""
+    places = sources.restored().places
+    return next((each for each in places if each.sources_in(pipeline) is not None), None)
 
 
 class Pass:
@@ -95,12 +103,11 @@ class Pass:
         return 0 < self.length <= self.position
 
     def _begin(self) -> None:
-        restored = sources.restored()
-        fitting = (each for each in restored.places if each.sources_in(self.pipeline) is not None)
-        if place := next(fitting, None):
+        if place := place_in(self.pipeline):
+            restored = sources.restored()
             is_skipped = self.pipeline.skipped == place.position != place.saved["skipped"]
             goes_on = restored.is_replaying if place.saved["keras"] else not place.has_ended
-            self._take_up(place, replays=is_skipped or goes_on)
+            self._take_up(place, replays=is_skipped or goes_on or place.is_wanted)
         else:
             self._start = [each.get() for each in self.pipeline.sources]
         for source in self.pipeline.sources:
@@ -155,7 +162,9 @@ class Pass:
     def _enter(self, place: Place) -> None:
         place.outside = place.outside or self.pipeline.outside()
         is_open = place.has_ended is None and not (place.saved["keras"] or self.pipeline.skipped)
-        if self._replays and is_open and place.position:  # only the pass itself can tell
+        if (
+            self._replays and is_open and place.position and not place.is_wanted
+        ):  # only the pass itself can tell
             self.pipeline.set_outside(place.saved["outside"])
             place.has_ended = not all(self._advance() for _ in range(place.position + 1))
             self.stop()
@@ -169,10 +178,12 @@ class Pass:
             self._take_up(place, replays=True)
             self._open(pipelines.without_skip(self.dataset))
             all(self._advance() for _ in range(self.pipeline.skipped))
+        while place.is_wanted and (self.position or 0) < place.position and self._advance():
+            self.position = (self.position or 0) + 1
         if not self._replays or not place.position or "_SkipDataset" in self.pipeline.kinds:
             self._leave_place()
         self._notice_place()
-        if place.position is None or (self._replays and self.pipeline.skipped >= place.position):
+        if place.position is None or (self._replays and (self.position or 0) >= place.position):
             self._place = None
 
     def after_read(self, count: int | None) -> None:

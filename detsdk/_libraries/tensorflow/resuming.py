@@ -10,13 +10,22 @@ from collections.abc import Iterator, Mapping
 from importlib import import_module
 from typing import Any
 
-from detsdk._libraries.tensorflow import eager, kernels, passes, pipelines, sources, stateless
+from detsdk._libraries.tensorflow import (
+    eager,
+    kernels,
+    passes,
+    pipelines,
+    seeded_ops,
+    sources,
+    stateless,
+)
 from detsdk._libraries.tensorflow.passes import Pass, Place, Training
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around, before
 from detsdk._random import lock_state, scopes
+from detsdk.errors import UsageError
 
 tf = LazyModule("tensorflow")
 NAME = "tensorflow.resume"
@@ -119,6 +128,7 @@ def _counting_gradients(_tape: Any) -> None:
 
 def patch() -> Iterator[Patch]:
     yield from sources.patch()
+    yield from seeded_ops.patch()
     iterator = loaded("tensorflow.python.data.ops.iterator_ops").OwnedIterator
     yield Patch(iterator, "_create_iterator", _beginning)
     yield Patch(iterator, "_next_internal", _reading)
@@ -150,7 +160,12 @@ def save() -> dict[str, Any] | None:
             place = current.describe(order)
             if not any(_overlap(place, each) for each in places):
                 places.append(place)
-        state = {"sources": entries, "passes": places, "functions": kernels.save()[0]}
+        state: dict[str, Any] = {
+            "sources": entries,
+            "passes": places,
+            "functions": kernels.save()[0],
+        }
+        state["ops"] = dict(kernels.since().ops)
     return copy.deepcopy(state) if any(state.values()) else None
 
 
@@ -162,7 +177,7 @@ def _overlap(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
 
 def load(saved: dict[str, Any] | None) -> None:
     """Go back to what `save` returned."""
-    kernels.load(saved["functions"] if saved else [])
+    kernels.load(saved["functions"] if saved else [], saved["ops"] if saved else {})
     load_datasets(saved)
 
 
@@ -201,6 +216,25 @@ def _set_counts(restored: sources.Restored) -> None:
         current.begin_again()
 
 
+def fast_forward(dataset: Any, batches: int | None) -> int:
+    """Have the next pass read past the batches that the stopped run has had, and count those."""
+    place = passes.place_in(pipeline := pipelines.of(dataset))
+    if batches == 0 or (place is None and batches is None):
+        return 0
+    if place and place.position is None and batches is not None:  # a graph has read them
+        place.position = pipeline.skipped + batches
+    had = None if not place or place.position is None else place.position - pipeline.skipped
+    if place is None or had is None or batches not in (None, had):
+        raise UsageError(
+            f"The restored snapshot does not say that {batches or 'any'} batches of this dataset "
+            "have been read. Call restore() first, with the snapshot of the same checkpoint, and "
+            "pass the number of batches that its pass has had.",
+            code="snapshot-mismatch",
+        )
+    place.is_wanted = True
+    return int(had)
+
+
 @contextlib.contextmanager
 def replaying(dataset: Any) -> Iterator[bool]:
     """Have Keras's passes begin where the restored ones did. Yield whether the dataset skips."""
@@ -236,6 +270,11 @@ def _kernel_reasons() -> Iterator[str]:
         yield (
             "a tf.Graph, or a dataset that detsdk cannot follow, counts its draws inside "
             "TensorFlow; make it anew in each epoch"
+        )
+    if names := seeded_ops.unsaved():
+        yield (
+            f"with a seed, the op {', '.join(names)} counts its calls inside TensorFlow; leave the "
+            "seed out"
         )
     if names := kernels.save()[1]:
         yield (
