@@ -38,6 +38,7 @@ nav:
       - explanation/how-verify-decides.md
       - explanation/how-verify-finds-the-line.md
       - explanation/how-verify-protects-files.md
+      - explanation/how-receipts-are-compared.md
       - explanation/portable-mode.md
       - explanation/batch-invariance.md
   - Reference:
