@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 import detsdk
-from detsdk._cli import audit, compare, console, pin, recipes, run, verify
+from detsdk._cli import audit, bisecting, compare, console, pin, recipes, run, verify
 from detsdk._cli.flags import Command, ProgramCommand, with_groups
 from detsdk._system import saved_environment
 from detsdk.errors import UsageError
@@ -103,7 +103,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = console.show_warning  # type: ignore[assignment]
             app(words, prog_name="detsdk", obj=run.Caller(lends_process=argv is None))
     except SystemExit as end:
-        return int(end.code or 0)
+        status = int(end.code or 0)
+        is_check = words[:1] == ["verify"] and any(e.split("=")[0] == "--reference" for e in words)
+        is_error = status in (console.EXIT_USAGE, console.EXIT_PROGRAM)
+        return bisecting.unjudged(status, words) if is_check and is_error else status
     finally:
         restore_environment()
     return 0

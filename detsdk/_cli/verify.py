@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Optional
 
 import typer
 
-from detsdk._cli import console, flags
+from detsdk._cli import bisecting, console, flags
 from detsdk._system.files import check_working_directory
 from detsdk.errors import UsageError
 
 if TYPE_CHECKING:
     from detsdk._verify.report import VerifyReport
 
+_NO_VERDICT = ("nothing-compared", "other-device")
 _TARGET = typer.Argument(
     None,
     metavar="SCRIPT [ARGS] | -m MODULE [ARGS] | -- COMMAND | MODEL_FILE | MODULE:FUNCTION",
@@ -25,7 +26,9 @@ _TARGET = typer.Argument(
 class RunFlags:
     """How to run it. The fields are those of `verify_program()`."""
 
-    runs: int = typer.Option(3, metavar="N", help="How many runs must agree.")
+    runs: Optional[int] = typer.Option(
+        None, metavar="N", help="How many runs must agree. Default: 3."
+    )
     steps: Optional[int] = typer.Option(
         None, metavar="N", help="Stop each run after this many optimizer steps."
     )
@@ -44,6 +47,10 @@ class RunFlags:
     trace: Optional[Path] = typer.Option(
         None, metavar="FILE", help="Save a traced run, for `detsdk compare`."
     )
+    reference: Optional[str] = typer.Option(
+        None, metavar="PATH", help="Compare with this receipt, or with a model's stored result."
+    )
+    update: bool = typer.Option(False, "--update", help="Store the result there instead.")
 
 
 @dataclass(frozen=True)
@@ -61,10 +68,6 @@ class ModelFlags:
     weights: Optional[str] = typer.Option(
         None, metavar="FILE", help="The .caffemodel of a prototxt."
     )
-    reference: Optional[str] = typer.Option(
-        None, metavar="PATH", help="Compare with this stored result."
-    )
-    update: bool = typer.Option(False, "--update", help="Store the result there instead.")
     bitwise: bool = typer.Option(False, "--bitwise", help="Let rounding fail in every check.")
     reseed: bool = typer.Option(
         False, "--reseed", help="Start each run from the same random state."
@@ -99,6 +102,7 @@ def verify(
     """Tell whether a program or a model repeats, and if not, why.
 
     It reruns a program and names the line where runs diverge, or checks a model in several ways.
+    With --reference, it runs a program once, up to the first step that differs from a receipt.
     Each run starts from your files as they are, and what it writes is kept aside and discarded.
     detsdk's options come before its name. A model file is .onnx, .pt2, .keras, a SavedModel's
     folder or a Caffe .prototxt.
@@ -119,7 +123,10 @@ def verify(
             flags.point_out_misplaced(context, program, needs_script=False)
             owns = context.obj.lends_process
             report = verification_of(program, options, console.show_progress, owns_process=owns)
-    return console.show_verdict(report, output)
+    status = console.show_verdict(report, output)
+    if run.reference and any(each.code in _NO_VERDICT for each in report.caveats):
+        return bisecting.unjudged(status, words or ()) if report.divergence is None else status
+    return status
 
 
 def _verify_model(
@@ -138,9 +145,9 @@ def _verify_model(
         raise UsageError("--weights goes with a Caffe .prototxt.", code="conflicting-options")
     set_options(lock.texts())
     default = "rerun" if kind == "function" else "all"
-    switches = {"reseed": model.reseed, "update": model.update, "bitwise": model.bitwise}
-    given = {"runs": run.runs, "batch_axis": model.batch_axis or 0, **switches}
-    chosen = options.checked(model.checks or default, model.reference, **given)
+    switches = {"reseed": model.reseed, "update": run.update, "bitwise": model.bitwise}
+    given = {"runs": run.runs or 3, "batch_axis": model.batch_axis or 0, **switches}
+    chosen = options.checked(model.checks or default, run.reference, **given)
     target, in_place = Target(words[0], model.input_file, model.weights), run.allow_overwrite
     return verify_target(target, chosen, console.show_progress, run.timeout, in_place=in_place)
 
@@ -154,12 +161,11 @@ def _refuse_for_programs(model: ModelFlags) -> None:
         from detsdk._verify.calls.checks.table import chosen
 
         chosen(others, "--checks")  # a slip gets its hint
-    given = model.input_file, model.weights, model.reference, model.update, model.reseed
+    given = model.input_file, model.weights, model.reseed
     if others or any(given) or model.batch_axis is not None:
         raise UsageError(
-            "A program can only be rerun. The other checks, and --input, --reference and their "
-            "relatives, need a model file or module:function. To compare it with an earlier "
-            "run, use --trace and `detsdk compare`.",
+            "A program can only be rerun, or compared with a receipt by --reference. The other "
+            "checks, and --input and its relatives, need a model file or module:function.",
             code="conflicting-options",
         )
     if "all" in names:

@@ -36,7 +36,7 @@ class FinalValues:
         self._by_chance: dict[tuple[str, str] | None, frozenset[str]] = {}
         self._filled_by_chance: frozenset[str] = frozenset()
         self._returns: dict[str, int] = {}
-        self._is_over = False
+        self._is_over = observer.config.has_receipt  # then only steps and records count
         #: The entry points that a module may define, since the script calls them and does not.
         self._wanted = {"main"}
 

@@ -17,6 +17,7 @@ from detsdk._libraries import all_libraries
 from detsdk._libraries.python import activity, clocks, downloads, identifiers
 from detsdk._observer import events, output
 from detsdk._observer.final_values import FinalValues
+from detsdk._observer.own_receipt import OwnReceipt
 from detsdk._observer.readings import Readings
 from detsdk._observer.steps import StepReporter
 from detsdk._python import thread_basics
@@ -61,6 +62,7 @@ class Observer:
         self._journal = Journal(config.folder, events.EVENTS)
         self.role = process_role.at_start(config.folder)
         self.tracer: Tracer | None = None
+        self.receipt: OwnReceipt | None = None
         #: Whether the program's own code runs in several threads or processes.
         self.has_workers = False
         self._identifiers = itertools.count()
@@ -87,6 +89,8 @@ class Observer:
         for module in list(filter(is_loaded, watched)):
             self._after_import(module)
         watching.follow(self._steps)
+        if self.config.has_receipt:
+            self.receipt = OwnReceipt(self.config.folder)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
@@ -270,7 +274,10 @@ class Observer:
 
     def stop(self) -> NoReturn:
         """Wait to be interrupted. An exception could be caught, or strand the other ranks."""
-        self._final_values.cut_short()
+        if self.receipt is not None:
+            self.receipt.cut_off()
+        else:
+            self._final_values.cut_short()
         if self.tracer is not None:
             self.tracer.cut_off()
         output.silence()

@@ -41,6 +41,8 @@ class StepReporter:
     def on_step(self, record: StepRecord, step: Step) -> None:
         """Report a step."""
         observer, number = self._observer, next(self._steps)
+        if observer.receipt is not None:
+            number, record = observer.receipt.steps, record._replace(parts={}, names={})
         if observer.tracer is not None:
             with self.untraced(), observer.guarded("Some weights are not compared"):
                 record = record._replace(digests={WEIGHTS: digests.of_weights(step.weights)})
@@ -54,7 +56,8 @@ class StepReporter:
 
     def on_record(self, record: StepRecord, value: object) -> None:
         """Report a recorded value, by its texts, which say more than its digests."""
-        self._report(record._replace(parts={}, names={}))
+        if self._observer.receipt is None:
+            self._report(record._replace(parts={}, names={}))
         if (tracer := self._observer.tracer) is not None:
             tracer.recording.note_result("record", [value], name=record.name)
 

@@ -59,6 +59,11 @@ class Keeper:
         if self.session is not None and self.session.path == path and self.session.has_steps:
             self._stop(self.session, is_orderly=True)
 
+    def cut_off(self) -> None:
+        """Record no more, and mark no end, however the program ends."""
+        if self.session is not None:
+            self._stop(self.session, is_orderly=False)
+
     def _stop(self, session: Session, *, is_orderly: bool) -> None:
         session.gatherer.stop()
         self.session = lock_state.on_fact = None

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 from detsdk._system import WATCH_VARIABLE
 
 _FILE = "config.json"
+#: In the run's folder.
+RECEIPT_FILE = "receipt"
 
 #: "operations" traces both.
 TraceLevel = Literal["lines", "operations"]
@@ -43,6 +45,8 @@ class RunConfig(NamedTuple):
     lead: int = 0
     #: Without the lock, a dict that is filled from a set has no order that repeats.
     compares_key_order: bool = True
+    #: Whether it keeps a receipt, by which its steps are then counted.
+    has_receipt: bool = False
 
     def write(self) -> None:
         """Store it in its folder."""

@@ -10,3 +10,5 @@ GIT, NOTEBOOK = "git", "notebook"
 TOP_LEVEL = "<module>"
 #: In the name of a fact of the kind "file", what follows a folder that is summed up.
 ALL_FILES = "/**/*"
+#: The kind of the facts on how the lock came to the program.
+LAUNCH = "launch"

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, TypeVar
 
 from detsdk._random import lock_state
-from detsdk._receipt.facts import RESUME, UNKNOWN
+from detsdk._receipt.facts import LAUNCH, RESUME, UNKNOWN
 from detsdk._receipt.facts.reads import Reads
 from detsdk._receipt.writer import ReceiptWriter
 from detsdk._system import ranks
@@ -87,6 +87,7 @@ class Gatherer:
             self._reads.inherit()
             self._find("file", self._reads.look_at_open_files)
             self._find("arguments", lambda: self._own().arguments())
+            self._find(LAUNCH, lambda: self._own().launch())
             self._find("code", lambda: self._own().commit())
         if is_new or self._settings is not lock_state.settings:
             self._settings = lock_state.settings

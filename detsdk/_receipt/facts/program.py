@@ -17,11 +17,11 @@ from detsdk._environment import current, diff, formats, packages
 from detsdk._libraries import loaded_libraries
 from detsdk._python.modules import is_loaded
 from detsdk._random import lock_state
-from detsdk._receipt.facts import GIT, NOTEBOOK, TOP_LEVEL, code_digests, secrecy
+from detsdk._receipt.facts import GIT, LAUNCH, NOTEBOOK, TOP_LEVEL, code_digests, secrecy
 from detsdk._receipt.facts.code_digests import digest_of
 from detsdk._receipt.facts.reads import shown_path
 from detsdk._run_context.program_code import is_program_file
-from detsdk._system import ranks
+from detsdk._system import SEEDED_VARIABLE, WATCH_VARIABLE, ranks
 from detsdk._system.subprocesses import Job, ProcessResult, run
 
 Fact = tuple[str, str, object]
@@ -80,6 +80,13 @@ class Program:
             arguments = secrecy.arguments_without_secrets(words)
             script = [shown_path(each, self._home) for each in sys.argv[:1]]
             yield "arguments", "command", [*script, *arguments]
+
+    def launch(self) -> Iterator[Fact]:
+        """What `verify --reference` needs to start the program as this run was started."""
+        given = {name: os.environ.get(each) for name, each in OPTION_VARIABLES.items()}
+        has_receipt = given.pop("receipt") or WATCH_VARIABLE in os.environ
+        yield LAUNCH, "options", {name: text for name, text in given.items() if text}
+        yield LAUNCH, "from the start", bool(has_receipt) and SEEDED_VARIABLE in os.environ
 
     def commit(self) -> Iterator[Fact]:
         """The commit of the repository that holds the script, or else the working directory."""

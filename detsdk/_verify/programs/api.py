@@ -22,13 +22,15 @@ PathLike = Union[str, "os.PathLike[str]"]
 def verify_program(
     argv: PathLike | Sequence[PathLike | float],
     *,
-    runs: int = 3,
+    runs: int | None = None,
     steps: int | None = None,
     timeout: float | None = None,
     no_lock: bool = False,
     allow_overwrite: bool = False,
     keep: PathLike | None = None,
     trace: PathLike | None = None,
+    reference: PathLike | None = None,
+    update: bool = False,
     seed: int | None = None,
     threads: int | None = None,
     ops: Literal["raise", "warn"] | None = None,
@@ -56,13 +58,16 @@ def verify_program(
             any command, such as `["torchrun", "train.py"]`. Scripts and modules run in this
             interpreter, which is also what a first word of "python" means. A lone string or path
             names a program that takes no arguments.
-        runs: How many runs must agree.
+        runs: How many runs must agree. The default is 3.
         steps: Stop each run after this many optimizer steps.
         timeout: Give up on a run that takes more seconds than this.
         no_lock: Run the program as it is. If it differs, find the lock's controls that it lacks.
         allow_overwrite: Run in place, so that the program's writes reach your files.
         keep: A new or empty folder, which gets the files that the first run wrote.
         trace: A file in which to save a traced run, for `detsdk compare`.
+        reference: A receipt. The program then runs once, with that run's seed and options unless
+            you give others, and is stopped at the first step that differs from it.
+        update: Store the run's receipt as the `reference`, and report what has changed.
         seed: As for `lock()`, and like the following by default from DETSDK_* or [tool.detsdk].
         threads: As for `lock()`.
         ops: As for `lock()`.
@@ -81,6 +86,7 @@ def verify_program(
     """
     given = {"runs": runs, "steps": steps, "timeout": timeout, "no_lock": no_lock}
     files = {"allow_overwrite": allow_overwrite, "keep": keep, "trace": trace}
+    files.update(reference=reference, update=update)
     lock = {"seed": seed, "threads": threads, "ops": ops, "skip": skip}
     switches = {"strict": strict, "portable": portable}
     refuse_unknown("verify_program", unknown, [*given, *files, *lock, *switches])

@@ -6,6 +6,7 @@ import json
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,8 @@ class EventReader:
         self.shared_logs: set[str] = set()
         #: The most optimizer steps that a process has taken.
         self.steps = 0
+        #: Tells whether the run is no longer needed, however far it has come.
+        self.has_seen_enough: Callable[[], bool] = lambda: False
         self._problems: list[str] = []
         self._sources: dict[str, list[str]] = {}
         self._unwritten: dict[Path, list[str]] = defaultdict(list)
@@ -107,6 +110,8 @@ class EventReader:
             key = key._replace(kind="weights")
             process.steps += 1
             self.steps, self._last_step = max(self.steps, process.steps), time.monotonic()
+        if not (record.parts or record.digests):  # a receipt has them
+            return
         if record.scope is None:
             self._list(key, "ordered", record)
         else:
@@ -126,6 +131,8 @@ class EventReader:
 
     def have_all_stopped(self) -> bool:
         """Whether every process that takes steps has taken those that were asked for."""
+        if self.has_seen_enough():
+            return True
         others = [each for each in self.processes.values() if not each.is_stopped]
         if len(others) == len(self.processes):
             return False

@@ -31,10 +31,13 @@ class Launcher:
         # Working it out changes `os.environ`, which a caller's threads share, and a lock alters it.
         self._needs_child = not (owns_process and own == dict(os.environ))
 
-    def locked(self, skip: Iterable[str] | None = None) -> dict[str, str]:
-        """The environment under the lock, with `skip` in place of the user's."""
+    def locked(
+        self, skip: Iterable[str] | None = None, more: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """The environment under the lock, with `skip` and `more` in place of the user's."""
         skipped = {} if skip is None else {OPTION_VARIABLES["skip"]: ",".join(skip)}
-        return (_from_child if self._needs_child else _from_here)({**self.plain, **skipped})
+        given = {**self.plain, **skipped, **(more or {})}
+        return (_from_child if self._needs_child else _from_here)(given)
 
 
 def _from_here(environment: Mapping[str, str]) -> dict[str, str]:

@@ -16,6 +16,12 @@ from detsdk._lock.options import read_request
 from detsdk.errors import UsageError, UsageTypeError
 
 _NEED_THE_LOCK = ("skip", "strict", "portable")
+_NEEDS = {"update": "reference"}
+_CONFLICTS = {
+    ("reference", "runs"): "one run is compared with the reference",
+    ("reference", "no_lock"): "a receipt is that of a locked run",
+    ("reference", "trace"): "a trace is saved by a run of its own",
+}
 
 
 class _Rule(NamedTuple):
@@ -31,13 +37,15 @@ class _Rule(NamedTuple):
 _SWITCH = _Rule("True or False", bool, bool, is_optional=False)
 _PATH = _Rule("a path", (str, os.PathLike), Path, lambda p: p != "" and "\0" not in str(p))
 _RULES = {
-    "runs": _Rule("an integer of 2 or more", Integral, int, lambda n: n >= 2, is_optional=False),
+    "runs": _Rule("an integer of 2 or more", Integral, int, lambda n: n >= 2),
     "steps": _Rule("1 or more, and whole", Integral, int, lambda n: n >= 1),
     "timeout": _Rule("a number of seconds above 0", Real, float, lambda n: 0 < n < math.inf),
     "no_lock": _SWITCH,
     "allow_overwrite": _SWITCH,
     "keep": _PATH,
     "trace": _PATH,
+    "reference": _PATH,
+    "update": _SWITCH,
 }
 
 
@@ -52,6 +60,8 @@ class Options:
     allow_overwrite: bool = False
     keep: Path | None = None
     trace: Path | None = None
+    reference: Path | None = None
+    update: bool = False
     #: The lock's options that were given, as DETSDK_* variables.
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -68,8 +78,18 @@ def checked(given: Mapping[str, Any], lock: Mapping[str, Any], *, are_flags: boo
         if value is not None
     }
     read_request({})  # the environment and pyproject.toml
+    values = {option: _checked(option, value, named(option)) for option, value in given.items()}
+    values = {option: value for option, value in values.items() if value}
+    for option, needed in _NEEDS.items():
+        if option in values and needed not in values:
+            message = f"{named(option)} needs {named(needed)} and a file's name."
+            raise UsageError(message, code="conflicting-options")
+    for (option, other), why in _CONFLICTS.items():
+        if option in values and other in values:
+            message = f"{named(option)} cannot go with {named(other)}: {why}. Drop one of them."
+            raise UsageError(message, code="conflicting-options")
     options = Options(
-        **{option: _checked(option, value, named(option)) for option, value in given.items()},
+        **values,
         variables={OPTION_VARIABLES[option]: _text(value) for option, value in locking.items()},
     )
     if options.no_lock and any(map(locking.get, _NEED_THE_LOCK)):

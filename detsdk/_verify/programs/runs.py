@@ -13,8 +13,9 @@ from pathlib import Path
 from detsdk._libraries.python.clocks import true_moments
 from detsdk._libraries.python.identifiers import PROCESSES
 from detsdk._lock.program import Program
-from detsdk._run_context.run_config import RunConfig, TraceLevel
-from detsdk._system import RECORD_VARIABLE, WATCH_VARIABLE, startup_path
+from detsdk._receipt.writer import ReceiptWriter
+from detsdk._run_context.run_config import RECEIPT_FILE, RunConfig, TraceLevel
+from detsdk._system import JOB_START_VARIABLE, RECORD_VARIABLE, WATCH_VARIABLE, startup_path
 from detsdk._system.subprocesses import describe_exit, undisturbed, wait_for
 from detsdk._verify.programs import lock_record, replays
 from detsdk._verify.programs.event_reader import EventReader
@@ -51,6 +52,8 @@ class RunSpec:
     scale: int = 1
     #: Whether its time of day is in a later minute, which shows a seed that is made of that.
     is_ahead: bool = False
+    #: Makes it keep a receipt. It takes the path, and returns what tells whether to stop the run.
+    follow: Callable[[Path], Callable[[], bool]] | None = None
 
 
 class Runner:
@@ -97,12 +100,15 @@ class Runner:
         live.mkdir()
         config, listings = self._configure(spec, live), Listings(Path(f"{final}-listings"))
         reader, start = EventReader(live, listings), true_moments()
+        if spec.follow is not None:
+            reader.has_seen_enough = spec.follow(Path(ReceiptWriter(str(live / RECEIPT_FILE)).path))
         try:
             with self._started(spec, live) as run:
                 reader.identifiers[PROCESSES].append(run.pid)
                 unfinished = self._wait(run, spec, reader)
                 # Before it is interrupted, at which it may write more.
-                self._files.add(listings, run.changes(reader.written), reader)
+                if spec.follow is None:
+                    self._files.add(listings, run.changes(reader.written), reader)
                 if self.options.keep is not None and not self._kept.exists():
                     run.keep(self._kept)
         finally:
@@ -111,7 +117,8 @@ class Runner:
         if not spec.traces:
             self._longest = max(self._longest, time.time() - start["time"])
         observed = reader.finish()
-        printed.gather(listings, reader, is_cut_short=observed.is_cut_short)
+        if spec.follow is None:
+            printed.gather(listings, reader, is_cut_short=observed.is_cut_short)
         shift = config.replay.shift if config.replay else None
         return RunResult(
             folder=final,
@@ -140,6 +147,7 @@ class Runner:
             package=self._package,
             lead=_AHEAD * spec.is_ahead,
             compares_key_order=not self.options.no_lock,
+            has_receipt=spec.follow is not None,
         )
         config.write()
         return config
@@ -154,6 +162,8 @@ class Runner:
             WATCH_VARIABLE: str(folder),
             RECORD_VARIABLE: str(folder / "record"),
         }
+        if (receipt := folder / RECEIPT_FILE).exists():
+            variables[JOB_START_VARIABLE] = f"{receipt.stat().st_size}:{receipt}"
         with (
             (folder / "stdout").open("ab") as stdout,
             (folder / "stderr").open("ab") as stderr,

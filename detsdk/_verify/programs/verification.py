@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -40,9 +41,14 @@ def verification_of(
     folder = Path(tempfile.mkdtemp(prefix="detsdk-")).resolve()
     try:
         runner = Runner(program, options, folder, on_progress)
-        report = _Verification(
-            runner, Launcher(options.variables, owns_process=owns_process)
-        ).report()
+        launcher = Launcher(options.variables, owns_process=owns_process)
+        if options.reference is not None:
+            from detsdk._verify.programs.reference_run import ReferenceRun
+
+            with contextlib.ExitStack() as stack:
+                report = ReferenceRun(runner, launcher, stack).report()
+        else:
+            report = _Verification(runner, launcher).report()
         runner.deliver_kept_files()
         return report
     finally:

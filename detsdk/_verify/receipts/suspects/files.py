@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from detsdk._receipt.facts import ALL_FILES
+from detsdk._receipt.facts import ALL_FILES, LAUNCH
 from detsdk._verify.receipts.suspects import Runs, Suspect, changed, job, shown, without_moved
 
 _MOST_INSIDE = 5
@@ -29,6 +29,7 @@ def find(runs: Runs) -> Iterator[Suspect]:
         for fact in run.facts
         if fact.kind == "file" and fact.step in steps
     }
+    gone, come = _seen_by_both(runs, gone, come)
     edited = [name for name, *both in changed(*digests) if None not in both]
     for name in edited:
         inside = _edited_inside(name, old[name], new[name])
@@ -59,6 +60,13 @@ def find(runs: Runs) -> Iterator[Suspect]:
             fix = f"find out why only the {which} run reads it"
             clause = f"only the {which} run has read {what}"
             yield _suspect(10 if name in checkpoints else 38, what, *read, fix, clause)
+
+
+def _seen_by_both(runs: Runs, *names: list[str]) -> Iterator[list[str]]:
+    """A receipt that lock() has begun lacks the files that were read before that."""
+    starts = [each.get("from the start") for each in runs.both(LAUNCH)]
+    for own, run, (ours, theirs) in zip(names, (runs.old, runs.new), (starts, starts[::-1])):
+        yield [e for e in own if not (ours and theirs is False) or run.since("file", e) > 1]
 
 
 def _edited_inside(
