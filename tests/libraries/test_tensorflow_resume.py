@@ -150,6 +150,30 @@ def test_following_a_pipeline_changes_none_of_its_numbers():
         assert epochs(make) == epochs(make, "tensorflow.resume"), name
 
 
+@needs("tensorflow")
+@fresh
+def test_a_loop_that_was_left_before_the_snapshot_is_taken_up_or_begun_anew():
+    import tensorflow as tf
+
+    def run(plan, saved=None):
+        detsdk.lock(1, skip=["audit"])
+        dataset, weight, seen = pipelines()["usual"](), tf.Variable(1.0), []
+        if saved:
+            detsdk.restore(saved)
+        for first, last in plan:
+            for batch in itertools.islice(dataset, first, last):
+                with tf.GradientTape() as tape:
+                    loss = weight * batch
+                seen.append(float(tape.gradient(loss, weight)))
+        return seen, detsdk.snapshot()
+
+    warnings.simplefilter("error", detsdk.DeterminismWarning)
+    gc.freeze()
+    saved = run([(0, 2)])[1]
+    assert run([(2, 4), (0, 4)], saved)[0] == run([(0, 4), (0, 4)])[0][2:]
+    assert run([(0, 2), (0, 2)], saved)[0] == run([(0, 2)] * 3)[0][2:]
+
+
 def endless(saved=None, stop=None, recipe="next"):
     """Train on one iterator over a repeated dataset, which a tf.function with dropout reads."""
     import tensorflow as tf

@@ -9,7 +9,7 @@ from typing import Any
 
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
-from detsdk._libraries.tensorflow import eager, resuming
+from detsdk._libraries.tensorflow import eager, resuming, unsaved
 from detsdk._python import is_named_by_user
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
@@ -217,4 +217,4 @@ class TensorFlowGenerators(Generators):
         return unseeded.tracked(tf.random.Generator)
 
     def unsaved(self) -> dict[str, str]:
-        return {} if GLOBAL.is_forked else resuming.unsaved()
+        return {} if GLOBAL.is_forked else unsaved.find()

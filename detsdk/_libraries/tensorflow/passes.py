@@ -21,6 +21,7 @@ _INFINITE = -1
 _ticks = itertools.count(1)
 #: By the id of the iterator's resource, which the pass keeps alive.
 live: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
+_dropped: weakref.WeakSet[Pass] = weakref.WeakSet()
 _NOT_SKIPPED = (
     "The snapshot was taken after {0} batches of a pass over a tf.data dataset, and this run "
     "trains on them again. Skip {0} batches, or take the snapshot once the loop is over."
@@ -83,7 +84,7 @@ class Pass:
         self.not_loaded: list[sources.Source] | None = None
         self._outside: dict[str, Any] | None = None
         self._place: Place | None = None
-        self._replays = False
+        self._replays = self._has_trained = self._is_habit = False
         for source in self.pipeline.cached:
             if source.is_cached and source.entry is not None:
                 source.set(source.entry["count"])  # a look at the first batch has not filled it
@@ -137,6 +138,27 @@ class Pass:
         element = tf.raw_ops.IteratorGetNextAsOptional(iterator=self.resource, **spec)
         return bool(tf.raw_ops.OptionalHasValue(optional=element))
 
+    def _replay(self, place: Place, count: int) -> None:
+        """Begin the interrupted pass in place of this one, and read past its first elements."""
+        self.stop()
+        self._take_up(place, replays=True)
+        self._outside = place.saved["outside"]
+        self.pipeline.set_outside(self._outside)
+        self._open(pipelines.without_skip(self.dataset))
+        all(self._advance() for _ in range(count))
+
+    def drop(self) -> None:
+        """Let go of the iterator. The program may have left its loop in order to save and stop."""
+        live.pop(id(self.resource), None)
+        self.resource = self.dataset = None
+        self._has_trained = Training.count != self._trained
+        count = (self.position or 0) - self.pipeline.skipped  # one is a look at a first batch
+        if not (self.has_ended or self.is_by_keras) and count > (0 if self._has_trained else 1):
+            for history in self.pipeline.histories:
+                self._is_habit |= getattr(history.dropped, "position", None) == self.position
+                history.dropped = self
+            _dropped.add(self)
+
     def _leave_place(self) -> None:
         places = sources.restored().places
         places[:] = [each for each in places if each is not self._place]
@@ -158,13 +180,20 @@ class Pass:
                 self._place = None
                 text = _NOT_SKIPPED.format(place.position)
                 lock_state.report_problem(Message(text, code="state-not-restored"))
+        elif place and place.saved["dropped"] and self._has_skipped_to(place):
+            self._replay(place, place.position)
+            self._notice_place()
+            self._place = None
+
+    def _has_skipped_to(self, place: Place) -> bool:
+        is_there = self.has_read and self.position == place.position
+        return bool(is_there and place.saved["trains"] and Training.count == self._trained)
 
     def _enter(self, place: Place) -> None:
         place.outside = place.outside or self.pipeline.outside()
         is_open = place.has_ended is None and not (place.saved["keras"] or self.pipeline.skipped)
-        if (
-            self._replays and is_open and place.position and not place.is_wanted
-        ):  # only the pass itself can tell
+        if self._replays and is_open and place.position and not place.is_wanted:
+            # Only the pass itself can tell whether it had more to give.
             self.pipeline.set_outside(place.saved["outside"])
             place.has_ended = not all(self._advance() for _ in range(place.position + 1))
             self.stop()
@@ -174,10 +203,7 @@ class Pass:
         self._outside = (self._replays and place.saved["outside"]) or place.outside
         self.pipeline.set_outside(self._outside)
         if self._replays and self._outside and self.pipeline.skipped:
-            self.stop()  # the generators must change between the last skipped element and the next
-            self._take_up(place, replays=True)
-            self._open(pipelines.without_skip(self.dataset))
-            all(self._advance() for _ in range(self.pipeline.skipped))
+            self._replay(place, self.pipeline.skipped)  # the generators change once it has skipped
         while place.is_wanted and (self.position or 0) < place.position and self._advance():
             self.position = (self.position or 0) + 1
         if not self._replays or not place.position or "_SkipDataset" in self.pipeline.kinds:
@@ -210,8 +236,9 @@ class Pass:
     def _note_end(self) -> None:
         is_whole = "_TakeDataset" not in self.pipeline.kinds
         self.note_caches(is_whole=is_whole)
+        for history in self.pipeline.histories if is_whole or self.length != 1 else ():
+            history.ended_at = self.used_at
         for source in self.pipeline.sources:
-            source.ended_at = self.used_at if is_whole or self.length != 1 else source.ended_at
             source.passes += is_whole
 
     def end(self) -> None:
@@ -226,12 +253,10 @@ class Pass:
         place = self._place
         if sources.restored().in_doubt is self:
             sources.restored().in_doubt = None
-        if place and not self._replays and self.position == place.position and self.has_read:
+        if place and not self._replays and self._has_skipped_to(place):
+            self._take_up(place, replays=False)
             self._place = None
-            if place.saved["trains"] and Training.count == self._trained:
-                self._take_up(place, replays=False)
-                self._place = None
-                self.pipeline.set_outside(place.outside)
+            self.pipeline.set_outside(place.outside)
 
     def note_caches(self, *, is_whole: bool = False) -> None:
         """Note which sources a full cache has cut off, and their counts when they filled it."""
@@ -287,28 +312,31 @@ class Pass:
 
     def describe(self, order: Sequence[sources.Source]) -> dict[str, Any]:
         """Return its place, for a snapshot that has these sources."""
-        own = self.pipeline.sources
+        own, is_dropped = self.pipeline.sources, self.resource is None
+        trains = self._has_trained if is_dropped else Training.count != self._trained
         return {
             "sources": [order.index(each) for each in own],
             "start": [s.moved_from if s.is_cached else n for s, n in zip(own, self._start)],
             "shape": self.pipeline.shape,
             "position": self.position,
             "skipped": self.pipeline.skipped,
-            "ended": self.has_ended,
+            # After a loop that was left, a new pass begins, until the program is seen to skip.
+            "ended": (trains or self._is_habit) if is_dropped else self.has_ended,
+            "dropped": is_dropped,
             "keras": self.is_by_keras,
-            "trains": Training.count != self._trained and not self.is_by_keras,
+            "trains": trains and not self.is_by_keras,
             "shared": any(each.begun_at > self.begun_at for each in own),
             "outside": self._outside,
         }
 
 
-def unfinished() -> list[Pass]:
+def unfinished(*, with_dropped: bool = False) -> list[Pass]:
     """Return the passes that the program may go on with, from the one that it used last."""
     found = [
         each
-        for each in list(live.values())
+        for each in [*live.values(), *(_dropped if with_dropped else ())]
         if not each.is_over
         and each.process is scopes.root()
-        and all(source.ended_at <= each.used_at for source in each.pipeline.sources)
+        and all(history.ended_at <= each.used_at for history in each.pipeline.histories)
     ]
     return sorted(found, key=lambda each: -each.used_at)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from detsdk._libraries import by_name
@@ -61,6 +61,8 @@ class Pipeline:
         self._variables: list[tuple[Any, Any]] = []
         self._operations: set[str] = set()
         self._walk(dataset)
+        #: What keeps the history of its passes, which derived pipelines share through the sources.
+        self.histories: Sequence[sources.History] = self.sources or [sources.History()]
         self.calls_python = any("PyFunc" in each for each in self._operations)
         self.draws = bool(self.sources) or any(map(stateless.is_drawing, self._operations))
         self.is_stateful = self.calls_python or bool(self._variables)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
-import gc
+import weakref
 from collections.abc import Iterator, Mapping
-from importlib import import_module
 from typing import Any
 
 from detsdk._libraries.tensorflow import (
@@ -21,17 +20,15 @@ from detsdk._libraries.tensorflow import (
 )
 from detsdk._libraries.tensorflow.passes import Pass, Place, Training
 from detsdk._python.modules import LazyModule, loaded
-from detsdk._python.objects import instances_of
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around, before
-from detsdk._random import lock_state, scopes
+from detsdk._random import scopes
 from detsdk.errors import UsageError
 
 tf = LazyModule("tensorflow")
 NAME = "tensorflow.resume"
 _PASS, _TRACE = "_detsdk_pass", "_detsdk_trace"
 _READS = ("IteratorGetNext", "IteratorGetNextAsOptional", "IteratorGetNextSync")
-_RANDOM_DATASETS = ("Shuffle", "Random")
 
 
 def _is_running() -> bool:
@@ -49,6 +46,7 @@ def _beginning(original: Function, self: Any, dataset: Any) -> None:
     original(self, dataset)
     begun.resource = self._iterator_resource
     vars(self)[_PASS] = passes.live[id(begun.resource)] = begun
+    weakref.finalize(self, begun.drop).atexit = False
 
 
 @around
@@ -156,7 +154,8 @@ def save() -> dict[str, Any] | None:
                 places.append({**place.saved, "sources": indices})
                 for index, entry in zip(indices, place.entries):
                     entries[index] = entry
-        for current in passes.unfinished():
+        # A pass that is alive comes before one that was left.
+        for current in [*passes.unfinished(), *passes.unfinished(with_dropped=True)]:
             place = current.describe(order)
             if not any(_overlap(place, each) for each in places):
                 places.append(place)
@@ -247,86 +246,3 @@ def replaying(dataset: Any) -> Iterator[bool]:
         yield any(each.position == skipped != each.saved["skipped"] for each in restored.places)
     finally:
         restored.is_replaying = False
-
-
-def _has_unwatched_state() -> bool:
-    """Whether a live graph or dataset draws that the patches have not seen."""
-    is_watching = NAME in lock_state.patches
-    for holder in instances_of(tf.Graph, tf.data.Dataset):
-        if isinstance(holder, tf.Graph):
-            if is_watching and holder.building_function:
-                continue
-            if any(stateless.is_drawing(each.type) for each in holder.get_operations()):
-                return True
-        elif any(word in type(holder).__name__ for word in _RANDOM_DATASETS):
-            is_traced = is_watching and holder._graph.building_function
-            if not is_traced and sources.ATTRIBUTE not in vars(holder):
-                return True
-    return False
-
-
-def _kernel_reasons() -> Iterator[str]:
-    if _has_unwatched_state():
-        yield (
-            "a tf.Graph, or a dataset that detsdk cannot follow, counts its draws inside "
-            "TensorFlow; make it anew in each epoch"
-        )
-    if names := seeded_ops.unsaved():
-        yield (
-            f"with a seed, the op {', '.join(names)} counts its calls inside TensorFlow; leave the "
-            "seed out"
-        )
-    if names := kernels.save()[1]:
-        yield (
-            f"the tf.random ops in the tf.function {', '.join(names)} count inside TensorFlow, by "
-            "more than its calls tell; draw from a tf.random.Generator there"
-        )
-
-
-def _hides_sources(iterator: Any) -> bool:
-    """Whether an iterator reads a copy of a dataset that was made inside TensorFlow."""
-    if not isinstance(iterator, tf.data.Iterator):
-        return True
-    dataset = vars(iterator).get("_dataset")
-    return dataset is not None and "_RemoteDataset" in pipelines.of(dataset).kinds
-
-
-def _iterator_reason() -> str | None:
-    for current in passes.unfinished():
-        is_needed = current.has_ended is None or current.pipeline.is_stateful
-        if current.maker.endswith("engine.data_adapter"):
-            if current.pipeline.draws and not current.has_ended:
-                return (
-                    "Keras 2's fit() is in the middle of a pass over its data; give it a dataset "
-                    "that ends with each epoch, and take the snapshot in on_epoch_end"
-                )
-        elif current.position is None and not current.is_by_keras and is_needed:
-            return (
-                "a loop in a tf.function reads a dataset's iterator, so its place is not "
-                "known; save it with tf.train.Checkpoint, or repeat() the dataset"
-            )
-    several = import_module("tensorflow.python.data.ops.multi_device_iterator_ops")
-    if sources.live() and any(
-        map(_hides_sources, instances_of(several.OwnedMultiDeviceIterator, tf.data.Iterator))
-    ):
-        return (
-            "a distributed dataset's iterator is alive, and its place is not known; take the "
-            "snapshot once the loop over the dataset is over"
-        )
-    return None
-
-
-def unsaved() -> dict[str, str]:
-    """Return the state in TensorFlow that `save` leaves out, with the reason.
-
-    Both snapshot() and restore() ask this first, so it also collects what the program has dropped.
-    """
-
-    def reasons() -> list[str]:
-        with tf.init_scope():
-            return [*_kernel_reasons(), *filter(None, [_iterator_reason()])]
-
-    if not (eager.has_run() and (sources.live() or passes.live or reasons())):
-        return {}
-    gc.collect()  # graphs and datasets are cyclic, so finished ones linger
-    return {"tensorflow kernels": ". Also, ".join(found)} if (found := reasons()) else {}

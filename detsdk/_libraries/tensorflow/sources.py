@@ -62,7 +62,16 @@ def _site() -> str:
     return " ".join(scopes.site("tensorflow.python"))
 
 
-class Source:
+class History:
+    """What is remembered of the passes over a dataset."""
+
+    #: When one last began, and last came to its end.
+    begun_at = ended_at = 0
+    #: The last one that the program has left early.
+    dropped: Any = None
+
+
+class Source(History):
     """What a dataset's random numbers follow: seeds, and a count. This kind never counts."""
 
     def __init__(self, kind: str, seeds: list[int], *, is_drawn: bool) -> None:
@@ -74,8 +83,6 @@ class Source:
         #: Below a cache: its count before the pass that last moved it, and whether that filled it.
         self.moved_from: int | None = None
         self.is_cached = False
-        #: When a pass over it last began, and last came to its end.
-        self.begun_at = self.ended_at = 0
         self.process = scopes.root()
         _made[self.site] += 1
         _live[next(_numbers)] = self
