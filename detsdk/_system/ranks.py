@@ -87,8 +87,9 @@ def has_peers() -> bool:
 
 
 def process_modules() -> list[Any]:
-    """Return those of `PROCESS_MODULES` that are loaded."""
-    return [sys.modules[name] for name in PROCESS_MODULES if name in sys.modules]
+    """Return those of `PROCESS_MODULES` that are loaded, and not still being imported."""
+    modules = map(sys.modules.get, PROCESS_MODULES)
+    return [each for each in modules if hasattr(each, "parent_process")]
 
 
 def is_reimporting_main() -> bool:
