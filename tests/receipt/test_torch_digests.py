@@ -144,6 +144,22 @@ def test_a_step_waits_for_its_device_once(device, monkeypatch):
     assert records[1].numbers["loss"] > loss.item() > 0
 
 
+@pytest.mark.parametrize("library", ["python", "numpy"])
+def test_a_normal_number_in_store_is_part_of_a_generators_state(library):
+    from detsdk._libraries import by_name
+
+    generator = random.Random(1) if library == "python" else np.random.RandomState(1)
+    handle = by_name()[library].generators.as_managed(generator, "own")
+    draw = generator.gauss if library == "python" else generator.normal
+    start, seen = handle.get_state(), [handle.state_digest()]
+    for _ in range(3):
+        draw(0, 1)
+        seen.append(handle.state_digest())
+    handle.set_state(start)
+    assert len({*seen}) == 4
+    assert handle.state_digest() == seen[0]
+
+
 def test_a_generators_digest_follows_its_stream_and_not_its_padding():
     generator = torch.Generator().manual_seed(1)
     seen = [generator_digests.digest_of(generator)]

@@ -26,7 +26,7 @@ _Job = tuple[int, Any, bool]
 
 def has_norm(dtype: Any) -> bool:
     """Whether torch takes the norm of this type."""
-    return bool(dtype.is_complex or (dtype.is_floating_point and dtype.itemsize > 1))
+    return bool(dtype.is_complex or (dtype.is_floating_point and torch.finfo(dtype).bits > 8))
 
 
 def _result_of(data: Any, with_norm: bool) -> Result:

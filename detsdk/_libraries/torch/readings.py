@@ -94,7 +94,8 @@ class Reading:
         results = device_digests.row_sums(pieces)
         if with_norm:
             wide = torch.promote_types(pieces[0].dtype, torch.float32)
-            norms = torch._foreach_norm(pieces, 2, dtype=wide)
+            options = {} if wide == pieces[0].dtype else {"dtype": wide}  # since 2.4
+            norms = torch._foreach_norm(pieces, 2, **options)
             results.append(torch.stack(norms).double().square().sum()[None].view(torch.int64))
         self.awaited.append(torch.cat(results) if len(results) > 1 else results[0])
         self._places.append(([(i, k, piece.nbytes) for i, k, piece in group], with_norm))

@@ -101,16 +101,18 @@ def _report_compiled_steps() -> None:
 
 def _running_backward(original: Function) -> Function:
     @functools.wraps(original)
-    def backward(losses: Any, *args: Any, **kwargs: Any) -> Any:
+    def backward(tensors: Any, *args: Any, **kwargs: Any) -> Any:
         if _is_compiling() or (training := _now.training) is None:
-            return original(losses, *args, **kwargs)
+            return original(tensors, *args, **kwargs)
         if not is_real():
-            return original(losses, *args, **kwargs)
+            return original(tensors, *args, **kwargs)
         if _now.compiled_steps:
             _report_compiled_steps()
-        begun = training.begin_backward(losses if isinstance(losses, (tuple, list)) else [losses])
+        begun = training.begin_backward(
+            tensors if isinstance(tensors, (tuple, list)) else [tensors]
+        )
         try:
-            result = original(losses, *args, **kwargs)
+            result = original(tensors, *args, **kwargs)
         except BaseException:
             training.end_backward(None)
             raise
