@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from detsdk._contracts import Capability
@@ -44,9 +44,24 @@ class Generators(Capability):
         """The live generator objects that the lock has seeded, each with a name that repeats."""
         return ()
 
+    def forget_unused(self) -> None:
+        """Let go of the generator objects that only detsdk's own tables keep alive."""
+
     def unsaved(self) -> dict[str, str]:
         """Random state that is in use and that a snapshot cannot hold, with the reason."""
         return {}
+
+    def save_progress(self, unsaved: dict[str, str]) -> Any:
+        """Where its data loaders stand, as plain data. What is left out is added to `unsaved`."""
+        return None
+
+    def load_progress(self, saved: Any) -> Callable[[], None]:
+        """Check what `save_progress` returned, or None, and return what puts it into effect."""
+        return lambda: None
+
+    def fast_forward(self, loader: object, batches: int | None) -> int | None:
+        """Have a loader go on from the restored place, and return the batches passed over."""
+        return None
 
     def shares_generator_in_use(self) -> bool:
         """Whether the program may be drawing from a global generator that blocks must share."""

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Mapping
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from detsdk._config.settings import CHILDREN, HASH_ORDER, OPTIONS, SEEDS, Settings, ThreadCount
 from detsdk._libraries import by_name, loaded_libraries, thread_variables
@@ -228,5 +228,18 @@ def _seed_again(generator: str) -> None:
     task_lock.seed_again(generator)
 
 
+def _take_snapshot() -> dict[str, Any]:
+    from detsdk._lock import snapshots
+
+    return snapshots.take()[0]
+
+
+def _restore_snapshot(snapshot: Mapping[str, Any]) -> None:
+    from detsdk._lock import snapshots
+
+    snapshots.restore(snapshot)
+
+
 lock_state.lock_child, lock_state.lock_worker = _lock_child, _lock_worker
+lock_state.take_snapshot, lock_state.restore_snapshot = _take_snapshot, _restore_snapshot
 lock_state.route_to_blocks, lock_state.seed_again = _route_to_blocks, _seed_again

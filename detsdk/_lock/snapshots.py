@@ -1,9 +1,11 @@
-"""snapshot() and restore()."""
+"""snapshot(), restore() and fast_forward()."""
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,23 +16,40 @@ from detsdk._lock.engine import ENGINE
 from detsdk._lock.generators import handle_on
 from detsdk._python import was_pulled_in
 from detsdk._python.objects import type_name
-from detsdk._random import lock_state, scopes
+from detsdk._random import checkpoints, lock_state, scopes
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator
 from detsdk._receipt.keeping import KEEPER
 from detsdk._system import ranks
 from detsdk.errors import Message, UnsavableError, UsageError, UsageTypeError, describe
 
-_UNSEEDED = "unseeded "
+_UNSEEDED, _PROGRESS = "unseeded ", " progress"
+_NOT_SAVED = Message(
+    "snapshot() cannot save {}, so a resumed run may differ: {}. "
+    "If that state does not matter, pass ignore=[{!r}].",
+    code="state-not-saved",
+)
 _taken_here: set[str] = set()
+_restored_in: weakref.WeakSet[scopes.ProcessScope] = weakref.WeakSet()
 
 
 class _Generators:
     """Every generator in reach now, by name, and what is out of reach."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, to_restore: bool = False) -> None:
         self.handles: dict[str, list[ManagedGenerator]] = {}
         self.unsaved: dict[str, str] = {}
+        self._find()
+        if self._has_copies(that_differ=not to_restore):
+            self.handles.clear()
+            _drop_leftovers()
+            self._find()
+
+    def _has_copies(self, *, that_differ: bool) -> bool:
+        twins = [each for each in self.handles.values() if len(each) > 1]
+        return any(not that_differ or len({e.position() for e in each}) > 1 for each in twins)
+
+    def _find(self) -> None:
         for name, entry in lock_state.registered.items():
             self.handles[name] = [entry.handle]
         for library in loaded_libraries():
@@ -64,6 +83,27 @@ class _Generators:
                 self.unsaved[name] = describe(error)
         return saved
 
+    def progress(self, waiting: Mapping[str, Any]) -> dict[str, Any]:
+        """Return where each library's loaders stand."""
+        saved = {}
+        for library in loaded_libraries():
+            try:
+                saved[library.name] = library.generators.save_progress(self.unsaved)
+            except Exception as error:  # noqa: BLE001  # the snapshot names it
+                self.unsaved[library.name + _PROGRESS] = describe(error)
+        kept = (name for name in waiting if name.endswith(_PROGRESS))
+        saved.update({name.removesuffix(_PROGRESS): waiting[name]["saved"] for name in kept})
+        return {name: each for name, each in saved.items() if each}
+
+
+def _drop_leftovers() -> None:
+    """Free the generators of an earlier lock, which have the same names as this one's."""
+    for earlier in (each for each in _restored_in if each is not scopes.root()):
+        earlier.restored = []
+    gc.collect()
+    for library in loaded_libraries():
+        library.generators.forget_unused()
+
 
 def _is_bystander(handle: ManagedGenerator) -> bool:
     """Whether its library is loaded only because another imports it, as Keras does OpenCV."""
@@ -77,9 +117,9 @@ def snapshot(
     """Return the state of every generator that can be saved, for `restore()` now or later.
 
     It covers the libraries' global generators, those that were made without a seed under the lock,
-    those passed to `register()`, and the counters behind the streams still to be made. Its key
-    "unsaved" names whatever it could not save, with the reason. Each of those makes `status()` not
-    ok, and is an error under `strict`.
+    those passed to `register()`, the counters behind the streams still to be made, and where each
+    DataLoader and its workers stand. Its key "unsaved" names whatever it could not save, with the
+    reason. Each of those makes `status()` not ok, and is an error under `strict`.
 
     Args:
         path: A file to write it to as well, as JSON.
@@ -95,9 +135,20 @@ def snapshot(
     ignored = list(ignore) if isinstance(ignore, Iterable) else [ignore]
     if isinstance(ignore, str) or not all(isinstance(name, str) for name in ignored):
         raise UsageTypeError(f"ignore must be a list of names, not {ignore!r}.", code="bad-option")
+    taken, problems = take(ignored)
+    if path is not None:
+        snapshot_format.write(taken, os.fsdecode(path))
+    for problem in problems:
+        lock_state.report_problem(problem)
+    return taken
+
+
+def take(ignored: Collection[str] = ()) -> tuple[dict[str, Any], list[Message]]:
+    """Return a snapshot, and what is to be said about it once it is stored."""
     with ENGINE.mutex:
         generators, process = _Generators(), scopes.root()
         states, waiting = generators.states(), process.waiting if process else {}
+        progress = generators.progress(waiting)
         unsaved = {name: why for name, why in generators.unsaved.items() if name not in ignored}
         taken = snapshot_format.sealed(
             {
@@ -105,6 +156,7 @@ def snapshot(
                 "unsaved": unsaved,
                 "lock": process and _save_counters(process),
                 **({"receipt": counts} if (counts := KEEPER.counts()) else {}),
+                **({"progress": progress} if progress else {}),
                 "generators": {
                     **{name: waiting[name] for name in waiting if name in by_name()},
                     **states,
@@ -112,15 +164,7 @@ def snapshot(
             }
         )
     _taken_here.add(taken["sha256"])
-    if path is not None:
-        snapshot_format.write(taken, os.fsdecode(path))
-    for name, reason in unsaved.items():
-        text = (
-            f"snapshot() cannot save {name}, so a resumed run may differ: {reason.rstrip('.')}. "
-            f"If that state does not matter, pass ignore=[{name!r}]."
-        )
-        lock_state.report_problem(Message(text, code="state-not-saved"))
-    return taken
+    return taken, [_NOT_SAVED.format(n, why.rstrip("."), n) for n, why in unsaved.items()]
 
 
 def _save_counters(process: scopes.ProcessScope) -> dict[str, Any]:
@@ -165,11 +209,16 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         saved = snapshot_format.read(os.fsdecode(snapshot))
     else:
         saved = snapshot_format.check(snapshot, f"The {type_name(snapshot)} passed to restore()")
+    if checkpoints.has_just_restored(saved):
+        return
     with ENGINE.mutex:
-        generators, process = _Generators(), scopes.root()
+        generators, process = _Generators(to_restore=True), scopes.root()
         try:
             _refuse_foreign(saved, generators, process)
+            progress = _load_progress(saved.get("progress", {}), process)
             _restore_all(saved, generators, process)
+            for follow in progress:
+                follow()
             if "receipt" in saved:
                 KEEPER.go_on_from(saved["receipt"])
         except (LookupError, TypeError, AttributeError) as error:
@@ -178,6 +227,46 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             ) from error
     for text in _left_out(saved, generators):
         lock_state.report_problem(Message(text, code="state-not-restored"))
+
+
+def _load_progress(
+    saved: Mapping[str, Any], process: scopes.ProcessScope | None
+) -> list[Callable[[], None]]:
+    """Return what makes the loaders follow a snapshot, also those of libraries imported later."""
+    here = {library.name: library for library in loaded_libraries()}
+    later = {name + _PROGRESS: {"saved": saved[name]} for name in saved.keys() - here.keys()}
+    steps = [each.generators.load_progress(saved.get(name)) for name, each in here.items()]
+    return [*steps, lambda: process.waiting.update(later) if process else None]
+
+
+def fast_forward(loader: object, batches: int | None = None) -> int:
+    """Have a DataLoader go on from where the restored snapshot was taken.
+
+    Its next pass leaves out the batches that the stopped run has had, without loading them, and
+    gives the rest as that run would have got them. Call it after `restore()` and before the loop.
+    In any other epoch, and in a run that was not restored, it does nothing and returns 0.
+
+    Args:
+        loader: A `torch.utils.data.DataLoader`.
+        batches: Your own count of those batches, such as `step % len(loader)`, which is checked.
+            With 0, a snapshot of an epoch's last batch is followed by a new pass. Without it, that
+            is followed by the rest of its own pass, which is empty.
+
+    Returns:
+        The number of batches left out, which is the index of the next one.
+
+    Raises:
+        DetsdkError: If `batches` is not what the snapshot says.
+    """
+    if batches is not None and (isinstance(batches, bool) or not hasattr(batches, "__index__")):
+        raise UsageTypeError(f"batches must be a count, not {batches!r}.", code="bad-option")
+    for library in loaded_libraries():
+        if (count := library.generators.fast_forward(loader, batches)) is not None:
+            return count
+    raise UsageTypeError(
+        f"fast_forward() takes a torch DataLoader, not {type_name(loader)}. Pass the loader.",
+        code="bad-option",
+    )
 
 
 def _refuse_foreign(
@@ -241,6 +330,7 @@ def _restore_all(
         rollback.pop_all()
     if process is not None:
         objects = (saved["generators"].keys() & generators.handles.keys()) - by_name().keys()
+        _restored_in.add(process)
         process.restored = [handle for name in objects for handle in generators.handles[name]]
 
 

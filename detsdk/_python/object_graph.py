@@ -38,7 +38,9 @@ def reachable(roots: Iterable[object]) -> list[object]:
             yield from zip(list(itertools.islice(_parts(value), _MOST_PARTS)))
 
     traverse(zip(roots), visit, nearest_first=True)
-    return [value for value in found.values() if not issubclass(type(value), type)]
+    objects = [value for value in found.values() if not issubclass(type(value), type)]
+    found.clear()  # the two closures form a cycle, which would keep them all alive
+    return objects
 
 
 def _may_hold(value: Any) -> bool:

@@ -8,8 +8,8 @@ from __future__ import annotations
 import os
 import warnings
 import zlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from detsdk._config.settings import OPTION_VARIABLES, Settings
 from detsdk._python import Place, users_place
@@ -36,6 +36,9 @@ class LockState:
     #: The lock registers these. A child gets them by pickle, which imports the lock there.
     lock_child: Callable[[str], None]
     lock_worker: Callable[[str, Key | None], None]
+    #: It registers these too, for the trainers whose checkpoints carry a snapshot.
+    take_snapshot: Callable[[], dict[str, Any]]
+    restore_snapshot: Callable[[Mapping[str, Any]], None]
     #: And these, for tasks under `worker_invariant`. See `detsdk._lock.task_lock`.
     route_to_blocks: Callable[[], None]
     seed_again: Callable[[str], None]

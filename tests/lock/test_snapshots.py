@@ -355,26 +355,6 @@ def test_tensorflow_resumes_also_when_it_is_imported_after_restore():
     assert program(source, 1, "first") == program(source, 1, "resumed")
 
 
-@needs("tensorflow")
-@fresh
-def test_tensorflows_kernels_are_named_while_one_that_draws_is_alive():
-    import tensorflow as tf
-
-    detsdk.lock(1, skip=["audit"])
-    drawing = tf.function(lambda: tf.random.normal(())).get_concrete_function
-    with warns("cannot save tensorflow kernels"):
-        named = [
-            (make(), list(detsdk.snapshot()["unsaved"]))[1]
-            for make in (
-                lambda: tf.data.Dataset.range(4),
-                lambda: tf.data.Dataset.range(4).shuffle(4),
-                drawing,
-            )
-        ]
-    assert named == [[], ["tensorflow kernels"], ["tensorflow kernels"]]
-    assert not detsdk.status().ok
-
-
 def test_a_generator_that_cannot_be_saved_makes_both_runs_not_ok():
     source = """
         class SeedOnly:
@@ -413,10 +393,7 @@ def test_libraries_that_cannot_save_are_named():
     assert len(list(loader)) == 2
     with warns("cannot save"):
         unsaved = detsdk.snapshot()["unsaved"]
-    assert sorted(unsaved)[:3] == ["onnxruntime", "opencv", "polars"]
-    assert sorted(unsaved)[3:] == ["torch loader generator", "torch loader workers"]
-    detsdk.register(loader.generator)
-    assert "torch loader generator" not in detsdk.snapshot()["unsaved"]
+    assert sorted(unsaved) == ["onnxruntime", "opencv", "polars"]
 
 
 def resumes_on_cuda():

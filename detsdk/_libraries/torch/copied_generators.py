@@ -9,10 +9,12 @@ from __future__ import annotations
 
 import itertools
 import random
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from detsdk._libraries.numpy import generators as numpy_generators
 from detsdk._libraries.python import generators as python_generators
@@ -49,7 +51,7 @@ _PROBLEMS = (
 )
 
 
-def _generators_among(values: Iterable[Any]) -> Iterator[_Found]:
+def generators_among(values: Iterable[Any]) -> Iterator[_Found]:
     """Yield the generator objects, without the global ones, which torch seeds itself."""
     numpy_global = numpy_generators.GLOBAL.generator
     shared = vars(random)["_inst"], numpy_global, _core_of(numpy_global), torch.default_generator
@@ -79,25 +81,52 @@ def _made_without_a_seed() -> list[Any]:
 class _Sighting(NamedTuple):
     generator: object  # kept alive, so that its id is not reused
     position: str
-    #: Of the counter of its passes, which is in the process's scope so that snapshots hold it.
-    counter: str
+    #: By lock, the counter of its passes, which is in the scope so that snapshots hold it.
+    counters: MutableMapping[scopes.ProcessScope, str]
 
 
 #: By the id of its core, each generator that has not been seeded since a loader copied it.
 _sightings: dict[int, _Sighting] = {}
-_generators_at: Counter[str] = Counter()
+_generators_at: WeakKeyDictionary[scopes.ProcessScope, Counter[str]] = WeakKeyDictionary()
 
 
 def _count_pass(generator: object, position: str, process: scopes.ProcessScope) -> int:
     """How often workers have been started with this generator where it stands now."""
     seen = _sightings.pop(id(_core_of(generator)), None)
     if seen is None or seen.position != position:
-        _generators_at[position] += 1
-        seen = _Sighting(generator, position, f"copy {position} {_generators_at[position]}")
+        seen = _Sighting(generator, position, WeakKeyDictionary())
+    if process not in seen.counters:
+        (known := _generators_at.setdefault(process, Counter()))[position] += 1
+        seen.counters[process] = f"copy {position} {known[position]}"
     _sightings[id(_core_of(generator))] = seen
     if len(_sightings) > _REMEMBERED_GENERATORS:
         del _sightings[next(iter(_sightings))]
-    return process.count(seen.counter)
+    return process.count(seen.counters[process])
+
+
+def counter_of(generator: object) -> tuple[str, str, int] | None:
+    """Return where workers last copied a generator, its counter, and how many have stood there."""
+    seen, process = _sightings.get(id(_core_of(generator))), scopes.root()
+    if seen is None or process is None or process not in seen.counters:
+        return None
+    return seen.position, seen.counters[process], _generators_at[process][seen.position]
+
+
+def keep_counter(generator: object | None, position: str, counter: str, count: int) -> None:
+    """Take up what `counter_of` returned, since a resumed run may meet them in another order."""
+    if (process := scopes.root()) is not None:
+        _generators_at.setdefault(process, Counter())[position] = count
+        if generator is not None:
+            counters = WeakKeyDictionary({process: counter})
+            _sightings[id(_core_of(generator))] = _Sighting(generator, position, counters)
+
+
+def forget_unused() -> None:
+    """Let go of the generators that nothing else refers to, which a snapshot would find."""
+    alone = _Sighting(object(), "", {})
+    for address, seen in list(_sightings.items()):
+        if sys.getrefcount(seen.generator) <= sys.getrefcount(alone.generator):
+            del _sightings[address]
 
 
 @before
@@ -153,8 +182,10 @@ class CopiedGenerators:
             and (self._workers > 1 or ranks.has_peers())
             and (has_init or _mentions_sharding(reached))
         )
-        self._found: list[_Found] | None = list(_generators_among([*reached, *made]))
+        self._found: list[_Found] | None = list(generators_among([*reached, *made]))
         self._plans = self._decide(self._found, {id(each) for each in made})
+        #: The copies, in the worker that has them.
+        self.in_worker: list[_Found] = []
         self._has_problem: Any = ()
         if self._found:  # only a worker can tell, and only the parent should warn
             from multiprocessing.sharedctypes import RawArray
@@ -189,9 +220,10 @@ class CopiedGenerators:
     def separate(self, worker: int, initialize: Callable[[], object]) -> None:
         """Call `initialize` in a worker, then reseed the copies that it has left as they were."""
         found = self._found if self._found is not None else self._find_again()
+        self.in_worker = found
         positions = [handle.position() for _, handle in found]
         for generator, _ in found:
-            _sightings[id(_core_of(generator))] = _Sighting(generator, "", "")
+            _sightings[id(_core_of(generator))] = _Sighting(generator, "", {})
         initialize()
         copies = [
             (generator, handle, self._plans[position])
@@ -202,14 +234,14 @@ class CopiedGenerators:
         for generator, handle, plan in copies:
             if plan.series and not (plan.first_keeps and worker == 0):
                 handle.reseed(Key(plan.series, 0 if self._must_agree else worker))
-                _sightings[id(_core_of(generator))] = _Sighting(generator, "", "")
+                _sightings[id(_core_of(generator))] = _Sighting(generator, "", {})
         if copies and self._has_problem:
             self._watch(copies[:_WATCHED_GENERATORS])
 
     def _find_again(self) -> list[_Found]:
         """Return a spawned worker's generators: unpickled, or made anew by an import."""
         made = _made_without_a_seed()
-        found = list(_generators_among([*reachable(self._roots), *made]))
+        found = list(generators_among([*reachable(self._roots), *made]))
         own = {id(each) for each in made}
         for generator, handle in found:
             if id(generator) not in own and not self._must_agree:
@@ -260,6 +292,7 @@ class CopiedGenerators:
 
     def report_problems(self) -> None:
         """Report what the workers have found. The parent calls it after each batch."""
+        self._found = None  # the workers have theirs, and the parent should keep none alive
         for message, is_found in zip(_PROBLEMS, self._has_problem):
             if is_found:
                 text = message.format(self._name)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import ctypes
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from detsdk._contracts.controls import Undo
@@ -24,7 +25,11 @@ def _seed_from(key: Key, label: str) -> int:
 
 
 def _as_tensor(state: bytes) -> Any:
-    return torch.tensor(list(state), dtype=torch.uint8, device="cpu")
+    return torch.frombuffer(bytearray(state), dtype=torch.uint8)
+
+
+def _as_bytes(state: Any) -> bytes:
+    return ctypes.string_at(state.data_ptr(), state.numel())
 
 
 class Instance(ManagedGenerator):
@@ -41,7 +46,7 @@ class Instance(ManagedGenerator):
         self._generator.manual_seed(_seed_from(key, self.name))
 
     def get_state(self) -> Any:
-        return bytes(self._generator.get_state().tolist())
+        return _as_bytes(self._generator.get_state())
 
     def set_state(self, state: Any) -> None:
         self._generator.set_state(_as_tensor(state))
@@ -67,7 +72,7 @@ class _Global(ManagedGenerator):
     def get_state(self) -> Any:
         cuda = torch.cuda
         devices = cuda.get_rng_state_all() if cuda.is_initialized() else []
-        return bytes(torch.get_rng_state().tolist()), [bytes(state.tolist()) for state in devices]
+        return _as_bytes(torch.get_rng_state()), [_as_bytes(state) for state in devices]
 
     def set_state(self, state: Any) -> None:
         cpu, devices = state
@@ -150,20 +155,33 @@ class TorchGenerators(Generators):
     def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
         return unseeded.tracked(torch.Generator)
 
-    def unsaved(self) -> dict[str, str]:
-        from detsdk._libraries.torch import loaders
+    def forget_unused(self) -> None:
+        from detsdk._libraries.torch import copied_generators
 
+        copied_generators.forget_unused()
+
+    def unsaved(self) -> dict[str, str]:
         gaps = {}
-        if any(not iterator._shutdown for iterator in loaders.persistent):
-            gaps["torch loader workers"] = (
-                "persistent workers keep their generators to themselves; to resume bit for bit, "
-                "pass persistent_workers=False"
-            )
-        if loaders.has_unsaved_generator():
-            gaps["torch loader generator"] = (
-                "a DataLoader has a generator of its own; register() it"
-            )
         has_xpu = hasattr(torch, "xpu") and torch.xpu.is_initialized()
         if has_xpu or torch.backends.mps.is_available():
             gaps["torch devices"] = "only the generators of the CPU and of CUDA are saved"
         return gaps
+
+    def save_progress(self, unsaved: dict[str, str]) -> list[Any]:
+        from detsdk._libraries.torch.loading import hooks, saving
+
+        hooks.active_book()
+        return saving.save(unsaved)
+
+    def load_progress(self, saved: Any) -> Callable[[], None]:
+        from detsdk._libraries.torch.loading import resuming
+
+        return resuming.load(saved or [])
+
+    def fast_forward(self, loader: object, batches: int | None) -> int | None:
+        from detsdk._libraries.torch.loading import hooks, resuming
+
+        if not issubclass(type(loader), torch.utils.data.DataLoader):
+            return None
+        hooks.active_book()
+        return resuming.fast_forward(loader, batches)

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import functools
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from detsdk._libraries.torch.copied_generators import CopiedGenerators, patch_seeding
+from detsdk._libraries.torch.loading import hooks
 from detsdk._python.modules import loaded
-from detsdk._python.objects import instances_of
 from detsdk._python.patches import Change, Patch
 from detsdk._python.wrappers import after
-from detsdk._random import lock_state, managed, scopes, unseeded
+from detsdk._random import lock_state, managed, scopes
 from detsdk._random.keys import Key
 from detsdk._system import ranks
 
 _SEEDED_BY_TORCH = ("python", "numpy", "torch")
 _HOOK = "_worker_init_fn"
-persistent: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _WorkerInit:
@@ -47,27 +45,14 @@ class _WorkerInit:
             self._users(worker)
 
 
-class _Interceptor:
-    """The iterator's `_worker_init_fn`, set between drawing its seed and starting its workers."""
-
-    def __init__(self, kind: type) -> None:
-        self._kind = kind
-        setattr(kind, _HOOK, self)
-
-    def __set__(self, iterator: Any, users: Any) -> None:
-        if _HOOK not in vars(iterator):  # a DataPipe's is set twice
-            # By the loader's seed, so that a run resumed with torch's own state gets the same.
-            if key := scopes.next_key(f"loader {iterator._base_seed}", scopes.Caller("", "")):
-                users = iterator._detsdk_init = _WorkerInit(iterator, users, Key.of(str(key)))
-            if iterator._persistent_workers:
-                persistent.add(iterator)
-        vars(iterator)[_HOOK] = users
-
-    def in_place(self) -> bool:
-        return vars(self._kind).get(_HOOK) is self
-
-    def undo(self) -> None:
-        delattr(self._kind, _HOOK)
+def _initializing(iterator: Any, users: Any) -> Any:
+    """Choose the iterator's `_worker_init_fn`, after it has drawn its seed and before it forks."""
+    if _HOOK in vars(iterator):  # a DataPipe's is set twice
+        return users
+    # By the loader's seed, so that a run resumed with torch's own state gets the same.
+    if key := scopes.next_key(f"loader {iterator._base_seed}", scopes.Caller("", "")):
+        users = iterator._detsdk_init = _WorkerInit(iterator, users, Key.of(str(key)))
+    return hooks.recording(iterator, users)
 
 
 @after
@@ -76,20 +61,13 @@ def _reporting(iterator: Any) -> None:
         init.copies.report_problems()
 
 
-def has_unsaved_generator() -> bool:
-    kind = loaded("torch.utils.data").DataLoader
-    known = {id(entry.generator) for entry in lock_state.registered.values()}
-    held = [vars(loader).get("generator") for loader in instances_of(kind)]
-    known |= {id(None), id(loaded("torch").default_generator)}
-    return any(id(each) not in known and not unseeded.is_tracked(each) for each in held)
-
-
 def patch_workers() -> Iterator[Change]:
     kind = loaded("torch.utils.data.dataloader")._MultiProcessingDataLoaderIter
     used = {name for base in kind.__mro__[:-1] for name in base.__init__.__code__.co_names}
     needed = _HOOK, "_base_seed", "_num_workers", "_persistent_workers", "_dataset", "_collate_fn"
     if missing := [name for name in needed if name not in used]:
         raise AttributeError(f"the loader's iterator no longer has {', '.join(missing)}")
-    yield _Interceptor(kind)
+    yield hooks.OnAssignment(kind, _HOOK, _initializing)
     yield Patch(kind, "_next_data", _reporting)
     yield from patch_seeding()
+    yield from hooks.patch_passes()

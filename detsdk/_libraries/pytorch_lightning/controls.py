@@ -1,0 +1,7 @@
+"""What lock() sets in pytorch_lightning."""
+
+from detsdk._libraries.lightning.controls import LightningControls
+
+
+class PytorchLightningControls(LightningControls):
+    """The same as for Lightning."""
