@@ -104,6 +104,7 @@ def _ending_fit(loop: Any) -> None:
 @after
 def _reading(connector: Any) -> None:
     trainer, checkpoint = connector.trainer, connector._loaded_checkpoint
+    resuming.expect_trainer()
     is_resumed = checkpoint and trainer.state.fn == "fit" and scopes.root()
     fit_of(trainer).resuming = dict(checkpoint.get(saving.KEY, {})) if is_resumed else None
 

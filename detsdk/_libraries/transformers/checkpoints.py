@@ -109,6 +109,7 @@ def _read(trainer: Any, folder: str) -> Any:
 @around
 def _starting(original: Function, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
     start = original(trainer, *args, **kwargs)
+    resuming.expect_trainer()
     progress = vars(trainer.callback_handler)["_detsdk_progress"] = _Progress()
     folder = kwargs.get("resume_from_checkpoint", args[3] if len(args) > 3 else None)
     if folder is None or scopes.root() is None or not (saved := _read(trainer, folder)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import weakref
 from collections import deque
@@ -27,9 +28,15 @@ MOST_JUMPS = 1000
 tick = itertools.count(1).__next__
 
 
+@functools.cache
+def _counter() -> Any:
+    return torch.autograd._get_sequence_nr
+
+
 def work_done() -> int:
     """Return a count that grows when this thread computes for training, and not in a skip."""
-    return int(torch.autograd._get_sequence_nr())
+    count: int = _counter()()
+    return count
 
 
 def numbers_of(loader: Any) -> Numbers:
@@ -130,9 +137,12 @@ class Pass:
         #: By step, the streams that it drew from and that the program had moved before it.
         self.jumps: dict[int, States] = {}
         self.has_all_jumps = True
-        self._left: States = {}
+        #: The marks after the last step, and what the program has moved since a step drew from it.
+        self._marks: dict[str, Any] = {}
+        self._moved: States = {}
         #: All streams before the last batch, for those who fetch one ahead.
         self.recent: deque[tuple[int, States]] = deque(maxlen=1)
+        self._is_ahead = track.book.has_trainer
         self._is_plain = all(map(_draws_once, streams.samplers_of(loader)))
         self.keys = invariance.Keys(own) if invariance.covers(loader) else None
         self.prefetch = loader.prefetch_factor or 0
@@ -184,14 +194,14 @@ class Pass:
         if self.replayed is not None:
             self.streams.put(self.jumps.get(number, {}))
             return step(iterator)
-        before = self.streams.read()
+        moved = self.streams.read_moved(self._marks)
+        self._moved.update(moved)
         try:
             return step(iterator)
         finally:
-            after = self.streams.read()
-            drawn = streams.moved(before, after)
-            jump = {n: before[n] for n in drawn if before[n][0] != self._left.get(n, (None,))[0]}
-            self._left.update((name, after[name]) for name in drawn)
+            self._marks = marks = self.streams.marks()
+            drawn = [name for name, (mark, _) in self._moved.items() if mark != marks[name]]
+            jump = {name: self._moved.pop(name) for name in drawn}
             if jump and len(self.jumps) < MOST_JUMPS:
                 self.jumps[number] = streams.unmarked(jump)
             elif jump:
@@ -221,16 +231,21 @@ class Pass:
             if self.has_ended or self.taken >= self.replay_until:
                 self.replayed = None
 
+    def _may_be_ahead(self) -> bool:
+        """Whether the program may fetch a batch before it trains on the one before."""
+        return self._is_ahead or self.taken < 2
+
     def _counted(self, take: Callable[[Any], Any], iterator: Any) -> Any:
         track, is_new = self.track, self.replayed is None
         if self.taken and not self.is_trained_on and work_done() != self.work:
             self.is_trained_on = track.is_trained_on = True
+            self._is_ahead |= self.taken > 1
             track.book.on_training(self)
         self.is_busy = True
         try:
             if not self.workers and track.is_iterable:
                 return self._watched(self.taken, take, iterator)
-            if is_new and not self.workers and self.keys is None:
+            if is_new and not self.workers and self.keys is None and self._may_be_ahead():
                 self.recent.append((self.taken, self.streams.read()))
             return take(iterator)
         except StopIteration:
@@ -312,8 +327,10 @@ class Book:
         self.on_training: Callable[[Pass], None] = lambda _: None
         #: By id, each loader's own generator, where it first stood, and its count of passes.
         self.origins: dict[int, tuple[Any, str, int]] = {}
-        #: By id, the datasets that existed at the last restore().
-        self.datasets: set[int] = set()
+        #: By id, the datasets and generators that existed at the last restore().
+        self.old: set[int] = set()
+        #: Whether a trainer takes the batches, which may hold one that it has not trained on.
+        self.has_trainer = False
         self._workers: dict[str, int] = {}
 
     def track(self, loader: Any) -> Track:

@@ -217,23 +217,21 @@ class Plan:
 
     def _give_late_generators(self, loader: Any) -> None:
         """Restore those of a loader that was made after restore(), if they outlive an epoch."""
-        own, is_old = (
-            self.track.find_streams(loader),
-            id(loader.dataset) in self.track.book.datasets,
-        )
+        own, old = self.track.find_streams(loader), self.track.book.old
         for name, state in self._late_generators(own).items():
-            first, count = self.entry["origins"].get(name, ("", 0))
-            if own.kept[name][1].position() == first and (
-                count > 1 or (is_old and name.startswith("dataset"))
-            ):
+            (first, count), (generator, handle) = (
+                self.entry["origins"].get(name, ("", 0)),
+                own.kept[name],
+            )
+            if handle.position() != first:  # the program has seeded it for this epoch
+                continue
+            is_old = id(generator) in old or (
+                name.startswith("dataset") and id(loader.dataset) in old
+            )
+            if is_old or count > 1:
                 own.put({name: state})
-                own.keep_counters(
-                    {n: each for n, each in self.entry["copies"].items() if n == name}
-                )
-            elif own.kept[name][1].position() == first and self.batches in (
-                None,
-                self.entry["length"],
-            ):
+                own.keep_counters({n: e for n, e in self.entry["copies"].items() if n == name})
+            elif self.batches in (None, self.entry["length"]):
                 lock_state.report_problem(_LATE.format(self.track.dataset_name))
         missing = [n for n in self.entry["generators"].keys() - own.kept if n.startswith("dataset")]
         if missing and not self.track.is_iterable:

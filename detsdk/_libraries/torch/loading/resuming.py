@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from typing import Any
 
+from detsdk._libraries.numpy import generators as numpy_generators
 from detsdk._libraries.torch.loading import invariance, passes, rebuilding
 from detsdk._libraries.torch.loading.passes import Entry, Pass, Track
 from detsdk._libraries.torch.loading.plans import DIFFERS, NOT_SKIPPED, Plan
@@ -45,7 +47,9 @@ def load(saved: list[Any]) -> Callable[[], None]:
         if (book := passes.book()) is None:
             return
         book.waiting, book.restores = entries, book.restores + 1
-        book.datasets = set(map(id, instances_of(torch.utils.data.Dataset))) if entries else set()
+        numpy = numpy_generators.random()
+        kinds = torch.utils.data.Dataset, random.Random, numpy.Generator, numpy.RandomState
+        book.old = {*map(id, instances_of(*kinds)), *book.origins} if entries else set()
         book.on_training = _warn_if_replaced
         for each in entries:
             Streams({}).keep_counters(each["copies"])
@@ -180,6 +184,12 @@ def go_on(loader: Any, *, ahead: int = 0, batches: int | None = None) -> int | N
     taken = plan.saved["taken"]
     plan.wanted = max(taken - ahead, 0) if batches is None else min(batches, taken)
     return plan.wanted
+
+
+def expect_trainer() -> None:
+    """Say that the passes from now on may be a batch ahead of the training."""
+    if book := passes.book():
+        book.has_trainer = True
 
 
 def end_other_passes() -> None:

@@ -63,6 +63,9 @@ class _Stream:
             self._last = mark, (self.handle.get_state(), self.handle.is_user_seeded())
         return self._last
 
+    def mark(self) -> Any:
+        return self.read()[0] if self._mark is None else self._mark()
+
     def put(self, saved: Any) -> None:
         state, is_user_seeded = saved
         self.handle.set_state(state)
@@ -84,6 +87,9 @@ class _Counters:
             self._seen = counters, len(counters)
         counts = {request: counters[request].peek() for request in self._requests}
         return counts, counts
+
+    def mark(self) -> Any:
+        return self.read()[0]
 
     def put(self, saved: dict[str, int]) -> None:
         counts = self._scope.get_counts().items()
@@ -149,6 +155,14 @@ class Streams:
 
     def read(self) -> States:
         return {name: stream.read() for name, stream in self._streams.items()}
+
+    def marks(self) -> dict[str, Any]:
+        return {name: stream.mark() for name, stream in self._streams.items()}
+
+    def read_moved(self, marks: dict[str, Any]) -> States:
+        """Read those that have moved since they had these marks."""
+        streams = self._streams.items()
+        return {name: each.read() for name, each in streams if each.mark() != marks.get(name)}
 
     def read_kept(self) -> States:
         return unmarked({name: self._streams[name].read() for name in self.kept})
