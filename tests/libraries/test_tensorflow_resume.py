@@ -329,7 +329,7 @@ _FIT = """
 
         def save(step):
             if not name and at["epoch"] == 1 and step in (1, 3, "end"):
-                np.save(f"{kind} {step}", np.array(model.get_weights(), object))
+                np.save(f"{kind} {step}", np.array(saving.model.get_weights(), object))
                 detsdk.snapshot(f"{kind} {step}.json")
 
         if name:
