@@ -247,7 +247,7 @@ def fast_forward(loader: object, batches: int | None = None) -> int:
     In any other epoch, and in a run that was not restored, it does nothing and returns 0.
 
     Args:
-        loader: A `torch.utils.data.DataLoader`.
+        loader: A `torch.utils.data.DataLoader`, or a `tf.data.Dataset`, which does load them.
         batches: Your own count of those batches, such as `step % len(loader)`, which is checked.
             With 0, a snapshot of an epoch's last batch is followed by a new pass. Without it, that
             is followed by the rest of its own pass, which is empty.
@@ -264,7 +264,8 @@ def fast_forward(loader: object, batches: int | None = None) -> int:
         if (count := library.generators.fast_forward(loader, batches)) is not None:
             return count
     raise UsageTypeError(
-        f"fast_forward() takes a torch DataLoader, not {type_name(loader)}. Pass the loader.",
+        f"fast_forward() takes a torch DataLoader, not {type_name(loader)}. Pass the loader, "
+        "or a tf.data.Dataset.",
         code="bad-option",
     )
 

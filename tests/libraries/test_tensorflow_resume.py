@@ -11,6 +11,7 @@ from support import fresh, needs, program, refuses, warns
 import detsdk
 
 STEPS, EPOCHS = 3, 3
+RECIPES = ["next", "skip", "skip all", "forward", "checkpoint", "restore last"]
 
 
 def pipelines():
@@ -74,13 +75,14 @@ def train(make, recipe="next", stop=None, saved=None, *, anew=False):
         first, skip = first - 1, STEPS
     for _ in range(first, EPOCHS):
         dataset = make() if anew else dataset
+        assert recipe != "forward" or detsdk.fast_forward(dataset, skip) == skip
         batches = iter(dataset.skip(skip) if recipe == "skip" and skip else dataset)
         checkpoint = tf.train.Checkpoint(batches=batches)
         if skip and recipe in ("checkpoint", "restore last"):
             checkpoint.read("batches").assert_consumed()
             if recipe == "restore last":
                 detsdk.restore(saved["snapshot"])
-        elif recipe != "skip":
+        elif recipe not in ("skip", "forward"):
             list(itertools.islice(batches, skip))
         skip = 0
         for batch in batches:
@@ -117,8 +119,7 @@ def differing(names, recipes, stops, **options):
 @pytest.mark.old_tensorflow
 @fresh
 def test_a_loop_over_a_dataset_resumes_at_any_step():
-    recipes = ["next", "skip", "skip all", "checkpoint", "restore last"]
-    assert differing(["usual"], recipes, [4, 6]) == []
+    assert differing(["usual"], RECIPES, [4, 6]) == []
     assert differing(["usual"], ["next"], [3, 4], anew=True) == []
     assert differing(["length unknown", "python"], ["next"], [4, 6]) == []
     assert differing(["cached", "generator"], ["skip"], [4]) == []
@@ -126,7 +127,7 @@ def test_a_loop_over_a_dataset_resumes_at_any_step():
 
 @needs("tensorflow")
 @pytest.mark.extended
-@pytest.mark.parametrize("recipe", ["next", "skip", "skip all", "checkpoint", "restore last"])
+@pytest.mark.parametrize("recipe", RECIPES)
 @fresh
 def test_every_kind_of_pipeline_resumes_by_every_recipe(recipe):
     names = list(pipelines())
@@ -329,8 +330,8 @@ _FIT = """
 
         def save(step):
             if not name and at["epoch"] == 1 and step in (1, 3, "end"):
-                np.save(f"{kind} {step}", np.array(saving.model.get_weights(), object))
                 detsdk.snapshot(f"{kind} {step}.json")
+                np.save(f"{kind} {step}", np.array(saving.model.get_weights(), object))
 
         if name:
             model.set_weights(np.load(f"{kind} {name}.npy", allow_pickle=True))

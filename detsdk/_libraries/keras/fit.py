@@ -60,6 +60,14 @@ def training_adapter() -> Any:
     return iterator and iterator.data_adapter
 
 
+def fetch_variables() -> None:
+    """Put back the variables that JAX keeps outside the model while `fit` runs."""
+    if fit := _running_fit():
+        reader = loaded("keras").callbacks.Callback()
+        reader.set_model(fit.f_locals["self"])
+        _ = reader.model
+
+
 def running_epoch() -> int:
     return int(fit.f_locals.get("epoch", 0)) if (fit := _running_fit()) else 0
 

@@ -125,6 +125,7 @@ class Seeds(ManagedGenerator):
             generator = getattr(self.internal("backend")._SEED_GENERATOR, "generator", None)
             return generator and generator.getstate()
         shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
+        fit.fetch_variables()
         layers = [each.get_state() for each in self._of_layers(shared)]
         return shared and SeedGenerator("", shared).get_state(), layers, fit.get_state()
 

@@ -218,3 +218,7 @@ class TensorFlowGenerators(Generators):
 
     def unsaved(self) -> dict[str, str]:
         return {} if GLOBAL.is_forked else unsaved.find()
+
+    def fast_forward(self, loader: object, batches: int | None) -> int | None:
+        is_ours = isinstance(loader, tf.data.Dataset)
+        return resuming.fast_forward(loader, batches) if is_ours else None
