@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import array
 import functools
 import gc
 import random
 import re
 from importlib import import_module
 from typing import Any
-
-from xxhash import xxh3_64_intdigest
 
 from detsdk._contracts import Library
 from detsdk._contracts.controls import Undo, in_order
@@ -23,7 +20,7 @@ from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.objects import instances_of
 from detsdk._random import lock_state
 from detsdk._random.keys import Key
-from detsdk._random.managed import ManagedGenerator
+from detsdk._random.managed import ManagedGenerator, digest_of_words
 from detsdk.errors import Message
 
 GLOBAL_SEED, GLOBAL_GENERATOR = "global_random_seed", "global_seed_generator"
@@ -107,11 +104,9 @@ class Seeds(ManagedGenerator):
         """The global one alone. A step adds those of its model's layers, which need no search."""
         if self.is_keras_2():
             state = self.get_state()
-            return None if state is None else xxh3_64_intdigest(array.array("I", state[1]))
+            return None if state is None else digest_of_words(state[1])
         shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
-        if shared is None:
-            return None
-        return xxh3_64_intdigest(repr(SeedGenerator("", shared).get_state()).encode())
+        return None if shared is None else digest_of_words((), SeedGenerator("", shared).get_state())
 
     def _of_layers(self, shared: object) -> list[SeedGenerator]:
         kind = loaded(self.name).random.SeedGenerator

@@ -99,6 +99,11 @@ class _Global(ManagedGenerator):
         state = Instance("", generator).get_state() if has_generator else None
         return context._seed, op_seeds, state
 
+    def state_digest(self) -> int:
+        seed, op_seeds, generator = self.get_state()
+        words = () if op_seeds is None else op_seeds[1]
+        return managed.digest_of_words(words, str(seed), None if generator is None else generator.tolist())
+
     def set_state(self, state: Any) -> None:
         seed, op_seeds, generator = state
         eager.context()._set_global_seed(seed)  # also restarts the counters inside random kernels
