@@ -56,7 +56,8 @@ def test_a_regression_in_fit_gets_its_step_and_part(module, backend):
     assert len(base) == 5
     assert parts_of(base[0]) == (EVERYTHING if backend == "torch" else EVERYTHING - {"gradients"})
     assert any("first/kernel" in name for name in base[0].names["weights"])
-    assert [len(base[0].names[part]) for part in ("data", "weights", "buffers")] == [2, 6, 2]
+    assert base[0].names["data"] == ("x", "y")
+    assert [len(base[0].names[part]) for part in ("weights", "buffers")] == [6, 2]
     assert base[0].numbers["learning_rate"] == 0.01
 
     def after(**changes):

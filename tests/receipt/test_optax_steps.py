@@ -34,7 +34,7 @@ def _train(
         hidden = batch["x"] @ params[name]
         kept = jax.random.bernoulli(key, 1 - rate, hidden.shape) * (hidden - hidden.mean(0))
         loss = ((kept @ params["out"] - batch["y"]) ** 2).mean()
-        return loss, (momentum * mean + (1 - momentum) * hidden.mean(0), hidden)
+        return loss, ({"mean": momentum * mean["mean"] + (1 - momentum) * hidden.mean(0)}, hidden)
 
     def step(state, given):
         (params, slots, mean), differentiate = state, jax.value_and_grad(loss_of, has_aux=True)
@@ -46,7 +46,7 @@ def _train(
 
     params = {name: jax.numpy.linspace(0, 1, 15).reshape(3, 5), "out": jax.numpy.ones((5, 1))}
     given = {"x": x, "y": Y}, jax.random.split(jax.random.PRNGKey(seed), 4)
-    return _bits(run(step, (params, optimizer.init(params), jax.numpy.zeros(5)), given))
+    return _bits(run(step, (params, optimizer.init(params), {"mean": jax.numpy.zeros(5)}), given))
 
 
 def _loop(wrap):
@@ -88,7 +88,8 @@ def test_a_regression_in_a_jitted_step_gets_its_step_and_part():
     assert after(name="renamed", extra=True) is None
 
     eager = unchanged_steps_of(_train, run=_loop(lambda step: step))
-    assert [parts_of(each) for each in eager] == [EVERYTHING - {"buffers"}] * 4
+    assert [parts_of(each) for each in eager] == [EVERYTHING] * 4
+    assert [each.parts["data"] for each in eager] == [each.parts["data"] for each in base]
     assert eager[3].numbers["loss"] == pytest.approx(base[3].numbers["loss"], rel=1e-4)
     assert eager[3].numbers["gradient_norm"] > 0
 

@@ -111,19 +111,34 @@ def _differentiating(
             value, gradients = function(*args, **kwargs)
         with draft.guarded("the data and the loss"):
             chosen = {each % len(args) for each in np.ravel(argnums)}
-            _add_pass(draft, [*args, kwargs], chosen, value[0] if has_aux else value, gradients)
+            _add_pass(draft, [*args, kwargs], chosen, value if has_aux else (value, ()), gradients)
         return value, gradients
 
     return around(call)(original(fun, argnums, has_aux, *rest, **options))
 
 
-def _add_pass(draft: Draft, args: list[Any], chosen: set[int], loss: Any, gradients: Any) -> None:
-    first = leaves_of(gradients)[:1]
+def _successors(argument: Any, extras: Leaves) -> Leaves:
+    """What a loss function has returned in place of a tree of state, as of a batch norm's."""
+    own = [] if jax.tree_util.all_leaves([argument]) else leaves_of(argument)
+    found = [
+        next((e for e in extras if f".{e[0]}".endswith(f".{name}") and e[1].shape == each.shape), None)
+        for name, each in own
+        if not name.isdigit()
+    ]
+    return list(filter(None, found)) if all(found) and len(found) == len(own) else []
+
+
+def _add_pass(draft: Draft, args: list[Any], chosen: set[int], value: Any, gradients: Any) -> None:
+    (loss, extras), first = value, leaves_of(gradients)[:1]
     if is_traced():
         mark("differentiated", leaves_of([args[each] for each in chosen]))
         mark("loss", [("loss", loss)])
         mark("derivative", first)
         return
+    for number in set(range(len(args))) - chosen:
+        for name, buffer in _successors(args[number], leaves_of(extras)):
+            draft.add("buffers", name, name, buffer)
+            chosen.add(number)
     others = leaves_of({f"arguments[{n}]": each for n, each in enumerate(args) if n not in chosen})
     data = [(name, each) for name, each in others if each.ndim and not is_key(each)]
     for name, key in others:

@@ -40,6 +40,9 @@ def _running_replicas(
         with draft.guarded("the data"):
             if graph_notes.is_tracing():
                 graph_notes.note_update(graph_notes.BATCHES)
+                for name, value in training.fields_of(args[0]) if args else ():
+                    tensors = filter(tf.is_tensor, tf.nest.flatten(value, expand_composites=True))
+                    graph_notes.current().names.update({each.ref(): name for each in tensors})
             elif args:
                 count = draft.count + 1
                 draft.clear(keeps_before=True)

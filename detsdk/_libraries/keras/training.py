@@ -50,9 +50,13 @@ def pairs_of(optimizer: Any, grads: Any, variables: Any) -> list[tuple[Any, Any]
     return list(zip(grads, own if variables is None else variables))
 
 
-def batch_of(draft: Draft, data: Any) -> Batch:
+def fields_of(data: Any) -> list[tuple[str, Any]]:
     named = zip(("x", "y", "sample_weight"), data) if isinstance(data, tuple) else [("x", data)]
-    return Batch(draft.digests((name, each) for name, each in named if each is not None))
+    return [(name, each) for name, each in named if each is not None]
+
+
+def batch_of(draft: Draft, data: Any) -> Batch:
+    return Batch(draft.digests(fields_of(data)))
 
 
 def held(draft: Draft, model: Any, read: ValueOf, function: Function, *args: Any) -> Any:

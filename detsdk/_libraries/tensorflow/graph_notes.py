@@ -96,13 +96,19 @@ class Notes:
         self.counters: dict[Tap, int] = {}
         #: The tap of each loss, by the loss's tensor. None where only the outputs can show it.
         self.losses: dict[Any, Tap | None] = {}
-        self.data: dict[Tap, str] = {}
+        #: The tensors of the batch by their taps, and names for any that a library knows.
+        self.data: dict[Tap, Any] = {}
+        self.names: dict[Any, str] = {}
         self._read: dict[tuple[int, Reader], weakref.ref[Any]] = {}
 
     @property
     def trains(self) -> bool:
         """Whether the function has a part in a step."""
         return bool(self.updates or self.counters or self.losses)
+
+    def name_of(self, tensor: Any) -> str:
+        """The name of an argument, or of a tensor from an iterator."""
+        return self.names.get(tensor.ref()) or tensor.name.removesuffix(":0")
 
     def read_later(self, reader: Reader, values: Iterable[Any]) -> None:
         """Have `reader` take these values after each call."""
@@ -172,8 +178,7 @@ def is_data(tensor: Any) -> bool:
 
 def note_batch(tensors: Iterable[Any]) -> None:
     if not is_for_xla():
-        for number, tensor in enumerate(filter(is_data, tensors)):
-            current().data[Tap.of(tensor)] = f"batch[{number}]"
+        current().data.update({Tap.of(each): each for each in filter(is_data, tensors)})
 
 
 def note_call(inner: Notes, arguments: Iterable[Any]) -> None:
@@ -186,6 +191,7 @@ def note_call(inner: Notes, arguments: Iterable[Any]) -> None:
     outer.counters.update(inner.counters)
     outer.losses.update(inner.losses)
     outer.data.update(inner.data)
+    outer.names.update(inner.names)
     outer._read.update(inner._read)
 
 

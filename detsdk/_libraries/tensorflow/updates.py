@@ -42,7 +42,8 @@ def name_of(variable: Any) -> str:
 def value_of(variable: Any) -> Any:
     """A variable's value on this device. Reading a distributed one could wait for other workers."""
     own = variable if isinstance(variable, tf.Variable) else variable.value  # Keras 3 wraps it
-    return getattr(own, "_primary", own).value()
+    own = getattr(own, "_primary", own)
+    return tf.raw_ops.ReadVariableOp(resource=own.handle, dtype=own.dtype)
 
 
 def _is_variable(value: Any) -> bool:
@@ -62,9 +63,8 @@ def is_recording() -> bool:
 
 
 def read_weight(draft: Draft, variable: Any) -> None:
-    if not draft.is_held:
-        draft.add("weights", id(variable), name_of(variable), value_of(variable))
-        draft.arrays.append(variable)
+    draft.add("weights", id(variable), name_of(variable), value_of(variable))
+    draft.arrays.append(variable)
 
 
 def read_later(draft: Draft, reader: Reader, values: Iterable[Any]) -> None:
@@ -127,7 +127,8 @@ def updating(draft: Draft, optimizer: object, pairs: Sequence[Any]) -> Iterator[
         yield
     if is_counted:
         with draft.guarded("some steps"):
-            read_later(draft, read_weight, variables)
+            if not draft.is_held:
+                read_later(draft, read_weight, variables)
             if graph_notes.is_tracing():
                 graph_notes.note_update(id(optimizer))
         if is_eager:
@@ -178,7 +179,7 @@ def calling(drafts: Drafts, original: Function, function: Any, /, *args: Any, **
     with draft.guarded("some steps"):
         count = notes.count()
         for reader, value in notes.readings():
-            if count or reader is not read_weight:
+            if not draft.is_held and (count or reader is not read_weight):
                 draft.read_later(reader, [value])
     with draft.guarded("the data and the loss"):
         _add_call(draft, notes, function.graph, arguments, result, count)
@@ -192,12 +193,12 @@ def _add_call(
 ) -> None:
     if not draft.is_held:
         draft.applies(arguments)
-    data = [(name, tap.take()) for tap, name in notes.data.items()]
+    data = [(notes.name_of(tensor), tap.take()) for tap, tensor in notes.data.items()]
     if not notes.losses:  # its arguments are gradients
         return
     if not data and count <= 1:
         given = zip(graph.inputs, arguments)
-        data = [(place.op.name, each) for place, each in given if graph_notes.is_data(each)]
+        data = [(notes.name_of(place), each) for place, each in given if graph_notes.is_data(each)]
     losses = [
         tap.take() if tap else graph_notes.returned(graph, loss.deref(), result)
         for loss, tap in notes.losses.items()
