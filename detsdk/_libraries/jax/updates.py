@@ -121,7 +121,10 @@ def _successors(argument: Any, extras: Leaves) -> Leaves:
     """What a loss function has returned in place of a tree of state, as of a batch norm's."""
     own = [] if jax.tree_util.all_leaves([argument]) else leaves_of(argument)
     found = [
-        next((e for e in extras if f".{e[0]}".endswith(f".{name}") and e[1].shape == each.shape), None)
+        next(
+            (e for e in extras if f".{e[0]}".endswith(f".{name}") and e[1].shape == each.shape),
+            None,
+        )
         for name, each in own
         if not name.isdigit()
     ]

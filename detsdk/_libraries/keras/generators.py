@@ -106,7 +106,9 @@ class Seeds(ManagedGenerator):
             state = self.get_state()
             return None if state is None else digest_of_words(state[1])
         shared = self.global_state().get_global_attribute(GLOBAL_GENERATOR)
-        return None if shared is None else digest_of_words((), SeedGenerator("", shared).get_state())
+        return (
+            None if shared is None else digest_of_words((), SeedGenerator("", shared).get_state())
+        )
 
     def _of_layers(self, shared: object) -> list[SeedGenerator]:
         kind = loaded(self.name).random.SeedGenerator

@@ -102,7 +102,9 @@ class _Global(ManagedGenerator):
     def state_digest(self) -> int:
         seed, op_seeds, generator = self.get_state()
         words = () if op_seeds is None else op_seeds[1]
-        return managed.digest_of_words(words, str(seed), None if generator is None else generator.tolist())
+        return managed.digest_of_words(
+            words, str(seed), None if generator is None else generator.tolist()
+        )
 
     def set_state(self, state: Any) -> None:
         seed, op_seeds, generator = state

@@ -30,6 +30,13 @@ def is_for_xla() -> bool:
     return bool(util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()))
 
 
+def _can_tap() -> bool:
+    """Whether the function runs in this process, and on a device that can reach a tap."""
+    is_remote = "ParameterServer" in type(tf.distribute.get_strategy()).__name__
+    is_replicated = is_for_xla() and tf.distribute.has_strategy()
+    return not (is_remote or is_replicated or tf.config.list_logical_devices("TPU"))
+
+
 class Tap:
     """A variable that a graph writes to. It finds it by name, so that it can still be exported."""
 
@@ -159,7 +166,7 @@ def current() -> Notes:
 
 
 def note_update(optimizer: int) -> None:
-    if _is_body(tf.compat.v1.get_default_graph()):
+    if _is_body(tf.compat.v1.get_default_graph()) and _can_tap():
         current().counters[Tap.counter()] = optimizer
     else:
         current().updates[optimizer] += 1
@@ -168,7 +175,7 @@ def note_update(optimizer: int) -> None:
 def note_loss(loss: Any, *, is_exportable: bool) -> None:
     if loss.ref() not in current().losses:
         can_tap = not is_for_xla() or (not is_exportable and loss.shape == ())
-        current().losses[loss.ref()] = Tap.of(loss) if can_tap else None
+        current().losses[loss.ref()] = Tap.of(loss) if can_tap and _can_tap() else None
 
 
 def is_data(tensor: Any) -> bool:
@@ -177,7 +184,7 @@ def is_data(tensor: Any) -> bool:
 
 
 def note_batch(tensors: Iterable[Any]) -> None:
-    if not is_for_xla():
+    if not is_for_xla() and _can_tap():
         current().data.update({Tap.of(each): each for each in filter(is_data, tensors)})
 
 

@@ -127,7 +127,7 @@ def updating(draft: Draft, optimizer: object, pairs: Sequence[Any]) -> Iterator[
         yield
     if is_counted:
         with draft.guarded("some steps"):
-            if not draft.is_held:
+            if not (draft.is_held and is_eager):
                 read_later(draft, read_weight, variables)
             if graph_notes.is_tracing():
                 graph_notes.note_update(id(optimizer))
