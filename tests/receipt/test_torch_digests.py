@@ -15,7 +15,8 @@ pytestmark = needs("torch")
 with contextlib.suppress(ImportError):
     import torch
 
-    from detsdk._libraries.torch import device_digests, generator_digests, readings
+    from detsdk._libraries.torch import device_digests, readings
+    from detsdk._libraries.torch.generators import Instance
 
 
 def read(tensors):
@@ -162,11 +163,11 @@ def test_a_normal_number_in_store_is_part_of_a_generators_state(library):
 
 def test_a_generators_digest_follows_its_stream_and_not_its_padding():
     generator = torch.Generator().manual_seed(1)
-    seen = [generator_digests.digest_of(generator)]
+    seen = [Instance("own", generator).state_digest()]
     for dtype in torch.float32, torch.float32, torch.float64, torch.float64:
         torch.randn(1, dtype=dtype, generator=generator)  # every other one was in store
-        seen.append(generator_digests.digest_of(generator))
+        seen.append(Instance("own", generator).state_digest())
     assert len({*seen}) == len(seen)
     state = generator.get_state()
     state[5044:5048] = state[5053:] = 255
-    assert generator_digests.digest_of(torch.Generator().set_state(state)) == seen[-1]
+    assert Instance("own", torch.Generator().set_state(state)).state_digest() == seen[-1]

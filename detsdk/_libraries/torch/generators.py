@@ -32,6 +32,12 @@ def _as_bytes(state: Any) -> bytes:
     return ctypes.string_at(state.data_ptr(), state.numel())
 
 
+def _digest_of(generator: Any, *of_devices: Any) -> int:
+    from detsdk._libraries.torch import generator_digests
+
+    return generator_digests.digest_of(generator, of_devices)
+
+
 class Instance(ManagedGenerator):
     """A handle on one `torch.Generator`."""
 
@@ -50,6 +56,9 @@ class Instance(ManagedGenerator):
 
     def set_state(self, state: Any) -> None:
         self._generator.set_state(_as_tensor(state))
+
+    def state_digest(self) -> int:
+        return _digest_of(self._generator)
 
     def is_user_seeded(self) -> bool:
         return bool(self._generator.initial_seed() != self._ours)
@@ -86,6 +95,9 @@ class _Global(ManagedGenerator):
             torch.cuda.set_rng_state_all([_as_tensor(each) for each in devices])
         else:  # CUDA had not started, so it was still at the seed
             torch.cuda.manual_seed_all(torch.initial_seed())
+
+    def state_digest(self) -> int:
+        return _digest_of(torch.default_generator, *cuda_generators())
 
     def is_user_seeded(self) -> bool:
         seed = torch.initial_seed()
