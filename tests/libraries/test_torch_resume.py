@@ -266,6 +266,29 @@ def test_worker_invariant_gives_the_same_run_with_any_workers():
         list(loaders.data.DataLoader(loaders.Stream(), num_workers=1))
 
 
+@needs("torch", "accelerate")
+@fresh
+def test_accelerates_skipping_resumes():
+    from accelerate import Accelerator
+
+    loaders = prepare()
+
+    def run(job):
+        accelerator = Accelerator(cpu=True)
+        loader = accelerator.prepare(loaders.data.DataLoader(loaders.Noisy(), 3, shuffle=True))
+        job.restore()
+        for epoch in range(job.step // 4, 3):
+            loader.set_epoch(epoch)
+            rest = accelerator.skip_first_batches(loader, job.step % 4)
+            assert len(rest) == 4 - job.step % 4
+            for batch in rest if job.step % 4 else loader:
+                job.train(batch)
+        return job
+
+    whole = run(loaders.Job(stops=[1, 3, 4, 6]))
+    assert all(run(loaders.Job(saved)).follows(whole) for saved in whole.checkpoints.values())
+
+
 @needs("torch", "torchdata")
 @fresh
 def test_torchdatas_loader_resumes():

@@ -208,7 +208,7 @@ def _go_on(trainer: Any, entry: dict[str, Any], fetcher: Any) -> None:
         combined._load_state_dicts(states)
     if checkpoints.put_back(own["snapshot"]):
         for loader in combined.flattened:
-            has_place = resuming.go_on(loader, ahead=own["ahead"]) is not None
+            has_place = resuming.go_on(loader, ahead=own["ahead"])
             if not (has_place or hasattr(loader, "load_state_dict")):
                 why = f"holds no place for the train loader, a {type(loader).__name__}"
                 lock_state.report_problem(checkpoints.NOT_FOUND.format(why))

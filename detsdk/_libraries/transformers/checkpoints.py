@@ -29,7 +29,6 @@ _FILE = Envelope(
     marks={"kind": "detsdk-trainer-state"},
 )
 _LARGEST_FILE = 2**30
-_HAS_PLACE = "_detsdk_has_place"
 _LOOP = "_init_training_state", "_run_epoch"
 
 
@@ -47,7 +46,6 @@ class _Progress:
     snapshot: Any = None
     #: Whether the epoch that is resumed has been restored, and so needs nothing of the Trainer.
     is_resumed: bool = False
-    loader: Any = None
 
 
 def _progress(owner: Any) -> _Progress:
@@ -152,10 +150,8 @@ def _running(original: Function, trainer: Any, /, **kwargs: Any) -> Any:
     else:
         _restore(progress)
         batches = kwargs["steps_trained_in_current_epoch"]
-        if batches >= kwargs["steps_in_epoch"]:  # only the epoch's end is left
-            vars(kwargs["train_dataloader"])[_HAS_PLACE] = True
-        elif progress.is_resumed:
-            _go_on(progress, kwargs["train_dataloader"], batches)
+        if progress.is_resumed and batches < kwargs["steps_in_epoch"]:  # else only its end is left
+            progress.is_resumed = _has_place(kwargs["train_dataloader"])
         resuming.end_other_passes()
     try:
         return original(trainer, **kwargs)
@@ -164,40 +160,19 @@ def _running(original: Function, trainer: Any, /, **kwargs: Any) -> Any:
         checkpoints.begin_training()
 
 
-def _go_on(progress: _Progress, loader: Any, batches: int) -> None:
-    """Have accelerate's wrapper of a loader give what follows its first batches."""
-    inner = getattr(loader, "base_dataloader", loader)
-    dispatches = type(loader).__name__ == "DataLoaderDispatcher"
-    if resuming.go_on(inner, batches=0 if dispatches else batches) is None:
+def _has_place(loader: Any) -> bool:
+    """Return whether accelerate's `skip_first_batches` will find the loader's restored pass."""
+    if resuming.place_of(getattr(loader, "base_dataloader", loader)) is None:
         why = "holds no place for this train loader"
         lock_state.report_problem(checkpoints.NOT_FOUND.format(why))
-        progress.is_resumed = False
-        return
-    vars(loader)[_HAS_PLACE] = True
-    if dispatches:  # it cuts and pads what it reads, so it has to read it all again
-        loader.skip_batches, progress.loader = batches, loader
-
-
-@around
-def _skipping(original: Function, loader: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Keep the loader that has its place already. A copy would start workers of its own."""
-    if getattr(loader, "__dict__", {}).pop(_HAS_PLACE, False):
-        return loader
-    return original(loader, *args, **kwargs)
+        return False
+    return True
 
 
 @around
 def _loading(original: Function, trainer: Any, /, checkpoint: str | None) -> None:
     if not _progress(trainer).is_resumed:
         original(trainer, checkpoint)
-
-
-@around
-def _fetching(original: Function, trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
-    batches = original(trainer, *args, **kwargs)
-    if (progress := _progress(trainer)).loader is not None:
-        progress.loader.skip_batches, progress.loader = 0, None
-    return batches
 
 
 @before
@@ -217,6 +192,4 @@ def patch_trainer() -> Iterator[Patch]:
     yield Patch(kind, "_init_training_state", _starting)
     yield Patch(kind, "_run_epoch", _running)
     yield Patch(kind, "_load_rng_state", _loading)
-    yield Patch(kind, "get_batch_samples", _fetching)
-    yield Patch(module, "skip_first_batches", _skipping)
     yield Patch(module.CallbackHandler, "call_event", _calling)

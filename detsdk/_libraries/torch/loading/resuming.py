@@ -175,15 +175,26 @@ def fast_forward(loader: Any, batches: int | None) -> int:
     return had
 
 
-def go_on(loader: Any, *, ahead: int = 0, batches: int | None = None) -> int | None:
-    """The same for a trainer, which holds batches `ahead`. None if the loader has no place."""
-    if not issubclass(type(loader), torch.utils.data.DataLoader):
+def _resumable(loader: Any) -> tuple[Plan, int] | None:
+    is_loader = issubclass(type(loader), torch.utils.data.DataLoader)
+    plan = plan_for(loader) if is_loader and not passes.is_stateful(loader) else None
+    if plan is None or plan.saved is None or plan.current is not None:
         return None
-    if (plan := plan_for(loader)) is None or plan.saved is None:
-        return None
-    taken = plan.saved["taken"]
-    plan.wanted = max(taken - ahead, 0) if batches is None else min(batches, taken)
-    return plan.wanted
+    return plan, plan.saved["taken"]
+
+
+def place_of(loader: Any) -> int | None:
+    """Return how many batches the loader's restored pass had given, if it has one."""
+    found = _resumable(loader)
+    return found[1] if found else None
+
+
+def go_on(loader: Any, *, ahead: int = 0, batches: int | None = None) -> bool:
+    """Do as `fast_forward` for a trainer, which holds batches `ahead`. False if it has no place."""
+    if found := _resumable(loader):
+        plan, taken = found
+        plan.wanted = max(taken - ahead, 0) if batches is None else min(batches, taken)
+    return found is not None
 
 
 def expect_trainer() -> None:
@@ -193,6 +204,6 @@ def expect_trainer() -> None:
 
 
 def end_other_passes() -> None:
-    """Say that only the passes given to `go_on` go on, and that no other is asked for more."""
+    """Say that only the passes that were asked for go on, and that no other is asked for more."""
     for entry in book.waiting if (book := passes.book()) else ():
         entry.update(is_over=True, is_trained_on=False)
