@@ -5,7 +5,6 @@ By itself it makes another loader, which shuffles anew and starts workers of its
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from detsdk._config.settings import Settings
@@ -28,7 +27,7 @@ class _Rest:
     def __len__(self) -> int:
         return max(len(self._loader) - self._batches, 0)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         resuming.go_on(self._loader, batches=self._batches)
         return iter(self._loader)
 

@@ -76,7 +76,7 @@ class Track:
     """One loader. It holds no reference to it, so that its workers end when they would."""
 
     def __init__(self, loader: Any, book: Book) -> None:
-        self.loader, self.book = weakref.ref(loader, self._let_go), book
+        self.loader, self.book = weakref.ref(loader), book
         kinds = ", ".join(type(each).__name__ for each in streams.samplers_of(loader))
         self.is_iterable = streams.is_iterable(loader.dataset)
         size = "" if self.is_iterable else f" of {length_of(loader.dataset)}"
@@ -103,8 +103,9 @@ class Track:
         self.left: States = {}
         self.copies: dict[str, tuple[str, str, int]] = {}
         self.origins: dict[str, tuple[str, int]] = {}
+        weakref.finalize(loader, self._let_go).atexit = False
 
-    def _let_go(self, _: object) -> None:
+    def _let_go(self) -> None:
         """Keep no generator alive, since a snapshot would find it."""
         if self.streams is not None:
             self.left, self.origins = self.streams.read_kept(), self.book.origins_of(self.streams)
