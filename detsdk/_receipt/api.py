@@ -39,9 +39,10 @@ def step(**values: object) -> None:
     marks no second one, and each value is kept as by `record()`.
 
     Args:
-        **values: Arrays, numbers, or containers of them. The names `data` (or `batch`), `loss`,
-            `gradients` (or `grads`) and `buffers` choose those parts of the step, and
-            `learning_rate` is kept as a number. Any other value counts among the weights.
+        **values: Arrays, numbers, or containers of them. The names `data` (or `batch`, `inputs`,
+            `labels`, `targets`), `loss`, `gradients` (or `grads`, `grad`) and `buffers` choose
+            those parts of the step, and `learning_rate` (or `lr`) is kept as a number. A generator
+            belongs to the part `random`. Any other value counts among the weights.
 
     Raises:
         DetsdkError: If there is no value, or if one is wanted and cannot be compared.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
@@ -12,21 +12,27 @@ from detsdk._contracts.steps import Digests
 from detsdk._libraries import loaded_libraries
 from detsdk._python.walker import Children, Form, Node, children, traverse
 from detsdk._random import lock_state
+from detsdk._receipt.tables import is_name, is_table
 from detsdk._values.digest import bytes_of, xxh128
 
 _DEEPEST = 100
 
 
-def of_arrays(value: object, name: str = "", *, only_arrays: bool = False) -> Digests:
-    """The digest of each array in a value, and unless `only_arrays` of each number and text."""
+def of_arrays(
+    value: object, name: str = "", *, only_arrays: bool = False, most_fields: int | None = None
+) -> Digests:
+    """The digest of each array in a value, and unless `only_arrays` of each number and text.
+
+    With `most_fields`, a table counts as one value. See `tables.is_table`.
+    """
     readers = [each.arrays for each in loaded_libraries() if each.has("arrays")]
     found: list[tuple[str, Any, Arrays | None]] = []
 
     def visit(item: Any, place: str, depth: int) -> list[Node]:
         if reader := next((each for each in readers if each.is_array(item)), None):
             found.append((place, item, reader))
-        elif depth < _DEEPEST and (inside := _worth_entering(item)):
-            steps = (f"[{k}]" if inside.form is Form.SEQUENCE else f".{k}" for k in inside.keys)
+        elif depth < _DEEPEST and (inside := _worth_entering(item, most_fields)):
+            steps = (f".{k}" if is_name(k) else f"[{n}]" for n, k in enumerate(inside.keys))
             return [(each, place + step, depth + 1) for step, each in zip(steps, inside.values)]
         elif not only_arrays or _has_contents(item, readers):
             found.append((place, item, None))
@@ -36,8 +42,8 @@ def of_arrays(value: object, name: str = "", *, only_arrays: bool = False) -> Di
     return _digested(found)
 
 
-def _worth_entering(value: Any) -> Children | None:
-    """A container's parts, unless it is a set or a list of numbers or texts."""
+def _worth_entering(value: Any, most_fields: int | None) -> Children | None:
+    """A container's parts, unless it is a set, a table or a list of numbers or texts."""
     is_plain = type(value) in (list, tuple) and value
     if (
         is_plain
@@ -46,7 +52,9 @@ def _worth_entering(value: Any) -> Children | None:
     ):
         return None
     inside = children(value, runs_code=True)
-    return inside if inside and inside.form is not Form.SET else None
+    if not inside or inside.form is Form.SET:
+        return None
+    return None if most_fields is not None and is_table(value, inside, most_fields) else inside
 
 
 def _has_contents(value: Any, readers: Sequence[Arrays]) -> bool:
@@ -75,13 +83,17 @@ def _digested(found: Sequence[tuple[str, Any, Arrays | None]]) -> Digests:
 def _of_leaves(value: object, place: str) -> int | None:
     from detsdk._values.flatten import flatten
 
-    leaves = flatten(value, place.removeprefix(".") or "value").values()
-    contents = [
-        bytes_of(leaf if isinstance(leaf, Array) else repr(leaf.value))
-        for leaf in leaves
+    root = place.removeprefix(".") or "value"
+    by_place = {
+        inner.removeprefix(root): xxh3_64_intdigest(
+            bytes_of(leaf if isinstance(leaf, Array) else repr(leaf.value))
+        )
+        for inner, leaf in flatten(value, root).items()
         if isinstance(leaf, Array) or leaf.is_result
-    ]
-    digests = list(map(xxh3_64_intdigest, contents))
+    }
+    digests = list(by_place.values())
+    if isinstance(value, Mapping):  # a table, whose keys count and whose order does not
+        return xxh3_64_intdigest(ascii(sorted(by_place.items())).encode())
     if len(digests) > 1:
         return xxh3_64_intdigest(repr(digests).encode())
     return next(iter(digests), None)

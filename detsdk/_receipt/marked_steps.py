@@ -3,37 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from detsdk._contracts.arrays import Array
-from detsdk._contracts.steps import Part, Step
+from detsdk._contracts.steps import Digests, Part, Step
+from detsdk._libraries import loaded_libraries
 from detsdk._receipt import digests
+from detsdk._receipt.tables import MOST_FIELDS
 from detsdk._values.flatten import Leaf, flatten
 
 _PARTS: dict[str, Part] = {
-    "data": "data",
-    "batch": "data",
+    **dict.fromkeys(("data", "batch", "inputs", "labels", "targets"), "data"),
+    "random": "random",
     "loss": "loss",
-    "gradients": "gradients",
-    "grads": "gradients",
+    **dict.fromkeys(("gradients", "gradient", "grads", "grad"), "gradients"),
     "buffers": "buffers",
 }
-_RATE = "learning_rate"
+_RATES = ("learning_rate", "lr")
 
 
 def step_of(values: Mapping[str, object]) -> Step:
     """The step that these values describe."""
+    rate = next((name for name in _RATES if _number(values.get(name), name) is not None), None)
     grouped: dict[Part, dict[str, object]] = {}
     for name, value in values.items():
-        if name != _RATE or len(values) == 1:
+        if (state := _state_of(value, name)) is not None:
+            grouped.setdefault("random", {})[name] = state
+        elif name != rate or len(values) == 1:
             grouped.setdefault(_PARTS.get(name, "weights"), {})[name] = value
-    numbers = {name: _number(values.get(name)) for name in ("loss", _RATE)}
-    numbers["gradient_norm"] = _norm(grouped.get("gradients"))
+    parts = {part: _digests(part, own) for part, own in grouped.items()}
+    numbers = {
+        "loss": _number(values.get("loss"), "loss") if "loss" in parts else None,
+        "learning_rate": _number(values[rate], rate) if rate else None,
+        "gradient_norm": _norm(list(grouped.get("gradients", {}).values())),
+    }
     return Step(
-        {part: digests.of_arrays(own) for part, own in grouped.items()},
+        parts,
         {name: number for name, number in numbers.items() if number is not None},
         weights=[each for own in grouped.values() for each in own.values()],
     )
+
+
+def _digests(part: Part, values: Mapping[str, object]) -> Digests:
+    """A mapping of plain values in a batch is a sample, however short it is."""
+    most = 0 if part == "data" else MOST_FIELDS
+    return digests.of_arrays(SimpleNamespace(**values), most_fields=most)
+
+
+def _state_of(value: object, name: str) -> int | None:
+    """A digest of its state, if the value is a generator."""
+    libraries = (each for each in loaded_libraries() if each.has("generators"))
+    handles = (each.generators.as_managed(value, name) for each in libraries)
+    return next((each.state_digest() for each in handles if each is not None), None)
 
 
 def _floats(leaf: Leaf) -> list[Any]:
@@ -44,11 +66,11 @@ def _floats(leaf: Leaf) -> list[Any]:
     return [leaf.data] if leaf.data.dtype.kind == "f" else []
 
 
-def _number(value: object) -> float | None:
+def _number(value: object, name: str) -> float | None:
     """The value, if it is one real number."""
     if isinstance(value, (int, float)):
-        return float(value)
-    arrays = [each for leaf in flatten(value).values() for each in _floats(leaf)]
+        return float(value) if abs(value) < 2**1023 or isinstance(value, float) else None
+    arrays = [each for leaf in flatten(value, name).values() for each in _floats(leaf)]
     return float(arrays[0].item()) if len(arrays) == 1 and arrays[0].size == 1 else None
 
 

@@ -114,7 +114,8 @@ class Receipt:
             status = os.fstat(self._file.fileno())
             #: Equal for two names of one file.
             self.identity = status.st_dev, status.st_ino
-            self._read_to = self._file.tell()
+            #: The offset up to which the lines have been taken in.
+            self.read_to = self._file.tell()
             self.read_on(is_growing=False)
         except BaseException:
             self.close()
@@ -132,7 +133,7 @@ class Receipt:
 
     def read_on(self, *, is_growing: bool = True) -> None:
         """Take in the lines that have come since. An unfinished one may yet be finished."""
-        self._file.seek(self._read_to)
+        self._file.seek(self.read_to)
         self.damaged_lines -= self.is_cut
         self.is_cut = False
         while data := self._file.read(_SPAN // 4) + self._file.readline(LONGEST_LINE):
@@ -140,16 +141,16 @@ class Receipt:
             last = lines[-1]
             is_unfinished = not last.endswith(b"\n") and len(last) < LONGEST_LINE
             self._take_all(lines[:-1] if is_unfinished else lines)
-            self._read_to += len(data) - len(last) * is_unfinished
+            self.read_to += len(data) - len(last) * is_unfinished
             if is_unfinished:
-                self.is_cut = not is_growing and not self._take(last, self._read_to, None)
+                self.is_cut = not is_growing and not self._take(last, self.read_to, None)
                 self.damaged_lines += self.is_cut
-                self._read_to += 0 if is_growing or self.is_cut else len(last)
+                self.read_to += 0 if is_growing or self.is_cut else len(last)
                 break
 
     def _take_all(self, lines: Sequence[bytes]) -> None:
         """A million steps take too long to parse, so a line as detsdk writes it is only matched."""
-        offset, by_text = self._read_to, self._by_text
+        offset, by_text = self.read_to, self._by_text
         match = _STEP.match(lines[0]) if lines else None
         if match and match[2] in by_text and by_text[match[2]].add_all(lines, offset, match[2]):
             return

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 from detsdk._random import lock_state
 from detsdk._receipt import file_format
 from detsdk._receipt.file_format import Names
 from detsdk._receipt.mismatch import difference_between
 from detsdk._receipt.reader import Receipt, Series
-from detsdk._receipt.records import StepRecord
+from detsdk._receipt.records import SeriesKey, StepRecord
 from detsdk._receipt.writer import ReceiptWriter
 from detsdk.errors import Message, UsageError
 
 _MOST_NAMES = 64
+#: Only this rank looks out for another job, or each would read the lines of all the others.
+_WATCHED = SeriesKey("0")
+_WATCHED_STEP = re.compile(rb'\n\{"step":\d+,"rank":"0","(?!scope|name").*\}\}\n')
 _WENT_ANOTHER_WAY = Message(
     "The resumed job differs from what {} holds for {}, first in the {}. From there on the receipt "
     "follows the resumed job. To resume exactly, save detsdk.snapshot() with each checkpoint and "
@@ -41,6 +46,8 @@ class SeriesLog:
         self._writer, self._earlier = writer, earlier
         self._names: dict[int, Names] = {}
         self._next_names = max(earlier[1].names, default=-1) + 1 if earlier else 0
+        #: If it has joined another job's steps: up to where that job is known to have kept still.
+        self._still_to = earlier[0].read_to if earlier and earlier[1].key == _WATCHED else None
 
     @property
     def stored(self) -> Series | None:
@@ -54,6 +61,20 @@ class SeriesLog:
 
     def keep(self, record: StepRecord) -> None:
         """Take the next record. It raises if that shows the receipt to be another run's."""
+        if self._still_to is None:
+            self._keep(record)
+            return
+        with self._writer.alone():
+            if _WATCHED_STEP.search(self._writer.lines_since(self._still_to)[0]):
+                raise UsageError(
+                    f"Another job is still writing to {self._writer.path}. Give each job a receipt "
+                    "of its own, or end the other one before you resume it.",
+                    code="receipt-exists",
+                )
+            self._keep(record)
+            self._still_to = self._writer.lines_since(self._still_to)[1]
+
+    def _keep(self, record: StepRecord) -> None:
         self.step += 1
         record = record._replace(step=self.step)
         if not self._is_stored(record):

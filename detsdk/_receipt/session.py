@@ -13,6 +13,7 @@ from detsdk._python import thread_basics
 from detsdk._random import lock_state, scopes
 from detsdk._receipt import file_format, resuming
 from detsdk._receipt.fact_log import FactLog
+from detsdk._receipt.facts import RESUME
 from detsdk._receipt.facts.gathering import Gatherer
 from detsdk._receipt.packing import packed
 from detsdk._receipt.reader import Receipt, Series
@@ -103,6 +104,8 @@ class Session:
 
     def note(self, kind: str, name: str, value: object) -> None:
         """Keep a fact, unless the receipt has it."""
+        if kind == RESUME and self._is_restarted:  # it has taken the stored steps itself
+            return
         with self._mutex:
             rank = (self._own and self._own.rank) or ranks.label() or "0"
             self._facts.note(Fact(kind, name, value, self.steps + 1, rank))

@@ -16,6 +16,7 @@ from detsdk._python.patches import Change, ImportHook
 from detsdk._receipt import api, digests
 from detsdk._receipt.packing import packed
 from detsdk._receipt.records import VALUE, StepRecord
+from detsdk._receipt.tables import holds_table
 from detsdk._values.digest import number_of_text
 from detsdk.errors import describe
 
@@ -124,9 +125,11 @@ class Watch:
     def on_record(self, name: str, value: object) -> None:
         """Take a value of `detsdk.record()`, unless it holds no result."""
         with self._untraced():
-            texts = dict(digests.of_value(value))
+            stored = texts = dict(digests.of_value(value))
+            if holds_table(value):
+                stored = {"": ascii(sorted(texts.items()))}
         if texts:
-            hidden = Digests(tuple(texts), list(map(number_of_text, texts.values())))
+            hidden = Digests(tuple(stored), list(map(number_of_text, stored.values())))
             record = _record_of({VALUE: hidden})._replace(name=name, digests=texts)
             for follower in list(self.followers):
                 follower.on_record(record, value)

@@ -80,6 +80,17 @@ class ReceiptWriter:
                 self._report(error)
             yield
 
+    def lines_since(self, offset: int) -> tuple[bytes, int]:
+        """The latest of what has been appended from an offset on, and the offset after that."""
+        try:
+            with self._opened() as descriptor:
+                start = max(offset - 1, os.fstat(descriptor).st_size - _TAIL)
+                os.lseek(descriptor, start, os.SEEK_SET)
+                return (tail := os.read(descriptor, _TAIL)), start + len(tail)
+        except OSError as error:
+            self._report(error)
+            return b"", offset
+
     def append(self, lines: bytes, *, unless: bytes | None = None) -> bool:
         """Add whole lines, `unless` that text has come lately. Return False if the write failed."""
         try:

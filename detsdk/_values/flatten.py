@@ -126,8 +126,8 @@ def _container(value: Any) -> tuple[Plain, _Parts]:
     found = children(list(value) if isinstance(value, range) else value, runs_code=True)
     if found is None:
         raise TypeError(
-            "have the function return arrays, numbers or strings instead, alone or in tuples, "
-            "lists, dicts or dataclasses"
+            "use arrays, numbers or strings instead, alone or in tuples, lists, dicts or "
+            "dataclasses"
         )
     steps = _steps(value, found)
     outline: object = f"{len(found.values)} items" if found.form is Form.SEQUENCE else None

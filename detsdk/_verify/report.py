@@ -201,7 +201,8 @@ class VerifyReport(Report):
         return has_run and all(check.ok for check in self.checks)
 
     def _document(self) -> Document:
-        sections = [Section("", [(each.text,) for each in self.caveats])]
+        unsaid = (each.text for each in self.caveats if not self.verdict.endswith(each.text))
+        sections = [Section("", [(text,) for text in unsaid])]
         sections += self._of_checks() if self._findings is None else self._findings
         left_out = (each for each in self.not_compared if each.places != (BYTECODE,))
         sections += [

@@ -181,7 +181,7 @@ def test_a_resume_is_blamed_for_the_step_after_it(real):
 def test_changes_between_runs_that_agree_have_made_no_difference(real):
     found = explained(real, edited(real, NUMPY, OUTPUT), None)
     assert found.text == ""
-    assert [each.reason for each in found.changes] == ["it has made no difference"] * 2
+    assert [each.reason for each in found.changes] == ["no effect on what was compared"] * 2
 
 
 def test_without_facts_nothing_is_claimed(real):

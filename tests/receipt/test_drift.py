@@ -112,6 +112,45 @@ def test_another_rate_is_no_rounding_and_a_later_leap_is_told():
     assert (drift.kind, drift.step, drift.leap_step) == ("rounding", 1, 31)
 
 
+@pytest.mark.parametrize(
+    ("facts", "kind"),
+    [
+        ([("setting", "Adam.eps", each) for each in (1e-8, 1e-7)], "jump"),
+        ([("arguments", "command", ["a.py", "--adam-eps", e]) for e in ("1e-8", "1e-7")], "jump"),
+        ([("setting", "Adam.fused", each) for each in (None, True)], "rounding"),
+        ([("setting", "backward passes in a step", each) for each in (1, 2)], "rounding"),
+    ],
+)
+def test_a_narrow_gap_is_no_rounding_if_a_hyperparameter_has_changed(facts, kind):
+    def job(path, fact, losses):
+        steps = enumerate(map(float, losses), 1)
+        records = (record(n, {"loss": {"": e}, "weights": {"": path}}, loss=e) for n, e in steps)
+        return write(path, Fact(*fact, 1, "0"), *records)
+
+    close = np.append(LOSSES[:1], np.nextafter(LOSSES[1:], np.float32(9)))
+    report = detsdk.compare(job("a", facts[0], LOSSES), job("b", facts[1], close))
+    assert (report.drift.kind, "by rounding" in str(report)) == (kind, kind == "rounding")
+
+
+@pytest.mark.parametrize(("factor", "kind"), [(1.01, "jump"), (1 + 1e-7, "rounding")])
+def test_a_clipped_norm_does_not_pass_other_gradients_off_as_rounding(factor, kind):
+    def job(path, norm, losses):
+        parts = ({"loss": {"": each}, "gradients": {"": norm}} for each in losses)
+        steps = enumerate(zip(parts, map(float, losses)), 1)
+        return write(path, *(record(n, p, loss=e, gradient_norm=norm) for n, (p, e) in steps))
+
+    other = np.append(LOSSES[:1], LOSSES[1:] * np.float32(factor))
+    report = detsdk.compare(job("a", 0.24999996, LOSSES), job("b", 0.24999998, other))
+    assert (report.divergence.step, report.drift.kind) == (1, kind)
+
+
+def test_other_weights_at_the_start_are_told():
+    first, second = (Fact("start", "weights", each, 1, "0") for each in "ab")
+    old = with_losses("a", LOSSES, first)
+    assert "already differ" in str(detsdk.compare(old, with_losses("b", LOSSES * 2, second)))
+    assert "already differ" not in str(detsdk.compare(old, with_losses("c", LOSSES * 2, first)))
+
+
 def test_the_gap_is_judged_in_the_first_step_that_the_difference_can_reach():
     def job(path, is_changed):
         return write(

@@ -95,6 +95,7 @@ def test_a_job_that_was_killed_may_begin_anew_only_as_the_same_run():
     assert Path("job").read_bytes() == before
     run("job", 0, 4)
     assert contents("job") == contents("whole")
+    assert "resume" not in str(detsdk.compare("whole", "job"))
 
 
 @slow
@@ -131,6 +132,21 @@ def test_of_two_jobs_that_begin_together_one_is_refused():
     assert sorted(each.wait() for each in jobs) == [0, 2]
     with Receipt("job") as receipt:
         assert receipt.series["0", None, None].forks == []
+
+
+@fresh
+def test_a_job_that_repeats_a_running_one_is_refused_once_that_goes_on():
+    with detsdk.lock(1, receipt="whole"):
+        train(4)
+    lines = Path("whole").read_bytes().splitlines(keepends=True)
+    Path("job").write_bytes(b"".join(lines[:-3]))
+    detsdk.lock(1, receipt="job")
+    train(1)
+    with open("job", "ab") as file:  # the other job's third step
+        file.write(lines[-3])
+    with refuses("Another job is still writing"):
+        train(1)
+    assert Path("job").read_bytes() == b"".join(lines[:-2])
 
 
 @fresh

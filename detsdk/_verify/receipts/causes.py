@@ -64,6 +64,8 @@ class Causes:
     #: The likeliest cause first.
     changes: tuple[EnvironmentChange, ...] = ()
     notes: tuple[str, ...] = ()
+    #: Whether a likely cause changes what is computed, so that even a narrow gap is no rounding.
+    changes_formula: bool = False
 
 
 def causes_of(first: Receipt, second: Receipt, symptom: Symptom | None) -> Causes:
@@ -83,7 +85,8 @@ def causes_of(first: Receipt, second: Receipt, symptom: Symptom | None) -> Cause
         notes.append(f"{len(suspects) - most:,} further changes are not listed.")
     changes = tuple(_listed(each, symptom) for each in suspects[:most])
     cause = _cause(suspects, symptom, is_complete=is_complete) if symptom else ("", "", "")
-    return Causes(*cause, changes, tuple(notes))
+    is_formula = any(each.changes_formula and each.score >= LIKELY for each in suspects)
+    return Causes(*cause, changes, tuple(notes), is_formula)
 
 
 def environment_of(receipt: Receipt) -> Mapping[str, Any]:
@@ -110,7 +113,7 @@ def _gaps(runs: Runs) -> Iterator[str]:
 def _listed(suspect: Suspect, symptom: Symptom | None) -> EnvironmentChange:
     score = suspect.score if symptom else 0
     likelihood = "high" if score >= LIKELY else "medium" if score >= POSSIBLE else "low"
-    reason = suspect.reason if symptom else "it has made no difference"
+    reason = suspect.reason if symptom else "no effect on what was compared"
     return EnvironmentChange(suspect.what, suspect.old, suspect.new, likelihood, reason)
 
 

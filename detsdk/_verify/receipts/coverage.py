@@ -57,6 +57,8 @@ class Coverage:
             fix = (
                 "If the job has trained, call detsdk.step(loss=loss, weights=weights) in its loop."
             )
+            if cut := [e.path for e in self._receipts if e.is_cut and e.path in empty]:
+                text, fix = f"{cut[0]} is cut off before its first step", _AGAIN
             return [Shortfall("nothing-compared", text, fix, 0)]
         found = [*self._of_devices(), *self._of_lone()]
         for pair in self._pairing.pairs:
@@ -254,6 +256,8 @@ def _why_it_stops(side: Side) -> str:
     last = f"step {side.last:,}"
     if side.series.is_ended:
         return f"has ended after {last}"
+    if side.series.key.scope is not None and not side.receipt.is_cut:  # these mark no end
+        return f"stops after {last}"
     if side.receipt.is_cut:
         return f"is cut off in the middle of a line after {last}"
     return f"stops after {last} with no end marked (it was killed, truncated or is still running)"

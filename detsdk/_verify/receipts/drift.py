@@ -27,6 +27,8 @@ _OF_LOSS = {"bfloat16": 2.0**-6, "float16": 2.0**-9}
 #: A number that has shrunk is a difference of larger ones, and keeps their error to this power.
 _POWERS = {"loss": 0.5, "gradient_norm": 1.0}
 _MOST_FOR_SHRINKING = 1e-3
+#: How far a clipped norm can be from its bound, as a share of that.
+_OFF_BOUND = 1e-4
 _EARLY = 10  # steps
 #: A gap leaps if it is so many times as wide as any before it.
 _LEAP = 1000
@@ -37,7 +39,10 @@ def drift_of(curves: Mapping[str, Curve], found: Found, step: int) -> Drift | No
     parts = (Curve(*(e[each.steps >= step] for e in each)) for each in curves.values())
     later = {name: each for name, each in zip(curves, parts) if each.steps.size}
     gaps = {name: each.gaps() for name, each in later.items()}
-    opened = [later[name].steps[np.argmax(each > 0)] for name, each in gaps.items() if each.any()]
+    is_open = {name: each > 0 for name, each in gaps.items()}
+    if "gradient_norm" in later and "loss" in later and is_open["loss"].any():
+        is_open["gradient_norm"] &= ~_is_clipped(later["gradient_norm"])
+    opened = [later[name].steps[each.argmax()] for name, each in is_open.items() if each.any()]
     if not opened:
         return Drift("none") if curves else None
     first = int(min(opened))
@@ -75,6 +80,14 @@ def _is_no_rounding(found: Found) -> bool:
     if ours is not None and theirs is not None and not math.isclose(ours, theirs, rel_tol=1e-6):
         return True
     return found.difference.part == "random"
+
+
+def _is_clipped(norms: Curve) -> Any:
+    """Where both norms are one round number. Clipping gives that to any gradients at all."""
+    with np.errstate(all="ignore"):
+        unit = 10.0 ** (np.floor(np.log10(norms.ours)) - 1)
+        bound = np.round(norms.ours / unit) * unit
+        return np.maximum(abs(norms.ours - bound), abs(norms.theirs - bound)) < _OFF_BOUND * bound
 
 
 def _size_of(values: Any) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from detsdk._blame.divergence import Divergence
@@ -18,7 +18,7 @@ from detsdk._verify.receipts import causes, wording
 from detsdk._verify.receipts.coverage import Coverage, Shortfall
 from detsdk._verify.receipts.curves import Curve, curves_of
 from detsdk._verify.receipts.drift import drift_of
-from detsdk._verify.receipts.pairing import ENDLESS, Pair
+from detsdk._verify.receipts.pairing import ENDLESS, Pair, start_of
 from detsdk._verify.receipts.plotting import plot_of
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.walk import Found, Remarks, Walk
@@ -56,6 +56,15 @@ def compare_receipts(
     found = search.differences()
     coverage = Coverage((first, second), search.pairing, search.remarks, steps)
     return _Answer((first, second), search, coverage, found, is_stopped, has_plot).report()
+
+
+def _begin_otherwise(found: Found) -> bool:
+    """Whether both jobs have begun with the step that differs, and from other weights."""
+    ours, theirs = map(start_of, found.pair.sides)
+    if found.is_value or not (ours and theirs) or not ours[0] == theirs[0] == found.step:
+        return False
+    counts = {len(each.names.get("weights", ())) for each in found.records}
+    return ours[1] != theirs[1] and len(counts) == 1  # or else some are frozen
 
 
 @dataclass
@@ -112,9 +121,24 @@ class _Answer:
         return sorted(found, key=Found.order)
 
     @cached_property
-    def drift(self) -> Drift | None:
+    def measured_drift(self) -> Drift | None:
         first = next((each for each in self.found if not each.is_value), None)
         return drift_of(self.curves, first, self.shows_from) if first else None
+
+    @cached_property
+    def why(self) -> causes.Causes:
+        if not (self.found or self.search.pairing.pairs or self.search.pairing.pools):
+            return causes.Causes()  # what one run has not come to note is no change
+        return causes.causes_of(
+            *self.receipts, self._symptom(self.found[0]) if self.found else None
+        )
+
+    @cached_property
+    def drift(self) -> Drift | None:
+        drift = self.measured_drift
+        if drift and drift.kind == "rounding" and self.why.changes_formula:
+            return replace(drift, kind="jump", leap_step=None)
+        return drift
 
     @cached_property
     def shortfalls(self) -> list[Shortfall]:
@@ -133,15 +157,14 @@ class _Answer:
 
     def report(self) -> VerifyReport:
         first = next(iter(self.found), None)
-        why = causes.causes_of(*self.receipts, first and self._symptom(first))
-        divergence = first and self._divergence(first, why)
+        why, divergence = self.why, first and self._divergence(first)
         blocking = [each.as_caveat() for each in self.shortfalls]
         caveats = [*blocking, *self.coverage.caveats()]
         heading = "Changed between the runs" + (", the likeliest cause first" if first else "")
-        rows = list(self._rows(first, why)) if first else []
+        rows = list(self._rows(first)) if first else []
         return VerifyReport(
             self._verdict(),
-            (self._check(why),),
+            (self._check(),),
             causes.environment_of(self.receipts[1]),
             tuple(dict.fromkeys([*self._notes(), *self.coverage.notes(), *why.notes])),
             divergence,
@@ -159,7 +182,7 @@ class _Answer:
             _findings=(Section("", rows), changes_section(heading, why.changes)),
         )
 
-    def _check(self, why: causes.Causes) -> Check:
+    def _check(self) -> Check:
         status: Status = "identical"
         if self.found:
             status = "rounding" if self.drift and self.drift.kind == "rounding" else "different"
@@ -175,7 +198,7 @@ class _Answer:
             reason,
             tuple(map(self._difference, self.found[:KEPT_DIFFERENCES])),
             sides=self.names,
-            changes=why.changes,
+            changes=self.why.changes,
             ok=status == "identical",
         )
 
@@ -187,7 +210,8 @@ class _Answer:
         return Difference(title, "different", "contents", next(texts), next(texts))
 
     def _symptom(self, found: Found) -> causes.Symptom:
-        kind = self.drift.kind if self.drift and not found.is_value else "none"
+        drift = self.measured_drift
+        kind = drift.kind if drift and not found.is_value else "none"
         shift = found.pair.step_shifts[0] if found.is_value else found.pair.sides[0].shift
         return causes.Symptom(
             found.step - shift + found.is_value,
@@ -198,8 +222,8 @@ class _Answer:
             (found.records[0].numbers, found.records[1].numbers),
         )
 
-    def _divergence(self, found: Found, why: causes.Causes) -> Divergence:
-        key, difference = found.pair.key, found.difference
+    def _divergence(self, found: Found) -> Divergence:
+        key, difference, why = found.pair.key, found.difference, self.why
         return Divergence(
             *(None, None, None),
             cause=why.text,
@@ -224,7 +248,7 @@ class _Answer:
             first = self.found[0]
             ranks = self._peers(first) if self.coverage.has_ranks else []
             where = f" on rank{'s' * (len(ranks) > 1)} {some(ranks)}" * bool(ranks)
-            size = ", by rounding" * (self._check(causes.Causes()).status == "rounding")
+            size = ", by rounding" * (self._check().status == "rounding")
             what = wording.what(first)
             return f"{both} diverge {wording.when(first)}, first in {what}{where}{size}."
         if self.shortfalls:
@@ -243,13 +267,15 @@ class _Answer:
         steps = count(last + 1 - start, "step")
         return f"{both} are the same run{limits}: {steps}{where} gave the same bits."
 
-    def _rows(self, first: Found, why: causes.Causes) -> Iterator[tuple[str, str]]:
+    def _rows(self, first: Found) -> Iterator[tuple[str, str]]:
         yield from wording.rows_of(first)
+        if _begin_otherwise(first):
+            yield "start:", "the weights already differ before this step"
         if later := self._what_follows(first):
             yield "then:", later
         if self.drift is not None:
             yield "gap:", wording.of_drift(self.drift, self.curves)
-        yield from (("cause:", why.text), ("fix:", why.fix))
+        yield from (("cause:", self.why.text), ("fix:", self.why.fix))
 
     def _what_follows(self, first: Found) -> str | None:
         """Whether a difference that training can be blind to ever reaches it."""

@@ -67,7 +67,7 @@ def of_drift(drift: Drift, curves: Mapping[str, Curve]) -> str:
     assert drift.limit is not None
     kind = "drift by rounding" if drift.kind == "rounding" else "a jump"
     if drift.kind == "jump" and drift.opening <= drift.limit:
-        kind = "narrow, but opened by other draws or another learning rate"
+        kind = "narrow, but opened by other draws or another hyperparameter"
     leap = f" It leaps in step {drift.leap_step or 0:,}, which may have a cause of its own."
     whole = NUMBERS[next(iter(curves))]
     growth = (

@@ -51,6 +51,8 @@ class Suspect:
     fix: str = ""
     #: The change as a clause, if "X was A and is now B" does not fit.
     clause: str = ""
+    #: Whether it changes what is computed, and not only how. Its effect is no rounding.
+    changes_formula: bool = False
 
 
 class Run:

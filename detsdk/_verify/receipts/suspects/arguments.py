@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from detsdk._receipt.facts import ALL_FILES
+from detsdk._receipt.facts.secrecy import HIDDEN
 from detsdk._verify.receipts.suspects import IDLE, Runs, Suspect, changed, job, shown, shown_if_any
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
@@ -21,6 +22,9 @@ _OF_OUTPUT = re.compile(
 )
 _OF_LENGTH = re.compile(
     r"((num|n|max|total|train) )*(epochs?|steps?|iter(ation)?s?)|stop.*|resume.*"
+)
+_OF_FORMULA = re.compile(
+    r"(.* )?(eps(ilon)?|lr|learning rate|wd|decay|momentum|betas?|dropout|smoothing|temperature)"
 )
 _OF_WORKERS = re.compile(r"j|.*(workers?|jobs|procs?|processes)")
 
@@ -61,6 +65,8 @@ def _suspect(runs: Runs, what: str, name: str, old: object, new: object) -> Susp
     score, reason = 69 if words == "number" else 78, "the program reads it"
     if _OF_OUTPUT.fullmatch(words):
         score, reason = IDLE, "by its name, it only says what to write, or where"
+    elif values == [HIDDEN] * len(values):
+        score, reason = 20, "it seems to be a secret"
     elif "seed" in words.split():
         score, reason = 98, "random numbers follow it"
     elif _OF_LENGTH.fullmatch(words):
@@ -77,8 +83,10 @@ def _suspect(runs: Runs, what: str, name: str, old: object, new: object) -> Susp
         score, reason = 25, "it is a path, and no file was seen to be read from it"
         if _names_input(runs, values):
             score, reason = IDLE, "it names files, which are compared by their contents"
-    fix = f"run with {shown(what)} as it was" + ("" if before is None else f", {before}")
-    return Suspect(score, "argument", shown(what), before, after, reason, fix)
+    fix = f"run with {shown(what)} as it was, {before}"
+    fix = f"run without {shown(what)}" if before is None else fix
+    is_formula = bool(_OF_FORMULA.fullmatch(words))
+    return Suspect(score, "argument", shown(what), before, after, reason, fix, "", is_formula)
 
 
 def _names_input(runs: Runs, paths: Sequence[str]) -> bool:

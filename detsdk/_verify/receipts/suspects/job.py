@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 
@@ -78,7 +79,15 @@ def find_settings(runs: Runs) -> Iterator[Suspect]:
         before, after = values
         fix = f"set {shown(name)} back to {before}" if before else f"go back to no {shown(name)}"
         fix = "check the learning rate and its schedule" if name == _RATE else fix
-        yield Suspect(score, "setting", what, before, after, reason, fix)
+        is_formula = _has_fraction(old.get(name)) or _has_fraction(new.get(name))
+        if name == _RATE:  # another way to compute a schedule can round otherwise
+            is_formula = not math.isclose(old[name], new[name], rel_tol=1e-6)
+        yield Suspect(score, "setting", what, before, after, reason, fix, "", is_formula)
+
+
+def _has_fraction(value: object) -> bool:
+    """Whether it is like an epsilon, and not a switch or a count, which can choose a kernel."""
+    return any(map(_has_fraction, value)) if isinstance(value, list) else isinstance(value, float)
 
 
 def find_renames(runs: Runs) -> Iterator[Suspect]:
