@@ -310,7 +310,8 @@ def test_torchdatas_loader_resumes():
 
     wrong = []
     for kind, options in [
-        *((kind, {}) for kind in ("shuffled", "stateful")),
+        *((kind, {}) for kind in ("shuffled", "stream", "stateful")),
+        ("stream", WORKERS),
         ("shuffled", PERSISTENT),
         ("shuffled", {**WORKERS, "snapshot_every_n_steps": 2}),
         ("stateful", WORKERS),

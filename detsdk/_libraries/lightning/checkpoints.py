@@ -97,6 +97,7 @@ def _ending_epoch(original: Function, loop: Any, /) -> None:
 
 @before
 def _ending_fit(loop: Any) -> None:
+    checkpoints.begin_training()
     if fit_of(loop.trainer).stage:
         _note_stop(loop.trainer)  # its loaders and their workers are about to be ended
 

@@ -104,11 +104,11 @@ class Keys:
     def __init__(self, own: Streams) -> None:
         kept = own.kept.items()
         self._positions = {n: h.position() for n, (_, h) in kept if n.startswith("dataset")}
-        self._seed = 0
+        self._seed = ""
 
     def follow(self, seed: int) -> None:
-        """Take the seed that the loader has drawn for this pass."""
-        self._seed = seed
+        """Take the seed that the loader has drawn for this pass, and not one that it loads later."""
+        self._seed = self._seed or str(seed)
 
     def task(self, number: int, indices: Any) -> Task:
         return Task(

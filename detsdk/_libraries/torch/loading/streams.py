@@ -63,8 +63,8 @@ class _Stream:
             self._last = mark, (self.handle.get_state(), self.handle.is_user_seeded())
         return self._last
 
-    def mark(self) -> Any:
-        return self.read()[0] if self._mark is None else self._mark()
+    def marker(self) -> Callable[[], object]:
+        return self._mark or (self.handle.get_state if self._is_torchs else lambda: self.read()[0])
 
     def put(self, saved: Any) -> None:
         state, is_user_seeded = saved
@@ -88,8 +88,8 @@ class _Counters:
         counts = {request: counters[request].peek() for request in self._requests}
         return counts, counts
 
-    def mark(self) -> Any:
-        return self.read()[0]
+    def marker(self) -> Callable[[], object]:
+        return lambda: self.read()[0]
 
     def put(self, saved: dict[str, int]) -> None:
         counts = self._scope.get_counts().items()
@@ -152,17 +152,17 @@ class Streams:
         found = {**global_generators(), **kept}
         self._streams: dict[str, Any] = {name: _Stream(*each) for name, each in found.items()}
         self._streams[COUNTERS] = _Counters(self._scopes["scope"])
+        self._markers = [(name, each.marker()) for name, each in self._streams.items()]
 
     def read(self) -> States:
         return {name: stream.read() for name, stream in self._streams.items()}
 
     def marks(self) -> dict[str, Any]:
-        return {name: stream.mark() for name, stream in self._streams.items()}
+        return {name: mark() for name, mark in self._markers}
 
     def read_moved(self, marks: dict[str, Any]) -> States:
         """Read those that have moved since they had these marks."""
-        streams = self._streams.items()
-        return {name: each.read() for name, each in streams if each.mark() != marks.get(name)}
+        return {n: self._streams[n].read() for n, mark in self._markers if mark() != marks.get(n)}
 
     def read_kept(self) -> States:
         return unmarked({name: self._streams[name].read() for name in self.kept})
