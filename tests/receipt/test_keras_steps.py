@@ -116,7 +116,7 @@ def test_each_way_to_compile_has_one_step_for_each_batch(module, backend):
         assert [parts_of(each) for each in compiled] == [parts_of(base[0])] * 5
 
 
-@pytest.mark.slow
+@pytest.mark.extended
 @pytest.mark.old_tensorflow
 @needs("keras", "tensorflow")
 @fresh

@@ -8,9 +8,9 @@ from support.steps import first_difference, parts_of, steps_of, unchanged_steps_
 import detsdk
 
 X = np.random.RandomState(0).rand(4, 3, 2).astype("float32")
-pytestmark = pytest.mark.old_tensorflow
 
 
+@pytest.mark.slow
 @needs("tensorflow")
 @fresh
 def test_each_update_of_a_module_is_a_step():  # noqa: C901  # one import for all the cases
@@ -94,6 +94,7 @@ def test_each_update_of_a_module_is_a_step():  # noqa: C901  # one import for al
 
 
 @pytest.mark.extended
+@pytest.mark.old_tensorflow
 @needs("tensorflow", "tensorflow_estimator")
 @fresh
 def test_an_estimator_has_steps():
