@@ -5,6 +5,7 @@
 | `streams` | Reading and setting the generators that a loader can draw from |
 | `workers` | The same inside a worker, and the way to ask for it |
 | `passes` | What is noted while a program takes batches |
+| `books` | The loaders of one lock |
 | `saving` | Turning that into a snapshot's entries |
 | `rebuilding` | Making an iterator stand where an entry says |
 | `resuming` | Handing the entries to their loaders |

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
-from detsdk._libraries.torch.loading import invariance, passes, resuming
+from detsdk._libraries.torch.loading import books, invariance, passes, resuming
 from detsdk._libraries.torch.loading.passes import CREW, PASS, starting
 from detsdk._libraries.torch.loading.workers import Crew
 from detsdk._python.modules import loaded
@@ -41,9 +41,9 @@ class OnAssignment:
         delattr(self._kind, self._name)
 
 
-def active_book() -> passes.Book | None:
+def active_book() -> books.Book | None:
     """Return the book of the active lock."""
-    book, process = passes.book(), scopes.root()
+    book, process = books.book(), scopes.root()
     if (
         book is not None
         and process is not None

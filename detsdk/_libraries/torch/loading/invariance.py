@@ -107,7 +107,7 @@ class Keys:
         self._seed = ""
 
     def follow(self, seed: int) -> None:
-        """Take the seed that the loader has drawn for this pass, and not one that it loads later."""
+        """Take the seed that the loader has drawn for this pass, and none that it loads later."""
         self._seed = self._seed or str(seed)
 
     def task(self, number: int, indices: Any) -> Task:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detsdk._libraries.numpy import generators as numpy_generators
-from detsdk._libraries.torch.loading import invariance, passes, rebuilding
+from detsdk._libraries.torch.loading import books, invariance, passes, rebuilding
 from detsdk._libraries.torch.loading.passes import Entry, Pass, Track
 from detsdk._libraries.torch.loading.plans import DIFFERS, NOT_SKIPPED, Plan
 from detsdk._libraries.torch.loading.streams import Streams
@@ -44,7 +44,7 @@ def load(saved: list[Any]) -> Callable[[], None]:
         entry["is_second"] = True
 
     def follow() -> None:
-        if (book := passes.book()) is None:
+        if (book := books.book()) is None:
             return
         book.waiting, book.restores = entries, book.restores + 1
         numpy = numpy_generators.random()
@@ -122,7 +122,7 @@ def claim(track: Track, loader: Any) -> None:
 
 def plan_for(loader: Any) -> Plan | None:
     """Return the plan that the loader's next iterator follows."""
-    if (book := passes.book()) is None:
+    if (book := books.book()) is None:
         return None
     track = book.track(loader)
     if track.restores != book.restores:
@@ -199,11 +199,11 @@ def go_on(loader: Any, *, ahead: int = 0, batches: int | None = None) -> bool:
 
 def expect_trainer() -> None:
     """Say that the passes from now on may be a batch ahead of the training."""
-    if book := passes.book():
+    if book := books.book():
         book.has_trainer = True
 
 
 def end_other_passes() -> None:
     """Say that only the passes that were asked for go on, and that no other is asked for more."""
-    for entry in book.waiting if (book := passes.book()) else ():
+    for entry in book.waiting if (book := books.book()) else ():
         entry.update(is_over=True, is_trained_on=False)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from detsdk._libraries.torch.loading import passes, streams
-from detsdk._libraries.torch.loading.passes import Book, Entry, Numbers, Pass, Track
+from detsdk._libraries.torch.loading import books, passes, streams
+from detsdk._libraries.torch.loading.books import Book
+from detsdk._libraries.torch.loading.passes import Entry, Numbers, Pass, Track
 from detsdk._python.modules import loaded
 from detsdk._python.objects import instances_of
 from detsdk._random import lock_state, state_codec, unseeded
@@ -20,11 +21,11 @@ _TOO_MANY = (
 
 def save(unsaved: dict[str, str]) -> list[Any]:
     """Return an entry for each loader that has a state, and add to `unsaved` what is left out."""
-    book = passes.book()
+    book = books.book()
     _name_untracked(book, unsaved)
     if book is None:
         return []
-    tracks = sorted(book.tracks, key=passes.last_use)
+    tracks = sorted(book.tracks, key=books.last_use)
     # A program may keep the loader of each of its evaluations.
     latest = {name: [e for e in tracks if e.name == name][-4:] for name in {e.name for e in tracks}}
     entries = [
@@ -116,7 +117,7 @@ def _under_way(track: Track, book: Book) -> list[Pass]:
         return track.passes[-1:]
     # A loop that was left with `break`, and not a look at a batch or a short validation.
     work = passes.work_done()
-    is_latest = last.used == max(map(passes.last_use, book.tracks))
+    is_latest = last.used == max(map(books.last_use, book.tracks))
     is_training = last.is_trained_on or (
         is_latest and (work != last.work or work == book.work_at_start)
     )
