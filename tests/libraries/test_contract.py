@@ -379,6 +379,8 @@ MAY_NAME_LIBRARIES = {
     "_random/state_codec.py": "the stored format of snapshots",
     "_random/unseeded.py": "lists of third-party packages",
     "_random/draw_purposes.py": "lists of third-party packages",
+    "_receipt/facts/secrecy.py": "the shapes of services' tokens",
+    "_verify/receipts/suspects/arguments.py": "common names of flags",
     "_environment/diff.py": "lists of third-party packages",
     "_audit/requirements/matching.py": "what conda's package `cpuonly` means",
     "_environment/standalone/probe_support.py": "what the advisories' probes share",
