@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
-from detsdk.errors import UsageError, UsageTypeError
+from detsdk._random import lock_state
+from detsdk.errors import Message, UsageError, UsageTypeError
 
 if TYPE_CHECKING:
     from detsdk._receipt.watching import Watch
+
+_NOT_LOCKED = Message(
+    "DETSDK_RECEIPT is set, but no receipt is kept, since the program is not locked. Call "
+    "detsdk.lock() first, or start it with `detsdk run`.",
+    code="no-receipt",
+)
 
 #: Set while a receipt is kept or `detsdk verify` runs the program.
 watch: Watch | None = None
@@ -52,3 +60,5 @@ def step(**values: object) -> None:
         raise UsageError(message, code="bad-record")
     if watch is not None:
         watch.on_marked_step(values)
+    elif lock_state.settings is None and os.environ.get("DETSDK_RECEIPT"):
+        lock_state.warn_once(_NOT_LOCKED)

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from detsdk._receipt.mismatch import difference_between
 from detsdk._receipt.reader import Receipt, Series
-from detsdk._receipt.records import StepRecord
+from detsdk._receipt.records import SeriesKey, StepRecord
+from detsdk._system import ranks
 
 #: The fact that holds the digest of a process's weights before its first step.
 START = "start"
 #: How many optimizers may take turns.
 _MOST_TURNS = 16
+_WORLD_SIZES = (("environment", "ranks"), ("setting", "world size"))
 
 
 def digest_of(packed: str) -> str:
@@ -41,6 +43,23 @@ def step_before(
             return step
     found = _by_weights(receipt, series, first, start) if start else None
     return counted if counted and found != counted + 1 else found
+
+
+def other_layout(receipt: Receipt, key: SeriesKey, job_start: int) -> str | None:
+    """Why an earlier job's receipt has no place for these steps, which it lacks, if it has none."""
+    stored = [each for own, each in receipt.series.items() if own.name is None and each.steps]
+    if not any(each.offsets[0] < job_start for each in stored):
+        return None
+    sizes = (each.value for each in receipt.facts if (each.kind, each.name) in _WORLD_SIZES)
+    size = max((each for each in sizes if isinstance(each, int)), default=None)
+    rank = int(key.rank) if key.rank and key.rank.isdecimal() else 0
+    # Ranks that nothing counts can have been started one after the other.
+    if size and rank >= size and (ranks.world_size() > 1 or not ranks.label()):
+        return f"that run has no rank {rank}"
+    kinds = {each.key.scope is None for each in stored if each.key.rank == key.rank}
+    if kinds == {key.scope is not None} and all(each.offsets[-1] < job_start for each in stored):
+        return "only one of them trains in a thread or child process"
+    return None
 
 
 def _by_weights(receipt: Receipt, series: Series, first: StepRecord, start: str) -> int | None:

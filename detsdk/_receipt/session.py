@@ -199,6 +199,8 @@ class Session:
             log.may_only_repeat = self._is_restarted = not log.step
             if log.step and not self._restored:
                 self._count_values_before(stored, log.step + 1)
+        elif self._receipt is not None and not (self.has_steps or self._restored):
+            log.step = self._step_before_new(self._receipt, first, start)
         self._logs[first.series], self._own = log, first.series
         if start is not None and first.scope is None:
             self.note(resuming.START, "weights", start)
@@ -208,6 +210,15 @@ class Session:
             for key in [each for each in self._receipt.series if each.rank != first.rank]:
                 unused = self._receipt.series.pop(key)
                 del unused.steps[:], unused.offsets[:]
+
+    def _step_before_new(self, receipt: Receipt, first: StepRecord, start: str | None) -> int:
+        """A job with other ranks or threads than the stored one must go on from its weights."""
+        if (why := resuming.other_layout(receipt, first.series, self._job_start)) is None:
+            return 0
+        main = receipt.series.get(SeriesKey("0"))
+        if found := main and main.steps and resuming.step_before(receipt, main, first, start):
+            return found
+        raise refusal(self.path, why)
 
     def _keep_step(self, record: StepRecord) -> None:
         log = self._logs[record.series]

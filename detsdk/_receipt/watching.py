@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from detsdk._contracts import Library
 from detsdk._contracts.steps import Digests, Step
 from detsdk._libraries import all_libraries
 from detsdk._python import thread_basics
-from detsdk._python.patches import Change, ImportHook
+from detsdk._python.patches import Change
 from detsdk._receipt import api, digests
+from detsdk._receipt.hooking import Hooks
 from detsdk._receipt.packing import packed
 from detsdk._receipt.records import VALUE, StepRecord
 from detsdk._receipt.tables import holds_table
@@ -45,31 +45,11 @@ class Watch:
     def __init__(self) -> None:
         self.followers: list[Follower] = []
         self._libraries = {each.module: each for each in all_libraries() if each.has("steps")}
-        self._hook = ImportHook(self._around_import)
-        self._changes: list[Change] = []
-        self._thread = _Thread()
+        self.hooks, self._thread = Hooks(self._libraries, self._follow), _Thread()
 
-    def start(self) -> None:
-        """Hook into the libraries, now or when they are imported."""
-        self._hook.watch(set(self._libraries))
-        for library in [each for each in self._libraries.values() if each.is_loaded]:
-            self._follow(library)
-
-    def stop(self) -> None:
-        """Take the hooks out."""
-        self._hook.watch(())
-        while self._changes:
-            self._changes.pop().undo()
-
-    @contextlib.contextmanager
-    def _around_import(self, module: str) -> Iterator[None]:
-        yield
-        self._follow(self._libraries[module])
-
-    def _follow(self, library: Library) -> None:
-        with self.guarded(f"the steps of {library.module}"):
-            for change in library.steps.watch_steps(self):
-                self._changes.append(change)
+    def _follow(self, module: str) -> Iterator[Change]:
+        with self.guarded(f"the steps of {module}"):
+            yield from self._libraries[module].steps.watch_steps(self)
 
     def digests_of(self, value: object, name: str = "", *, only_arrays: bool = False) -> Digests:
         """See `StepListener`."""
@@ -146,7 +126,7 @@ def follow(follower: Follower) -> None:
     watch.followers.insert(0, follower)  # `detsdk verify`, which may stop the process, stays last
     api.watch = watch
     if is_new:
-        watch.start()
+        watch.hooks.start()
 
 
 def unfollow(follower: Follower) -> None:
@@ -155,7 +135,7 @@ def unfollow(follower: Follower) -> None:
         watch.followers.remove(follower)
         if not watch.followers:
             api.watch = None
-            watch.stop()
+            watch.hooks.stop()
 
 
 def scope_of(name: str | None) -> str | None:

@@ -210,3 +210,8 @@ def test_no_value_crashes_the_comparison(real):
         texts = [found.text, found.fix, *found.notes]
         texts += [text or "" for each in found.changes for text in vars(each).values()]
         assert all(text.isprintable() for text in texts), texts
+
+
+def test_an_edit_that_the_steps_do_not_show_is_not_called_harmless(real):
+    assert "detsdk.record()" in explained(real, edited(real, *code("update")), None).notes[0]
+    assert explained(real, edited(real, OUTPUT), None).notes == ()

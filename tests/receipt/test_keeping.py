@@ -150,6 +150,28 @@ def test_a_job_that_repeats_a_running_one_is_refused_once_that_goes_on():
 
 
 @fresh
+def test_a_job_with_other_ranks_or_threads_adds_nothing_to_a_receipt():
+    from concurrent.futures import ThreadPoolExecutor
+
+    with detsdk.lock(1, receipt="job"):
+        train(2)
+    before = Path("job").read_bytes()
+    with detsdk.lock(1, receipt="job"), ThreadPoolExecutor(1) as pool, refuses("in a thread"):
+        pool.submit(train, 1).result()
+    os.environ.update(RANK="1", WORLD_SIZE="2")
+    with detsdk.lock(1, receipt="job"), refuses("that run has no rank 1"):
+        train(1)
+    assert Path("job").read_bytes() == before
+
+
+@fresh
+def test_the_variable_without_a_lock_is_not_passed_over():
+    os.environ["DETSDK_RECEIPT"] = "job"
+    with warns("no receipt is kept"):
+        train(1)
+
+
+@fresh
 def test_a_receipt_follows_the_locks():
     detsdk.lock(1, receipt="outer")
     train(1)

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from detsdk._libraries import all_libraries
-from detsdk._python.modules import attribute_at, is_loaded
-from detsdk._python.patches import Change, ImportHook, Patch, PatchWithAliases
+from detsdk._python.modules import attribute_at
+from detsdk._python.patches import Change, Patch, PatchWithAliases
 from detsdk._python.wrappers import around
 from detsdk._random import lock_state
 from detsdk._receipt.facts import UNKNOWN
+from detsdk._receipt.hooking import Hooks
 
 _MOST_PATHS, _MOST_PATTERNS = 1024, 8
 
@@ -27,35 +28,18 @@ class NativeReaders:
     """Wraps the functions that the manifests list as `readers`, to learn what they are given."""
 
     def __init__(self, on_read: Callable[[str], object]) -> None:
-        self._on_read, self._hook = on_read, ImportHook(self._around_import)
-        self._changes: list[Change] = []
+        self._on_read = on_read
         self._readers: dict[str, dict[str, str]] = {}
         for library in all_libraries():
             for target, keyword in library.readers.items():
                 self._readers.setdefault(target.partition(":")[0], {})[target] = keyword
+        self.hooks = Hooks(self._readers, self._wrap_all)
 
-    def start(self) -> None:
-        """Wrap them now, or when their modules are imported."""
-        self._hook.watch(set(self._readers))
-        for module in filter(is_loaded, self._readers):
-            self._wrap_all(module)
-
-    def stop(self) -> None:
-        """Take the wrappers out."""
-        self._hook.watch(())
-        while self._changes:
-            self._changes.pop().undo()
-
-    @contextlib.contextmanager
-    def _around_import(self, module: str) -> Iterator[None]:
-        yield
-        self._wrap_all(module)
-
-    def _wrap_all(self, module: str) -> None:
+    def _wrap_all(self, module: str) -> Iterator[Change]:
         for target, keyword in self._readers[module].items():
             try:
                 owner, name = attribute_at(target)
-                self._changes.append(self._patch(owner, name, keyword))
+                yield self._patch(owner, name, keyword)
             except (AttributeError, LookupError, TypeError):  # a release that is made otherwise
                 lock_state.note_fact(UNKNOWN, "file", f"{module} is not followed")
 

@@ -83,7 +83,7 @@ class Reads:
         #: By suffix: the files that have been named since a folder was last summed up.
         self._alike: dict[str, list[str]] = {}
         self._names: dict[str, Read] = {}
-        self._readers = NativeReaders(self.on_open)
+        self._readers = NativeReaders(self.on_open).hooks
         prefixes = {sys.prefix, sys.base_prefix}
         parts = ("bin", "lib", "lib64", "share", "include", "etc", "ssl")
         self._installed = tuple(os.path.join(a, b, "") for a in prefixes for b in parts)

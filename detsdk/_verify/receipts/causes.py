@@ -50,6 +50,10 @@ _BY_PART = {
 }
 #: The kinds of change by which a hyperparameter gets another value.
 _ORIGINS = ("argument", "file", "code")
+_NOT_COVERED = (
+    "Receipts end with the last step, and lack a model that is not trained, such as a moving "
+    "average. To compare such a result too, pass it to detsdk.record()."
+)
 _MOST_CHANGES, _MOST_IDLE_CHANGES = 30, 10
 
 
@@ -83,6 +87,8 @@ def causes_of(first: Receipt, second: Receipt, symptom: Symptom | None) -> Cause
     most = _MOST_CHANGES if symptom else _MOST_IDLE_CHANGES
     if suspects[most:]:
         notes.append(f"{len(suspects) - most:,} further changes are not listed.")
+    if not symptom and any(each.kind in _ORIGINS and each.score for each in suspects):
+        notes.append(_NOT_COVERED)
     changes = tuple(_listed(each, symptom) for each in suspects[:most])
     cause = _cause(suspects, symptom, is_complete=is_complete) if symptom else ("", "", "")
     is_formula = any(each.changes_formula and each.score >= LIKELY for each in suspects)
