@@ -264,7 +264,8 @@ def fast_forward(loader: object, batches: int | None = None) -> int:
         if (count := library.generators.fast_forward(loader, batches)) is not None:
             return count
     raise UsageTypeError(
-        f"fast_forward() takes a DataLoader or a tf.data.Dataset, not {type_name(loader)}. Pass the loader, "
+        f"fast_forward() takes a DataLoader or a tf.data.Dataset, not {type_name(loader)}. "
+        "Pass the loader, "
         "or a tf.data.Dataset.",
         code="bad-option",
     )
