@@ -20,7 +20,7 @@ _IS_COMMAND = "detsdk.is_command"
 _EASILY_MISPLACED = {
     *("--format", "--runs", "--checks", "--seed", "--threads", "--steps", "--timeout"),
     *("--no-lock", "--allow-overwrite", "--trace", "--portable", "--keep"),
-    *("--reference", "--update"),
+    *("--reference", "--update", "--step"),
 }
 
 

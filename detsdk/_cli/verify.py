@@ -47,6 +47,9 @@ class RunFlags:
     trace: Optional[Path] = typer.Option(
         None, metavar="FILE", help="Save a traced run, for `detsdk compare`."
     )
+    step: Optional[int] = typer.Option(
+        None, metavar="N", help="With --trace: run once, and trace only this step."
+    )
     reference: Optional[str] = typer.Option(
         None, metavar="PATH", help="Compare with this receipt, or with a model's stored result."
     )

@@ -53,7 +53,7 @@ class SharedLog(NamedTuple):
 
 
 class SourceText(NamedTuple):
-    """Code that no file holds."""
+    """Code that no file holds, or a file's text as the run has had it."""
 
     name: str
     text: str

@@ -78,6 +78,8 @@ class FinalValues:
         if is_command and tracer is not None:
             tracer.add_command(code, text)
             self._observer.write(events.SourceText(COMMAND, text))
+        if self._is_over:
+            return
         if is_main:
             self._by_chance[None] = entry_points.left_by_chance(tree.body)
             self._observer.write(events.Script(is_running=True))

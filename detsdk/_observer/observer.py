@@ -16,6 +16,7 @@ from detsdk._contracts import Library
 from detsdk._libraries import all_libraries
 from detsdk._libraries.python import activity, clocks, downloads, identifiers
 from detsdk._observer import events, output
+from detsdk._observer.environment_reads import EnvironmentReads
 from detsdk._observer.final_values import FinalValues
 from detsdk._observer.own_receipt import OwnReceipt
 from detsdk._observer.readings import Readings
@@ -31,6 +32,7 @@ from detsdk._tracing.digests import is_traced
 from detsdk.errors import describe
 
 if TYPE_CHECKING:
+    from detsdk._observer.step_window import StepWindow
     from detsdk._tracing.tracer import Tracer
 
 _LONGEST_WAIT = 300  # seconds
@@ -63,6 +65,8 @@ class Observer:
         self.role = process_role.at_start(config.folder)
         self.tracer: Tracer | None = None
         self.receipt: OwnReceipt | None = None
+        self.window: StepWindow | None = None
+        self._followed: list[Library] = []
         #: Whether the program's own code runs in several threads or processes.
         self.has_workers = False
         self._identifiers = itertools.count()
@@ -91,10 +95,15 @@ class Observer:
         watching.follow(self._steps)
         if self.config.has_receipt:
             self.receipt = OwnReceipt(self.config.folder)
+        if self.receipt and self.config.is_late and self.config.steps:
+            from detsdk._observer.step_window import StepWindow
+
+            self.window = StepWindow(self, self.config.steps)
+            self.receipt.call_on_resume(self.window.after)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_parent=self._note_workers, after_in_child=self._after_fork)
 
-    def start_tracing(self) -> None:
+    def start_tracing(self) -> Tracer:
         """Also trace the program's statements, and its operations if the run asks for that."""
         from detsdk._tracing.tracer import Tracer
 
@@ -105,6 +114,10 @@ class Observer:
         self.tracer.rank, self.tracer.is_child = self.role.rank, self.role.is_child
         self.tracer.start()
         self._output.listener = self.tracer.recording.note_output
+        EnvironmentReads(self.tracer).start()
+        for library in self._followed if config.is_late else ():
+            self.tracer.add_library(library)
+        return self.tracer
 
     def _begin_process(self) -> None:
         self._readings.begin_process(f"{self.role.kind} {self.role.rank}")
@@ -162,6 +175,7 @@ class Observer:
         with self.guarded(f"The models of {library.module} are not compared"):
             self._final_values.add_library(library)
             library.tracing.keep_compiler_out(clocks.ENTRIES)
+        self._followed.append(library)
         if self.tracer is not None:
             self.tracer.add_library(library)
 
@@ -280,6 +294,8 @@ class Observer:
             self._final_values.cut_short()
         if self.tracer is not None:
             self.tracer.cut_off()
+        if self.window is not None:
+            self.window.report_sources()
         output.silence()
         self._note_threads()
         self.write(events.Stopped())

@@ -24,6 +24,10 @@ class OwnReceipt:
         #: Ends it with no end marked, since the program may catch its interruption.
         self.cut_off = KEEPER.cut_off
 
+    def call_on_resume(self, listener: Callable[[int], None]) -> None:
+        """Tell of the steps that a restored snapshot has counted."""
+        self._keeper.on_resume = lambda: listener(self.steps)
+
     @property
     def steps(self) -> int:
         """The number of this process's last step, which a restored snapshot carries on."""

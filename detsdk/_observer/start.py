@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 
-from detsdk._observer.environment_reads import EnvironmentReads
 from detsdk._observer.observer import Observer
 from detsdk._run_context.run_config import RunConfig
 
@@ -14,8 +13,8 @@ def watch() -> Observer:
     """This process's observer, which the first call starts."""
     observer = Observer(RunConfig.from_environment())
     observer.start()
-    if observer.config.traces:
+    if observer.window is not None:
+        observer.window.after(0)
+    elif observer.config.traces:
         observer.start_tracing()
-    if observer.tracer is not None:
-        EnvironmentReads(observer.tracer).start()
     return observer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from detsdk._random import lock_state
 from detsdk._receipt import watching
@@ -24,6 +24,7 @@ class Keeper:
         self._used: set[str] = set()
         #: What a snapshot has brought before there was a receipt.
         self._counts: Mapping[str, int] | None = None
+        self.on_resume: Callable[[], None] = lambda: None
         atexit.register(self._at_exit)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -89,6 +90,7 @@ class Keeper:
         """Take what `counts` has returned."""
         if self.session is not None:
             self.session.go_on_from(counts)
+            self.on_resume()
         else:
             self._counts = counts
 

@@ -114,11 +114,13 @@ class Mismatch(NamedTuple):
         return next(each.step for each in (self.first, self.second) if each) or None
 
 
-def first_mismatch(ours: Iterable[StepRecord], theirs: Iterable[StepRecord]) -> Mismatch | None:
+def first_mismatch(
+    ours: Iterable[StepRecord], theirs: Iterable[StepRecord], parts: Collection[str] = RESULTS
+) -> Mismatch | None:
     """The first difference in the results of two series of records, whose order counts."""
     for a, b in zip_longest(ours, theirs):
         if a and b and a.name is None and a.parts and b.parts:
-            if result := difference_between(a, b, RESULTS):
+            if result := difference_between(a, b, parts):
                 entries = _entry(a, result.part), _entry(b, result.part)
                 return Mismatch(*entries, difference_between(a, b))
             continue

@@ -21,6 +21,8 @@ class Document:
     verdict: str
     sections: Sequence[Section] = ()
     next_step: str | None = None
+    #: Lines for a shell, which follow the next step and are never wrapped.
+    commands: Sequence[str] = ()
 
     @property
     def filled_sections(self) -> list[Section]:

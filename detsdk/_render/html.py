@@ -34,4 +34,6 @@ def table(section: Section, heading: str = "h2", cell: str = "<td>") -> str:
 
 def next_step(document: Document) -> str:
     """The last paragraph, if the document has a next step."""
-    return f"<p>Next: {escaped(document.next_step)}</p>" if document.next_step else ""
+    lines = "\n".join(map(escaped, document.commands))
+    commands = f"<pre>{lines}</pre>" if lines else ""
+    return f"<p>Next: {escaped(document.next_step)}</p>{commands}" if document.next_step else ""

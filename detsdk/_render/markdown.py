@@ -22,6 +22,8 @@ def to_markdown(document: Document) -> str:
         blocks += [f"### {escaped(section.heading)}", "\n".join(table)]
     if document.next_step:
         blocks.append(f"Next: {escaped(document.next_step)}")
+    if document.commands:
+        blocks.append("\n".join(f"    {printable(each)}" for each in document.commands))
     return "\n\n".join(blocks)
 
 

@@ -25,7 +25,7 @@ def to_text(document: Document) -> str:
         lines += _table([[printable(cell) for cell in row] for row in section.rows])
     if document.next_step:
         lines += ["", f"Next: {printable(document.next_step)}"]
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"  {printable(each)}" for each in document.commands)])
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -47,6 +47,8 @@ class RunConfig(NamedTuple):
     compares_key_order: bool = True
     #: Whether it keeps a receipt, by which its steps are then counted.
     has_receipt: bool = False
+    #: Whether it traces only the last of its `steps`.
+    is_late: bool = False
 
     def write(self) -> None:
         """Store it in its folder."""

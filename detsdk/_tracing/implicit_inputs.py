@@ -91,12 +91,17 @@ class ImplicitInputs:
         if is_plain and value.dtype.kind in "fc" and value.nbytes <= _LARGEST_POISONED:
             value.fill(self._poison)
 
+    def global_generators(self) -> dict[str, Any]:
+        """Python's and the libraries', by their labels."""
+        generators = {"random": vars(random)["_inst"]}
+        for tracing in self._tracer.digester.tracings:
+            generators.update(tracing.global_generators())
+        return generators
+
     def note_draws(self, running: StatementRun) -> None:
         """Put each move of a global generator since the last look down to this statement."""
-        digester, generators = self._tracer.digester, {"random": vars(random)["_inst"]}
-        for tracing in digester.tracings:
-            generators.update(tracing.global_generators())
-        for label, generator in generators.items():
+        digester = self._tracer.digester
+        for label, generator in self.global_generators().items():
             name = f"the global generator of {label}"
             before, state = self._generators.get(name), digester.generator_state(generator)
             now = Value(state.digest, id(generator), events.GENERATOR) if state else None

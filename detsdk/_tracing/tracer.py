@@ -84,6 +84,17 @@ class Tracer:
         threading.settrace(self._on_call)
         sys.settrace(self._on_call)
 
+    def join(self, innermost: FrameType) -> None:
+        """Trace the rest of the calls that are under way around this frame."""
+        frames: list[FrameType] = [innermost]
+        while frames[-1].f_back is not None:
+            frames.append(frames[-1].f_back)
+        with self.guarded("The generators were not traced"):
+            self.implicit_inputs.note_draws(StatementRun(0, None, None))  # as they are by now
+        for frame in reversed(frames):
+            if (hook := self._on_call(frame)) is not None:
+                frame.f_trace = hook(frame, "line", None)
+
     def stop(self) -> None:
         """Take out every hook, and write what is waiting."""
         self._undo.close()

@@ -193,6 +193,7 @@ class VerifyReport(Report):
     drift: Drift | None = None
     #: For receipts: what stands in the place of the checks' and the divergence's tables.
     _findings: tuple[Section, ...] | None = None
+    _commands: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
@@ -210,7 +211,7 @@ class VerifyReport(Report):
             Section("Not compared", [(f"{e.where()}: {e.reason}.",) for e in left_out]),
             Section("Notes", [(note,) for note in self.notes]),
         ]
-        return Document(self.verdict, sections, self._next_step())
+        return Document(self.verdict, sections, self._next_step(), self._commands)
 
     def _of_checks(self) -> Iterator[Section]:
         is_plain = [check.name for check in self.checks] == [RERUN]

@@ -25,6 +25,9 @@ class Traced(NamedTuple):
     sources: Sources
     #: The program's arguments, with secrets hidden. None if they are not known.
     arguments: Sequence[str] | None = None
+    #: If the trace begins late: the files that can have run before, and what those have read.
+    files: Sequence[str] = ()
+    inputs: Mapping[str, object] = {}
 
 
 class _Survey:
@@ -44,7 +47,7 @@ class _Survey:
                 usage.reads, usage.writes = _digests(event.reads), _digests(event.writes)
             if label := event.facts.get("task"):
                 self.tasks[label] = min(self.tasks.get(label, event.start), event.start)
-        files = sorted({each.file for each in self.usages})
+        files = sorted({*(each.file for each in self.usages), *run.files})
         self.sources = {file: list(run.sources(file)) for file in files}
 
 

@@ -101,7 +101,7 @@ class Changes:
 
     def _only_change(self, found: Explanation, stops: list[Pair], end: int) -> Explanation | None:
         """Blame what has changed, where the trace does not lead all the way back to it."""
-        usages, digests = self.alignment.usages, _differing_digests(stops)
+        usages, digests = self.alignment.usages, differing_digests(stops)
         earlier = [s for s in self._edited if not self._is_new(s) or usages[s].first_start <= end]
         suspects = [each for each in earlier if self._changed_constants(each) & digests]
         suspects = list(filter(self._is_new, suspects)) or suspects
@@ -111,7 +111,10 @@ class Changes:
         if not earlier:
             found = self._of_renames(found) if self._renames else self._of_arguments(found)
             return found.amended(cause=found.divergence.cause + _HEDGE)
-        statement, own = (suspects or earlier)[0], found.divergence
+        return self._of_edit(found, (suspects or earlier)[0], "" if suspects else _HEDGE)
+
+    def _of_edit(self, found: Explanation, statement: Statement, hedge: str) -> Explanation:
+        own = found.divergence
         file, line = self._place_of(statement)
         before = [Place(*(getattr(own, each.name) for each in dataclasses.fields(Place)))]
         source = self.alignment.new.sources(file)[line - 1 : line]
@@ -119,7 +122,7 @@ class Changes:
             **dataclasses.asdict(Place(file, line, None, "".join(source).strip() or None)),
             path=(*(each for each in before if each.file), *own.path)[: _MOST_STOPS - 1],
             kind="code",
-            cause=self._told(statement) + ("" if suspects else _HEDGE),
+            cause=self._told(statement) + hedge,
             cure=_UNDO,
         )
 
@@ -134,7 +137,7 @@ class Changes:
         known = {xxh64(each) for each in values} | values | set(map(_as_float, values))
         options = {word.partition("=")[0].lstrip("-").replace("-", "_") for word in words}
         names = {name.rpartition(".")[2] for pair in stops for name in pair.differing_reads()}
-        return bool(known & _differing_digests(stops) or options & names)
+        return bool(known & differing_digests(stops) or options & names)
 
     def _of_renames(self, explanation: Explanation) -> Explanation:
         assert self._renames
@@ -232,7 +235,8 @@ def _with_values(words: Sequence[str]) -> list[tuple[str, ...]]:
     return groups
 
 
-def _differing_digests(pairs: Sequence[Pair]) -> set[str]:
+def differing_digests(pairs: Sequence[Pair]) -> set[str]:
+    """The digests and numbers that differ in these events, from both runs."""
     found = set()
     for pair in pairs:
         reads, writes = pair.differing_reads(), pair.differing_writes() if pair.is_matched else ()

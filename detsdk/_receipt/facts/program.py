@@ -87,6 +87,10 @@ class Program:
         has_receipt = given.pop("receipt") or WATCH_VARIABLE in os.environ
         yield LAUNCH, "options", {name: text for name, text in given.items() if text}
         yield LAUNCH, "from the start", bool(has_receipt) and SEEDED_VARIABLE in os.environ
+        if spec := getattr(sys.modules.get("__main__"), "__spec__", None):
+            yield LAUNCH, "module", spec.name.removesuffix(".__main__")
+        if "TORCHELASTIC_RUN_ID" in os.environ:
+            yield LAUNCH, "torchrun", ranks.local_size()
 
     def commit(self) -> Iterator[Fact]:
         """The commit of the repository that holds the script, or else the working directory."""
@@ -100,7 +104,7 @@ class Program:
 
     def code(self, opened: Iterable[str]) -> Iterator[Fact]:
         """The program's files, and the variables that those read."""
-        paths = {*opened, *_own_modules()} - self._seen
+        paths = {*opened, *own_modules()} - self._seen
         self._seen |= paths
         main, folder = _script(), self._folder()
         yield from self._command()
@@ -185,7 +189,8 @@ def _script() -> str | None:
     return path if isinstance(path, str) and is_program_file(path) else None
 
 
-def _own_modules() -> Iterator[str]:
+def own_modules() -> Iterator[str]:
+    """The files of the program's own modules that have been imported."""
     for name, module in list(sys.modules.items()):
         # Asking a lazy module would load it.
         path = module.__dict__.get("__file__") if type(module) is ModuleType else None

@@ -29,6 +29,7 @@ def verify_program(
     allow_overwrite: bool = False,
     keep: PathLike | None = None,
     trace: PathLike | None = None,
+    step: int | None = None,
     reference: PathLike | None = None,
     update: bool = False,
     seed: int | None = None,
@@ -65,6 +66,7 @@ def verify_program(
         allow_overwrite: Run in place, so that the program's writes reach your files.
         keep: A new or empty folder, which gets the files that the first run wrote.
         trace: A file in which to save a traced run, for `detsdk compare`.
+        step: With `trace`, run the program once, and trace only this step of its receipt.
         reference: A receipt. The program then runs once, with that run's seed and options unless
             you give others, and is stopped at the first step that differs from it.
         update: Store the run's receipt as the `reference`, and report what has changed.
@@ -84,7 +86,7 @@ def verify_program(
         UsageError: For a bad option or a missing program, before anything has run.
         ProgramError: If the program fails or runs out of time. Its `stderr` has the program's own.
     """
-    given = {"runs": runs, "steps": steps, "timeout": timeout, "no_lock": no_lock}
+    given = {"runs": runs, "steps": steps, "step": step, "timeout": timeout, "no_lock": no_lock}
     files = {"allow_overwrite": allow_overwrite, "keep": keep, "trace": trace}
     files.update(reference=reference, update=update)
     lock = {"seed": seed, "threads": threads, "ops": ops, "skip": skip}

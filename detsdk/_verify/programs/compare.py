@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from detsdk._receipt.mismatch import (
     ALL_PARTS,
@@ -172,7 +173,9 @@ def compare_runs(
         paths = a.path if a else None, b.path if b else None
         if key.kind in EXACT:
             result.compared.append(key)
-            find = unordered_mismatch if key.origin else first_mismatch
+            # A step is traced alone because its receipts differ, which can be in any part.
+            parts = ALL_PARTS if first.observed.only_step else RESULTS
+            find = unordered_mismatch if key.origin else partial(first_mismatch, parts=parts)
             if mismatch := find(*map(records_in, paths)):
                 result.mismatches.append((key, mismatch))
         elif key.kind == "variable":

@@ -100,7 +100,14 @@ class _Sinks:
             results = self._store.with_role("step" if kind == "weights" else kind, differing=True)
             earliest = reversed(list(itertools.islice(results, _MOST_RESULTS)))
             firsts = {each.event.thread: each.event.key for each in earliest}
-            yield from (Link(key, is_weighty=True) for key in firsts.values())
+            # A marked step can have nothing but its data or its loss, which its statement reads.
+            marks = (each.event.within for each in self._store.with_role("step"))
+            keys = firsts.values() or (
+                e for e in marks if e and kind == "weights" and self._reads(e)
+            )
+            yield from (
+                Link(key, is_weighty=True) for key in itertools.islice(keys, len(firsts) or 1)
+            )
             return
         for finding in findings:
             if finding.key.kind == "file":
@@ -113,6 +120,9 @@ class _Sinks:
                 yield Link(pair.event.key)
             elif len(self.lone) < _MOST_TEXTS:
                 self.lone.append(Link(pair.event.key))
+
+    def _reads(self, key: int) -> bool:
+        return bool((pair := self._store.pair(key)) and pair.differing_reads())
 
     def variables(self) -> Iterator[Link]:
         """The events that report the variables which differ."""

@@ -109,7 +109,10 @@ class EventReader:
         if record.name is None:
             key = key._replace(kind="weights")
             process.steps += 1
-            self.steps, self._last_step = max(self.steps, process.steps), time.monotonic()
+            self.steps = max(
+                self.steps, process.steps, record.step
+            )  # which a resumed job carries on
+            self._last_step = time.monotonic()
         if not (record.parts or record.digests):  # a receipt has them
             return
         if record.scope is None:

@@ -1,4 +1,4 @@
-"""Telling when the program to verify is an installed package, whose code then counts as its own."""
+"""What is known of the program to verify: its text, its words, its package and its libraries."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
+from detsdk._environment.installs import versions_of
 from detsdk._libraries import all_libraries
 from detsdk._lock.program import Program
+from detsdk._verify.programs.run_result import RunResult
+from detsdk._verify.report import describe_environment
 
 #: They run other people's programs.
 _LAUNCHERS = {"pytest", "detsdk", *(each.module.partition(".")[0] for each in all_libraries())}
@@ -32,6 +36,18 @@ def arguments_of(program: Program) -> list[str]:
     if program.is_this_python:
         return list(words[3 if words[1] == "-m" else 2 :])
     return [each for each in words[1:] if each not in scripts]
+
+
+def environment_of(program: Program, run: RunResult) -> dict[str, Any]:
+    """A report's `environment`. It has the libraries only if the program runs in this Python."""
+    versions = {
+        library.name: next(iter(versions_of(library).values()), None) or "unknown"
+        for library in all_libraries()
+        if (program.is_this_python or run.observed.is_this_python)
+        and library.packages
+        and library.is_installed
+    }
+    return describe_environment(run.lock.last_lock, versions)
 
 
 def package_of(program: Program) -> str | None:

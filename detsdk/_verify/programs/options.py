@@ -16,11 +16,14 @@ from detsdk._lock.options import read_request
 from detsdk.errors import UsageError, UsageTypeError
 
 _NEED_THE_LOCK = ("skip", "strict", "portable")
-_NEEDS = {"update": "reference"}
+_NEEDS = {"update": "reference", "step": "trace"}
 _CONFLICTS = {
     ("reference", "runs"): "one run is compared with the reference",
     ("reference", "no_lock"): "a receipt is that of a locked run",
     ("reference", "trace"): "a trace is saved by a run of its own",
+    ("step", "steps"): "the run ends with the step that is traced",
+    ("step", "runs"): "the step is traced in one run",
+    ("step", "no_lock"): "the steps before it must repeat",
 }
 
 
@@ -39,6 +42,7 @@ _PATH = _Rule("a path", (str, os.PathLike), Path, lambda p: p != "" and "\0" not
 _RULES = {
     "runs": _Rule("an integer of 2 or more", Integral, int, lambda n: n >= 2),
     "steps": _Rule("1 or more, and whole", Integral, int, lambda n: n >= 1),
+    "step": _Rule("1 or more, and whole", Integral, int, lambda n: n >= 1),
     "timeout": _Rule("a number of seconds above 0", Real, float, lambda n: 0 < n < math.inf),
     "no_lock": _SWITCH,
     "allow_overwrite": _SWITCH,
@@ -60,6 +64,7 @@ class Options:
     allow_overwrite: bool = False
     keep: Path | None = None
     trace: Path | None = None
+    step: int | None = None
     reference: Path | None = None
     update: bool = False
     #: The lock's options that were given, as DETSDK_* variables.

@@ -25,10 +25,13 @@ def of_check(report: VerifyReport, own: Receipt, reach: Reach, limit: int | None
             fix = "To compare the whole run, store a reference of all its steps."
         caveats.append(Caveat(_CUT_SHORT, f"{text}.", fix))
     report = replace(report, caveats=tuple(caveats))
+    if report.divergence is not None:
+        other = report._next if report._commands else "Apply the fix, and verify again."
+        return replace(report, _next=f"If the change is meant, accept it with --update. {other}")
     if not report.ok and not reach_of(own).last:
         return replace(report, verdict=f"No training step was found in {own.path}.")
     is_longer = reach.last < min(reach_of(own).last, limit or reach.last + 1)
-    if is_longer and not report.ok and report.divergence is None:
+    if is_longer and not report.ok:
         text = f"{own.path} takes more steps than its reference, which ends after {reach.last:,}."
         fix = f"To accept that, use --update. To compare only those, pass --steps {reach.last}."
         others = (each for each in caveats if each.code != "shorter")
@@ -64,4 +67,5 @@ def of_update(changes: VerifyReport | None, own: Receipt, path: Path) -> VerifyR
         caveats=(),
         _findings=tuple(findings),
         _next=None,
+        _commands=(),
     )

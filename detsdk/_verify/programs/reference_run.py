@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from detsdk._lock.program import Program
+from detsdk._receipt.facts.secrecy import arguments_without_secrets
 from detsdk._receipt.reader import Receipt
 from detsdk._run_context.run_config import RECEIPT_FILE
 from detsdk._verify.programs import reference_lock, reference_reports
@@ -14,7 +16,6 @@ from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.reference_file import ReferenceFile, reach_of
 from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.runs import Runner, RunSpec
-from detsdk._verify.programs.step_traces import command_for
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.verdicts import compare_receipts
 from detsdk._verify.report import VerifyReport
@@ -94,14 +95,13 @@ class ReferenceRun:
         if not self._has_differed:  # what it has added since it was interrupted does not count
             self._own.read_on()
         report = compare_receipts(
-            self._reference, self._own, steps=self._limit, is_stopped=is_stopped
+            self._reference,
+            self._own,
+            steps=self._limit,
+            is_stopped=is_stopped,
+            program=_words_of(self._runner.program),
         )
-        reach = reach_of(self._reference)
-        report = reference_reports.of_check(report, self._own, reach, self._limit)
-        if report.divergence and report.divergence.step and not self._options.update:
-            command = command_for(self._own, report.divergence, self._runner.program)
-            report = replace(report, _next=f"{command} To accept the change, use --update.")
-        return report
+        return reference_reports.of_check(report, self._own, reach_of(self._reference), self._limit)
 
     def _updated(self, run: RunResult) -> VerifyReport:
         self._own.read_on()
@@ -129,3 +129,8 @@ class ReferenceRun:
             yield from run.lock.problems
         if self._options.keep is not None and run is not None:
             yield f"The files that the run wrote are in {self._options.keep}."
+
+
+def _words_of(program: Program) -> list[str]:
+    words = program.command[1:] if program.is_this_python else ("--", *program.command)
+    return list(arguments_without_secrets(words))

@@ -112,6 +112,9 @@ class Observations:
     is_watched: bool = True
     is_this_python: bool = False
     has_fixed_hashing: bool = False
+    #: If one step alone was traced: its number, and what stands for each file and variable read.
+    only_step: int | None = None
+    inputs: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class RunSpec:
     is_ahead: bool = False
     #: Makes it keep a receipt. It takes the path, and returns what tells whether to stop the run.
     follow: Callable[[Path], Callable[[], bool]] | None = None
+    #: Whether only the last of its steps is traced.
+    is_late: bool = False
 
 
 class Runner:
@@ -148,6 +150,7 @@ class Runner:
             lead=_AHEAD * spec.is_ahead,
             compares_key_order=not self.options.no_lock,
             has_receipt=spec.follow is not None,
+            is_late=spec.is_late,
         )
         config.write()
         return config
@@ -181,7 +184,8 @@ class Runner:
 
     def _wait(self, run: Run, spec: RunSpec, reader: EventReader) -> Sequence[str]:
         """Wait for the run to end. Returns the commands that it has left in the background."""
-        for_tracing = _TRACING_SECONDS + _TRACING_FACTOR * self._longest if spec.traces else None
+        is_slowed = spec.traces and not spec.is_late
+        for_tracing = _TRACING_SECONDS + _TRACING_FACTOR * self._longest if is_slowed else None
         start, timeout = time.monotonic(), self.options.timeout or for_tracing
 
         def has_taken_its_steps() -> bool:

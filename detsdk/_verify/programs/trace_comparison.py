@@ -18,7 +18,7 @@ from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.series import Failure
 from detsdk._verify.programs.trace_file import DAMAGE, SavedRun, read
 from detsdk._verify.programs.trace_format_1 import reduced
-from detsdk._verify.report import VerifyReport
+from detsdk._verify.report import Caveat, VerifyReport
 from detsdk.errors import UsageError, describe
 
 #: What a draw from another seed looks like in a trace, whose keys follow the seed.
@@ -33,6 +33,13 @@ def compare_saved(paths: tuple[Path, Path]) -> VerifyReport:
     """The report on two trace files."""
     with tempfile.TemporaryDirectory(prefix="detsdk-") as folder:
         first, second = (read(path, Path(folder, str(number))) for number, path in enumerate(paths))
+        if (steps := [each.run.observed.only_step for each in (first, second)])[0] != steps[1]:
+            held = (f"step {each:,} alone" if each else "a run from its start" for each in steps)
+            raise UsageError(
+                f"{paths[0]} holds {next(held)}, and {paths[1]} holds {next(held)}. Save both with "
+                "the same --step.",
+                code="cannot-compare",
+            )
         try:
             report = _compare(first, second)
         except DAMAGE as error:
@@ -58,7 +65,13 @@ def _compare(first: SavedRun, second: SavedRun) -> VerifyReport:
     explanation = explanation and _between_saved(explanation, first, second)
     failure = Failure(found, 2) if found.differs else None
     evidence = verdicts.Evidence(runs, [found], failure, explanation, second.run, is_replayed=False)
-    return verdicts.report_of(second.program, evidence, first.environment, notes)
+    report = verdicts.report_of(second.program, evidence, first.environment, notes)
+    if not (report.ok and (step := first.run.observed.only_step)):
+        return report
+    fix = "Compare the runs' receipts to find the step that differs."
+    caveat = Caveat("cut-short", f"Only step {step:,} was compared.", fix)
+    verdict = f"The two runs of {second.program} gave the same bits in step {step:,}."
+    return replace(report, verdict=verdict, caveats=(caveat,))
 
 
 def _between_saved(explanation: Explanation, first: SavedRun, second: SavedRun) -> Explanation:

@@ -9,6 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,7 +72,7 @@ def check_replaceable(path: Path) -> None:
 
 def write(path: Path, saved: SavedRun) -> None:
     """Save a traced run, with the source of every file that its trace names."""
-    run, files = saved.run, set[str]()
+    run, files = saved.run, set(saved.run.observed.sources)
     for trace in run.traces():
         with trace.open(encoding="ascii") as lines:
             events = (parse(line) for line in lines if line[0] == "[" and line[-1] == "\n")
@@ -88,6 +89,8 @@ def write(path: Path, saved: SavedRun) -> None:
         "addresses": run.inputs.addresses,
         "steps": run.observed.steps,
         "is_cut_short": run.observed.is_cut_short,
+        "only_step": run.observed.only_step,
+        "inputs": run.observed.inputs,
         "problems": [*run.observed.problems, *run.lock.problems],
         "gaps": [each._asdict() for each in dict.fromkeys(run.gaps)],
         "listings": [
@@ -169,11 +172,12 @@ def _run_of(manifest: Mapping[str, Any], folder: Path) -> RunResult:
         for each in manifest["listings"]
     )
     observed = (manifest[name] for name in ("steps", "is_cut_short", "problems", "sources"))
+    step, inputs = manifest.get("only_step"), dict(manifest.get("inputs", {}))
     return RunResult(
         folder=folder,
         listings={each.key: each for each in listings},
         gaps=[Gap(**each) for each in manifest["gaps"]],
         inputs=RunInputs(manifest["clocks"], manifest["identifiers"], manifest["addresses"]),
-        observed=Observations(*observed),
+        observed=replace(Observations(*observed), only_step=step and int(step), inputs=inputs),
         lock=Record(manifest["lock"], locked_at_startup=False, locks_itself=False, problems=()),
     )

@@ -167,6 +167,7 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         yield f"Locked with {given}."
     if compared := compared_in_all(evidence.comparisons):
         steps = f" after each of {first.observed.steps:,} steps"
+        steps = f" after step {only:,}" if (only := first.observed.only_step) else steps
         names = [str(key) + steps * (key == ResultKey("weights")) for key in compared]
         yield f"Compared: {some(names)}."
     if evidence.failure and (left := first.lock.left_random):

@@ -12,20 +12,18 @@ from pathlib import Path
 
 from detsdk._blame.explanation import Explanation
 from detsdk._config.settings import OPTION_VARIABLES
-from detsdk._environment.installs import versions_of
-from detsdk._libraries import all_libraries
 from detsdk._lock import options as lock_options
 from detsdk._lock.program import Program
 from detsdk._system.subprocesses import undisturbed
 from detsdk._verify.programs import bisect_controls, trace_file, verdicts
-from detsdk._verify.programs.installed import arguments_of, text_of
+from detsdk._verify.programs.installed import arguments_of, environment_of, text_of
 from detsdk._verify.programs.launcher import Launcher
 from detsdk._verify.programs.options import Options
 from detsdk._verify.programs.run_result import RunResult
 from detsdk._verify.programs.runs import Runner, RunSpec
 from detsdk._verify.programs.series import Series
 from detsdk._verify.programs.traced_runs import TracedRuns
-from detsdk._verify.report import Caveat, VerifyReport, describe_environment
+from detsdk._verify.report import Caveat, VerifyReport
 from detsdk._workspace import check_keep_folder
 from detsdk.errors import ProgramError
 
@@ -47,6 +45,10 @@ def verification_of(
 
             with contextlib.ExitStack() as stack:
                 report = ReferenceRun(runner, launcher, stack).report()
+        elif options.step is not None:
+            from detsdk._verify.programs.step_traces import save_step
+
+            report = save_step(runner, launcher)
         else:
             report = _Verification(runner, launcher).report()
         runner.deliver_kept_files()
@@ -73,8 +75,7 @@ class _Verification:
                 explanation = self._with_missing_controls(series, explanation)
         elif locks and verdicts.compared_in_all(series.comparisons):
             caveat = self._without_launcher(series)
-        versions = _versions(self._program, series.first)
-        environment = describe_environment(series.first.lock.last_lock, versions)
+        environment = environment_of(self._program, series.first)
         workspace = self._runner.workspace
         notes = [workspace.description, *series.notes, *self._notes, *self._remarks(series.first)]
         if trace is not None:
@@ -178,14 +179,3 @@ def _has_input() -> bool:
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     except (ImportError, OSError):  # Windows, or a device
         return False
-
-
-def _versions(program: Program, run: RunResult) -> dict[str, str]:
-    """The libraries' versions, if the program runs in this Python."""
-    return {
-        library.name: next(iter(versions_of(library).values()), None) or "unknown"
-        for library in all_libraries()
-        if (program.is_this_python or run.observed.is_this_python)
-        and library.packages
-        and library.is_installed
-    }

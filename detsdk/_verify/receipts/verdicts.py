@@ -19,6 +19,7 @@ from detsdk._verify.receipts.coverage import Coverage, Shortfall
 from detsdk._verify.receipts.curves import Curve, curves_of
 from detsdk._verify.receipts.drift import drift_of
 from detsdk._verify.receipts.pairing import ENDLESS, Pair, start_of
+from detsdk._verify.receipts.next_commands import tracing_commands
 from detsdk._verify.receipts.plotting import plot_of
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.walk import Found, Remarks, Walk
@@ -35,6 +36,7 @@ from detsdk._verify.report import (
     some,
 )
 
+_TRACE = "Apply the fix, or find the line by tracing that step alone in each version:"
 _TRAINING = ("loss", "gradients", "weights")
 _PART_OF = {"loss": "loss", "gradient_norm": "gradients"}
 
@@ -46,16 +48,19 @@ def compare_receipts(
     steps: int | None = None,
     is_stopped: bool = False,
     has_plot: bool = True,
+    program: Sequence[str] | None = None,
 ) -> VerifyReport:
     """The report, which calls each receipt by its `path`.
 
     `is_stopped` says that the second run was stopped because it differs, so its end is no news.
     Without `has_plot`, runs that are the same need not be read again for their losses.
+    `program` is what follows `detsdk verify` to start the second run, if the caller knows.
     """
     search = Search(first, second, steps)
     found = search.differences()
     coverage = Coverage((first, second), search.pairing, search.remarks, steps)
-    return _Answer((first, second), search, coverage, found, is_stopped, has_plot).report()
+    answer = _Answer((first, second), search, coverage, found, is_stopped, has_plot)
+    return answer.report(program)
 
 
 def _begin_otherwise(found: Found) -> bool:
@@ -155,13 +160,15 @@ class _Answer:
         same = min([last, *ends])
         return StepRange(first, last, same if same >= first else None)
 
-    def report(self) -> VerifyReport:
+    def report(self, program: Sequence[str] | None) -> VerifyReport:
         first = next(iter(self.found), None)
         why, divergence = self.why, first and self._divergence(first)
         blocking = [each.as_caveat() for each in self.shortfalls]
         caveats = [*blocking, *self.coverage.caveats()]
         heading = "Changed between the runs" + (", the likeliest cause first" if first else "")
         rows = list(self._rows(first)) if first else []
+        is_traceable = first is not None and why.kind != "not-repeatable"
+        commands = tracing_commands(first, program) if first and is_traceable else ()
         return VerifyReport(
             self._verdict(),
             (self._check(),),
@@ -176,7 +183,8 @@ class _Answer:
             excused=tuple(self._excused()),
             not_compared=tuple(dict.fromkeys(self.coverage.omissions())),
             caveats=tuple(caveats),
-            _next=self._next_step(first),
+            _next=_TRACE if commands else self._next_step(first),
+            _commands=commands,
             steps=self.steps,
             drift=self.drift,
             _findings=(Section("", rows), changes_section(heading, why.changes)),
