@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     """Add --detsdk and --detsdk-update."""
     group = parser.getgroup("detsdk")
     group.addoption("--detsdk", action="store_true", help="lock every test, as the marker does")
-    group.addoption("--detsdk-update", action="store_true", help="store detsdk_verify's references")
+    group.addoption("--detsdk-update", action="store_true", help="store the tests' references")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -33,7 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _detsdk_lock_if_asked(request: pytest.FixtureRequest) -> None:
     """Lock the test, after the wider fixtures, whose draws would follow the tests' order."""
     is_asked = request.node.get_closest_marker("detsdk") or request.config.getoption("detsdk")
-    if is_asked or "detsdk_verify" in request.fixturenames:
+    if is_asked or {"detsdk_verify", "detsdk_receipt"}.intersection(request.fixturenames):
         request.getfixturevalue("_detsdk_lock")
 
 
@@ -41,16 +41,20 @@ def _detsdk_lock_if_asked(request: pytest.FixtureRequest) -> None:
 def _detsdk_lock(request: pytest.FixtureRequest) -> Iterator[None]:
     from detsdk._lock.options import read_request
 
-    marker = request.node.get_closest_marker("detsdk")
-    options = {**dict(zip(["seed"], marker.args)), **marker.kwargs} if marker else {}
-    if marker and len(marker.args) > 1:
-        message = "The marker detsdk takes a seed, and lock()'s options by keyword."
-        pytest.fail(message, pytrace=False)
+    options = _marked_options(request)
     # A seed that is named rewinds the streams, also in a process that is locked already.
     seed = options.pop("seed", None)
     with detsdk.lock(read_request({}).values.get("seed", 0) if seed is None else seed, **options):
         request.node.is_locked_by_detsdk = True
         yield
+
+
+def _marked_options(request: pytest.FixtureRequest) -> dict[str, Any]:
+    marker = request.node.get_closest_marker("detsdk")
+    if marker and len(marker.args) > 1:
+        message = "The marker detsdk takes a seed, and lock()'s options by keyword."
+        pytest.fail(message, pytrace=False)
+    return {**dict(zip(["seed"], marker.args)), **marker.kwargs} if marker else {}
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -84,29 +88,66 @@ def detsdk_verify(
     request: pytest.FixtureRequest, _detsdk_lock: None
 ) -> Callable[..., detsdk.VerifyReport]:
     """Like `detsdk.verify`, under the lock and against a reference that is named after the test."""
+    return _checking(request, detsdk.verify, ".json")
+
+
+@pytest.fixture
+def detsdk_receipt(
+    request: pytest.FixtureRequest, _detsdk_lock: None
+) -> Callable[..., detsdk.VerifyReport]:
+    """Check a training script or function against a receipt that is named after the test."""
+
+    def check(target: Any, *args: Any, **options: Any) -> detsdk.VerifyReport:
+        __tracebackhide__ = True
+        if callable(target):
+            return _check_function(target, args, **options)
+        words = [*target, *args] if isinstance(target, (list, tuple)) else [target, *args]
+        return detsdk.verify_program(words, **{**_marked_options(request), **options})
+
+    return _checking(request, check, ".receipt")
+
+
+def _check_function(
+    train: Callable[..., object],
+    args: tuple[object, ...],
+    /,
+    reference: Any,
+    update: bool = False,
+    **kwargs: object,
+) -> detsdk.VerifyReport:
+    from detsdk._verify.programs.function_reference import check_function
+
+    name = getattr(train, "__name__", type(train).__name__)
+    return check_function(lambda: train(*args, **kwargs), name, Path(reference), update=update)
+
+
+def _checking(
+    request: pytest.FixtureRequest, check: Callable[..., detsdk.VerifyReport], suffix: str
+) -> Callable[..., detsdk.VerifyReport]:
+    """The check, with the test's next reference, and with a failure of the test for its own."""
     path = Path(request.node.fspath)
     start = path.parent / "references" / path.stem / file_name(_own_name(request.node))
     calls = 0
 
-    def verify(fn: Any, /, *args: object, **options: Any) -> detsdk.VerifyReport:
+    def checked(target: Any, /, *args: object, **options: Any) -> detsdk.VerifyReport:
         __tracebackhide__ = True
         nonlocal calls
         calls += 1
-        options.setdefault("reference", f"{start}{f'.{calls}' if calls > 1 else ''}.json")
+        options.setdefault("reference", f"{start}{f'.{calls}' if calls > 1 else ''}{suffix}")
         if isinstance(options["reference"], (str, os.PathLike)):
             options.setdefault("update", request.config.getoption("detsdk_update"))
         try:
-            report = detsdk.verify(fn, *args, **options)
+            report = check(target, *args, **options)
         except detsdk.DetsdkError as error:
-            problem = str(error)
+            problem = "\n".join([str(error), *getattr(error, "__notes__", ())])
         else:
             if report:
                 return report
             problem = str(report)
-        problem = re.sub(r"update=True\s+\(--update\)", "--detsdk-update", problem)
+        problem = re.sub(r"update=True\s+\(--update\)|--update\b", "--detsdk-update", problem)
         pytest.fail(problem, pytrace=False)
 
-    return verify
+    return checked
 
 
 def _own_name(item: Any) -> str:

@@ -48,7 +48,11 @@ def show_progress(label: str | None) -> None:
 
 
 def rendered(report: Report, output: str) -> str:
-    """The report as "json" or as "text"."""
+    """The report as "json", "markdown" or "text"."""
+    if output == "markdown":
+        from detsdk._render.markdown import to_markdown
+
+        return to_markdown(report._document())
     if output == "json":
         return json.dumps(report.to_dict(), indent=2, allow_nan=False)
     return str(report)

@@ -37,11 +37,12 @@ class PageFormat(str, enum.Enum):
     text = "text"
     json = "json"
     html = "html"
+    markdown = "markdown"
 
 
 FORMAT = typer.Option("text", "--format", help="With json, stdout holds one JSON object.")
 PAGE_FORMAT = typer.Option(
-    "text", "--format", help="With json or html, stdout holds one object or page."
+    "text", "--format", help="Except with text, stdout holds one object or page."
 )
 MODULE = typer.Option(False, "-m", help="Run a module, as `python -m` does.")
 PYTHON = typer.Option(None, metavar="EXE", help="Another interpreter, 3.6 or later.")

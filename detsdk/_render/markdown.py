@@ -19,7 +19,7 @@ def to_markdown(document: Document) -> str:
     for section in document.filled_sections:
         columns = len(section.rows[0])
         table = ["|" + " |" * columns, "|" + "---|" * columns, *map(_row, section.rows)]
-        blocks += [f"### {escaped(section.heading)}", "\n".join(table)]
+        blocks += [f"### {escaped(section.heading)}"] * bool(section.heading) + ["\n".join(table)]
     if document.next_step:
         blocks.append(f"Next: {escaped(document.next_step)}")
     if document.commands:

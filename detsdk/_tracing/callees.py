@@ -70,6 +70,10 @@ def receiver_of(found: Found) -> Any:
         receiver = value.__self__
     elif hasattr(type(value), "__get__") or isinstance(value, type):
         is_method = found.owner is not MISSING and _is_on_class(found.owner, value)
+        # A library can wrap one object's method, as a scheduler does its optimizer's `step`.
+        name = value.__name__ if type(value) is FunctionType else ""
+        if (instance_dict(found.owner) or {}).get(name) is value:
+            is_method = on_class(type(found.owner), name) is not MISSING
         receiver = found.owner if is_method else MISSING
     else:
         receiver = MISSING if _is_function_like(value) else value

@@ -112,11 +112,14 @@ class LateChanges(Changes):
         self._is_earlier = True
         if len(by_constants) == 1:
             return self._of_edit(found, by_constants[0], "")
-        for suspects in (reached, self._edited) if is_alone else ():
-            if len(suspects) == 1:
-                return self._of_edit(found, suspects[0], ", the only edit that can have done it")
-        if is_alone and len(near) == 1:
-            return self._of_edit(found, near[0], ", the likeliest of the edits")
+        if is_alone and len(self._edited) == 1:
+            return self._of_edit(found, self._edited[0], ", and no other change is seen")
+        # A statement that is handed the object may keep it, and change it later.
+        names = self._entry_names()
+        handed = [e for e in self._edited if e.targets and names & reach.names_in(e.names)]
+        suspects = near or self._newest(list(dict.fromkeys([*reached, *handed])))
+        if is_alone and len(suspects) == 1:
+            return self._of_edit(found, suspects[0], ", the likeliest of the edits")
         if others == 1 and not reached and self._are_set_up_alike:
             if self._inputs:
                 name = self._inputs[0]
@@ -127,12 +130,16 @@ class LateChanges(Changes):
         self._is_earlier = False
         return None
 
-    def _distances(self) -> dict[Statement, int]:
+    def _entry_names(self) -> set[str]:
+        """The names of what differs on entry, or else of all that its first statement uses."""
         statement = self._entry and self._statement_of(self._entry)
-        if not (self._matching and statement):
+        own = reach.names_in(each for each in self._names if " of " not in each)
+        return own or reach.names_in(statement.names if statement else ())
+
+    def _distances(self) -> dict[Statement, int]:
+        if self._matching is None:
             return {}
-        own = [each for each in self._names if " of " not in each]
-        names = reach.names_in(own) or reach.names_in(statement.names)
+        names = self._entry_names()
         versions = self._matching.old, self._matching.new
         return {k: v for each in versions for k, v in reach.distances_from(names, each).items()}
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Literal, Union
 
+from detsdk._config.settings import OPTIONS
 from detsdk._lock.program import Program
 from detsdk._system.files import check_working_directory
 from detsdk._verify.programs.options import checked
@@ -38,6 +39,7 @@ def verify_program(
     skip: str | Iterable[str] | None = None,
     strict: bool | None = None,
     portable: bool | None = None,
+    worker_invariant: bool | None = None,
     **unknown: object,
 ) -> VerifyReport:
     """Run a program several times in fresh processes, and tell whether it gives the same bits.
@@ -76,6 +78,7 @@ def verify_program(
         skip: As for `lock()`.
         strict: As for `lock()`.
         portable: As for `lock()`.
+        worker_invariant: As for `lock()`, whose other options but `receipt` are taken too.
 
     Returns:
         A report that is true if the program repeats. If it does not, `divergence` has the `file`,
@@ -89,8 +92,11 @@ def verify_program(
     given = {"runs": runs, "steps": steps, "step": step, "timeout": timeout, "no_lock": no_lock}
     files = {"allow_overwrite": allow_overwrite, "keep": keep, "trace": trace}
     files.update(reference=reference, update=update)
-    lock = {"seed": seed, "threads": threads, "ops": ops, "skip": skip}
-    switches = {"strict": strict, "portable": portable}
+    lock: dict[str, object] = {"seed": seed, "threads": threads, "ops": ops, "skip": skip}
+    switches = {"strict": strict, "portable": portable, "worker_invariant": worker_invariant}
+    lock.update(
+        {name: unknown.pop(name) for name in OPTIONS if name in unknown and name != "receipt"}
+    )
     refuse_unknown("verify_program", unknown, [*given, *files, *lock, *switches])
     check_working_directory()
     options = checked({**given, **files}, {**lock, **switches}, are_flags=False)

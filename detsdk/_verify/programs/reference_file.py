@@ -75,11 +75,22 @@ class ReferenceFile:
                 code="receipt-in-use",
             )
 
-    def replace(self, new: Path) -> None:
+    def replace(self, new: Path, opened: Receipt) -> None:
         """Put this receipt in its place, whole or not at all."""
+        if not reach_of(opened).last:
+            raise no_steps(opened.path, f"{self.path} was not stored")
         with atomic_write(self.path, makes_folders=True) as file, new.open("rb") as source:
             shutil.copyfileobj(source, file)
             self._check_replaceable()
+
+
+def no_steps(program: str, consequence: str) -> UsageError:
+    """The error for a run in which there was no step."""
+    return UsageError(
+        f"No training step was found in {program}, so {consequence}. Call "
+        "detsdk.step(loss=loss, weights=weights) at the end of each step.",
+        code="no-steps",
+    )
 
 
 def _has_job(path: Path) -> bool:

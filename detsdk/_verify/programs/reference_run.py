@@ -19,7 +19,7 @@ from detsdk._verify.programs.runs import Runner, RunSpec
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.verdicts import compare_receipts
 from detsdk._verify.report import VerifyReport
-from detsdk.errors import ProgramError, UsageError
+from detsdk.errors import ProgramError
 
 
 class ReferenceRun:
@@ -109,15 +109,9 @@ class ReferenceRun:
         if run.unfinished:
             message = f"{name} has left `{run.unfinished[0]}` running, so {path} was not stored."
             raise ProgramError(f"{message} Have the program wait for it.", code="program-failed")
-        if not reach_of(self._own).last:
-            raise UsageError(
-                f"No training step was found in {name}, so {path} was not stored. Call "
-                "detsdk.step(loss=loss, weights=weights) at the end of each step.",
-                code="no-steps",
-            )
         is_stopped = run.observed.is_cut_short
         changes = self._compared(is_stopped=is_stopped) if self._reference else None
-        self._file.replace(run.folder / RECEIPT_FILE)
+        self._file.replace(run.folder / RECEIPT_FILE, self._own)
         return reference_reports.of_update(changes, self._own, path)
 
     def _notes(self, adopted: reference_lock.Adopted, run: RunResult | None) -> Iterator[str]:

@@ -12,7 +12,7 @@ from detsdk._run_context.run_config import RECEIPT_FILE
 from detsdk._verify.programs import trace_file
 from detsdk._verify.programs.installed import arguments_of, environment_of, text_of
 from detsdk._verify.programs.launcher import Launcher
-from detsdk._verify.programs.reference_file import series_of_steps
+from detsdk._verify.programs.reference_file import no_steps, series_of_steps
 from detsdk._verify.programs.runs import Runner, RunSpec
 from detsdk._verify.report import Check, VerifyReport
 from detsdk.errors import UsageError
@@ -54,11 +54,7 @@ def _check_taken(receipt: Receipt, step: int, name: str) -> None:
     if any(each.offset_of(step) for each in series):
         return
     if not series:
-        raise UsageError(
-            f"No training step was found in {name}, so no trace was saved. Call "
-            "detsdk.step(loss=loss, weights=weights) at the end of each step.",
-            code="no-steps",
-        )
+        raise no_steps(name, "no trace was saved")
     first, last = min(e.steps[0] for e in series), max(e.steps[-1] for e in series)
     why = f"it ended after step {last:,}. Choose an earlier step"
     if first > step:
