@@ -19,6 +19,7 @@ nav:
   - evidence.md
   - How-to guides:
       - how-to/find-why-runs-differ.md
+      - how-to/find-where-a-run-changed.md
       - how-to/check-a-model.md
       - how-to/keep-a-receipt.md
       - how-to/resume-a-run.md

@@ -15,6 +15,7 @@ from detsdk._blame.versions import reach
 from detsdk._blame.versions.alignment import Alignment
 from detsdk._blame.versions.changes import Changes, differing_digests
 from detsdk._blame.versions.shapes import Statement
+from detsdk._tracing import events
 
 #: The kinds of cause that a line shows when something has changed before the trace began.
 _BY_HISTORY = ("generator", "state", "argument", "renamed")
@@ -57,6 +58,8 @@ class LateChanges(Changes):
             False,
         )
         self._names = self._differing_on_entry(search)
+        if self._entry and (setter := _setter_of(search, self._entry, self._names)):
+            self._entry, self._names = setter, setter.differing_reads()
         found = super().explained(search, explanation)
         if found is None:
             return None
@@ -149,6 +152,16 @@ def _numbers(pair: Pair, names: list[str]) -> Iterator[tuple[str, str]]:
         new, old = (e.reads[name].digest or "" if e and name in e.reads else "" for e in pair)
         if _NUMBER.fullmatch(new) and _NUMBER.fullmatch(old):
             yield new, old
+
+
+def _setter_of(search: Search, pair: Pair, names: list[str]) -> Pair | None:
+    """The call in the step that has set one of these inputs in one run, as a scheduler does."""
+    for (side, event), name in itertools.product(pair.sides(), names):
+        digest = event.reads[name].digest if name in event.reads else None
+        for write in search.store.with_digest(side, digest, event.start):
+            if write.other is None and events.CHANGED in write.flags:
+                return search.store.pair(write.key)
+    return None
 
 
 def _without_line(found: Explanation) -> Explanation:

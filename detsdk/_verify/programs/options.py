@@ -88,6 +88,7 @@ def checked(given: Mapping[str, Any], lock: Mapping[str, Any], *, are_flags: boo
     for option, needed in _NEEDS.items():
         if option in values and needed not in values:
             message = f"{named(option)} needs {named(needed)} and a file's name."
+            message += f" To limit the run, pass {named('steps')}." * (option == "step")
             raise UsageError(message, code="conflicting-options")
     for (option, other), why in _CONFLICTS.items():
         if option in values and other in values:

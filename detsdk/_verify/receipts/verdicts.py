@@ -18,8 +18,8 @@ from detsdk._verify.receipts import causes, wording
 from detsdk._verify.receipts.coverage import Coverage, Shortfall
 from detsdk._verify.receipts.curves import Curve, curves_of
 from detsdk._verify.receipts.drift import drift_of
-from detsdk._verify.receipts.pairing import ENDLESS, Pair, start_of
 from detsdk._verify.receipts.next_commands import tracing_commands
+from detsdk._verify.receipts.pairing import ENDLESS, Pair, start_of
 from detsdk._verify.receipts.plotting import plot_of
 from detsdk._verify.receipts.search import Search
 from detsdk._verify.receipts.walk import Found, Remarks, Walk

@@ -60,7 +60,8 @@ def test_the_ways_to_name_a_program(argv, name, command):
         (["script.py"], {"keep": ""}, ValueError, "^keep must be a path"),
         (["script.py"], {"trace": "script.py"}, ValueError, "is not replaced"),
         (["script.py"], {"no_lock": True, "strict": True}, ValueError, "^no_lock cannot go"),
-        (["script.py"], {"step": 3}, TypeError, "Did you mean 'steps'"),
+        (["script.py"], {"stepss": 3}, TypeError, "Did you mean 'steps'"),
+        (["script.py"], {"step": 3}, ValueError, "^step needs trace.* pass steps"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(argv, options, error, message):
