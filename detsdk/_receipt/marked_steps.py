@@ -38,6 +38,8 @@ def step_of(values: Mapping[str, object]) -> Step:
         "learning_rate": _number(values[rate], rate) if rate else None,
         "gradient_norm": _norm(list(grouped.get("gradients", {}).values())),
     }
+    if numbers["loss"] is not None:  # `loss` and `loss.item()` are one and the same
+        parts["loss"] = _digests("loss", {"loss": numbers["loss"]})
     return Step(
         parts,
         {name: number for name, number in numbers.items() if number is not None},

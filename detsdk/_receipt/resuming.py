@@ -45,6 +45,16 @@ def step_before(
     return counted if counted and found != counted + 1 else found
 
 
+def step_before_equal(receipt: Receipt, series: Series, first: StepRecord) -> int | None:
+    """The same for a job whose earlier weights are unknown, if it takes a stored step again."""
+    if "weights" not in first.parts:
+        return None
+    for index in 0, *_with_weights(receipt, series, digest_of(first.parts["weights"])):
+        if not difference_between(receipt.record_at(series, series.offsets[index]), first):
+            return series.steps[index] - 1
+    return None
+
+
 def other_layout(receipt: Receipt, key: SeriesKey, job_start: int) -> str | None:
     """Why an earlier job's receipt has no place for these steps, which it lacks, if it has none."""
     stored = [each for own, each in receipt.series.items() if own.name is None and each.steps]

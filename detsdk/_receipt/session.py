@@ -192,6 +192,8 @@ class Session:
         log.step = 0 if self.has_steps else self.steps
         if self._receipt is not None and (stored := log.stored) is not None:
             found = resuming.step_before(self._receipt, stored, first, start, log.step)
+            if found is None and start is None and not self._follows(stored):
+                found = resuming.step_before_equal(self._receipt, stored, first)
             is_later = self._follows(stored) and (stored.is_ended or first.scope is not None)
             if not found and stored.is_ended and not is_later:
                 raise refusal(self.path, f"that run has ended, after step {stored.steps[-1]:,}")

@@ -33,6 +33,24 @@ def test_usual_names_and_generators_go_to_their_parts():
     assert step_of(rng=rng).parts != before
 
 
+def test_a_loss_is_the_same_as_an_array_and_as_a_number():
+    loss = np.float32(0.1)
+    assert step_of(loss=loss).parts == step_of(loss=loss.item()).parts != step_of(loss=0.1).parts
+
+
+@fresh
+def test_a_loop_that_resumes_without_a_snapshot_is_found_by_the_step_that_it_takes_again():
+    def train(path, first, last):
+        with detsdk.lock(1, receipt=path):
+            for step in range(first, last + 1):
+                detsdk.step(loss=1 / step, weights=np.full(2, step))
+
+    train("whole", 1, 8)
+    train("parts", 1, 5)
+    train("parts", 4, 8)
+    assert records_of("parts") == records_of("whole")
+
+
 @fresh
 def test_keys_that_are_data_stay_out_of_a_receipt_which_does_not_grow_with_them():
     detsdk.lock(1, receipt="job")
