@@ -93,6 +93,31 @@ def test_the_first_difference_counts_whatever_would_follow(after):
     assert (report.ok, found.step, found.part, found.kind) == (False, 5, "loss", "code")
 
 
+RANKS = """
+import os, subprocess, sys, time
+import numpy as np
+import detsdk
+
+if "RANK" not in os.environ:
+    world = sys.argv[1]
+    given = [{**os.environ, "RANK": str(n), "WORLD_SIZE": world} for n in range(int(world))]
+    ranks = [subprocess.Popen([sys.executable, *sys.argv], env=each) for each in given]
+    sys.exit(max(each.wait() for each in ranks))
+for step in range(1, 9):
+    is_off = os.environ["RANK"] == sys.argv[2] and step == 5
+    detsdk.step(weights=np.ones(2) * step + is_off)
+    time.sleep(900 * is_off)
+"""
+
+
+@slow
+def test_ranks_are_stopped_at_a_difference_also_if_there_are_fewer():
+    verified(*CHECK, "--update", script(RANKS), 2, "none", status=0)
+    for world, rank in (2, "1"), (1, "0"):
+        found = verified(*CHECK, "script.py", world, rank, status=1)["divergence"]
+        assert (found["step"], found["rank"]) == (5, rank)
+
+
 @slow
 def test_a_run_must_have_the_steps_of_a_finished_reference():
     recorded()

@@ -19,12 +19,12 @@ _FLAGS = ("seed", "threads", "ops", "skip")
 
 
 def tracing_commands(found: Found, program: Sequence[str] | None) -> tuple[str, ...]:
-    """None if a receipt does not tell how it was run. `program` names the second run's."""
+    """Empty if a receipt does not tell how it was run. `program` names the second run's."""
     sides = found.pair.sides
     shifts = found.pair.step_shifts if found.is_value else [each.shift for each in sides]
     steps = [found.step + found.is_value - each for each in shifts]
     receipts = [each.receipt for each in sides]
-    if any(step > _last_step(each) for step, each in zip(steps, receipts)):
+    if steps[0] != steps[1] or steps[0] > min(map(_last_step, receipts)):
         return ()
     try:
         words = [_words(each) for each in receipts]

@@ -28,12 +28,18 @@ class Search:
         awaited = (
             each.series.key
             for each in self.pairing.lone
-            if each.receipt is self._pairer.receipts[0]
+            if each.receipt is self._pairer.receipts[0] and self._has_same_ranks()
         )
         return not any(key.name is None and key.scope is None for key in awaited) and all(
             theirs.last >= min(step, ours.last, self._limit)
             for ours, theirs in (each.sides for each in self.pairing.of_steps)
             if theirs.series.key.scope is None
+        )
+
+    def _has_same_ranks(self) -> bool:
+        facts = (fact for each in self._pairer.receipts for fact in each.facts)
+        return (
+            len({str(e.value) for e in facts if (e.kind, e.name) == ("environment", "ranks")}) < 2
         )
 
     def differences(self) -> list[Found]:
