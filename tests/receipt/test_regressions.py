@@ -103,6 +103,25 @@ def test_each_regression_gets_its_step_and_part_and_no_refactor_gets_any():
 
 
 @needs("torch")
+@fresh
+def test_a_moving_average_in_a_model_of_its_own_counts_among_the_buffers():
+    import torch  # noqa: F401
+
+    def averaged(name, rate):
+        update = f"[a.data.lerp_(b, {rate}) for a, b in zip(mean.parameters(), net.parameters())]"
+        made = "    step = 0; import copy; mean, kept = copy.deepcopy(net), copy.deepcopy(net)"
+        return receipt_of(
+            name, "    step = 0", made, "schedule.step()", f"schedule.step(); {update}"
+        )
+
+    old = averaged("old", 0.1)
+    where = detsdk.compare(old, averaged("new", 0.2)).divergence
+    assert (where.step, where.part, where.tensor) == (2, "buffers", "Classifier.conv.weight")
+    assert detsdk.compare(old, averaged("again", 0.1)).ok
+    assert detsdk.compare(old, receipt_of("without")).ok
+
+
+@needs("torch")
 @posix_only
 @fresh
 def test_a_regression_on_one_rank_is_found_there():

@@ -50,7 +50,7 @@ def _layers(root: Any, seen: set[int]) -> list[tuple[str, Any]]:
     return found
 
 
-def _label(model: Any) -> str:
+def label_of(model: Any) -> str:
     """What tells a model from another whose tensors have the same names."""
     variables = list(vars(sys.modules["__main__"]).items())
     names = (name for name, value in variables if value is model and not name.startswith("_"))
@@ -71,7 +71,7 @@ class Contents:
         if len(named) > 1 and len({*self.names.values()}) < len(self.names):
             counts = Counter[str]()
             for root, own in named:
-                counts[label := _label(root)] += 1
+                counts[label := label_of(root)] += 1
                 label += f" {counts[label]}" * (counts[label] > 1)
                 self.names.update({key: f"{label}.{self.names[key]}" for key in own})
 
@@ -110,6 +110,11 @@ class Owners:
     def __init__(self) -> None:
         self._roots: list[weakref.ref[Any]] = []
         self._searches = 0
+        self._outermost: list[weakref.ref[Any]] = []
+
+    def outermost(self) -> list[Any]:
+        """All the outermost modules that the last search has found."""
+        return [model for each in self._outermost if (model := each()) is not None]
 
     def of(self, weights: Sequence[Any], called: Sequence[Any], step: int) -> list[Any]:
         """The fewest models that hold as many of these weights as any do."""
@@ -124,7 +129,9 @@ class Owners:
         # One that is half built or half unpickled lacks its tables.
         modules = [each for each in instances_of(torch.nn.Module) if "_modules" in vars(each)]
         inner = {id(child) for each in modules for _, child in list(each._modules.items())}
-        roots = _covering(wanted, [each for each in modules if id(each) not in inner], called)
+        outermost = [each for each in modules if id(each) not in inner]
+        self._outermost = list(map(weakref.ref, outermost))
+        roots = _covering(wanted, outermost, called)
         self._roots = list(map(weakref.ref, roots))
         return roots
 
@@ -157,7 +164,7 @@ class FrozenWeights:
 
     def begin(self, weights: Sequence[Any]) -> Reading:
         """Read the samples. A small weight is its own."""
-        return Reading(list(map(_sample_of, weights)))
+        return Reading(list(map(sample_of, weights)))
 
     def digests(self, weights: Sequence[Any], samples: Reading) -> list[int]:
         """The digests of the whole weights, once the samples are finished."""
@@ -176,7 +183,8 @@ class FrozenWeights:
         return digests
 
 
-def _sample_of(weight: Any) -> Any:
+def sample_of(weight: Any) -> Any:
+    """A few of a large weight's elements, or all of a small one."""
     if weight.numel() <= _WORTH_SAMPLING or not (pieces := pieces_of(weight)):
         return weight
     piece = max(pieces, key=torch.numel)

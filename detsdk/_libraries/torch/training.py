@@ -8,6 +8,7 @@ from typing import Any
 
 from detsdk._contracts.steps import Digests, Part, Step, StepListener
 from detsdk._libraries.torch import trained_models
+from detsdk._libraries.torch.averages import Averages
 from detsdk._libraries.torch.backward_passes import Pass, as_one, begun_in, data_of, loss_of
 from detsdk._libraries.torch.batches import Batches, is_capturing
 from detsdk._libraries.torch.hyperparameters import Hyperparameters, Option
@@ -60,7 +61,7 @@ class _Trained:
         self.roots: list[weakref.ref[Any]] = []
         #: How many weights it had when they were found.
         self.count = -1
-        self.frozen = FrozenWeights()
+        self.frozen, self.averages = FrozenWeights(), Averages((), (), ())
         #: The one that has made it or last used it.
         self.thread = 0
 
@@ -194,6 +195,10 @@ class Training:
             trained.roots = list(
                 map(weakref.ref, self._owners.of(update.all, called, self.thread.steps))
             )
+            with self.listener.guarded("the moving averages"):
+                models = [root for each in trained.roots if (root := each()) is not None]
+                weights = {id(e) for each in self._alive() for e in _weights_of(each)}
+                trained.averages = Averages(models, self._owners.outermost(), weights)
         roots = [root for each in trained.roots if (root := each()) is not None]
         contents = Contents([*roots, *called])
         if is_first and lock_state.on_fact is not None:
@@ -221,6 +226,12 @@ class Training:
                 names[id(each)] = f"parameter {number}"
         trained = set(map(id, update.weights))
         idle = {id(e): e for e in (*contents.frozen, *update.all) if id(e) not in trained}
+        with self.listener.guarded("the moving averages"):
+            known = set(map(id, contents.buffers))
+            for name, each in self._optimizers[optimizer].averages.tensors():
+                if id(each) not in known:
+                    names.setdefault(id(each), name)
+                    idle[id(each)] = each
         frozen, cache = list(idle.values()), self._optimizers[optimizer].frozen
         buffers, samples = Reading(contents.buffers), cache.begin(frozen)
         numbers = {**update.numbers, **({"scale": self.thread.scale} if self.thread.scale else {})}
