@@ -28,10 +28,8 @@ def of_check(report: VerifyReport, own: Receipt, reach: Reach, limit: int | None
     if report.divergence is not None:
         tracing = "or find the line by tracing that step alone in each version:"
         other = tracing if report._commands else "and verify again."
-        return replace(
-            report,
-            _next=f"If the change is meant, accept it with --update. If not, apply the fix, {other}",
-        )
+        accepting = "If the change is meant, accept it with --update."
+        return replace(report, _next=f"{accepting} If not, apply the fix, {other}")
     if not report.ok and not reach_of(own).last:
         return replace(report, verdict=f"No training step was found in {own.path}.")
     is_longer = reach.last < min(reach_of(own).last, limit or reach.last + 1)
