@@ -229,8 +229,8 @@ class LockFrame:
                 self.controls[name] = unseeded
 
     def audited_only(self) -> list[Library]:
-        """Return the libraries that have no control to be watched for."""
-        locked = {control.library.name for control in self.controls.values()}
+        """Return the libraries whose import no control waits for."""
+        locked = {e.library.name for e in self.active() if e.module == e.library.module}
         others = [each for each in all_libraries() if each.packages and each.name not in locked]
         return [each for each in others if not self.settings.skips(each.name, AUDIT)]
 
@@ -240,7 +240,7 @@ class LockFrame:
 
     def loaded(self) -> list[Library]:
         """Return the libraries that it locks or audits, and that are imported."""
-        libraries = [*dict.fromkeys(each.library for each in self.active()), *self.audited_only()]
+        libraries = dict.fromkeys([*(each.library for each in self.active()), *self.audited_only()])
         return [library for library in libraries if is_ready(library.module)]
 
     def apply(self, is_due: Callable[[BoundControl], bool]) -> list[BoundControl]:

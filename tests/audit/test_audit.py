@@ -196,8 +196,9 @@ def test_the_lock_warns_of_an_error_unless_the_project_ignores_it(name):
     if name == "pytorch_lightning":  # as a source build, of which only its own files tell
         shutil.rmtree(metadata_folder)
     sys.path.insert(0, "site")
-    source = f"import detsdk; detsdk.lock(1, strict=True); import {name}"
-    detsdk.lock(1)
+    skip = [f"{name}.checkpoints"] * (name == "pytorch_lightning")  # this stand-in has no Trainer
+    source = f"import detsdk; detsdk.lock(1, strict=True, skip={skip}); import {name}"
+    detsdk.lock(1, skip=skip)
     with warns("lightning 2.5.0 has a known fault"):
         __import__(name)
     assert "known fault" in cli("run", script(source), env=SITE, status=1).stderr

@@ -55,6 +55,7 @@ def test_the_programs_own_check_can_fail():
 #: Modules whose wrappers are never the nearest frame to a request for a key, with the reason.
 NEVER_NEAREST = {
     "detsdk._observer.environment_reads": "os.environ asks for no key",
+    "detsdk._observer.own_receipt": "looking for bytecode asks for no key",
     "detsdk._tracing.implicit_inputs": "os.urandom asks for no key",
     "detsdk._verify.calls.traced_calls": "what it wraps is written in Python, and so is nearer",
 }
