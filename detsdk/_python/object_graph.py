@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from detsdk._python.modules import is_user_file
-from detsdk._python.objects import attributes, is_users_class
+from detsdk._python.objects import attributes, instance_dict, is_users_class
 from detsdk._python.walker import Node, children, traverse
 
 #: These limits and the order of the search decide which of a loader's generators are reseeded.
@@ -86,7 +86,7 @@ def _used_by(function: FunctionType) -> Iterator[object]:
     is_users = is_user_file(function.__code__.co_filename)
     for used in map(function.__globals__.get, names):
         if issubclass(type(used), ModuleType):
-            members = attributes(used)
+            members = instance_dict(used) or {}
             if is_user_file(members.get("__file__") or os.__file__):
                 yield from map(members.get, names)
         elif is_users or not callable(used):

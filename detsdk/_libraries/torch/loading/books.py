@@ -17,6 +17,9 @@ class Book:
 
     def __init__(self) -> None:
         self.tracks: list[Track] = []
+        #: By the id of their loader. A program may have one for each of thousands of clients.
+        self._by_id = weakref.WeakValueDictionary[int, Track]()
+        self.has_lost_one = False
         #: The entries of the last restore() that no loader has asked for yet.
         self.waiting: list[Entry] = []
         self.restores = 0
@@ -33,15 +36,20 @@ class Book:
         self._workers: dict[str, int] = {}
 
     def track(self, loader: Any) -> Track:
-        for known in self.tracks:
-            if known.loader() is loader:
-                return known
-        # One that is gone may belong to a loop that the program has just left.
+        if (known := self._by_id.get(id(loader))) and known.loader() is loader:
+            return known
+        if self.has_lost_one:
+            self.has_lost_one = False
+            self._drop_gone()
+        new = self._by_id[id(loader)] = Track(loader, self)
+        self.tracks.append(new)
+        return new
+
+    def _drop_gone(self) -> None:
+        """Keep a few, since one may belong to a loop that the program has just left."""
         gone = {each.name: each for each in self.tracks if each.loader() is None and each.passes}
         kept = list(gone.values())[-8:]
         self.tracks = [each for each in self.tracks if each.loader() is not None or each in kept]
-        self.tracks.append(new := Track(loader, self))
-        return new
 
     def twins(self, name: str) -> list[Track]:
         return [each for each in self.tracks if each.name == name and each.loader() is not None]

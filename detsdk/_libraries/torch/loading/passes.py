@@ -113,6 +113,7 @@ class Track:
             self.left, self.origins = self.streams.read_kept(), self.book.origins_of(self.streams)
             self.copies = self.streams.counters_of_copies()
         self.streams = self._kept = None
+        self.book.has_lost_one = True
 
     def find_streams(self, loader: Any, *, again: bool = False) -> Streams:
         if again or self._kept is None or self._kept:  # a long search that found none is not redone

@@ -170,7 +170,7 @@ def fast_forward(loader: Any, batches: int | None) -> int:
     if rebuilding.must_read(track, loader, plan.entry, plan.saved, had):
         why = "the snapshot could not get the states of its workers"
         if track.is_iterable:
-            why = "an iterable dataset can skip only by its own state_dict() and load_state_dict()"
+            why = "an iterable dataset can skip only by load_state_dict() and a small state_dict()"
         lock_state.warn_once(_READS.format(had, track.dataset_name, why))
     return had
 

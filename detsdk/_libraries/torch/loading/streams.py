@@ -125,7 +125,8 @@ def _named(owner: str, values: Iterable[Any]) -> Found:
 
 def kept_by_dataset(dataset: Any, collate: Any) -> Found:
     """Return the generator objects of a dataset and its `collate_fn`."""
-    return _named("dataset", reachable([dataset, collate]))
+    is_torchs = collate is torch.utils.data.default_collate
+    return _named("dataset", reachable([dataset] if is_torchs else [dataset, collate]))
 
 
 def samplers_of(loader: Any) -> list[Any]:
@@ -227,13 +228,13 @@ def numbers_of_dataset(dataset: object) -> dict[str, int]:
 def own_state(value: Any) -> Any:
     """Return the `state_dict()` of a dataset or an iterator of the program's, or else None.
 
-    A library's may leave something out, as that of `datasets` does its shuffle buffer.
+    A library's, inherited or not, may leave something out, as `datasets` does its shuffle buffer.
     """
-    methods = (getattr(type(value), name, None) for name in ("state_dict", "load_state_dict"))
-    if not (all(map(callable, methods)) and is_users_class(type(value))):
+    owner = next((each for each in type(value).__mro__ if "state_dict" in vars(each)), None)
+    if not (owner and hasattr(type(value), "load_state_dict") and is_users_class(owner)):
         return None
     try:
-        return copy.deepcopy(value.state_dict())
+        return pickle.loads(pickle.dumps(value.state_dict()))  # far quicker than a deep copy
     except Exception:  # noqa: BLE001  # the program has not asked; the dataset is read again instead
         return None
 

@@ -10,6 +10,7 @@ import _thread
 import contextlib
 import functools
 import multiprocessing
+import pickle
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +24,8 @@ torch = LazyModule("torch")
 #: A worker's "streams" and "numbers", and the own states of its "dataset" and "iterator".
 State = dict[str, Any]
 _PATIENCE = 60.0  # seconds
+#: A dataset's own state of more bytes, such as a shuffle buffer, is not copied after each batch.
+_LARGEST_STATE = 256_000
 
 
 class Recorder:
@@ -38,7 +41,7 @@ class Recorder:
         self._initialize, self._pipes = initialize, pipes
         self._orders, self._depth = orders, depth
         #: Whether to save the dataset's own state, which another kind of loader does itself.
-        self._saves_dataset = saves_dataset
+        self._saves_dataset, self._is_large = saves_dataset, False
 
     def __call__(self, worker: int) -> None:
         self._order = self._orders[worker] if worker < len(self._orders) else {}
@@ -95,7 +98,10 @@ class Recorder:
         finally:
             if not has_ended and self._count + 1 in self._at:
                 self._streams.put(self._at[self._count + 1]["streams"])
-            state = self._read(fetcher)
+            state = self._read(fetcher, is_whole=not self._is_large)
+            if not (self._is_large or self._count & (self._count - 1)):  # ever more seldom
+                own = state.get("dataset"), state.get("iterator")
+                self._is_large = len(pickle.dumps(own)) > _LARGEST_STATE
             with self._changed:
                 self._latest, self._has_ended = state, has_ended
                 if not has_ended:
@@ -104,10 +110,10 @@ class Recorder:
                     self._states.pop(self._count - self._depth, None)
                 self._changed.notify()
 
-    def _read(self, fetcher: Any) -> State:
+    def _read(self, fetcher: Any, *, is_whole: bool = True) -> State:
         numbers = streams.numbers_of_dataset(self._dataset).items() - self._numbers.items()
         state = {"streams": self._streams.read(), "numbers": dict(sorted(numbers))}
-        if self._saves_dataset:
+        if self._saves_dataset and is_whole:
             state["dataset"] = streams.own_state(self._dataset)
             state["iterator"] = streams.own_state(getattr(fetcher, "dataset_iter", None))
         return state
@@ -135,10 +141,10 @@ class Recorder:
                 pipe.send((number, describe(error)))
 
     def _answer(
-        self, passes: int, at: tuple[int, ...] | None = (), until: int = 0
+        self, passes: int, at: tuple[int, ...] | None = (), until: int | None = None
     ) -> dict[str, Any]:
         def is_ready() -> bool:
-            return self._passes >= passes and (self._has_ended or self._count >= until)
+            return self._passes >= passes and (self._has_ended or self._count >= (until or 0))
 
         with self._changed:
             if not self._changed.wait_for(is_ready, _PATIENCE):
@@ -146,6 +152,10 @@ class Recorder:
             if at == ():
                 return {"count": self._count}
             states = {n: each for n, each in self._states.items() if at is None or n in at}
+            if self._is_large:
+                states = {}
+                if until is not None:  # so the worker is idle
+                    self._latest = {**self._latest, "dataset": streams.own_state(self._dataset)}
             answer = {
                 "count": self._count,
                 "begin": _to_send(self._begin),
