@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, NamedTuple, Protocol, get_args
 
@@ -60,6 +60,12 @@ class StepListener(Protocol):
 
     def on_step(self, step: Step) -> None:
         """Take a finished step. Call it outside `guarded`, since it may have to stop the job."""
+
+    def carry(self, library: str, describe: Callable[[], object]) -> None:
+        """Have each snapshot hold the step that is under way, as plain data that may be empty."""
+
+    def carried(self, library: str) -> Any:
+        """Return that of a snapshot that has been restored since the last call, or None."""
 
 
 class Steps(Capability):

@@ -155,7 +155,7 @@ def take(ignored: Collection[str] = ()) -> tuple[dict[str, Any], list[Message]]:
                 "rank": ranks.label(),
                 "unsaved": unsaved,
                 "lock": process and _save_counters(process),
-                **({"receipt": counts} if (counts := KEEPER.counts()) else {}),
+                **KEEPER.save(),
                 **({"progress": progress} if progress else {}),
                 "generators": {
                     **{name: waiting[name] for name in waiting if name in by_name()},
@@ -219,8 +219,7 @@ def restore(snapshot: Mapping[str, Any] | str | os.PathLike[str]) -> None:
             _restore_all(saved, generators, process)
             for follow in progress:
                 follow()
-            if "receipt" in saved:
-                KEEPER.go_on_from(saved["receipt"])
+            KEEPER.go_on_from(saved)
         except (LookupError, TypeError, AttributeError) as error:
             raise UsageError(
                 f"The snapshot is malformed: {describe(error)}.", code="damaged-file"

@@ -6,9 +6,10 @@ import atexit
 import os
 import sys
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from detsdk._random import lock_state
-from detsdk._receipt import watching
+from detsdk._receipt import api, watching
 from detsdk._receipt.session import Session
 from detsdk._receipt.writer import ReceiptWriter, begin_job
 from detsdk._system import JOB_START_VARIABLE
@@ -82,17 +83,24 @@ class Keeper:
             self.session.gatherer.stop()
             self.session.end(is_orderly=not has_crashed)
 
-    def counts(self) -> dict[str, int] | None:
+    def save(self) -> dict[str, Any]:
         """What a snapshot keeps, so that a resumed job continues the receipt."""
-        return self.session.counts() if self.session else None
+        if self.session is None or api.watch is None:
+            return {}
+        step = api.watch.under_way()
+        return {"receipt": self.session.counts(), **({"step_under_way": step} if step else {})}
 
-    def go_on_from(self, counts: Mapping[str, int]) -> None:
-        """Take what `counts` has returned."""
+    def go_on_from(self, snapshot: Mapping[str, Any]) -> None:
+        """Take a snapshot, which may hold what `save` has returned."""
+        if "receipt" not in snapshot:
+            return
         if self.session is not None:
-            self.session.go_on_from(counts)
+            self.session.go_on_from(snapshot["receipt"])
             self.on_resume()
         else:
-            self._counts = counts
+            self._counts = snapshot["receipt"]
+        if api.watch is not None:
+            api.watch.restored = dict(snapshot.get("step_under_way", {}))
 
 
 KEEPER = Keeper()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -46,6 +46,9 @@ class Watch:
         self.followers: list[Follower] = []
         self._libraries = {each.module: each for each in all_libraries() if each.has("steps")}
         self.hooks, self._thread = Hooks(self._libraries, self._follow), _Thread()
+        self._describers: dict[str, Callable[[], object]] = {}
+        #: By library, the step that was under way in the last snapshot that was restored.
+        self.restored: dict[str, object] = {}
 
     def _follow(self, module: str) -> Iterator[Change]:
         with self.guarded(f"the steps of {module}"):
@@ -71,6 +74,20 @@ class Watch:
         except Exception as error:  # noqa: BLE001  # a release or a value that detsdk does not know
             for follower in self.followers:
                 follower.on_gap(what, describe(error))
+
+    def carry(self, library: str, describe: Callable[[], object]) -> None:
+        """See `StepListener`."""
+        self._describers[library] = describe
+
+    def carried(self, library: str) -> object:
+        """See `StepListener`."""
+        return self.restored.pop(library, None)
+
+    def under_way(self) -> dict[str, object]:
+        """By library, what a snapshot has to hold of the step that is under way."""
+        with self.guarded("the step that a snapshot interrupts"):
+            return {name: found for name, each in self._describers.items() if (found := each())}
+        return {}
 
     def on_step(self, step: Step) -> None:
         """Take a step that a library has found."""

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import warnings
 
 import pytest
@@ -20,7 +21,7 @@ def prepare():
 
     gc.freeze()  # each snapshot searches the heap, most of which is torch's own
     warnings.simplefilter("error", detsdk.DeterminismWarning)
-    warnings.filterwarnings("ignore", "batches-read-again.* of Stream")
+    warnings.filterwarnings("ignore", "batches-read-again.* of (Stream|Buffered)")
     return loaders
 
 
@@ -56,6 +57,52 @@ def test_workers_resume():
 def test_workers_resume_with_every_kind_of_loader():
     for kind, options in itertools.product(prepare().KINDS, [WORKERS, PERSISTENT]):
         check(kind, list(itertools.product([1, 4, -4, 7], ["next", "fast"])), **options)
+
+
+@fresh
+def test_a_large_state_is_not_copied_after_each_batch():
+    loaders = prepare()
+    check("buffered", [(2, "fast"), (-4, "next"), (7, "next")], **PERSISTENT)
+
+    def copies(_):
+        return loaders.data.get_worker_info().dataset.copies
+
+    counts = list(loaders.data.DataLoader(loaders.Buffered(), num_workers=1, collate_fn=copies))
+    assert counts[1:] == [counts[1], counts[1]]
+
+
+@fresh
+def test_a_state_dict_that_a_library_has_written_is_not_called():
+    loaders = prepare()
+
+    class Transforming(loaders.torch.nn.Module, loaders.Augmented):
+        pass
+
+    dataset, calls = Transforming(), []
+    dataset.register_state_dict_pre_hook(lambda *_: calls.append(1))
+    assert (len(list(loaders.data.DataLoader(dataset))), calls) == (loaders.SIZE, [])
+
+
+@fresh
+def test_a_rank_resumes_from_the_first_ranks_snapshot_or_says_why_not():
+    loaders = prepare()
+
+    def follows(kind, stop, **options):
+        os.environ["RANK"] = "0"
+        firsts = loaders.run(kind, stops=[stop], **options).checkpoints[stop]["random"]
+        os.environ["RANK"] = "1"
+        whole = loaders.run(kind, stops=[stop], **options)
+        saved = {**whole.checkpoints[stop], "random": firsts}
+        return loaders.run(kind, "next", saved, **options).follows(whole)
+
+    loaders.Noisy = lambda _: range(2)  # a validation without generators of a rank's own
+    assert follows("global noise", 6, num_workers=1)
+    options = {"num_workers": 1, "persistent_workers": True}
+    assert follows("global noise", 2, **options)
+    assert follows("no noise", 6, **options)
+    warnings.resetwarnings()
+    with warns("lacks what this rank's persistent workers had drawn"):
+        assert not follows("global noise", 6, **options)
 
 
 def in_new_process(stop, context):

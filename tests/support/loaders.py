@@ -33,6 +33,14 @@ class Noisy(data.Dataset):
         return noise() + index + self.unseeded.random() + self.seeded.random()
 
 
+class Augmented(data.Dataset):
+    def __len__(self):
+        return SIZE
+
+    def __getitem__(self, index):
+        return torch.rand(4) + index
+
+
 class Stream(data.IterableDataset):
     """It shuffles in a buffer, by the generator that dropout uses."""
 
@@ -70,6 +78,16 @@ class Stateful(data.IterableDataset):
         self.place = state["place"]
 
 
+class Buffered(Stateful):
+    """Its state is too large to copy after each batch."""
+
+    copies = 0
+
+    def state_dict(self):
+        self.copies += 1
+        return {**super().state_dict(), "buffer": bytes(300_000)}
+
+
 class Lazy(data.Sampler):
     """It draws at every index, and counts its epochs itself."""
 
@@ -98,6 +116,11 @@ KINDS = {
     "lazy sampler": lambda: {"dataset": Noisy(), "sampler": Lazy()},
     "stream": lambda: {"dataset": Stream()},
     "stateful": lambda: {"dataset": Stateful()},
+}
+OTHER_KINDS = {
+    "buffered": lambda: {"dataset": Buffered()},
+    "global noise": lambda: {"dataset": Augmented(), "shuffle": True},
+    "no noise": lambda: {"dataset": torch.rand(SIZE, 4), "shuffle": True},
 }
 
 
@@ -151,7 +174,7 @@ class Job:
 def run(kind, recipe="next", saved=None, stops=(), *, invariant=False, **options):  # noqa: C901
     """Train for some epochs, with a validation in the midst of each."""
     job = Job(saved, stops, worker_invariant=invariant)
-    loader = data.DataLoader(**KINDS[kind](), batch_size=BATCH, **options)
+    loader = data.DataLoader(**{**KINDS, **OTHER_KINDS}[kind](), batch_size=BATCH, **options)
     held_out = data.DataLoader(Noisy(4), batch_size=2)
     job.restore()
     first, done = divmod(job.step, STEPS)

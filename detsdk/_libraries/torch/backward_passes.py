@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from detsdk._contracts.steps import Digests
 from detsdk._libraries.torch.batches import Call
@@ -67,3 +67,44 @@ def as_one(passes: Sequence[Pass]) -> Pass:
     total = Number(sum(number.value for each in passes for number in each.numbers))
     calls = [Call((), Reading(), data, None), *modules.values()]
     return Pass(calls, None, [total], combined(loss_of(passes).values))
+
+
+def _to_plain(reading: Reading | None) -> Any:
+    return reading and [reading.digests, reading.is_on_device]
+
+
+def _from_plain(plain: Any) -> Reading:
+    return Reading.known(plain[0], is_on_device=plain[1])
+
+
+def to_plain(passes: Sequence[Pass]) -> list[Any]:
+    """What a snapshot keeps of the passes whose gradients are still being accumulated."""
+    finish(begun_in(passes))
+    return [
+        [
+            [
+                [list(e.names), _to_plain(e.reading), e.others and [*e.others], e.is_of_model]
+                for e in each.calls
+            ],
+            _to_plain(each.loss),
+            [number.value for number in each.numbers],
+            each.folded,
+        ]
+        for each in passes
+    ]
+
+
+def from_plain(plain: Sequence[Any]) -> list[Pass]:
+    """The passes that `to_plain` was given, without their modules."""
+    return [
+        Pass(
+            [
+                Call(names, _from_plain(reading), others and Digests(*others), None, is_of_model)
+                for names, reading, others, is_of_model in calls
+            ],
+            loss and _from_plain(loss),
+            list(map(Number, numbers)),
+            folded,
+        )
+        for calls, loss, numbers, folded in plain
+    ]

@@ -73,6 +73,13 @@ class Reading:
         if tensors:
             self._read(tensors, with_norm)
 
+    @classmethod
+    def known(cls, digests: Sequence[int], *, is_on_device: bool) -> Reading:
+        """One that an earlier process has made."""
+        reading = cls()
+        reading._digests, reading.is_on_device = [[each] for each in digests], is_on_device
+        return reading
+
     def _read(self, tensors: Sequence[Any], with_norm: bool) -> None:
         groups: dict[object, list[tuple[int, int, Any]]] = {}
         for number, tensor in enumerate(tensors):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from detsdk._contracts.steps import Digests, Part, Step, StepListener
-from detsdk._libraries.torch import trained_models
+from detsdk._libraries.torch import backward_passes, trained_models
 from detsdk._libraries.torch.averages import Averages
 from detsdk._libraries.torch.backward_passes import Pass, as_one, begun_in, data_of, loss_of
 from detsdk._libraries.torch.batches import Batches, is_capturing
@@ -18,7 +18,7 @@ from detsdk._libraries.torch.steps import local_part
 from detsdk._libraries.torch.trained_models import Contents, FrozenWeights, Owners
 from detsdk._python import thread_basics
 from detsdk._python.modules import loaded
-from detsdk._random import lock_state
+from detsdk._random import lock_state, state_codec
 
 torch = loaded("torch")
 #: With more backward passes than this before a step, the earlier ones are kept as one.
@@ -84,6 +84,20 @@ class Training:
         self._optimizers: weakref.WeakKeyDictionary[Any, _Trained] = weakref.WeakKeyDictionary()
         self._owners, self._hyperparameters = Owners(), Hyperparameters()
         self._has_steps = False
+        listener.carry("torch", self._save_passes)
+
+    def _save_passes(self) -> object:
+        with unobserved():
+            self._drop_unused_passes()
+            plain = backward_passes.to_plain(self.thread.passes)
+        return plain and state_codec.encode(plain)
+
+    def _take_up_passes(self) -> None:
+        """Count a stopped job's passes, if this one has got their gradients from it."""
+        if (saved := self.listener.carried("torch")) and not self.thread.passes:
+            weights = (each for optimizer in self._own() for each in _weights_of(optimizer))
+            if any(each.grad is not None for each in weights):
+                self.thread.passes = backward_passes.from_plain(state_codec.decode(saved))
 
     def add(self, optimizer: Any) -> None:
         """Hear of an optimizer."""
@@ -92,6 +106,11 @@ class Training:
     def _alive(self) -> list[Any]:
         known = (each() for each in self._optimizers.keyrefs())  # another thread may add one
         return [each for each in known if each is not None]
+
+    def _own(self) -> list[Any]:
+        """This thread's optimizers. Reading a gradient while its thread drops it crashes torch."""
+        own = thread_basics.get_ident()
+        return [each for each in self._alive() if self._optimizers[each].thread == own]
 
     def _is_weight(self, tensor: Any) -> bool:
         if isinstance(tensor, torch.nn.Parameter):
@@ -104,6 +123,7 @@ class Training:
         caller = self.batches.thread
         with self.listener.guarded("the loss"), unobserved():
             self._drop_unused_passes()
+            self._take_up_passes()
             tensors = [each for each in losses if torch.is_tensor(each)]
             numbers = [Number(e) for e in tensors if e.numel() == 1 and e.is_floating_point()]
             if not self._has_steps and lock_state.on_fact and (precision := precision_of(tensors)):
@@ -138,9 +158,7 @@ class Training:
             thread.passes = [as_one(thread.passes)]
         thread.passes.append(new)
         thread.witnesses = []
-        # Reading a gradient while its own thread drops it crashes torch.
-        own = thread_basics.get_ident()
-        for optimizer in [each for each in self._alive() if self._optimizers[each].thread == own]:
+        for optimizer in self._own():
             found = next((each for each in _weights_of(optimizer) if each.grad is not None), None)
             thread.witnesses += [] if found is None else [weakref.ref(found)]
 
@@ -151,6 +169,7 @@ class Training:
             if is_capturing():
                 raise RuntimeError("a CUDA graph is replayed without Python")
             self.add(optimizer)
+            self._take_up_passes()
             update = self.thread.update = _Update(optimizer)
             if not (self._has_steps or is_over):
                 update.before = _read(update.weights, update.weights)

@@ -9,6 +9,7 @@
 | `saving` | Turning that into a snapshot's entries |
 | `rebuilding` | Making an iterator stand where an entry says |
 | `resuming` | Handing the entries to their loaders |
+| `other_ranks` | Making do with an entry that another rank has saved |
 | `plans` | Telling whether a restored program skips batches or begins anew |
 | `invariance` | `lock(worker_invariant=True)` |
 | `hooks` | The patches that call all these |

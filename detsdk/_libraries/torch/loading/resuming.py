@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from detsdk._libraries.numpy import generators as numpy_generators
-from detsdk._libraries.torch.loading import books, invariance, passes, rebuilding
+from detsdk._libraries.torch.loading import books, invariance, other_ranks, passes, rebuilding
 from detsdk._libraries.torch.loading.passes import Entry, Pass, Track
 from detsdk._libraries.torch.loading.plans import DIFFERS, NOT_SKIPPED, Plan
 from detsdk._libraries.torch.loading.streams import Streams
@@ -106,6 +106,7 @@ def claim(track: Track, loader: Any) -> None:
         if each is not entry
         and not (is_remade and each["name"] == track.name and not each["passes"])
     ]
+    other_ranks.fit(entry, is_iterable=track.is_iterable)
     track.total, track.is_trained_on = entry["total"], entry["is_trained_on"]
     track.is_exhausted, track.length = entry["is_exhausted"], entry["length"]
     saved_passes = [] if entry.get("is_over") else entry["passes"]
@@ -168,7 +169,7 @@ def fast_forward(loader: Any, batches: int | None) -> int:
         return 0
     plan.wanted, track = had, plan.track
     if rebuilding.must_read(track, loader, plan.entry, plan.saved, had):
-        why = "the snapshot could not get the states of its workers"
+        why = "the snapshot lacks the states of this rank's workers"
         if track.is_iterable:
             why = "an iterable dataset can skip only by load_state_dict() and a small state_dict()"
         lock_state.warn_once(_READS.format(had, track.dataset_name, why))

@@ -10,6 +10,7 @@ from detsdk._libraries.torch.loading.passes import Entry, Numbers, Pass, Track
 from detsdk._python.modules import loaded
 from detsdk._python.objects import instances_of
 from detsdk._random import lock_state, state_codec, unseeded
+from detsdk._system import ranks
 from detsdk.errors import UnsavableError
 
 _POSITION, _WORKERS = "torch loader position", "torch loader workers"
@@ -78,6 +79,7 @@ def _entry(track: Track, book: Book, unsaved: dict[str, str]) -> Entry | None:
     entry: Entry = {
         "name": track.name,
         "dataset": track.dataset_name,
+        "rank": ranks.label(),
         "place": (twins.index(track) if track in twins else len(twins), len({*twins, track})),
         "workers": last and last.workers,
         "is_invariant": bool(last and last.keys),

@@ -21,7 +21,8 @@ from detsdk._python.modules import LazyModule
 from detsdk.errors import UnsavableError, describe
 
 torch = LazyModule("torch")
-#: A worker's "streams" and "numbers", and the own states of its "dataset" and "iterator".
+#: A worker's "streams", whether it "has_drawn" from them, its "numbers", and the own states of its
+#: "dataset" and "iterator".
 State = dict[str, Any]
 _PATIENCE = 60.0  # seconds
 #: A dataset's own state of more bytes, such as a shuffle buffer, is not copied after each batch.
@@ -60,7 +61,7 @@ class Recorder:
         kinds.create_fetcher = create
         self._dataset, self._collate = dataset, rest[1]
         self._streams = streams.Streams(streams.kept_by_dataset(dataset, self._collate))
-        self._numbers = streams.numbers_of_dataset(dataset)
+        self._numbers, self._first = streams.numbers_of_dataset(dataset), self._streams.read()
         known = {id(generator) for generator, _ in self._streams.kept.values()}
         self._hidden = [(h, h.position()) for each, h in self._unseeded if id(each) not in known]
         fetcher = self._fetcher(create, kind, dataset, *rest)
@@ -112,7 +113,8 @@ class Recorder:
 
     def _read(self, fetcher: Any, *, is_whole: bool = True) -> State:
         numbers = streams.numbers_of_dataset(self._dataset).items() - self._numbers.items()
-        state = {"streams": self._streams.read(), "numbers": dict(sorted(numbers))}
+        state: State = {"streams": self._streams.read(), "numbers": dict(sorted(numbers))}
+        state["has_drawn"] = bool(streams.moved(self._first, state["streams"]))
         if self._saves_dataset and is_whole:
             state["dataset"] = streams.own_state(self._dataset)
             state["iterator"] = streams.own_state(getattr(fetcher, "dataset_iter", None))
