@@ -105,6 +105,17 @@ def test_a_rank_resumes_from_the_first_ranks_snapshot_or_says_why_not():
         assert not follows("global noise", 6, **options)
 
 
+@fresh
+def test_a_pass_that_the_lock_has_missed_is_named_by_every_snapshot():
+    loaders = prepare()
+    loader = loaders.data.DataLoader(range(4))
+    assert detsdk.snapshot()["unsaved"] == {}
+    next(_batches := loader._get_iterator())
+    warnings.simplefilter("ignore")
+    for _ in range(2):
+        assert list(detsdk.snapshot()["unsaved"]) == ["torch loader position"]
+
+
 def in_new_process(stop, context):
     loaders = prepare()
     import torch

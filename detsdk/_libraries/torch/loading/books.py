@@ -33,6 +33,8 @@ class Book:
         self.old: set[int] = set()
         #: Whether a trainer takes the batches, which may hold one that it has not trained on.
         self.has_trainer = False
+        #: Whether a search has found no iterator that lacks a pass, and none has been made since.
+        self.follows_all = False
         self._workers: dict[str, int] = {}
 
     def track(self, loader: Any) -> Track:
@@ -78,6 +80,12 @@ def last_use(track: Track) -> int:
 
 
 _books: weakref.WeakKeyDictionary[scopes.ProcessScope, Book] = weakref.WeakKeyDictionary()
+
+
+def note_unfollowed() -> None:
+    """Note that an iterator is made of which no book knows."""
+    for each in list(_books.values()):
+        each.follows_all = False
 
 
 def book() -> Book | None:

@@ -62,6 +62,7 @@ def _noting_loader(loader: Any, iterator: Any) -> Any:
 
 def _attaching(iterator: Any, sampler: Any) -> Any:
     if (begun := starting.current) is None or (begun.is_live and begun.iterator() is not iterator):
+        books.note_unfollowed()
         return sampler
     passes.attach(begun, iterator)
     return sampler if begun.keys is None or begun.is_stateful else invariance.OneAhead(sampler)

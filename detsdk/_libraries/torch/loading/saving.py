@@ -45,6 +45,10 @@ def _name_untracked(book: Book | None, unsaved: dict[str, str]) -> None:
     known = {id(entry.generator) for entry in lock_state.registered.values()}
     known |= {id(None), id(loaded("torch").default_generator)}
     is_followed = book is not None and "torch.loader" in lock_state.patches
+    if book is not None and is_followed:
+        if book.follows_all:  # the search takes most of a snapshot's time
+            return
+        book.follows_all = True
     for each in instances_of(module.DataLoader, module._BaseDataLoaderIter):
         values = vars(each)
         if "generator" in values and not is_followed:
@@ -53,6 +57,7 @@ def _name_untracked(book: Book | None, unsaved: dict[str, str]) -> None:
                     "a DataLoader has a generator of its own; register() it"
                 )
         elif "_num_yielded" in values and passes.PASS not in values:
+            books.note_unfollowed()
             if values.get("_persistent_workers") and not values.get("_shutdown", True):
                 unsaved[_WORKERS] = "persistent workers were started without the lock"
             elif 0 < values["_num_yielded"] < (passes.length_of(each) or 0):
