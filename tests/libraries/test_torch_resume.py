@@ -162,7 +162,7 @@ def test_fast_forward_loads_no_skipped_batch_or_says_so():
     job.restore()
     with refuses("after 3 batches of this loader's pass, not 2"):
         detsdk.fast_forward(loader, 2)
-    with refuses("takes a torch DataLoader, not list"):
+    with refuses("DataLoader or a tf.data.Dataset, not list"):
         detsdk.fast_forward([])
     assert (detsdk.fast_forward(loader, 3), len(list(loader))) == (3, 1)
     assert (detsdk.fast_forward(loader), len(list(loader))) == (0, 4)
