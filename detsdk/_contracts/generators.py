@@ -44,6 +44,10 @@ class Generators(Capability):
         """The live generator objects that the lock has seeded, each with a name that repeats."""
         return ()
 
+    def draws_from(self, name: str, entry: Any) -> int | None:
+        """How far the one of this name has come in a snapshot's entry, if that can be told."""
+        return None
+
     def forget_unused(self) -> None:
         """Let go of the generator objects that only detsdk's own tables keep alive."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import os
 import weakref
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -335,6 +336,25 @@ def _restore_all(
         process.restored = [handle for name in objects for handle in generators.handles[name]]
 
 
+def _draws(library: Library, entries: Mapping[str, Any]) -> Counter[int | None]:
+    """How far each of the library's unseeded generators has come."""
+    prefix = f"{_UNSEEDED}{library.name} "
+    own = {name[len(prefix) :]: each for name, each in entries.items() if name.startswith(prefix)}
+    return Counter(library.generators.draws_from(name, each) for name, each in own.items())
+
+
+def _in_step(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str]:
+    """The libraries whose unseeded generators have come as far as those of another rank.
+
+    SymPy, which torch imports, makes some for each rank and draws from them only at its import.
+    """
+    here = generators.states()
+    for library in loaded_libraries():
+        there = _draws(library, saved["generators"])
+        if None not in there and there == _draws(library, here):
+            yield library.name
+
+
 def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str]:
     named = {*saved["generators"], *saved["unsaved"]}
     if saved["unsaved"] and saved["sha256"] not in _taken_here:
@@ -348,7 +368,10 @@ def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str
 
     # Either kind alone is usual: a generator of a step that is over, or one made for this run only.
     here, there = generators.handles.keys() - named, named - generators.handles.keys()
-    if (both := libraries(here) & libraries(there)) and saved["sha256"] not in _taken_here:
+    both = libraries(here) & libraries(there)
+    if both and saved["rank"] != ranks.label():
+        both -= set(_in_step(saved, generators))
+    if both and saved["sha256"] not in _taken_here:
         yield (
             f"Unseeded generators of {' and '.join(sorted(both))} were not restored: the snapshot "
             "has others than this process. Resume with the same seed and rank, and make them in "

@@ -100,7 +100,10 @@ def test_a_rank_resumes_from_the_first_ranks_snapshot_or_says_why_not():
     options = {"num_workers": 1, "persistent_workers": True}
     assert follows("global noise", 2, **options)
     assert follows("no noise", 6, **options)
+    assert follows("one seed", 6)
     warnings.resetwarnings()
+    with warns("a generator of the loader of Augmented had another seed"):
+        follows("seed by rank", 6)
     with warns("lacks what this rank's persistent workers had drawn"):
         assert not follows("global noise", 6, **options)
 

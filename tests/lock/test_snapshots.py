@@ -74,6 +74,26 @@ def test_a_sequence_goes_on_spawning_and_lost_generators_are_reported():
     assert program(source, 1, "resumed", env={"RANK": "1"})["said"] == said
 
 
+@pytest.mark.slow
+def test_another_ranks_generator_is_missed_only_if_it_had_come_further():
+    source = """
+        held, unused = random.Random(), random.Random()
+        held.random()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if sys.argv[1] == "first":
+                detsdk.snapshot("level.json")
+                held.random()
+                detsdk.snapshot("further.json")
+            else:
+                detsdk.restore(sys.argv[1])
+        show(warnings=len(caught))
+    """
+    program(source, 1, "first")
+    assert program(source, 1, "level.json", env={"RANK": "1"})["warnings"] == 0
+    assert program(source, 1, "further.json", env={"RANK": "1"})["warnings"] == 1
+
+
 def drawn():
     return [random.random(), np.random.rand(), np.random.default_rng().random()]
 

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import io
 import itertools
+import os
 import random
 
 import numpy as np
@@ -120,6 +121,11 @@ KINDS = {
 OTHER_KINDS = {
     "buffered": lambda: {"dataset": Buffered()},
     "global noise": lambda: {"dataset": Augmented(), "shuffle": True},
+    "one seed": lambda: {"dataset": Augmented(), "generator": torch.Generator().manual_seed(3)},
+    "seed by rank": lambda: {
+        "dataset": Augmented(),
+        "generator": torch.Generator().manual_seed(int(os.environ["RANK"])),
+    },
     "no noise": lambda: {"dataset": torch.rand(SIZE, 4), "shuffle": True},
 }
 

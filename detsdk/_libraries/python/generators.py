@@ -13,7 +13,7 @@ from typing import Any
 from detsdk._contracts.controls import Undo
 from detsdk._contracts.generators import Generators
 from detsdk._python.patches import Patch, StandIn
-from detsdk._random import lock_state, scopes, unseeded
+from detsdk._random import lock_state, managed, scopes, unseeded
 from detsdk._random.keys import Key
 from detsdk._random.managed import ManagedGenerator, digest_of_words
 from detsdk._random.unseeded import RandomUse, draw_purposes, random_use_of
@@ -224,3 +224,13 @@ class PythonGenerators(Generators):
 
     def unseeded_generators(self) -> Iterable[tuple[str, Any]]:
         return unseeded.tracked(random.Random)
+
+    def draws_from(self, name: str, entry: Any) -> int | None:
+        series, _, number = name.partition(":")
+        replay = random.Random(Key(series, int(number)).seed128("python"))
+        state = managed.state_codec.decode(entry["state"])
+        if not (type(state) is tuple and state[:1] == (replay.VERSION,)):  # a subclass's own
+            return None
+        words: int = state[1][-1] % 624  # the place in its table, which tells only the first draws
+        replay.getrandbits(32 * words)
+        return words if replay.getstate() == state else None

@@ -7,6 +7,7 @@ New workers get this rank's seeds, and reading the batches again leads them to t
 from __future__ import annotations
 
 from detsdk._libraries.torch.loading.passes import Entry
+from detsdk._libraries.torch.loading.streams import Streams
 from detsdk._random import lock_state
 from detsdk._system import ranks
 from detsdk.errors import Message
@@ -17,6 +18,21 @@ _PERSISTENT = Message(
     "lock(worker_invariant=True) in both runs.",
     code="state-not-restored",
 )
+_SEEDED_BY_RANK = Message(
+    "The snapshot is that of rank {}, where a generator of the loader of {} had another seed, so "
+    "this run differs from an unbroken one. Have each rank save and restore its own.",
+    code="state-not-restored",
+)
+
+
+def check_seeds(entry: Entry, own: Streams, origins: dict[str, tuple[str, int]]) -> None:
+    """Say so if a loader's generator has not begun where that of the saving rank did."""
+    if entry["rank"] == ranks.label():
+        return
+    for name in entry["origins"].keys() & own.kept.keys():
+        first = origins[name][0] if name in origins else own.kept[name][1].position()
+        if first != entry["origins"][name][0]:
+            lock_state.report_problem(_SEEDED_BY_RANK.format(entry["rank"] or 0, entry["dataset"]))
 
 
 def fit(entry: Entry, *, is_iterable: bool) -> None:

@@ -60,6 +60,7 @@ def load(saved: list[Any]) -> Callable[[], None]:
             twins = book.twins(track.name)
             if loader is not None and (entry := _entry_for(track, twins, entries, exactly=True)):
                 own = track.find_streams(loader, again=True)
+                other_ranks.check_seeds(entry, own, book.origins_of(own))
                 own.put(entry["generators"])
                 own.keep_counters(entry["copies"])
                 entry["given"] = {name: id(each) for name, (each, _) in own.kept.items()}
