@@ -149,10 +149,7 @@ def _line_rows(notes: Sequence[LineNote]) -> list[tuple[str, str]]:
 def _differences(report: AuditReport) -> Section:
     changes = report.differences or ()
     hidden = len([each for each in changes if each.likelihood == "low"][_MOST_UNLIKELY:])
-    rows = [
-        (c.likelihood, c.what, f"{c.saved or 'none'} -> {c.now or 'none'}: {c.reason}")
-        for c in changes[: len(changes) - hidden]
-    ]
+    rows = [(c.likelihood, c.what, str(c)) for c in changes[: len(changes) - hidden]]
     rows += [("low", "", f"and {hidden:,} more, in the JSON")] if hidden else []
     return Section("Differences from the saved report, likeliest to change bits first", rows)
 

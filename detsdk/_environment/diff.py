@@ -60,6 +60,10 @@ class EnvironmentChange:
     likelihood: str
     reason: str
 
+    def __str__(self) -> str:
+        saved, now = ("none" if each is None else each or '""' for each in (self.saved, self.now))
+        return f"{saved} -> {now}: {self.reason}"
+
 
 def changes_between(saved: Environment, now: Environment) -> tuple[EnvironmentChange, ...]:
     """Return what differs between two environments, among the facts that both have recorded."""

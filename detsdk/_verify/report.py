@@ -298,10 +298,7 @@ def _sections(check: Check, prefix: str) -> Iterator[Section]:
 
 def changes_section(heading: str, changes: Sequence[diff.EnvironmentChange]) -> Section:
     """The first few changes."""
-    rows = [
-        (each.what, f"{each.saved or 'none'} -> {each.now or 'none'}: {each.reason}")
-        for each in changes[:_SHOWN_CHANGES]
-    ]
+    rows = [(each.what, str(each)) for each in changes[:_SHOWN_CHANGES]]
     hidden = len(changes) - _SHOWN_CHANGES
     return Section(heading, rows + [("", f"The JSON lists {hidden:,} more.")] * (hidden > 0))
 

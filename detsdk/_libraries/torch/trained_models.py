@@ -71,7 +71,8 @@ class Contents:
         if len(named) > 1 and len({*self.names.values()}) < len(self.names):
             counts = Counter[str]()
             for root, own in named:
-                counts[label := label_of(root)] += 1
+                label = label_of(root)
+                counts[label] += 1
                 label += f" {counts[label]}" * (counts[label] > 1)
                 self.names.update({key: f"{label}.{self.names[key]}" for key in own})
 

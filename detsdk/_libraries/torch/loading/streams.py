@@ -118,7 +118,8 @@ def _named(owner: str, values: Iterable[Any]) -> Found:
     found: Found = {}
     numbers = Counter[str]()
     for generator, handle in generators_among(values):
-        numbers[kind := type(generator).__name__] += 1
+        kind = type(generator).__name__
+        numbers[kind] += 1
         found[f"{owner} {kind} {numbers[kind]}"] = generator, handle
     return found
 
