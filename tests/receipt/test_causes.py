@@ -147,6 +147,14 @@ def test_what_has_only_moved_is_no_change(real):
     assert "sets/train.txt was read in place of data.txt" in explained(real, new).text
 
 
+def test_a_file_that_is_renamed_and_edited_is_named_as_edited(real):
+    new = edited(real, *code("update"))
+    new["code", "other.py"] = new.pop(("code", "script.py"))
+    found = explained(real, new, "weights")
+    assert "update in other.py was edited" in found.text
+    assert len(found.changes) == 1
+
+
 def test_which_files_of_a_folder_are_named_is_no_change(real):
     folder = "file", "images/**/*.png", {"size": 9, "digest": "0", "files": 99}
     old, new = (

@@ -42,6 +42,7 @@ def find(runs: Runs) -> Iterator[Suspect]:
         yield Suspect(IDLE, "code", "the commit", commits[0], commits[1], reason)
     if not (old and new):
         return
+    old = _under_new_names(old, new)
     digests = without_moved(*({k: v["digest"] for k, v in each.items()} for each in (old, new)))
     names = [name for name, *_ in changed(*digests)]
     # Past a limit a file has only one digest, and then the other run's parts are of no use.
@@ -52,6 +53,21 @@ def find(runs: Runs) -> Iterator[Suspect]:
         file, _, part = name.partition(_IN)
         if len({"is_of_text" in each for each in values[file]}) == 1:
             yield _suspect(runs, file, part, (before, after), commits)
+
+
+def _under_new_names(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """A file that is gone goes with a new one that defines most of the same names."""
+    found, added = (
+        dict(old),
+        {name: {*new[name].get("parts", ())} for name in sorted(new.keys() - old.keys())},
+    )
+    for name in sorted(old.keys() - new.keys()):
+        parts = {*old[name].get("parts", ())}
+        shares = {each: len(parts & own) / max(len(parts | own), 1) for each, own in added.items()}
+        if shares and shares[likest := max(shares, key=shares.__getitem__)] >= 0.5:
+            found[likest] = found.pop(name)
+            del added[likest]
+    return found
 
 
 def _parts(files: Mapping[str, Any], names: list[str], whole: set[str]) -> dict[str, Any]:
