@@ -70,8 +70,12 @@ def test_a_regression_in_fit_gets_its_step_and_part(module, backend):
     harmless = {"options": {"metrics": ["mae"]}, "fitting": {"validation_data": (X, Y)}}
     assert after(name="renamed", **harmless) is None
 
+    rate = 0.2
+    if backend == "torch":  # `fit` makes a loader, whose seed shifts the dropout's draws
+        base = steps_of(_fit, keras=keras, rate=(rate := 0))
+
     def batch_by_batch():
-        model = _model(keras)
+        model = _model(keras, rate)
         model.compile(keras.optimizers.Adam(0.01), "mse")
         losses.extend(model.train_on_batch(X[n : n + 3], Y[n : n + 3]) for n in range(0, 15, 3))
 
