@@ -204,7 +204,7 @@ def test_two_saved_traces_are_compared_without_the_script():
     assert (found["kind"], "differ in NUDGE" in found["cause"]) == ("environment", True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_trace_still_opens_and_pairs_with_a_new_one(version):
     stored = ROOT / f"tests/stored/trace-{version}.zip"
     assert "repeats" in cli("compare", stored, saved("same.trace")).stdout

@@ -64,7 +64,8 @@ def _under_new_names(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str
     for name in sorted(old.keys() - new.keys()):
         parts = {*old[name].get("parts", ())}
         shares = {each: len(parts & own) / max(len(parts | own), 1) for each, own in added.items()}
-        if shares and shares[likest := max(shares, key=shares.__getitem__)] >= 0.5:
+        likest = max(shares, key=shares.__getitem__, default="")
+        if shares.get(likest, 0) >= 0.5:
             found[likest] = found.pop(name)
             del added[likest]
     return found
