@@ -190,6 +190,7 @@ def _features(library: Library) -> dict[str, bool]:
         "Checks": _defines(library, "model", "backends", "in_float64")
         or _defines(library, "runtime", "with_threads"),
         "Steps": library.has("steps"),
+        "Files": bool(library.readers),
         "Tracing": _defines(library, "tracing", "operations", "compiled_name"),
         "Logs": bool(library.name_makers or library.gauges or library.metric_loggers),
         "Ranks": library.has("ranks"),

@@ -44,9 +44,9 @@ def verify_program(
 ) -> VerifyReport:
     """Run a program several times in fresh processes, and tell whether it gives the same bits.
 
-    This is `detsdk verify` for a script or a command. It compares the weights after each optimizer
-    step, what is passed to `record()`, the final variables, the files and the output. If the runs
-    differ, it traces them to find the line. Each run starts from your files as they are, in the
+    This is `detsdk verify` for a script or a command. It compares each training step, what is
+    passed to `record()`, the final variables, the files and the output. If the runs differ, it
+    traces them to find the line. Each run starts from your files as they are, in the
     working directory, and what it writes is discarded.
 
     The calling process is left as it was, and a lock on it does not reach the program. So it can
