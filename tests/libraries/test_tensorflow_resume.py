@@ -135,7 +135,8 @@ def test_every_kind_of_pipeline_resumes_by_every_recipe(recipe):
         names = [
             each for each in names if each not in ("python", "generator", "own seed", "scanned")
         ]
-    assert differing(names, [recipe], [1, 3, 5]) == []
+    found = differing(names, [recipe], [1, 3, 5])
+    assert found == [], found
 
 
 @needs("tensorflow")
