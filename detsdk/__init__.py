@@ -13,8 +13,9 @@ if TYPE_CHECKING:
     from detsdk._lock import lock
     from detsdk._lock.api import status
     from detsdk._lock.generators import register, split_ranks
+    from detsdk._lock.loaders import fast_forward
     from detsdk._lock.report import ControlReport, LockReport
-    from detsdk._lock.snapshots import fast_forward, restore, snapshot
+    from detsdk._lock.snapshots import restore, snapshot
     from detsdk._receipt.api import record, step
     from detsdk._values.difference import Difference
     from detsdk._verify.calls.api import verify
@@ -87,7 +88,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
             import detsdk._lock.api as home
         elif name in ("register", "split_ranks"):
             import detsdk._lock.generators as home
-        elif name in ("fast_forward", "restore", "snapshot"):
+        elif name == "fast_forward":
+            import detsdk._lock.loaders as home
+        elif name in ("restore", "snapshot"):
             import detsdk._lock.snapshots as home
         elif name in ("ControlReport", "LockReport"):
             import detsdk._lock.report as home
