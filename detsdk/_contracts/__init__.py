@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from detsdk._contracts.build import Build
     from detsdk._contracts.controls import Control, Controls
     from detsdk._contracts.generators import Generators
+    from detsdk._contracts.layers import Layers
     from detsdk._contracts.model import Model
     from detsdk._contracts.ranks import Ranks
     from detsdk._contracts.runtime import Runtime
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 #: The files that a library's folder may have, without ".py".
 CAPABILITIES = (
-    *("controls", "generators", "blocks", "arrays", "weights", "model"),
+    *("controls", "generators", "blocks", "arrays", "weights", "model", "layers"),
     *("runtime", "steps", "tracing", "ranks", "build"),
 )
 MANIFEST = "manifest.toml"
@@ -297,6 +298,12 @@ class Library:
         from detsdk._contracts.model import Model
 
         return self._load(Model)
+
+    @_OnFirstUse
+    def layers(self) -> Layers:
+        from detsdk._contracts.layers import Layers
+
+        return self._load(Layers)
 
     @_OnFirstUse
     def runtime(self) -> Runtime:

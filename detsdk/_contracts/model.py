@@ -8,15 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from detsdk._contracts import Capability
-from detsdk._python.wrappers import around, patched
 from detsdk.errors import DetsdkError, UsageError
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 Function = Callable[..., Any]
-#: Called with a layer's name and its output.
-OnLayer = Callable[[str, Any], None]
 
 
 class CheckSkippedError(DetsdkError):
@@ -91,16 +88,6 @@ class Model(Capability):
         """The objects on which a varied call can leave a cache or a traced value."""
         return ()
 
-    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
-        """The names of the layers of the models among the objects, by each layer's id()."""
-        return {}
-
-    def watching_layers(
-        self, objects: Sequence[Any], on_layer: OnLayer
-    ) -> AbstractContextManager[object]:
-        """A context that reports each layer's output, an inner layer's before the outer one's."""
-        return nullcontext()
-
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         """The float types in which the models among the objects compute."""
         return ()
@@ -128,17 +115,6 @@ class Model(Capability):
     def backends(self, work: Work) -> Iterable[BackendPair]:
         """The accelerated ways to make the call, each with a plain one to compare it to."""
         return ()
-
-
-def reporting_calls(kind: type, on_layer: OnLayer) -> AbstractContextManager[None]:
-    """Return a context that reports outputs, for layers with a `name` and a shared `__call__`."""
-
-    def call(original: Function, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        output = original(layer, *args, **kwargs)
-        on_layer(f"{layer.name} ({type(layer).__name__})", output)
-        return output
-
-    return patched(kind, "__call__", around(call))
 
 
 def feed_for(

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
-    OnLayer,
     Work,
-    reporting_calls,
 )
 from detsdk._python.modules import loaded
 
@@ -98,11 +95,6 @@ class KerasModel(Model):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return filter(_is_layer, objects)
-
-    def watching_layers(
-        self, objects: Sequence[Any], on_layer: OnLayer
-    ) -> AbstractContextManager[object]:
-        return reporting_calls(keras.layers.Layer, on_layer)
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         return {each.compute_dtype for each in objects if _is_layer(each)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,7 @@ from detsdk._contracts.model import (
     CheckSkippedError,
     Function,
     Model,
-    OnLayer,
     Work,
-    reporting_calls,
 )
 from detsdk._libraries.mxnet.arrays import is_narrow
 from detsdk._libraries.mxnet.weights import blocks_among, parameters_among
@@ -59,11 +57,6 @@ class MXNetModel(Model):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return blocks_among(objects)
-
-    def watching_layers(
-        self, objects: Sequence[Any], on_layer: OnLayer
-    ) -> AbstractContextManager[object]:
-        return reporting_calls(mx.gluon.Block, on_layer)
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         return {np.dtype(each.dtype).name for each in parameters_among(objects)}

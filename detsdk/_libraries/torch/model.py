@@ -15,13 +15,12 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
-    OnLayer,
     Work,
 )
 from detsdk._libraries.torch import backends
 from detsdk._libraries.torch.arrays import widen
 from detsdk._libraries.torch.backends import modules_among, tensors_among
-from detsdk._libraries.torch.steps import named_layers, training_layers
+from detsdk._libraries.torch.steps import training_layers
 from detsdk._python import trees
 from detsdk._python.modules import loaded
 from detsdk._python.wrappers import after, patched
@@ -112,24 +111,6 @@ class TorchModel(Model):
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return (layer for model in modules_among(objects) for layer in model.modules())
-
-    def layer_names(self, objects: Sequence[Any]) -> dict[int, str]:
-        models = reversed(modules_among(objects))
-        return {id(layer): name for model in models for name, layer in named_layers(model)}
-
-    @contextmanager
-    def watching_layers(self, objects: Sequence[Any], on_layer: OnLayer) -> Iterator[None]:
-        # A hook on a layer itself would switch off its fused path.
-        names = self.layer_names(objects)
-        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
-
-        def after(layer: Any, _: Any, output: Any) -> None:
-            if not is_compiling() and id(layer) in names:
-                with torch._C.DisableTorchFunction():
-                    on_layer(names[id(layer)], output)
-
-        with torch.nn.modules.module.register_module_forward_hook(after):
-            yield
 
     def watching_precisions(self, precisions: set[str]) -> AbstractContextManager[object]:
         if not hasattr(torch, "autocast"):

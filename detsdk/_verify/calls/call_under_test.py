@@ -11,6 +11,7 @@ from typing import Any
 
 from detsdk._blame.divergence import Divergence
 from detsdk._contracts import Library
+from detsdk._contracts.layers import WrongLayer
 from detsdk._contracts.model import CheckSkippedError, Function
 from detsdk._libraries import computing_libraries
 from detsdk._python import trees
@@ -57,6 +58,8 @@ class CallUnderTest:
         self.notes: list[str] = []
         #: By check: what looks for where it goes wrong, if it has failed.
         self.explainers: dict[str, Callable[[], Divergence | None]] = {}
+        #: By check: what gives its wrong layer, with the inputs. Call it inside the `with` block.
+        self.wrong_layers: dict[str, Callable[[], WrongLayer | None]] = {}
         self._afterwards = ExitStack()
         self._returned: set[type] = set()
         self._precisions: set[str] = set()

@@ -76,7 +76,7 @@ def _watched(
 
     with ExitStack() as stack:
         for library in call.used.values():
-            stack.enter_context(library.model.watching_layers(objects, on_layer))
+            stack.enter_context(library.layers.watching(objects, on_layer))
         run()
 
 

@@ -58,7 +58,7 @@ def _traced_call(call: CallUnderTest, folder: Path) -> Leaves:
     tracer.recording.layers = {
         key: name
         for each in call.used.values()
-        for key, name in each.model.layer_names(call.objects).items()
+        for key, name in each.layers.names(call.objects).items()
     }
     args, kwargs = call.inputs.fresh()
     call.rewind()
