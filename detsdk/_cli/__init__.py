@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperGroup
 
 import detsdk
-from detsdk._cli import audit, bisecting, compare, console, pin, recipes, run, verify
+from detsdk._cli import audit, bisecting, compare, console, pin, recipes, run, selftest, verify
 from detsdk._cli.flags import Command, ProgramCommand, with_groups
 from detsdk._system import saved_environment
 from detsdk.errors import UsageError
@@ -61,6 +61,7 @@ app.command("pin", cls=Command)(with_groups(pin.pin))
 app.command("recipes", cls=Command)(with_groups(recipes.recipes))
 app.command("verify", cls=verify.VerifyCommand)(with_groups(verify.verify))
 app.command("compare", cls=Command)(with_groups(compare.compare))
+app.command("selftest", cls=Command)(with_groups(selftest.selftest))
 
 
 def _print_version(is_asked: bool) -> None:

@@ -1,0 +1,1 @@
+"""`detsdk selftest`: runs the programs in each library's `selftest/` folder on a device."""
