@@ -125,6 +125,8 @@ def _checking(
     request: pytest.FixtureRequest, check: Callable[..., detsdk.VerifyReport], suffix: str
 ) -> Callable[..., detsdk.VerifyReport]:
     """The check, with the test's next reference, and with a failure of the test for its own."""
+    from detsdk._verify.calls.model_files import is_model
+
     path = Path(request.node.fspath)
     start = path.parent / "references" / path.stem / file_name(_own_name(request.node))
     calls = 0
@@ -134,7 +136,8 @@ def _checking(
         nonlocal calls
         calls += 1
         options.setdefault("reference", f"{start}{f'.{calls}' if calls > 1 else ''}{suffix}")
-        if isinstance(options["reference"], (str, os.PathLike)):
+        reference = options["reference"]
+        if isinstance(reference, (str, os.PathLike)) and not is_model(os.fspath(reference)):
             options.setdefault("update", request.config.getoption("detsdk_update"))
         try:
             report = check(target, *args, **options)

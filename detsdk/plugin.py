@@ -25,6 +25,7 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
 )
 from detsdk._contracts.ranks import RankGroup, Ranks
@@ -69,6 +70,7 @@ __all__ = [
     "SeedControl",
     "SeedOnly",
     "Settings",
+    "Signature",
     "Steps",
     "Tracing",
     "Undo",

@@ -51,7 +51,7 @@ class RunFlags:
         None, metavar="N", help="With --trace: run once, and trace only this step."
     )
     reference: Optional[str] = typer.Option(
-        None, metavar="PATH", help="Compare with this receipt, or with a model's stored result."
+        None, metavar="PATH", help="Compare with a receipt, a stored result, or a second model."
     )
     update: bool = typer.Option(False, "--update", help="Store the result there instead.")
 
@@ -70,6 +70,9 @@ class ModelFlags:
     )
     weights: Optional[str] = typer.Option(
         None, metavar="FILE", help="The .caffemodel of a prototxt."
+    )
+    runtime: Optional[str] = typer.Option(
+        None, metavar="NAME", help="The library that loads the model file, such as opencv."
     )
     bitwise: bool = typer.Option(False, "--bitwise", help="Let rounding fail in every check.")
     reseed: bool = typer.Option(
@@ -137,7 +140,8 @@ def _verify_model(
 ) -> "VerifyReport":
     from detsdk._lock.launch import set_options
     from detsdk._verify.calls import options
-    from detsdk._verify.calls.model_run import Target, verify_target
+    from detsdk._verify.calls.model_files import Target
+    from detsdk._verify.calls.model_run import verify_target
 
     if words[1:]:
         raise UsageError(f"Name one model or function, not {' '.join(words)}.", code="bad-model")
@@ -146,12 +150,15 @@ def _verify_model(
         raise UsageError(message, code="conflicting-options")
     if model.weights and kind != ".prototxt":
         raise UsageError("--weights goes with a Caffe .prototxt.", code="conflicting-options")
+    if model.runtime and kind == "function":
+        raise UsageError("--runtime goes with a model file.", code="conflicting-options")
     set_options(lock.texts())
     default = "rerun" if kind == "function" else "all"
     switches = {"reseed": model.reseed, "update": run.update, "bitwise": model.bitwise}
     given = {"runs": run.runs or 3, "batch_axis": model.batch_axis or 0, **switches}
-    chosen = options.checked(model.checks or default, run.reference, **given)
-    target, in_place = Target(words[0], model.input_file, model.weights), run.allow_overwrite
+    chosen = options.checked(model.checks or default, run.reference, is_flag=True, **given)
+    target = Target(words[0], model.input_file, model.weights, model.runtime)
+    in_place = run.allow_overwrite
     return verify_target(target, chosen, console.show_progress, run.timeout, in_place=in_place)
 
 
@@ -164,7 +171,7 @@ def _refuse_for_programs(model: ModelFlags) -> None:
         from detsdk._verify.calls.checks.table import chosen
 
         chosen(others, "--checks")  # a slip gets its hint
-    given = model.input_file, model.weights, model.reseed
+    given = model.input_file, model.weights, model.runtime, model.reseed
     if others or any(given) or model.batch_axis is not None:
         raise UsageError(
             "A program can only be rerun, or compared with a receipt by --reference. The other "

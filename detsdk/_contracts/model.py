@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -11,9 +11,12 @@ from detsdk._contracts import Capability
 from detsdk.errors import DetsdkError, UsageError
 
 if TYPE_CHECKING:
+    import inspect
     from pathlib import Path
 
 Function = Callable[..., Any]
+#: The positional and the keyword arguments.
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class CheckSkippedError(DetsdkError):
@@ -24,8 +27,13 @@ class Work(Protocol):
     """The call under test."""
 
     fn: Function
+    #: `fn` as the user gave it, without what converts its arguments.
+    model: Function
     #: What the function and its arguments refer to, nearest first.
     objects: Sequence[Any]
+
+    def models_arguments(self, arguments: Arguments) -> Arguments:
+        """What `model` gets when `fn` gets these."""
 
     def changes_its_model(self) -> bool: ...
 
@@ -47,7 +55,7 @@ class BackendPair:
 
 @dataclass(frozen=True)
 class InputSpec:
-    """One input of a model file."""
+    """One input that a model declares."""
 
     name: str
     #: None for a size that the model leaves open.
@@ -63,6 +71,26 @@ class LoadedModel:
     fn: Function
     #: None if the file does not say.
     inputs: Sequence[InputSpec] | None
+
+
+def _in_order(values: Sequence[Any]) -> Arguments:
+    return tuple(values), {}
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a model takes, so that it can be given the inputs of another."""
+
+    #: The inputs of a graph. None for a model that is called like a Python function.
+    inputs: Sequence[InputSpec] | None = None
+    #: Whether their order is their author's, and not the alphabet's.
+    is_ordered: bool = True
+    #: Makes the positional and the keyword arguments from a value for each of them.
+    arrange: Callable[[Sequence[Any]], Arguments] = _in_order
+    #: What a graph may be given besides, such as `training`.
+    keywords: Collection[str] = ()
+    #: The parameters of any other model, if they are not those of the object itself.
+    parameters: inspect.Signature | None = None
 
 
 class Model(Capability):
@@ -83,6 +111,17 @@ class Model(Capability):
     def from_numpy(self, model: Any, array: Any) -> Any:
         """An input for one of the library's models. None for any other callable."""
         return None
+
+    def signature(self, fn: Function) -> Signature | None:
+        """What one of the library's models takes. None for any other callable."""
+        return None
+
+    def as_input(self, model: Any, array: Any, dtype: str) -> Any:
+        """A new NumPy array as the library's models take it, on the device of `model`, if any.
+
+        The array has the dtype already, unless that is one which NumPy lacks, such as bfloat16.
+        """
+        return array
 
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         """The objects on which a varied call can leave a cache or a traced value."""

@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Union
 
 from detsdk._contracts.arrays import Arrays
+from detsdk._contracts.model import Arguments as Arguments
 from detsdk._libraries import loaded_libraries
 from detsdk._python import trees
 from detsdk.errors import UsageTypeError
 
-#: The positional and the keyword arguments.
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 BatchAxis = Union[int, Mapping[Union[int, str], Union[int, None]]]
 #: The batch axis of each batched argument, by its position or keyword.
 Axes = dict[Any, int]

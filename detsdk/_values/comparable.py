@@ -15,7 +15,7 @@ def as_comparable(trusted: Leaves, own: Leaves) -> tuple[Leaves, Leaves]:
     A compiler turns a list into a tuple, and another runtime names its outputs otherwise, so
     results are paired in order unless their places are the same.
     """
-    ours, theirs = _results(own), _results(trusted)
+    ours, theirs = results_in(own), results_in(trusted)
     if ours.keys() != theirs.keys() and len(ours) == len(theirs):
         theirs = dict(zip(ours, theirs.values()))
     for place in ours.keys() & theirs.keys():
@@ -23,7 +23,8 @@ def as_comparable(trusted: Leaves, own: Leaves) -> tuple[Leaves, Leaves]:
     return theirs, ours
 
 
-def _results(leaves: Leaves) -> Leaves:
+def results_in(leaves: Leaves) -> Leaves:
+    """The leaves that hold something, unlike None and containers."""
     return {p: leaf for p, leaf in leaves.items() if isinstance(leaf, Array) or leaf.is_result}
 
 

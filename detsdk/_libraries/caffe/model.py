@@ -16,6 +16,7 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
     feed_for,
 )
@@ -36,6 +37,10 @@ def _saved(net: Any) -> bytes:
 def _rebuilt(saved: bytes, *, is_plain: bool = False) -> _Net:
     definition = protobuf().NetParameter.FromString(saved)
     return _Net(net_from(with_plain_engines(definition) if is_plain else definition))
+
+
+def _inputs_of(net: Any) -> list[InputSpec]:
+    return [InputSpec(name, net.blobs[name].data.shape, "float32") for name in net.inputs]
 
 
 class _Net:
@@ -79,8 +84,10 @@ class CaffeModel(Model):
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
         net = caffe.Net(str(path), caffe.TEST, weights=str(weights))
-        inputs = [InputSpec(name, net.blobs[name].data.shape, "float32") for name in net.inputs]
-        return LoadedModel(_Net(net), inputs)
+        return LoadedModel(_Net(net), _inputs_of(net))
+
+    def signature(self, fn: Function) -> Signature | None:
+        return Signature(_inputs_of(fn.net)) if type(fn) is _Net else None
 
     def in_float64(self, work: Work, fn: Function) -> Function:
         raise CheckSkippedError("pycaffe has no float64.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.model import BackendPair, CheckSkippedError, Function, Model, Work
+from detsdk._contracts.model import BackendPair, CheckSkippedError, Function, Model, Signature, Work
 from detsdk._libraries.jax.arrays import with_x64
 from detsdk._python.modules import is_loaded, is_user_file, loaded
 from detsdk._python.object_graph import names_in
@@ -55,6 +55,14 @@ def _jitted(work: Work) -> Function:
 
 class JaxModel(Model):
     """The models of JAX."""
+
+    def signature(self, fn: Function) -> Signature | None:
+        return Signature() if type(fn).__name__ == "PjitFunction" else None
+
+    def as_input(self, model: Any, array: Any, dtype: str) -> Any:
+        if array.dtype.hasobject:
+            return array
+        return jax.numpy.asarray(array, jax.dtypes.canonicalize_dtype(jax.numpy.dtype(dtype)))
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         is_lowered = jax.config.jax_default_matmul_precision not in ("highest", "float32")

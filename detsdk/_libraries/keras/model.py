@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from detsdk._contracts.model import (
+    Arguments,
     CheckSkippedError,
     Function,
     InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
 )
 from detsdk._python.modules import loaded
@@ -63,6 +64,27 @@ def _float64_copy(model: Any, args: Any, kwargs: Any) -> Any:
     return copy
 
 
+def _declared(model: Any) -> Signature | None:
+    """The inputs of a functional model, or of a sequential one that is built."""
+    try:
+        tensors, structure = model.inputs, getattr(model, "input", None)
+    except (AttributeError, ValueError):
+        return None
+    if not tensors:
+        return None
+    is_dict = isinstance(structure, dict)
+    keys = {id(tensor): key for key, tensor in structure.items()} if is_dict else {}  # type: ignore[union-attr]
+    names = [keys.get(id(tensor), tensor.name) for tensor in tensors]
+
+    def arrange(values: Sequence[Any]) -> Arguments:
+        if is_dict:
+            return (dict(zip(names, values)),), {}
+        return (list(values) if len(values) > 1 else values[0],), {}
+
+    specs = [InputSpec(name, tuple(t.shape), _dtype_of(t)) for name, t in zip(names, tensors)]
+    return Signature(specs, not is_dict, arrange, ("training", "mask"))
+
+
 class _FromFile:
     def __init__(self, path: Path) -> None:
         self._path, self.model = path, keras.saving.load_model(path, compile=False)
@@ -71,10 +93,8 @@ class _FromFile:
         return self.call(self.model, arrays)
 
     def call(self, model: Any, arrays: Sequence[Any]) -> Any:
-        structure = getattr(model, "input", None) if len(arrays) > 1 else None
-        if isinstance(structure, dict):
-            names = {id(tensor): name for name, tensor in structure.items()}
-            return model({names[id(tensor)]: x for tensor, x in zip(model.inputs, arrays)})
+        if declared := _declared(model):
+            return model(*declared.arrange(arrays)[0])
         return model(list(arrays) if len(arrays) > 1 else arrays[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,9 +106,16 @@ class KerasModel(Model):
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
         fn = _FromFile(path)
-        tensors = getattr(fn.model, "inputs", None) or ()
-        inputs = [InputSpec(t.name, tuple(t.shape), np.dtype(_dtype_of(t)).name) for t in tensors]
-        return LoadedModel(fn, inputs or None)
+        declared = _declared(fn.model)
+        return LoadedModel(fn, declared.inputs if declared else None)
+
+    def signature(self, fn: Function) -> Signature | None:
+        if type(fn) is _FromFile:
+            declared = _declared(fn.model) or Signature()
+            return Signature(declared.inputs, declared.is_ordered)
+        if not _is_layer(fn):
+            return None
+        return _declared(fn) or Signature(parameters=inspect.signature(fn.call))  # type: ignore[attr-defined]
 
     def runs_on(self) -> str:
         return str(keras.backend.backend())
@@ -102,9 +129,10 @@ class KerasModel(Model):
     def in_float64(self, work: Work, fn: Function) -> Function:
         if not any(map(_is_layer, work.objects)):
             return fn
-        owner = getattr(work.fn, "__self__", work.fn)
+        owner = getattr(work.model, "__self__", work.model)
 
         def run(*args: Any, **kwargs: Any) -> Any:
+            args, kwargs = work.models_arguments((args, kwargs))
             if isinstance(owner, _FromFile):
                 return owner.call(_float64_copy(owner.model, args, kwargs), args)
             if not _is_layer(owner):
@@ -112,7 +140,7 @@ class KerasModel(Model):
                     "A Keras model can be copied in float64 only if it is passed itself."
                 )
             copy = _float64_copy(owner, args, kwargs)
-            method = "__call__" if owner is work.fn else work.fn.__name__
+            method = "__call__" if owner is work.model else work.model.__name__
             return getattr(copy, method)(*args, **kwargs)
 
         return run

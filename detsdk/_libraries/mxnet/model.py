@@ -55,6 +55,9 @@ class MXNetModel(Model):
     def from_numpy(self, model: Any, array: Any) -> Any:
         return mx.nd.array(array, dtype=array.dtype) if isinstance(model, mx.gluon.Block) else None
 
+    def as_input(self, model: Any, array: Any, dtype: str) -> Any:
+        return mx.nd.array(array, dtype=array.dtype)
+
     def layers_among(self, objects: Sequence[Any]) -> Iterable[Any]:
         return blocks_among(objects)
 

@@ -16,6 +16,7 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
     feed_for,
 )
@@ -24,6 +25,7 @@ from detsdk._python.modules import loaded
 ort = loaded("onnxruntime")
 _CPU = "CPUExecutionProvider"
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+_FLOATS = ("float64", "float32", "float16", "bfloat16")  # finest first
 _OPTIONS = ("graph_optimization_level", "execution_mode", "use_deterministic_compute")
 _SILENT = 4  # its errors arrive as exceptions too
 
@@ -102,6 +104,18 @@ def _in_float64(session: Any) -> Any:
         raise CheckSkippedError(f"ONNX Runtime lacks a float64 kernel: {kernel}.") from None
 
 
+def _specs(declared: Sequence[Any]) -> list[InputSpec] | None:
+    """A session's inputs or outputs, or None if one is no tensor."""
+    specs = []
+    for each in declared:
+        if not each.type.startswith("tensor("):
+            return None
+        kind = each.type.removeprefix("tensor(").removesuffix(")")
+        shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in each.shape)
+        specs.append(InputSpec(each.name, shape, _DTYPES.get(kind, kind)))
+    return specs
+
+
 class _Session:
     def __init__(self, session: Any) -> None:
         self.session, self.__name__ = session, "The session"
@@ -121,18 +135,20 @@ class OnnxRuntimeModel(Model):
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
         wanted, available = ("CUDAExecutionProvider", _CPU), ort.get_available_providers()
         session = new_session(str(path), {}, [each for each in wanted if each in available])
-        inputs = []
-        for each in session.get_inputs():
-            if not each.type.startswith("tensor("):
-                return LoadedModel(_Session(session), None)
-            kind = each.type.removeprefix("tensor(").removesuffix(")")
-            shape = tuple(n if isinstance(n, int) and n >= 0 else None for n in each.shape)
-            inputs.append(InputSpec(each.name, shape, _DTYPES.get(kind, kind)))
-        return LoadedModel(_Session(session), inputs)
+        return LoadedModel(_Session(session), _specs(session.get_inputs()))
+
+    def signature(self, fn: Function) -> Signature | None:
+        if type(fn) is not _Session:
+            return None
+        weights = [each.name for each in fn.session.get_overridable_initializers()]
+        return Signature(_specs(fn.session.get_inputs()), keywords=weights)
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
-        providers = (each.get_providers()[0] for each in _sessions(objects))
-        return ["tf32"] if any(each.startswith(("CUDA", "Tensorrt")) for each in providers) else []
+        for session in _sessions(objects):
+            if session.get_providers()[0].startswith(("CUDA", "Tensorrt")):
+                yield "tf32"
+            ends = {spec.dtype for spec in _specs(session.get_outputs()) or ()}
+            yield from [name for name in _FLOATS if name in ends][:1]
 
     def in_float64(self, work: Work, fn: Function) -> Function:
         sessions = _sessions(work.objects)

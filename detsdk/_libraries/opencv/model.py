@@ -14,9 +14,12 @@ from detsdk._contracts.model import (
     BackendPair,
     CheckSkippedError,
     Function,
+    InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
+    feed_for,
 )
 from detsdk._python.modules import loaded
 from detsdk.errors import UsageError
@@ -26,6 +29,10 @@ _BACKENDS = {"OCV": "OPENCV", "CUDA": "CUDA"}
 _TARGETS = {"OCL": "OPENCL", "OCL_FP16": "OPENCL_FP16"}
 _PLAIN = ("OCV", "CPU")
 _FUSED = "cluster_"  # a dump has one for each group of fused layers
+_INPUT = re.compile(r'"(.*)",? // <Input> CV_(\w+)C1 \[(.*)\]')
+_KINDS = {"F": "float", "S": "int", "U": "uint"}
+_DTYPES = {f"{n}{key}": f"{kind}{n}" for key, kind in _KINDS.items() for n in (8, 16, 32, 64)}
+_DTYPES.update({"16BF": "float32", "Bool": "bool"})
 Place = tuple[str, str]  # the backend and the target, as a dump names them
 
 
@@ -40,6 +47,21 @@ def _place_of(dump: str) -> Place:
     if any(backend not in _BACKENDS for backend, _ in places):
         raise CheckSkippedError("Only nets on OpenCV's own backend or on CUDA are compared.")
     return max(places, default=_PLAIN)
+
+
+def _inputs_of(net: Any) -> list[InputSpec] | None:
+    """The inputs that OpenCV 5 lists at the head of a graph's dump. OpenCV 4 tells none."""
+    if int(cv2.__version__.partition(".")[0]) < 5:
+        return None
+    try:
+        head = net.dump().partition("outputs: [")[0]
+    except cv2.error:  # its older engine, which dumps only a net that has run
+        return None
+    specs = []
+    for name, depth, sizes in _INPUT.findall(head):
+        shape = tuple(int(n) if n.isdigit() else None for n in sizes.split(" x ") if n)
+        specs.append(InputSpec(name, shape, _DTYPES.get(depth, depth)))
+    return specs if len(specs) == head.count("<Input>") > 0 else None
 
 
 def _configure(net: Any, place: Place, *, fuses: bool) -> None:
@@ -84,6 +106,8 @@ class _Net:
         self._mutex = threading.Lock()  # a net keeps its inputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if len(args) > 1 and (inputs := _inputs_of(self.net)):
+            args = (feed_for([each.name for each in inputs], args, {}),)
         if len(args) > 1 or not (args or kwargs):
             raise UsageError(
                 "Give a cv2.dnn net one array, or its inputs by name.", code="bad-model-input"
@@ -112,7 +136,11 @@ class OpenCVModel(Model):
         return _Net(value) if _nets([value]) else None
 
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
-        return LoadedModel(_read(*map(str, filter(None, (path, weights)))), None)
+        fn = _read(*map(str, filter(None, (path, weights))))
+        return LoadedModel(fn, _inputs_of(fn.net))
+
+    def signature(self, fn: Function) -> Signature | None:
+        return Signature(_inputs_of(fn.net)) if type(fn) is _Net else None
 
     def precisions(self, objects: Sequence[Any]) -> Iterable[str]:
         if int(cv2.__version__.partition(".")[0]) >= 5:

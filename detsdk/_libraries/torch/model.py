@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import itertools
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -15,6 +17,7 @@ from detsdk._contracts.model import (
     InputSpec,
     LoadedModel,
     Model,
+    Signature,
     Work,
 )
 from detsdk._libraries.torch import backends
@@ -87,21 +90,66 @@ class _Exported:
         tensor = torch.as_tensor(array, device=like.device)
         return tensor.to(like.dtype) if like.dtype == torch.bfloat16 else tensor
 
+    def specs(self) -> list[InputSpec]:
+        def spec(name: str, like: Any) -> InputSpec:
+            shape = tuple(size if isinstance(size, int) else None for size in like.shape)
+            return InputSpec(name, shape, _name(like.dtype).replace("bfloat16", "float32"))
+
+        return [spec(name, like) for name, like in self.inputs if name]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Exported, (self._path,)
+
+
+def _parameters(module: Any) -> inspect.Signature | None:
+    forward = getattr(module, "_orig_mod", module).forward  # of what torch.compile has wrapped
+    if schema := getattr(forward, "schema", None):  # TorchScript
+        kind, required = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.empty
+        parameters = [
+            inspect.Parameter(
+                each.name, kind, default=None if each.has_default_value() else required
+            )
+            for each in schema.arguments[1:]
+        ]
+        return inspect.Signature(parameters)
+    signature = inspect.signature(forward)
+    if spec := getattr(module, "_in_spec", None):  # an export takes each as it was given then
+        count = len(torch.utils._pytree.tree_unflatten([0] * spec.num_leaves, spec)[0])
+        kinds = [
+            each.replace(kind=each.POSITIONAL_ONLY if number < count else each.KEYWORD_ONLY)
+            for number, each in enumerate(signature.parameters.values())
+        ]
+        return inspect.Signature(kinds)
+    return signature
 
 
 class TorchModel(Model):
     """The models of PyTorch."""
 
+    def as_function(self, value: Any) -> Function | None:
+        is_program = type(value).__name__ == "ExportedProgram" and hasattr(value, "graph_signature")
+        return value.module() if is_program else None
+
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
-        model, inputs = _Exported(path), []
-        for name, like in model.inputs:
-            if name:
-                shape = tuple(size if isinstance(size, int) else None for size in like.shape)
-                dtype = _name(like.dtype).replace("bfloat16", "float32")
-                inputs.append(InputSpec(name, shape, dtype))
-        return LoadedModel(model, inputs)
+        model = _Exported(path)
+        return LoadedModel(model, model.specs())
+
+    def signature(self, fn: Function) -> Signature | None:
+        if type(fn) is _Exported:
+            return Signature(fn.specs())
+        if not issubclass(type(fn), torch.nn.Module):
+            return None
+        try:
+            return Signature(parameters=_parameters(fn))
+        except (AttributeError, TypeError, ValueError):  # a graph's names need not be Python's
+            return Signature()
+
+    def as_input(self, model: Any, array: Any, dtype: str) -> Any:
+        if array.dtype.hasobject:
+            return array
+        held = () if model is None else itertools.chain(model.parameters(), model.buffers())
+        device = next((each.device for each in held if not each.is_meta), None)
+        return torch.from_numpy(array).to(device, getattr(torch, dtype))
 
     def from_numpy(self, model: Any, array: Any) -> Any:
         if not isinstance(model, torch.nn.Module):

@@ -3,47 +3,95 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.model import InputSpec
+from detsdk._contracts.model import InputSpec, LoadedModel
 from detsdk._libraries import computing_libraries
+from detsdk._values.models import as_function
 from detsdk._verify.calls import lock_facts
 from detsdk._verify.calls.call_under_test import CallUnderTest
-from detsdk._verify.calls.model_files import kind_of, load_function, load_model
+from detsdk._verify.calls.model_files import (
+    Target,
+    kind_of,
+    load_function,
+    load_model,
+    load_reference,
+)
 from detsdk._verify.calls.options import VerifyOptions
+from detsdk._verify.calls.pairs.conversion import family
+from detsdk._verify.calls.pairs.matching import axes_for
 from detsdk.errors import UsageError, describe
 
 _BATCH, _LENGTH, _SIDE, _TOKENS = 3, 8, 64, 100
 
 
-def call_of(
-    target: str, weights: str | None, inputs: str | None, options: VerifyOptions
-) -> CallUnderTest:
-    """A model file or a function, on the arrays of the file `inputs` or else on made-up ones."""
-    arrays = _read(inputs) if inputs else {}
-    if kind_of(target) == "function":
-        fn = load_function(target)
+def call_of(target: Target, options: VerifyOptions) -> CallUnderTest:
+    """A model file or a function, on the arrays of a file or else on made-up ones."""
+    arrays = _read(target.input) if target.input else {}
+    is_function = kind_of(target.name) == "function"
+    if is_function:
+        model = LoadedModel(load_function(target.name), None)
+    else:
+        model = load_model(target.name, target.weights, target.runtime)
+    if options.reference_model:
+        reference = load_reference(options.reference_model)
+        options = replace(options, reference_function=reference)
+        own, others = model.inputs or _declared(model.fn), _declared(reference)
+        if not arrays and (own or others):
+            return _made_up(model.fn, _shared(own, others), options, by_name=bool(own))
+    elif is_function:
         for library in computing_libraries().values():
-            own = {name: library.model.from_numpy(fn, each) for name, each in arrays.items()}
-            arrays.update({name: each for name, each in own.items() if each is not None})
-        return CallUnderTest(fn, *_split(arrays), options)
-    model = load_model(target, weights)
-    if model.inputs is None:
-        if not arrays:
-            raise _bad_input(f"{target} does not say what its inputs are. Pass --input.")
-        return CallUnderTest(model.fn, *_split(arrays), options)
-    if inputs:
-        return CallUnderTest(model.fn, _fitted(arrays, model.inputs, inputs), {}, options)
+            made = {name: library.model.from_numpy(model.fn, each) for name, each in arrays.items()}
+            arrays.update({name: each for name, each in made.items() if each is not None})
+    elif model.inputs is not None:
+        if target.input:
+            return CallUnderTest(model.fn, _fitted(arrays, model.inputs, target.input), {}, options)
+        return _made_up(model.fn, model.inputs, options)
+    if not (arrays or is_function):
+        raise _bad_input(f"{target.name} does not say what its inputs are. Pass --input.")
+    return CallUnderTest(model.fn, *_split(arrays), options)
+
+
+def _declared(model: Any) -> Sequence[InputSpec]:
+    fn = as_function(model)
+    found = (library.model.signature(fn) for library in computing_libraries().values())
+    return next((each.inputs for each in found if each and each.inputs), ())
+
+
+def _shared(own: Sequence[InputSpec], others: Sequence[InputSpec]) -> list[InputSpec]:
+    """The inputs of the model that has more, in the sizes and the floats that both can take."""
+    more, fewer = sorted([own, others], key=len, reverse=True)
+    partners = {spec.name: other for spec, other in zip(more, fewer) if len(more) == len(fewer)}
+    partners.update((spec.name, spec) for spec in fewer)
+
+    def narrowed(spec: InputSpec) -> InputSpec:
+        other = partners.get(spec.name)
+        if other is None or len(other.shape) != len(spec.shape):
+            return spec
+        axes = axes_for(other.shape, spec) or range(len(spec.shape))
+        shape = tuple(other.shape[axis] if n is None else n for n, axis in zip(spec.shape, axes))
+        takes_whole = family(spec.dtype) == "float" != family(other.dtype)
+        return InputSpec(spec.name, shape, other.dtype if takes_whole else spec.dtype)
+
+    return list(map(narrowed, more))
+
+
+def _made_up(
+    fn: Any, specs: Sequence[InputSpec], options: VerifyOptions, *, by_name: bool = False
+) -> CallUnderTest:
+    def arguments(arrays: Iterable[Any]) -> list[Any]:
+        return [dict(zip((spec.name for spec in specs), arrays))] if by_name else list(arrays)
+
     seed = (lock_facts.options() or {}).get("seed", 0)
     generator = np.random.RandomState(seed)  # NumPy never changes this one's numbers
-    args = [_made(spec, generator) for spec in model.inputs]
-    more = {"negative inputs": list(map(_negative, args, model.inputs))}
-    call = CallUnderTest(model.fn, args, {}, replace(options, more_inputs=more))
-    shapes = ", ".join(f"{spec.name} {each.shape}" for spec, each in zip(model.inputs, args))
+    arrays = [_made(spec, generator) for spec in specs]
+    more = {"negative inputs": arguments(map(_negative, arrays, specs))}
+    call = CallUnderTest(fn, arguments(arrays), {}, replace(options, more_inputs=more))
+    shapes = ", ".join(f"{spec.name} {each.shape}" for spec, each in zip(specs, arrays))
     note = f"The inputs were made from seed {seed}: {shapes}. Real ones, in --input, test more."
     call.notes.append(note)
     return call

@@ -24,6 +24,7 @@ from detsdk._system.subprocesses import (
 )
 from detsdk._verify.calls import reference_file
 from detsdk._verify.calls.child import call_in_child
+from detsdk._verify.calls.model_files import Target
 from detsdk._verify.calls.options import VerifyOptions
 from detsdk._verify.report import RERUN, VerifyReport, check_from, some
 from detsdk._workspace import Workspace, open_workspace
@@ -31,15 +32,6 @@ from detsdk.errors import ProgramTimeoutError, WriteRefusedError
 
 if TYPE_CHECKING:
     from detsdk._values.manifest import Entries
-
-
-@dataclass(frozen=True)
-class Target:
-    """A model file or a function, and the files that the command line gives with it."""
-
-    name: str
-    input: str | None = None
-    weights: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +61,11 @@ def verify_target(
         report, written = first.report, some(caller.written)
         if written and not in_place:
             if report.ok:  # its later calls saw the files of its first, which may be a cache
-                second = caller.ask(VerifyOptions(reseed=options.reseed), folder / "second")
+                # A second model decides with it what the inputs are.
+                again = VerifyOptions(
+                    reseed=options.reseed, reference_model=options.reference_model
+                )
+                second = caller.ask(again, folder / "second")
                 report = _with_fresh_start(target.name, first, second, written)
             note = f"It wrote {written}. Its writes were kept aside and discarded."
             report = replace(report, notes=(*report.notes, note))
@@ -167,6 +163,6 @@ def _answer(request: tuple[Target, VerifyOptions, Path]) -> _Answer:
 
     target, options, progress = request
     names = chosen(options.checks, "--checks")
-    call = call_of(target.name, target.weights, target.input, options)
+    call = call_of(target, options)
     report = verification_of(call, names, target.name, progress.write_text)
     return _Answer(report, entries_of(call.baseline))

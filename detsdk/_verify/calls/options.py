@@ -11,6 +11,7 @@ from typing import Any
 
 from detsdk._contracts.model import Function
 from detsdk._values.batching import BatchAxis, check_axis
+from detsdk._verify.calls.model_files import is_model
 from detsdk.errors import UsageError, UsageTypeError
 
 
@@ -29,18 +30,30 @@ class VerifyOptions:
     #: `reference`, where it is a file and where it is a callable.
     reference_path: Path | None = None
     reference_function: Function | None = None
+    #: A model file or module:function, from which `reference_function` is still to be loaded.
+    reference_model: str | None = None
     #: Further positional arguments for `backend` to try, by a name for them.
     more_inputs: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
-def checked(checks: object, reference: Any, **others: Any) -> VerifyOptions:
+def checked(
+    checks: object, reference: Any, *, is_flag: bool = False, **others: Any
+) -> VerifyOptions:
     """The options in their one form. The table of checks knows whether the names exist."""
     names = names_in(checks)
     function = reference if callable(reference) else None
-    path = None if reference is None or function is not None else _path(reference)
-    implied = ["reference"] * (path is not None) + ["backend"] * (function is not None)
+    text = None if reference is None or function is not None else _path(reference)
+    model = text if text and is_model(text, or_function=is_flag) else None
+    path = Path(text) if text and not model else None
+    if text and path and not os.path.basename(text):
+        raise UsageError(f"The reference {text} must be a file.", code="bad-option")
+    implied = [] if reference is None else ["reference" if path else "backend"]
     options = VerifyOptions(
-        (*names, *implied), reference_path=path, reference_function=function, **others
+        (*names, *implied),
+        reference_path=path,
+        reference_function=function,
+        reference_model=model,
+        **others,
     )
     for name in "reseed", "update", "bitwise", "store_values":
         value = getattr(options, name)
@@ -50,6 +63,12 @@ def checked(checks: object, reference: Any, **others: Any) -> VerifyOptions:
         message = f"runs must be an integer of 2 or more, not {options.runs!r}."
         raise UsageError(message, code="bad-option")
     check_axis(options.batch_axis)
+    if model and options.update:
+        raise UsageError(
+            f"The reference {model} names a model, which is never replaced. Drop update=True "
+            "(--update), or name a .json file for a stored result.",
+            code="conflicting-options",
+        )
     if path is None and (options.update or "reference" in names):
         message = "Name the file of the stored result, with reference=PATH (--reference)."
         raise UsageError(message, code="no-reference")
@@ -64,9 +83,9 @@ def names_in(checks: object) -> list[str]:
     return names
 
 
-def _path(reference: object) -> Path:
+def _path(reference: object) -> str:
     text = os.fspath(reference) if isinstance(reference, os.PathLike) else reference
-    if not isinstance(text, str) or not os.path.basename(text) or "\0" in text:
+    if not isinstance(text, str) or not text or "\0" in text:
         message = f"reference must be a file's path or a callable, not {reference!r}."
         raise UsageTypeError(message, code="bad-option")
-    return Path(text)
+    return text

@@ -17,6 +17,9 @@ from detsdk.errors import UsageError
 _FIX = "Restore it from version control, or store a new one with update=True (--update)."
 _REFERENCE = Envelope("a reference of detsdk's", "detsdk_reference", 1, _FIX)
 _CHECKSUM = "sha256"
+_OPENING = f'{{"{_REFERENCE.key}":'
+# After a byte order mark or a merge's conflict. A model may hold the same words further on.
+_HEADER = rf'[\ufeff\ufffd]*(?:<<<<<<< .*\n)?\s*{{\s*"{_REFERENCE.key}":\s*(\d{{1,9}})'
 
 
 def _checksum(body: Mapping[str, Any]) -> str:
@@ -36,6 +39,22 @@ def read(path: Path) -> dict[str, Any]:
     return body
 
 
+def _start(path: Path) -> str:
+    with path.open("rb") as file:
+        return file.read(4096).replace(b"\0", b"").decode(errors="replace")
+
+
+def _format_of(path: Path) -> int | None:
+    """The format's number, if the file opens as a reference does, be it damaged further on."""
+    found = re.match(_HEADER, _start(path))
+    return int(found[1]) if found else None
+
+
+def is_stored(path: Path) -> bool:
+    """Whether it is a stored result, whatever its name."""
+    return os.path.isfile(path) and os.access(path, os.R_OK) and _format_of(path) is not None
+
+
 def check_usable(path: Path | None, *, update: bool) -> None:
     """Raise unless the file can be read or, for an update, replaced without losing other data."""
     if path and not update:
@@ -43,12 +62,10 @@ def check_usable(path: Path | None, *, update: bool) -> None:
     elif path and os.path.lexists(path):
         if not path.is_file():
             raise UsageError(f"The reference {path} must be a file.", code="bad-option")
-        with path.open("rb") as file:
-            start = file.read(4096).replace(b"\0", b"").decode(errors="replace")
-        # A damaged one may be replaced, also if it is cut off within its first key.
-        if number := re.search(rf'"{_REFERENCE.key}":\s*(\d{{1,9}})', start):
-            _REFERENCE.check({_REFERENCE.key: max(1, int(number[1]))}, path)
-        elif not f'{{"{_REFERENCE.key}":'.startswith("".join(start[:100].split())):
+        if (number := _format_of(path)) is not None:
+            _REFERENCE.check({_REFERENCE.key: max(1, number)}, path)
+        # One that is cut off within its first key may be replaced too.
+        elif path.stat().st_size > 100 or not _OPENING.startswith("".join(_start(path).split())):
             message = f"{path} is not {_REFERENCE.noun}, so it is not replaced."
             raise UsageError(message, code="file-exists")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from detsdk._blame.divergence import Divergence
 from detsdk._contracts.model import CheckSkippedError
@@ -50,7 +51,12 @@ def verification_of(
             call.checks.append(judged(check, is_named=is_named, bitwise=options.bitwise))
         divergence = _divergence(call)
     checks, lock = tuple(call.checks), lock_facts.in_brief()
-    notes = [*dict.fromkeys(call.notes), *call.inputs.notes(), *call.models.notes()]
+    pairs_notes, left_out = (call.pair.notes, call.pair.not_compared) if call.pair else ((), ())
+    notes = [
+        *dict.fromkeys([*call.notes, *pairs_notes]),
+        *call.inputs.notes(),
+        *call.models.notes(),
+    ]
     if lock is None and any(check.differences and check.name in EXACT for check in checks):
         notes.append("This process is not locked. Call detsdk.lock(seed) first.")
     notes += call.randomness.notes.values()
@@ -60,7 +66,8 @@ def verification_of(
         verdict = f"{subject} may differ on another CPU: portable mode does not cover {uncovered}."
         next_step = "Compute with libraries that portable mode covers, or do without that mode."
     environment = describe_environment(lock, _loaded_versions())
-    return VerifyReport(verdict, checks, environment, tuple(notes), divergence, _next=next_step)
+    report = VerifyReport(verdict, checks, environment, tuple(notes), divergence, _next=next_step)
+    return replace(report, not_compared=tuple(left_out))
 
 
 def verdict_of(subject: str, checks: Sequence[Check]) -> tuple[str, str | None]:

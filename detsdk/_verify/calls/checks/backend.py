@@ -28,12 +28,13 @@ _ADVICE = (
 
 def check(call: CallUnderTest) -> Check:
     """Compare the function with the user's reference, or else each library's pairs of backends."""
-    reference = call.options.reference_function
-    call.require_repeatable(allows_draws=reference is not None)
-    if reference is not None:  # the user's own code, so its exceptions pass through
-        trusted, own = as_comparable(call.run(reference), call.baseline)
+    call.require_repeatable(allows_draws=call.pair is not None)
+    if (reference := call.reference) is not None:
+        trusted, own = call.paired(call.trusted, call.baseline)
         sides = "the reference", "the function"
-        outcome = cases.compared("against your reference", sides, trusted, own, call.tolerance)
+        outcome = cases.compared(
+            "against your reference", sides, trusted, own, call.reference_tolerance
+        )
         _offer_explanation(call, BackendPair(sides[::-1], call.fn, reference), outcome)
         return cases.check_of(NAME, [outcome], _ADVICE)
     outcomes = list(_outcomes(call))
