@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from detsdk._contracts.build import Build
     from detsdk._contracts.controls import Control, Controls
     from detsdk._contracts.generators import Generators
+    from detsdk._contracts.invariance import Invariance
     from detsdk._contracts.layers import Layers
     from detsdk._contracts.model import Model
     from detsdk._contracts.ranks import Ranks
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
 #: The files that a library's folder may have, without ".py".
 CAPABILITIES = (
     *("controls", "generators", "blocks", "arrays", "weights", "model", "layers"),
-    *("runtime", "steps", "tracing", "ranks", "build"),
+    *("invariance", "runtime", "steps", "tracing", "ranks", "build"),
 )
 MANIFEST = "manifest.toml"
 
@@ -87,6 +88,8 @@ class ControlSpec:
     #: Whether it exists only in portable mode, and whether that mode refuses to go without it.
     only_portable: bool = False
     portable_needs: bool = False
+    #: Whether it exists only under the option `batch_invariant`.
+    only_batch_invariant: bool = False
     #: Whether its code runs as lock() is called, before the library is imported.
     early: bool = False
     #: Variables to export as lock() is called, which takes no code. "{threads}" is the count.
@@ -104,7 +107,8 @@ class ControlSpec:
 
     def exists_under(self, settings: Settings) -> bool:
         is_pointless = self.needs and settings.skips(self.needs)
-        return not is_pointless and (settings.portable or not self.only_portable)
+        is_unasked = self.only_batch_invariant and not settings.batch_invariant
+        return not (is_pointless or is_unasked) and (settings.portable or not self.only_portable)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -304,6 +308,12 @@ class Library:
         from detsdk._contracts.layers import Layers
 
         return self._load(Layers)
+
+    @_OnFirstUse
+    def invariance(self) -> Invariance:
+        from detsdk._contracts.invariance import Invariance
+
+        return self._load(Invariance)
 
     @_OnFirstUse
     def runtime(self) -> Runtime:

@@ -47,6 +47,7 @@ def lock(
     cudnn: bool | None = None,
     fill_memory: bool | None = None,
     worker_invariant: bool | None = None,
+    batch_invariant: bool | None = None,
     receipt: str | os.PathLike[str] | None = None,
     renamed: Mapping[str, str] | None = None,
     **unknown: NoReturn,
@@ -77,6 +78,8 @@ def lock(
         fill_memory: False keeps torch from filling uninitialised memory with NaN.
         worker_invariant: Make draws depend on the sample or the task, and not on `num_workers`
             or `n_jobs`. It changes the numbers that a seed gives there.
+        batch_invariant: Make torch's operations batch-invariant in every thread, as
+            `batch_invariant()` does for one model. It changes their bits.
         receipt: A file in which to record each training step, for `detsdk compare`. A resumed
             job continues it, and no other run replaces it.
         renamed: The old name of each function, module or package that has been renamed, as in

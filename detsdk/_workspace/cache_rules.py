@@ -85,6 +85,7 @@ class CacheRules:
                 "(?!)" if has_gpu else xla,
                 rf"{xla}|\.lockfile|xla_gpu_.+",
             ),
+            _Place(os.path.join(cache, "detsdk", "kernels"), r"[0-9a-f]{32}\.so", r"\.detsdk-.+"),
             _Place(place("MPLCONFIGDIR", cache, "matplotlib"), r"fontlist-v[^/]+\.json"),
             _Place(os.path.join(cache, "fontconfig"), r"[^/]+\.cache-\d+|CACHEDIR\.TAG"),
             _Place(place("HF_XET_CACHE", hub, "xet"), "(?!)", r"(logs|https?___[^/]+)/.+"),

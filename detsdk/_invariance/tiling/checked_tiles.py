@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from detsdk._invariance.tiling.rows import Rows, holds_floats
+from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._invariance.tiling.tiles import Output, Tiles
 from detsdk._random import lock_state
 from detsdk._values.arrays import Tolerance

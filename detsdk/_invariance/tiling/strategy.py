@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from detsdk._contracts.model import Function
+from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._invariance.tiling.checked_tiles import CheckedTiles
-from detsdk._invariance.tiling.rows import Rows, holds_floats
 from detsdk._invariance.tiling.tiles import Tiles
 from detsdk._libraries import computing_libraries
 from detsdk._python import trees

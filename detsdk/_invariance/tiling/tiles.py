@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from detsdk._contracts.model import Function
-from detsdk._invariance.tiling.rows import Rows, holds_floats
+from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._python import trees
 from detsdk._python.objects import type_name
 from detsdk._values.arrays import SAME_WAY, Tolerance

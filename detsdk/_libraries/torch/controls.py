@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Any
 
@@ -28,7 +28,7 @@ from detsdk._libraries.python import here_and_in_main_thread
 from detsdk._libraries.torch import generators, loaders, portable, ranks
 from detsdk._libraries.torch.tf32 import Tf32
 from detsdk._python.modules import LazyModule, folder_of, loaded
-from detsdk._python.patches import Patch, is_patched
+from detsdk._python.patches import Change, Patch, is_patched
 from detsdk._system import export, saved_variable
 from detsdk.errors import DeterminismWarning
 
@@ -205,6 +205,12 @@ def _nnpack_enabled() -> object:
     return torch._C._get_nnpack_enabled()
 
 
+def _invariant_operations() -> Iterable[Change]:
+    from detsdk._libraries.torch.invariant import threads
+
+    return threads.invariant_everywhere()
+
+
 class TorchControls(Controls):
     """The controls of PyTorch."""
 
@@ -248,6 +254,8 @@ class TorchControls(Controls):
             MklMode("torch.mkl-mode", _mkl_getter, settings),
             _VectorMath("torch.mkl-first-call"),
         ]
+        if settings.batch_invariant:
+            controls.append(PatchControl("torch.batch-invariance", _invariant_operations))
         return controls + portable.controls() if settings.portable else controls
 
     def has_read(self, variable: str) -> bool:

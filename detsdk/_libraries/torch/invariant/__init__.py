@@ -1,0 +1,12 @@
+"""PyTorch's operations, made to give a row the same bits whatever is computed with it.
+
+| Module | Job |
+|---|---|
+| `functions` | The mode that sees each call from Python, and takes the quick way where it can |
+| `operators` | The mode that sees all else, below autograd, and refuses what it does not know |
+| `exact` | The operations that are invariant as they are |
+| `products`, `attention`, `convolutions`, `reductions`, `norms`, `pointwise`, `others` | The rest |
+| `draws` | Random numbers for each request |
+| `kernels` | The sums behind them, in C, in Triton, and composed of torch's own operations |
+| `threads` | Putting the modes in place, for one call or for the lock |
+"""

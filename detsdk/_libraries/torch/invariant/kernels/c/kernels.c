@@ -1,0 +1,8 @@
+/* The invariant kernels for a CPU. compiled.py fills in their structures field by field. */
+#include "vectors.h"
+
+#include "linear.h"
+#include "product.h"
+#include "rows.h"
+
+#include "attention.h"

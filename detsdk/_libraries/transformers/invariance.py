@@ -1,0 +1,16 @@
+"""What the models of transformers need for batch invariance, beyond torch's operations."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+
+from detsdk._contracts.invariance import Invariance
+from detsdk._libraries.transformers import positions
+from detsdk._python.modules import is_loaded
+
+
+class TransformersInvariance(Invariance):
+    """Positions that ignore padding."""
+
+    def operations(self) -> AbstractContextManager[object]:
+        return positions.counting() if is_loaded(positions.MODELS) else nullcontext()
