@@ -24,9 +24,9 @@ def _keying(original: Function, self: Any, iterable: Any) -> Any:
         pools.note_count("n_jobs", _count(self.n_jobs))
     key = scopes.next_key("map", scopes.site("joblib")) if is_local else None
     if pools.is_invariant():
-        from detsdk._libraries.joblib import invariance
+        from detsdk._libraries.joblib import tasks
 
-        return original(self, invariance.tasks(self, iterable, key))
+        return original(self, tasks.with_streams(self, iterable, key))
     if key is None:
         return original(self, iterable)
     run = Tasks(series_of_items(key)).run  # one object, so a batch pickles it once

@@ -17,7 +17,7 @@ _FREE_THREADS = (
 )
 
 
-def tasks(parallel: Any, calls: Iterable[Any], key: Key | None) -> Iterable[Any]:
+def with_streams(parallel: Any, calls: Iterable[Any], key: Key | None) -> Iterable[Any]:
     """Return the calls as tasks with streams of their own. There is no key for a cluster's."""
     if key is None:
         task_checks.report(_FOREIGN)
