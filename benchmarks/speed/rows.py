@@ -41,6 +41,11 @@ def locked(name: str, function: str, **options: object) -> Row:
     return Row(name, work, {"unlocked": plain}, 1.5, 5, 1)
 
 
+def invariant(name: str, target: float, function: str, **options: object) -> Row:
+    work, plain = (Call(function, mode=mode, **options) for mode in ("invariant", "plain"))
+    return Row(f"`batch_invariant`, {name}", work, {"the plain model": plain}, target, 7, 1)
+
+
 def verified(name: str, script: str, *, blocks_namespaces: bool = False) -> Row:
     path = str(Path(__file__).with_name("programs") / script)
     blocker = [
@@ -154,15 +159,24 @@ ROWS = [
         for model in ("transformer", "resnet")
     ),
     *(
-        Row(
-            f"`batch_invariant`, 32 rows, {name}",
-            Call("inferring", model=name, mode="invariant"),
-            {"the plain model": Call("inferring", model=name, mode="plain")},
-            1.3,
-            7,
-            1,
-        )
+        invariant(f"32 rows, {name}", 1.3, "inferring", model=name)
         for name in ("DistilBERT", "ResNet-50")
+    ),
+    invariant("32 embeddings, MiniLM", 1.25, "embedding"),
+    *(
+        invariant(
+            f"`generate` on {words}, {model}, {dtype}",
+            *(target, "generating"),
+            model=model,
+            dtype=dtype,
+            prompts=prompts,
+        )
+        for model, dtype in [
+            ("distilgpt2", "float32"),
+            ("SmolLM2-135M", "float32"),
+            ("SmolLM2-135M", "bfloat16"),
+        ]
+        for prompts, words, target in [(8, "8 prompts", 1.25), (1, "one prompt", 1.5)]
     ),
 ]
 

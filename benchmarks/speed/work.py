@@ -20,6 +20,22 @@ import detsdk
 Work = Callable[[], object]
 AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_CBWR": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 RECEIPT = Path(f"{os.getpid()}.receipt")
+MODELS = {
+    "DistilBERT": "distilbert/distilbert-base-uncased",
+    "MiniLM": "sentence-transformers/all-MiniLM-L6-v2",
+    "distilgpt2": "distilbert/distilgpt2",
+    "SmolLM2-135M": "HuggingFaceTB/SmolLM2-135M-Instruct",
+}
+PROMPTS = [
+    "The capital of France is",
+    "Hello",
+    "Write one sentence about why the sky is blue and the grass is green:",
+    "def add(a, b):",
+    "In 1969, the first people to walk on the",
+    "My favourite food is",
+    "Q: What is 17 + 25? A:",
+    "Once upon a time",
+]
 
 
 def prepare(mode: str) -> None:
@@ -184,7 +200,7 @@ def pretrained(name: str, rows: int) -> tuple[Any, dict[str, Any]]:
     if name == "ResNet-50":
         model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
         return model, {"pixel_values": torch.randn(rows, 3, 224, 224)}
-    model = transformers.AutoModel.from_pretrained("distilbert/distilbert-base-uncased")
+    model = transformers.AutoModel.from_pretrained(MODELS[name])
     mask = (torch.arange(64) < torch.randint(8, 65, (rows, 1))).long()
     return model, {
         "input_ids": torch.randint(1000, 30000, (rows, 64)) * mask,
@@ -204,6 +220,34 @@ def inferring(model: str, mode: str, rows: int = 32) -> Work:
     net, inputs = pretrained(model, rows)
     net = detsdk.batch_invariant(net) if mode == "invariant" else net
     return lambda: net(**inputs)
+
+
+def embedding(mode: str, rows: int = 32) -> Work:
+    import torch
+
+    net, inputs = pretrained("MiniLM", rows)
+
+    def embed(**batch: Any) -> Any:
+        mask = batch["attention_mask"][..., None]
+        mean = (net(**batch).last_hidden_state * mask).sum(1) / mask.sum(1)
+        return torch.nn.functional.normalize(mean, dim=1)
+
+    function = detsdk.batch_invariant(embed) if mode == "invariant" else embed
+    return lambda: function(**inputs)
+
+
+def generating(model: str, dtype: str, prompts: int, mode: str, tokens: int = 16) -> Work:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODELS[model], padding_side="left")
+    tokenizer.pad_token = tokenizer.eos_token
+    net = transformers.AutoModelForCausalLM.from_pretrained(MODELS[model], dtype=dtype)
+    net = detsdk.batch_invariant(net) if mode == "invariant" else net
+    inputs = tokenizer(PROMPTS[:prompts], padding=True, return_tensors="pt")
+    options = {"min_new_tokens": tokens, "max_new_tokens": tokens, "do_sample": False}
+    return lambda: net.generate(**inputs, **options, pad_token_id=tokenizer.eos_token_id)
 
 
 def peak() -> float:
