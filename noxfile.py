@@ -248,6 +248,26 @@ def benchmarks(session: nox.Session) -> None:
     session.run("python", "benchmarks/speed/run.py", *session.posargs)
 
 
+@nox.session(default=False, python=PYTHONS["3.11"] or "3.11")
+def cuda_builds(session: nox.Session) -> None:
+    """Read the controls back from the CUDA builds of torch, Triton and CuPy. It downloads 3 GB."""
+    # Without FIND_LINKS, where a build of torch for the CPU may lie.
+    session.install("-e", ".", *group("test"), "torch==2.14.1", "cupy-cuda13x==14.2.0")
+    files = (f"tests/libraries/test_{name}.py" for name in ("cuda_builds", "gpu_switches", "torch"))
+    session.run("pytest", "-q", "-m", "not extended", *files, *session.posargs)
+
+
+@nox.session(default=False)
+def carry(session: nox.Session) -> None:
+    """Put detsdk's dependencies in .carried/, for a machine offline: `nox -s carry -- 3.12`."""
+    target = ["--python-version", *session.posargs] if session.posargs else []
+    wheels = "--only-binary=:all:", "--upgrade", "--no-compile", "--target=.carried", *target
+    # NumPy comes with every framework, which must keep its own.
+    needed = [e for e in PROJECT["project"]["dependencies"] if not e.startswith("numpy")]
+    session.install("pip")
+    session.run("python", "-m", "pip", "install", *wheels, *needed, silent=True)
+
+
 #: An old stack, which must be as it was once detsdk is installed. Other frameworks are larger.
 PINNED = "numpy==1.26.4", "onnxruntime==1.17.3"
 

@@ -100,6 +100,10 @@ class ControlSpec:
     keeps: str = ""
     #: For one variable that the library reads once: the end of "call lock() before ...".
     deadline: str = ""
+    #: Whether another value of the user's stays, and is a problem once the library is imported.
+    yields: bool = False
+    #: Whether it acts on a GPU, so that the docs say whether `detsdk selftest` has confirmed it.
+    on_gpu: bool = False
 
     @property
     def is_early(self) -> bool:

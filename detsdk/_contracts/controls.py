@@ -267,10 +267,12 @@ class EnvControl(Control):
         values: Mapping[str, str],
         *,
         accepts: Callable[[str], bool] = lambda value: False,
+        yields: bool = False,
     ) -> None:
+        """With `yields`, any other value of the user's stays too, and is read back as a problem."""
         super().__init__(name)
         self.values = values
-        self._accepts = accepts
+        self._accepts, self._yields = accepts, yields
 
     def is_fine(self, name: str, value: str | None) -> bool:
         if value is None:
@@ -281,7 +283,7 @@ class EnvControl(Control):
         undos = [saved_variable(name) for name in self.values]
         conflicts = []
         for name, wanted in self.values.items():
-            if self.is_fine(name, os.environ.get(name)):
+            if self.is_fine(name, os.environ.get(name)) or (self._yields and users_value(name)):
                 continue
             if users_value(name):
                 conflicts.append(f"{name} was {users_value(name)!r}, and is now {wanted!r}")
@@ -292,6 +294,9 @@ class EnvControl(Control):
     def read(self) -> ControlStatus:
         for name, wanted in self.values.items():
             value = os.environ.get(name)
+            if self._yields and value and not self.is_fine(name, value):
+                fix = f"your value lets results vary; unset it, or pass skip=[{self.name!r}]"
+                return ControlStatus("drifted", _assignment(name, value), fix)
             if not self.is_fine(name, value):
                 return changed_since(_assignment(name, value), wanted, self.name)
         first, *others = self.values
@@ -318,12 +323,13 @@ class ReadOnceEnvControl(EnvControl):
         confirm: Callable[[ControlStatus], ControlStatus] = lambda status: status,
         quiet: bool = True,
         insist: bool = True,
+        yields: bool = False,
     ) -> None:
         """`fallback` gives the value that the library acts on when the variable is not set.
 
         Without `insist`, coming too late is only a notice. With `quiet`, so is an undo that does.
         """
-        super().__init__(name, {variable: value}, accepts=accepts)
+        super().__init__(name, {variable: value}, accepts=accepts, yields=yields)
         self.variable, self._insist, self._quiet, self._confirm = variable, insist, quiet, confirm
         self._was_read, self._deadline, self._fallback = was_read, deadline, fallback
 
@@ -349,7 +355,11 @@ class ReadOnceEnvControl(EnvControl):
 
     def read(self) -> ControlStatus:
         read = lock_state.variables_read
-        if self.name in read and not self.is_fine(self.variable, read[self.name]):
+        is_late = self.name in read and not self.is_fine(self.variable, read[self.name])
+        kept = users_value(self.variable) if self._yields else None
+        if is_late and not (
+            kept and kept == read[self.name]
+        ):  # an earlier lock() would keep it too
             seen = _assignment(self.variable, read[self.name])
             fix = f"call lock() before {self._deadline}"
             return self._confirm(ControlStatus("too-late", seen, fix, notice=not self._insist))
@@ -383,7 +393,7 @@ def exporting(library: Library, spec: ControlSpec, settings: Settings) -> Contro
     exports, keeps = (spec.portable_exports, "") if is_portable else (spec.exports, spec.keeps)
     values = {name: filled(value) for name, value in exports.items()}
     if not spec.deadline:
-        return EnvControl(spec.name, values, accepts=accepts)
+        return EnvControl(spec.name, values, accepts=accepts, yields=spec.yields)
     [(variable, value)] = values.items()
     return ReadOnceEnvControl(
         spec.name,
@@ -396,6 +406,7 @@ def exporting(library: Library, spec: ControlSpec, settings: Settings) -> Contro
             library.controls.confirm(variable, read) if library.is_loaded else read
         ),
         accepts=accepts,
+        yields=spec.yields,
         quiet=not spec.group,
         insist=spec.group != THREADS or settings.threads_given,
     )

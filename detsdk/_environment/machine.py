@@ -12,7 +12,7 @@ from detsdk._config.settings import OPTION_VARIABLES
 from detsdk._environment.model import Cpu, Gpu
 from detsdk._libraries import all_libraries
 from detsdk._libraries.numpy import cpu_features as numpy_features
-from detsdk._system import cpus
+from detsdk._system import cpus, users_value
 from detsdk._system.subprocesses import Job, run, unlocked_environment
 
 #: The features by which libraries choose their kernels.
@@ -65,9 +65,13 @@ def gpus() -> tuple[tuple[Gpu, ...] | None, str | None]:
 
 def variables() -> dict[str, str]:
     """Return the variables that are known to affect results. Any other may hold a secret."""
-    names = set(OPTION_VARIABLES.values())
+    names, chosen = set(OPTION_VARIABLES.values()), set[str]()
     for library in all_libraries():
         names.update(library.variables)
         for spec in library.control_specs.values():
             names.update(spec.exports, spec.portable_exports)
+            if spec.yields:
+                chosen.update(spec.exports)
+    # The lock's own values of these say nothing, since it sets them with or without a GPU.
+    names -= {name for name in chosen if not users_value(name)}
     return {name: os.environ[name] for name in sorted(names) if name in os.environ}

@@ -82,7 +82,8 @@ class BoundControl:
             # torch's loader and joblib do that, the same way in every run.
             return ControlStatus("applied", status.value, "as this worker has set it")
         # A variable counts only once its library is there to read it.
-        if status.state == "applied" and self.library.packages and not is_loaded(self.module):
+        is_unread = self.spec.yields or (status.state == "applied" and self.library.packages)
+        if is_unread and not is_loaded(self.module):
             return ControlStatus("pending", status.value, waiting)
         if self.conflict and not status.detail:
             return dataclasses.replace(status, detail=self.conflict)

@@ -43,14 +43,14 @@ class RandomUse(Enum):
 # The longest name that fits a module decides.
 _KNOWN = {
     RandomUse.COMPUTES: """
-        accelerate albumentations audiomentations catboost cv2 datasets deap diffusers faker fastai
-        flax gensim gym gymnasium hydra hyperopt hypothesis imblearn imgaug jax jinja2 joblib keras
-        kornia lightgbm lightning lightning_fabric monai more_itertools mpmath mxnet networkx
-        nlpaug nltk numba numpy onnx onnxruntime opt_einsum optax optuna pandas peft PIL polars
-        pytorch_lightning ray.rllib ray.tune.schedulers ray.tune.search scipy sentence_transformers
-        skimage sklearn spacy stable_baselines3 statistics statsmodels sympy tensorflow
-        tensorflow_estimator tf_keras timm torch torch_geometric torchaudio torchdata torchmetrics
-        torchvision transformers trl ultralytics webdataset xgboost
+        accelerate albumentations audiomentations catboost cupy cupyx cv2 datasets deap diffusers
+        faker fastai flax gensim gym gymnasium hydra hyperopt hypothesis imblearn imgaug jax jinja2
+        joblib keras kornia lightgbm lightning lightning_fabric monai more_itertools mpmath mxnet
+        networkx nlpaug nltk numba numpy onnx onnxruntime opt_einsum optax optuna pandas peft PIL
+        polars pytorch_lightning ray.rllib ray.tune.schedulers ray.tune.search scipy
+        sentence_transformers skimage sklearn spacy stable_baselines3 statistics statsmodels sympy
+        tensorflow tensorflow_estimator tf_keras timm torch torch_geometric torchaudio torchdata
+        torchmetrics torchvision transformers trl ultralytics webdataset xgboost
     """,
     RandomUse.MAKES_IDS: """
         aim aiohttp anthropic azure backoff boto3 botocore bson cachetools celery clearml click

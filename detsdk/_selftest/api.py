@@ -62,7 +62,7 @@ def _versions(cases: Sequence[Case]) -> dict[str, str]:
     patterns = [
         name for each in libraries for name in (each.name, *each.packages, *each.companions)
     ]
-    patterns += ["numpy", "triton", "nvidia-cublas*", "nvidia-cudnn*", "nvidia-nccl*"]
+    patterns += ["numpy", "nvidia-cublas*", "nvidia-cudnn*", "nvidia-nccl*"]
     found: dict[str, str] = {}
     for each in metadata.distributions():
         name = packages.normalised(each.metadata["Name"] or "")

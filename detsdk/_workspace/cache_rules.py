@@ -31,6 +31,7 @@ _TUNED = (
     r"(aotautograd|fxgraph|cache|dynamo)/.+|(.+/)?locks/.+"
     r"|.+\.(best_config|autotune\.json|kernel_perf)"
 )
+_DEEPSPEED = r"\w+Matmul_\dd_kernel\.pickle(\.lock|\.tmp)?"
 
 
 class CacheFile(NamedTuple):
@@ -73,7 +74,10 @@ class CacheRules:
         xla = r"[^/]+-[0-9a-f]{64}(-cache|-atime)?"
         triton = place("TRITON_CACHE_DIR", place("TRITON_HOME", home), ".triton/cache")
         self._places = [
-            _Place(triton, _TRITON, _TUNED),
+            _Place(triton, _TRITON, f"{_TUNED}|{_DEEPSPEED}"),
+            _Place(os.path.realpath(os.path.join(home, ".triton/autotune")), "(?!)", _DEEPSPEED),
+            _Place(place("CUPY_CACHE_DIR", home, ".cupy/kernel_cache"), r"\w+\.(cubin|hsaco)"),
+            _Place(place("VLLM_CACHE_ROOT", cache, "vllm"), "(?!)", r"(torch_\w+|modelinfos)/.+"),
             _Place(place("CUDA_CACHE_PATH", home, ".nv/ComputeCache"), r"index|\w/\w/[0-9a-f]+"),
             _Place(place("PYTORCH_KERNEL_CACHE_PATH", cache, "torch/kernels"), r"\w+_arch[^/]+"),
             _Place(

@@ -227,7 +227,8 @@ def _with_marks(library):
     top = library.module.partition(".")[0]
     marks = [] if top in ("random", "numpy") else [needs(top)]
     is_only_old = top in ("caffe", "caffe2")  # no current release has them
-    return pytest.param(library.name, marks=[*marks, *[pytest.mark.optional] * is_only_old])
+    marks += [pytest.mark.optional] * (is_only_old or top in ("triton", "flash_attn"))
+    return pytest.param(library.name, marks=[*marks, *[pytest.mark.gpu] * (top == "cupy")])
 
 
 @pytest.mark.parametrize(
@@ -385,7 +386,8 @@ MAY_NAME_LIBRARIES = {
     "_audit/requirements/matching.py": "what conda's package `cpuonly` means",
     "_environment/standalone/probe_support.py": "what the advisories' probes share",
     "_system/ranks.py": "the variables that launchers set",
-    "_workspace/cache_rules.py": "the places of caches",
+    "_workspace/cache": "the places of caches",
+    "_receipt/facts/reads.py": "the places of caches",
 }
 #: detsdk's own tools, and what lies under every library.
 OWN_TOOLS = {"python", "random", "numpy", "native", "psutil", "nvidia"}

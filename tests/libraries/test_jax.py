@@ -51,6 +51,7 @@ def test_a_flag_that_would_kill_xla_is_not_found():
 
     assert _knows("jaxlib", FLAG.lstrip("-"))
     assert not _knows("jaxlib", "xla_gpu_a_flag_that_never_was")
+    assert not _knows("jaxlib", "xla_gpu_enable_cudnn_frontend")  # removed, and its name reserved
 
 
 @needs("jax")

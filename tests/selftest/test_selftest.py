@@ -135,4 +135,4 @@ def test_the_real_cases_run_on_the_cpu():
     found = selftest("--jobs", "2", "--timeout", "1500", "--case-timeout", "600", status=0)
     assert found["torch.eager.draws"]["outcome"] == "confirmed"
     absent = {name.partition(".")[0] for name, e in found.items() if "not installed" in e["detail"]}
-    assert absent <= {"cupy"}
+    assert absent <= {"cupy", "triton"}

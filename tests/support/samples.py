@@ -94,6 +94,13 @@ SAMPLES = {
         generator=lambda np: _pair(np.random.default_rng(5), lambda each: each.random()),
         array=lambda np: VALUES.copy(),
     ),
+    "cupy": Sample(
+        draw=lambda cupy: float(cupy.random.rand()),
+        generator=lambda cupy: _pair(
+            cupy.random.default_rng(5), lambda each: each.random(1).tolist()
+        ),
+        array=lambda cupy: cupy.array(VALUES),
+    ),
     "keras": _KERAS,
     "tf_keras": _KERAS,
     "torch": Sample(

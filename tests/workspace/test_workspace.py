@@ -575,3 +575,15 @@ def test_compiled_kernels_are_shared_and_an_autotuners_choices_are_not(machine):
     assert [name for name, (kind, _) in results(first).items() if kind == "file"] == [
         "tmp/torchinductor_me/checkpoint.pt"
     ]
+
+
+def test_what_gpu_libraries_cache_is_no_result(machine):
+    source = """
+        import os
+        for name in ".triton/autotune/Fp16Matmul_2d_kernel.pickle", ".cupy/kernel_cache/0a.cubin":
+            os.makedirs(os.path.dirname(path := os.path.expanduser(f"~/{name}")), exist_ok=True)
+            with open(path, "wb") as file:
+                file.write(os.urandom(8))
+    """
+    [run] = machine.runs(source, runs=1)
+    assert [name for name, (kind, _) in results(run).items() if kind == "file"] == []

@@ -28,6 +28,7 @@ from detsdk.errors import DetsdkError
 
 jax = LazyModule("jax")
 _FLAG = "xla_gpu_deterministic_ops"
+_NCCL = "NCCL_ALGO"
 _ANY_SETTING_OF_FLAG = re.compile(rf"(?<!\S)--{_FLAG}(?:=(\S*))?(?!\S)")
 _PORTABLE_FLAGS = {"xla_cpu_max_isa": "AVX2", "xla_cpu_enable_platform_dependent_math": "false"}
 
@@ -42,13 +43,16 @@ def _has_started() -> bool:
 
 @functools.cache
 def _knows(package: str, name: str) -> bool:
-    """Whether a package's XLA has a flag's name. It kills the process over one that it lacks."""
+    """Whether a package's XLA has a flag. It kills the process over one that it lacks.
+
+    The names of removed flags stay in its schema, but not as C strings.
+    """
     folder = folder_of(package)
     kinds = {".so", ".dylib", ".pyd", ".dll"}
     binaries = [path for path in folder.iterdir() if kinds.intersection(path.suffixes)]
     largest = max(binaries, key=os.path.getsize)
     with largest.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(name.encode()) >= 0
+        return data.find(name.encode() + b"\0") >= 0
 
 
 def _flag_is_on(flags: str) -> bool:
@@ -126,13 +130,17 @@ class JaxControls(Controls):
         ]
 
     def has_read(self, variable: str) -> bool:
+        if variable == _NCCL:
+            return _has_started() and jax.default_backend() == "gpu" and jax.device_count() > 1
         return _has_started()
 
-    def default_of(self, variable: str) -> str:
+    def default_of(self, variable: str) -> str | None:
+        if variable == _NCCL:
+            return None
         return os.environ.get("NPROC") or str(len(allowed_cpus()))
 
     def confirm(self, variable: str, status: ControlStatus) -> ControlStatus:
-        if not _knows("jaxlib", variable):
+        if variable != _NCCL and not _knows("jaxlib", variable):
             raise AbsentError("this jaxlib has no setting for its thread count")
         return status
 

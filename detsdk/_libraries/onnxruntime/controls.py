@@ -18,6 +18,7 @@ from detsdk._contracts.controls import (
     Undo,
 )
 from detsdk._libraries.onnxruntime.generators import GLOBAL, node_seed
+from detsdk._libraries.onnxruntime.providers import GpuProviders
 from detsdk._python.modules import LazyModule
 from detsdk._python.objects import instances_of
 from detsdk._python.patches import Patch, is_patched
@@ -165,4 +166,8 @@ class OnnxRuntimeControls(Controls):
         return [(session, name) for name in dir(session) if name.startswith("run")]
 
     def controls(self, settings: Settings) -> list[Control]:
-        return [RandomNodes(settings.seed), Sessions(settings)]
+        return [
+            RandomNodes(settings.seed),
+            Sessions(settings),
+            GpuProviders(settings.tf32, _sessions),
+        ]

@@ -25,7 +25,7 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries.blas.controls import MklMode, is_chosen
 from detsdk._libraries.python import here_and_in_main_thread
-from detsdk._libraries.torch import generators, loaders, portable, ranks
+from detsdk._libraries.torch import generators, gpus, loaders, portable, ranks
 from detsdk._libraries.torch.tf32 import Tf32
 from detsdk._python.modules import LazyModule, folder_of, loaded
 from detsdk._python.patches import Change, Patch, is_patched
@@ -235,6 +235,7 @@ class TorchControls(Controls):
             _attribute("cudnn", "backends.cudnn.enabled", settings.cudnn),
             _attribute("cudnn-benchmark", "backends.cudnn.benchmark", False, default=False),
             _attribute("cudnn-deterministic", "backends.cudnn.deterministic", True, default=False),
+            gpus.TunableOp("torch.tunable-op"),
             Tf32(settings.tf32),
             ValueControl(
                 "torch.threads",
@@ -259,11 +260,11 @@ class TorchControls(Controls):
         return controls + portable.controls() if settings.portable else controls
 
     def has_read(self, variable: str) -> bool:
-        return variable != "CUBLAS_WORKSPACE_CONFIG" or bool(torch.cuda.is_initialized())
+        return gpus.HAS_READ.get(variable, lambda: True)()
 
     def confirm(self, variable: str, status: ControlStatus) -> ControlStatus:
         if variable == "CUBLAS_WORKSPACE_CONFIG":
-            return status
+            return gpus.cublas_status(status)
         return disobeyed(variable, status, portable.FOUND_INSTEAD.get(variable, lambda: None))
 
     def portability_gaps(self) -> dict[str, str]:

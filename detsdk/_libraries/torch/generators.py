@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from detsdk._contracts.controls import Undo
+from detsdk._contracts.controls import Undo, in_order
 from detsdk._contracts.generators import Generators
 from detsdk._python.modules import LazyModule
 from detsdk._python.patches import NativeTypePatch
@@ -81,15 +82,21 @@ class _Global(ManagedGenerator):
     def get_state(self) -> Any:
         cuda = torch.cuda
         devices = cuda.get_rng_state_all() if cuda.is_initialized() else []
-        return _as_bytes(torch.get_rng_state()), [_as_bytes(state) for state in devices]
+        apple = [torch.mps.get_rng_state()] if _has_mps() else []
+        states = [_as_bytes(state) for state in devices]
+        return _as_bytes(torch.get_rng_state()), states, *map(_as_bytes, apple)
 
     def set_state(self, state: Any) -> None:
-        cpu, devices = state
+        cpu, devices, *apple = state
+        if apple and not _has_mps():
+            raise DetsdkError("it has Apple's GPU, and here is none")
         if devices and len(devices) != torch.cuda.device_count():
             raise DetsdkError(
                 f"it has {len(devices)} GPUs, and here are {torch.cuda.device_count()}"
             )
         torch.set_rng_state(_as_tensor(cpu))
+        if apple:
+            torch.mps.set_rng_state(_as_tensor(*apple))
         if devices:
             torch.cuda.init()  # else torch would apply the pending seed after these
             torch.cuda.set_rng_state_all([_as_tensor(each) for each in devices])
@@ -147,9 +154,38 @@ def cuda_generators() -> list[Any]:
     return list(torch.cuda.default_generators) if torch.cuda.is_initialized() else []
 
 
+def _has_mps() -> bool:
+    return hasattr(torch, "mps") and bool(torch.backends.mps.is_available())
+
+
 def save_defaults() -> Undo:
     states = [(each, each.get_state()) for each in (torch.default_generator, *cuda_generators())]
-    return lambda: [generator.set_state(state) for generator, state in states]
+    undos: list[Undo] = [
+        functools.partial(generator.set_state, state) for generator, state in states
+    ]
+    if _has_mps():
+        undos.append(functools.partial(torch.mps.set_rng_state, torch.mps.get_rng_state()))
+    if torch.backends.cuda.is_built() and not torch.cuda.is_initialized():
+        undos.append(_waiting_seeds())
+    return in_order(undos)
+
+
+def _waiting_seeds() -> Undo:
+    """What gives CUDA the seeds that wait for its start now, even if it starts meanwhile."""
+    tracker, fallback = torch.cuda._lazy_seed_tracker, torch.initial_seed()
+    waiting = dict(vars(tracker))
+    calls = [each[0] for each in tracker.get_calls() if each]
+
+    def restore() -> None:
+        if not torch.cuda.is_initialized():
+            vars(tracker).update(waiting)
+            if calls:
+                return
+        torch.cuda.manual_seed_all(fallback)  # as random as the CPU's, if nothing has set a seed
+        for call in calls:
+            call()
+
+    return restore
 
 
 class TorchGenerators(Generators):
@@ -173,11 +209,9 @@ class TorchGenerators(Generators):
         copied_generators.forget_unused()
 
     def unsaved(self) -> dict[str, str]:
-        gaps = {}
-        has_xpu = hasattr(torch, "xpu") and torch.xpu.is_initialized()
-        if has_xpu or torch.backends.mps.is_available():
-            gaps["torch devices"] = "only the generators of the CPU and of CUDA are saved"
-        return gaps
+        if hasattr(torch, "xpu") and torch.xpu.is_initialized():
+            return {"torch devices": "the generators of Intel's GPUs are not saved"}
+        return {}
 
     def save_progress(self, unsaved: dict[str, str]) -> list[Any]:
         from detsdk._libraries.torch.loading import hooks, saving

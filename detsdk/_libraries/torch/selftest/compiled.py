@@ -25,7 +25,7 @@ def _looked_up(table, places, weights):
     return (table[places] * weights).tanh()
 
 
-@repeats("torch.algorithms", "torch.inductor")
+@repeats("torch.algorithms")
 def atomics(device):
     rand, count = source_of(device), sized(device, 100_000, 100)
     places, weights = torch.arange(count, device=device) % 4, rand(count, 1)

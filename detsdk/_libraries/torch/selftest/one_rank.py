@@ -20,8 +20,9 @@ def data_parallel(device):
         raise SkipError(f"it needs Linux and {backend}")
     os.environ.update(NCCL_SOCKET_IFNAME="lo", GLOO_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     os.environ.update(NCCL_RAS_ENABLE="0")
-    lock()
     dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    [control] = (each for each in lock().controls if each.name == "torch.nccl")
+    assert control.state == "applied", control  # NCCL has yet to read the variable
     results = []
     for _ in range(2):
         with seeded(device):

@@ -9,6 +9,13 @@ import detsdk
 from detsdk._selftest.cases import check, lock
 
 
+@check(fresh=True)
+def device_starts_inside_verify(device):
+    require(device)
+    report = detsdk.verify(lambda: torch.rand(3, device=device), reseed=True)
+    assert report.ok, str(report)
+
+
 @check("torch.seed", fresh=True)
 def snapshots(device):
     require(device)

@@ -55,6 +55,23 @@ def cudnn_off(device):
     return f"convolutions use {backend.name}"
 
 
+@check("torch.tunable-op", fresh=True)
+def tunable_op(device):
+    require(device)
+    if device != "cuda" or not hasattr(torch.cuda, "tunable"):
+        raise SkipError("TunableOp does not serve this device")
+    rand = source_of(device)
+    for is_tuning in False, True:
+        torch.cuda.tunable.enable(is_tuning)
+        rand(64, 64) @ rand(64, 64)
+        assert bool(torch.cuda.tunable.get_results()) == is_tuning
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", detsdk.DeterminismWarning)
+            [control] = (each for each in lock().controls if each.name == "torch.tunable-op")
+        assert control.ok != is_tuning, control
+    return "reported while it times kernels, and only then"
+
+
 @check("torch.algorithms")
 def refuses_what_cannot_repeat(device):
     values = source_of(device)(4)
@@ -69,7 +86,7 @@ def refuses_what_cannot_repeat(device):
     assert "deterministic" in refusal, refusal
 
 
-@check("torch.algorithms", fresh=True)
+@check(fresh=True)
 def lock_after_the_device_has_started(device):
     rand = source_of(device)
     inputs = rand(64, 4096), rand(4096, 64)
