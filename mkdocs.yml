@@ -24,6 +24,7 @@ nav:
       - how-to/keep-a-receipt.md
       - how-to/resume-a-run.md
       - how-to/train-on-several-ranks.md
+      - how-to/check-your-gpu.md
       - how-to/serve-a-model.md
       - how-to/match-another-machine.md
       - how-to/test-in-ci.md

@@ -26,10 +26,12 @@ from detsdk._audit.recipes import all_recipes
 from detsdk._cli import app
 from detsdk._contracts import Library
 from detsdk._libraries import all_libraries
+from detsdk._selftest.report import CONFIRMING, EVIDENCE
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 LIBRARIES = Path(detsdk.__file__).parent / "_libraries"
+GPU_EVIDENCE = DOCS / "evidence/selftest-cuda.json"
 _PART = re.compile(r"(<!-- generated: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _NEW_PAGE = "# {0}\n\n<!-- generated: library {1} -->\n<!-- end -->\n"
 
@@ -214,6 +216,50 @@ def support() -> Iterator[str]:
     return _table(list(rows[0]), (list(row.values()) for row in rows))
 
 
+def gpu_controls() -> Iterator[str]:
+    """A row for each control that acts on a GPU, with what the stored selftest has shown of it."""
+    cases = EVIDENCE.read(GPU_EVIDENCE)["cases"] if GPU_EVIDENCE.exists() else ()
+    rows = (
+        (f"[`{spec.name}`]({name}.md)", *_confirmation(spec.name, cases))
+        for name, each in _libraries().items()
+        for spec in each.control_specs.values()
+        if spec.on_gpu
+    )
+    return _table(("Control", "On a GPU", "Cases"), rows)
+
+
+def _confirmation(control: str, cases: Iterable[Mapping[str, Any]]) -> tuple[str, str]:
+    own = [each for each in cases if control in each["controls"]]
+    for word, outcomes in (
+        ("**Failed**", ["failed"]),
+        ("Confirmed", CONFIRMING),
+        ("Not confirmed: nothing varied without it", ["did-not-vary"]),
+    ):
+        if names := [e["name"].rpartition(".")[2] for e in own if e["outcome"] in outcomes]:
+            return word, _code(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+    return "Not run", ""
+
+
+def gpu_cases() -> Iterator[str]:
+    """The stored selftest: what it ran on, its benchmarks, and each case's outcome."""
+    if not GPU_EVIDENCE.exists():
+        yield "No run is stored: the selftest has not run on a GPU yet.\n"
+        return
+    evidence = EVIDENCE.read(GPU_EVIDENCE)
+    gpu, versions = evidence["gpus"][0], map(" ".join, evidence["versions"].items())
+    yield f"It ran on {evidence['date']}, in {evidence['seconds']:.0f} s, on one {gpu['name']}"
+    yield f"with driver {gpu['driver']}, {', '.join(versions)}.\n"
+    figures = (
+        (f"`{case['name']}`", _escaped(name), f"{number:g}")
+        for case in evidence["cases"]
+        for name, number in case["figures"].items()
+    )
+    yield from _table(("Benchmark", "Figure", "Value"), figures)
+    cases = (each for each in evidence["cases"] if not each["figures"])
+    rows = ((f"`{e['name']}`", e["outcome"], _escaped(e["detail"])) for e in cases)
+    yield from _table(("Case", "Outcome", "What was seen"), rows)
+
+
 def library(name: str) -> Iterator[str]:
     """A library's controls, the releases that the recipes pin, and its advisories."""
     found = _libraries()[name]
@@ -242,7 +288,10 @@ def plugin_file(name: str) -> Iterator[str]:
 
 PARTS = {
     part.__name__: part
-    for part in (api, commands, advisories, advisory_keys, recipes, support, library, plugin_file)
+    for part in (
+        *(api, commands, advisories, advisory_keys, recipes, support, library, plugin_file),
+        *(gpu_controls, gpu_cases),
+    )
 }
 
 

@@ -102,7 +102,12 @@ def interpolate_backward(device):
 
 @repeats("torch.algorithms")
 def cumsum(device):
-    return on_host([source_of(device)(sized(device, 8_000_000, 1000)).cumsum(0)])
+    try:
+        return on_host([source_of(device)(sized(device, 8_000_000, 1000)).cumsum(0)])
+    except RuntimeError as error:
+        if "deterministic implementation" not in str(error):
+            raise
+        raise SkipError("this torch refuses it under the lock") from None
 
 
 @repeats("torch.cublas-workspace")
