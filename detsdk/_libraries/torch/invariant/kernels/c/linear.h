@@ -3,7 +3,8 @@
    The order: the features are cut into spans of SPAN. Within a span each lane adds every LANES-th
    product, the lanes are added by halves, and the spans from first to last, and then the bias. */
 
-enum { SPAN = 1024, OUTPUTS = 4, TOKENS = LANES == 16 ? 6 : 3, FEW_TOKENS = 24 };
+enum { SPAN = 768, OUTPUTS = 4, TOKENS = LANES == 16 ? 6 : 3, FEW_TOKENS = 24 };
+enum { CACHED = 56 << 10 }; /* how many of x's values a task keeps in the second cache */
 
 typedef struct {
     const float *x;
@@ -48,7 +49,8 @@ typedef struct {
     quad bias;
 } Panel;
 
-INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, int type) {
+/* With `fetches`, each step asks memory for that many lines of what comes after the panel. */
+INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, int type, int fetches) {
     vec sums[TOKENS][OUTPUTS], own[TOKENS];
     i64 whole = p->length / LANES * LANES, rest = p->length - whole, stride = p->x_stride;
     const char *ahead = p->ahead;
@@ -63,55 +65,69 @@ INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, 
     }
     for (i64 k = 0; k < whole; k += LANES, ahead += p->ahead_step) {
         vec values[TOKENS];
-        __builtin_prefetch(ahead, 0, 2);
-        if (tokens < TOKENS) UNROLLED for (int line = 1; line < LANES * width_of(type) / 16; line++)
-            __builtin_prefetch(ahead + 64 * line, 0, 2);
+        UNROLLED for (int line = 0; line < fetches; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
         UNROLLED for (int t = 0; t < tokens; t++) values[t] = load(x + t * stride + k);
         UNROLLED for (int o = 0; o < OUTPUTS; o++) {
-            vec weight = load_as(at(p->rows[o], k, type), type);
-#ifdef __AVX2__
-            if (LANES == 8 && tokens > 1) __asm__("" : "+x"(weight)); /* or each product loads it */
-#endif
+            vec weight = in_register(load_as(at(p->rows[o], k, type), type));
             UNROLLED for (int t = 0; t < tokens; t++) sums[t][o] = fused(values[t], weight, sums[t][o]);
         }
     }
     quad totals[TOKENS];
     UNROLLED for (int t = 0; t < tokens; t++) totals[t] = add_each(sums[t]);
     UNROLLED for (int t = 0; t < tokens; t++, result += p->result_stride) {
-        if (p->outputs == OUTPUTS)
+        if (__builtin_expect(p->outputs == OUTPUTS, 1))
             *(quad *)result = (p->is_first ? totals[t] : totals[t] + *(quad *)result) + p->bias;
         else for (int o = 0; o < p->outputs; o++)
             result[o] = (p->is_first ? totals[t][o] : totals[t][o] + result[o]) + p->bias[o];
     }
 }
 
-/* While the tokens pass over one panel, the next is fetched, a part with each tile. */
-INLINE void dot_panel(Panel *p, const float *x, float *result, i64 tokens, int type) {
-    i64 tiles = blocks(tokens, TOKENS), steps = p->length / LANES;
-    p->ahead_step = least(blocks(OUTPUTS * LANES * width_of(type), tiles), tokens < TOKENS ? 256 : 64);
-    for (; tokens >= TOKENS; tokens -= TOKENS) {
-        dot_tile(p, x, result, TOKENS, type);
-        x += TOKENS * p->x_stride, result += TOKENS * p->result_stride;
-        p->ahead += steps * p->ahead_step;
+/* For few tokens, the time goes into reading the weight. The tiles share the fetching of the next
+   panel, so that memory never rests. */
+INLINE void dot_few(Panel *p, const float *x, float *result, i64 tokens, int type) {
+    const int step = OUTPUTS * LANES * width_of(type), lines = blocks(step, 64);
+    p->ahead_step = blocks(step, tokens / TOKENS + blocks(tokens % TOKENS, 2));
+#define TILES(count) for (; tokens >= count; tokens -= count) { \
+        dot_tile(p, x, result, count, type, lines); \
+        x += count * p->x_stride, result += count * p->result_stride; \
+        p->ahead += p->length / LANES * p->ahead_step; \
     }
-    for (; tokens >= 2; tokens -= 2) {
-        dot_tile(p, x, result, 2, type);
-        x += 2 * p->x_stride, result += 2 * p->result_stride;
-    }
-    if (tokens) dot_tile(p, x, result, 1, type);
+    TILES(TOKENS) TILES(2) TILES(1)
 }
 
-#define DOT_PANEL(name, type) \
-    static __attribute__((noinline)) void name(Panel *p, const float *x, float *result, i64 tokens) { \
-        dot_panel(p, x, result, tokens, type); \
+APART dot_float32(Panel *p, const float *x, float *y, i64 n) { dot_few(p, x, y, n, FLOAT32); }
+APART dot_bfloat16(Panel *p, const float *x, float *y, i64 n) { dot_few(p, x, y, n, BFLOAT16); }
+APART dot_float16(Panel *p, const float *x, float *y, i64 n) { dot_few(p, x, y, n, FLOAT16); }
+
+/* The panel is in floats. `next` is its successor in the weight, whose rows are `stride` apart. */
+APART dot_many(Panel *p, const float *x, float *result, i64 tokens, const char *next, i64 stride, i64 bytes) {
+    i64 share = blocks(bytes, 64 * (tokens / TOKENS)), fetched = 0;
+    for (; tokens >= TOKENS; tokens -= TOKENS) {
+        for (i64 line = 0; line < share && fetched < bytes; line++, fetched += 64)
+            UNROLLED for (int o = 0; o < OUTPUTS; o++) __builtin_prefetch(next + o * stride + fetched, 0, 2);
+        dot_tile(p, x, result, TOKENS, FLOAT32, 0);
+        x += TOKENS * p->x_stride, result += TOKENS * p->result_stride;
     }
-DOT_PANEL(dot_float32, FLOAT32)
-DOT_PANEL(dot_bfloat16, BFLOAT16)
-DOT_PANEL(dot_float16, FLOAT16)
+    if (tokens) dot_float32(p, x, result, tokens);
+}
 
 static void widen(const char *from, i64 count, i64 type, float *to) {
     for (i64 k = 0; k < count; k += LANES)
         store(to + k, load_up_to(at(from, k, type), count - k, type));
+}
+
+INLINE Panel panel_at(const Linear *l, i64 output, i64 end, i64 k) {
+    Panel p = {
+        .ahead = at(l->weight, (output + OUTPUTS) * l->features + k * OUTPUTS, l->type),
+        .length = least(SPAN, l->features - k), .outputs = least(OUTPUTS, end - output),
+        .x_stride = l->features, .result_stride = l->outputs, .is_first = !k,
+    };
+    UNROLLED for (int o = 0; o < OUTPUTS; o++) {
+        i64 row = least(output + o, end - 1);
+        p.rows[o] = at(l->weight, row * l->features + k, l->type);
+        p.bias[o] = l->bias && k + SPAN >= l->features ? l->bias[row] : 0;
+    }
+    return p;
 }
 
 static void linear_task(const void *job, i64 number, float *scratch) {
@@ -119,34 +135,34 @@ static void linear_task(const void *job, i64 number, float *scratch) {
     const Linear *l = &plan->of;
     i64 across = blocks(l->outputs, plan->output_block);
     i64 token = number / across * plan->token_block, first = number % across * plan->output_block;
-    i64 tokens = least(plan->token_block, l->tokens - token);
-    i64 end = least(first + plan->output_block, l->outputs), features = l->features;
-    int is_widened = tokens > FEW_TOKENS && (l->type != FLOAT32 || (intptr_t)l->weight % 32);
-    for (i64 output = first; output < end; output += OUTPUTS)
-        for (i64 k = 0; k < features; k += SPAN) {
-            Panel p = {
-                .ahead = at(l->weight, (output + OUTPUTS) * features + k * OUTPUTS, l->type),
-                .length = least(SPAN, features - k), .outputs = least(OUTPUTS, end - output),
-                .x_stride = features, .result_stride = l->outputs, .is_first = !k,
-            };
-            for (int o = 0; o < OUTPUTS; o++) {
-                i64 row = least(output + o, end - 1);
-                p.rows[o] = at(l->weight, row * features + k, l->type);
-                p.bias[o] = l->bias && k + SPAN >= features ? l->bias[row] : 0;
-                if (is_widened) {
-                    widen(p.rows[o], p.length, l->type, scratch + o * (SPAN + 16));
+    i64 tokens = least(plan->token_block, l->tokens - token), type = l->type;
+    i64 end = least(first + plan->output_block, l->outputs), stride = l->features * width_of(type);
+    const float *x = l->x + token * l->features;
+    float *result = l->result + token * l->outputs;
+    if (tokens <= FEW_TOKENS) {
+        for (i64 output = first; output < end; output += OUTPUTS)
+            for (i64 k = 0; k < l->features; k += SPAN) {
+                Panel p = panel_at(l, output, end, k);
+                (type == FLOAT32 ? dot_float32 : type == BFLOAT16 ? dot_bfloat16 : dot_float16)(
+                    &p, x + k, result + output, tokens);
+            }
+        return;
+    }
+    for (i64 k = 0; k < l->features; k += SPAN)
+        for (i64 output = first; output < end; output += OUTPUTS) {
+            Panel p = panel_at(l, output, end, k);
+            const char *next = p.rows[0] + OUTPUTS * stride;
+            if (type != FLOAT32 || ((intptr_t)l->weight | stride) % sizeof(vec))
+                for (int o = 0; o < OUTPUTS; o++) {
+                    widen(p.rows[o], p.length, type, scratch + o * (SPAN + 16));
                     p.rows[o] = (const char *)(scratch + o * (SPAN + 16));
                 }
-            }
-            i64 type = is_widened ? FLOAT32 : l->type;
-            (type == FLOAT32 ? dot_float32 : type == BFLOAT16 ? dot_bfloat16 : dot_float16)(
-                &p, l->x + token * features + k, l->result + token * l->outputs + output, tokens);
+            dot_many(&p, x + k, result + output, tokens, next, stride, p.length * width_of(type));
         }
 }
 
 int linear(const Linear *l) {
-    /* A task's tokens stay in the second cache. */
-    i64 down = blocks(l->tokens, most(4 * TOKENS, (72 << 10) / l->features));
+    i64 down = blocks(l->tokens, CACHED / least(l->features, SPAN));
     i64 across = l->threads > 1 ? blocks(8 * l->threads, down) : 1;
     LinearPlan plan = {*l, rounded_up(blocks(l->tokens, down), TOKENS),
                        rounded_up(blocks(l->outputs, across), 16)};

@@ -4,7 +4,7 @@
    that are not zero it is added to the total and starts again, which keeps long sums accurate. */
 
 enum { RUN = 128, ROWS = 6, VECTORS = LANES == 16 ? 4 : 2, COLUMNS = VECTORS * LANES };
-enum { MOST_ROWS = 96, FEW_ROWS = 12, NARROW = 256, WIDE = 1024, SHALLOW = 16 };
+enum { MOST_ROWS = 96, FEW_ROWS = 12, NARROW = 256, WIDE = 2048 };
 enum { PRODUCT_SCRATCH = 2 * MOST_ROWS * NARROW + RUN * NARROW };
 
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
 } Matrix;
 
 /* Row r's run ends before step cuts[r]. A tile's sums lie together: running ones, then totals. */
-INLINE void chain_tile(const float *left, i64 left_stride, const float *right, i64 right_stride,
+INLINE void chain_tile(const float *left, i64 left_stride, const float *right,
                        int depth, const int *cuts, int is_first, float *sums, int rows) {
     vec running[ROWS][VECTORS];
     float *totals = sums + rows * COLUMNS;
@@ -24,7 +24,7 @@ INLINE void chain_tile(const float *left, i64 left_stride, const float *right, i
     for (i64 k = 0; k < depth;) {
         i64 stop = depth;
         UNROLLED for (int r = 0; r < rows; r++) if (cuts[r] > k) stop = least(stop, cuts[r]);
-        for (; k < stop; k++, right += right_stride) {
+        for (; k < stop; k++, right += COLUMNS) {
             vec values[VECTORS];
             UNROLLED for (int v = 0; v < VECTORS; v++) values[v] = load(right + v * LANES);
             UNROLLED for (int r = 0; r < rows; r++) {
@@ -48,11 +48,11 @@ INLINE int tile_rows(i64 left_over) {
     return left_over >= ROWS && left_over != 8 ? ROWS : left_over >= 4 ? 4 : left_over >= 2 ? 2 : 1;
 }
 
-static __attribute__((noinline)) void chain_panel(
-    const float *left, i64 stride, i64 rows, const float *right, i64 right_stride, int depth,
+APART chain_panel(
+    const float *left, i64 stride, i64 rows, const float *right, int depth,
     const int *cuts, int is_first, float *sums) {
     for (i64 r = 0, count; r < rows; r += count) {
-#define TILE(n) case n: chain_tile(left + r * stride, stride, right, right_stride, depth, cuts + r, \
+#define TILE(n) case n: chain_tile(left + r * stride, stride, right, depth, cuts + r, \
                                    is_first, sums + 2 * r * COLUMNS, n); break;
         switch (count = tile_rows(rows - r)) { TILE(ROWS) TILE(4) TILE(2) TILE(1) }
     }
@@ -111,35 +111,91 @@ static void pack(Matrix m, i64 row, i64 column, i64 depth, i64 columns, float *t
     switch (m.type) { PACK(FLOAT32) PACK(BFLOAT16) PACK(FLOAT16) }
 }
 
-/* How many columns to take at once. For few rows, the time goes into reading `right`, so that is
-   read in the order of its memory. */
-INLINE i64 block_columns(i64 rows, Matrix right) {
-    return rows > FEW_ROWS ? NARROW : right.column_stride == 1 ? WIDE : COLUMNS;
+/* Asks memory for a share of the next block: as much as column `n` of this one stands for. */
+INLINE void fetch(Matrix m, i64 row, i64 column, i64 depth, i64 columns, i64 n) {
+    int is_across = m.column_stride == 1;
+    i64 lines = is_across ? depth : columns, stride = is_across ? m.row_stride : m.column_stride;
+    i64 bytes = (is_across ? columns : depth) * width_of(m.type);
+    const char *block = at(m.start, row * m.row_stride + column * m.column_stride, m.type);
+    for (i64 line = lines * n / columns; line < least(lines, lines * (n + COLUMNS) / columns); line++)
+        for (i64 byte = 0; byte < bytes; byte += 64)
+            __builtin_prefetch(at(block, line * stride, m.type) + byte, 0, 2);
+}
+
+INLINE void stream_step(const float *left, i64 stride, i64 rows, const char *right, i64 right_stride,
+                        i64 columns, float *running, int depth, int type) {
+    for (i64 n = 0; n < columns; n += 2 * LANES) {
+        vec values[4][2];
+        UNROLLED for (int k = 0; k < depth; k++) {
+            __builtin_prefetch(at(right, (k + depth) * right_stride + n, type), 0, 2);
+            UNROLLED for (int v = 0; v < 2; v++)
+                values[k][v] = load_as(at(right, k * right_stride + n + v * LANES, type), type);
+        }
+        for (i64 r = 0; r < rows; r++) {
+            float *own = running + n * rows + r * 2 * LANES;
+            vec sums[] = {load(own), load(own + LANES)};
+            UNROLLED for (int k = 0; k < depth; k++) UNROLLED for (int v = 0; v < 2; v++)
+                sums[v] = fused(splat(left[r * stride + k]), values[k][v], sums[v]);
+            store(own, sums[0]), store(own + LANES, sums[1]);
+        }
+    }
+}
+
+/* The same sums for few rows, whose time goes into reading `right`: that is read once, in the order
+   of its memory. It has dense rows, and `columns` is a multiple of two vectors. */
+INLINE void stream(const float *left, i64 stride, i64 rows, i64 length, Matrix right, i64 columns,
+                   float *result, i64 result_stride, float *running, int type) {
+    int remaining[FEW_ROWS], cuts[FEW_ROWS];
+    memset(running, 0, rows * columns * sizeof(float));
+    for (i64 r = 0; r < rows; r++) {
+        remaining[r] = RUN;
+        memset(result + r * result_stride, 0, columns * sizeof(float));
+    }
+    for (i64 start = 0; start < length; start += RUN) {
+        i64 depth = least(RUN, length - start);
+        for (i64 r = 0; r < rows; r++) cuts[r] = next_cut(left + r * stride + start, depth, remaining + r);
+        for (i64 k = 0; k < depth;) {
+            i64 stop = depth;
+            for (i64 r = 0; r < rows; r++) if (cuts[r] > k) stop = least(stop, cuts[r]);
+#define STEPS(count) for (; k + count <= stop; k += count) \
+            stream_step(left + start + k, stride, rows, at(right.start, (start + k) * right.row_stride, type), \
+                        right.row_stride, columns, running, count, type);
+            STEPS(4) STEPS(1)
+            for (i64 r = 0; r < rows; r++) if (cuts[r] == k || start + k == length)
+                for (i64 n = 0; n < columns; n += 2 * LANES) UNROLLED for (int v = 0; v < 2 * LANES; v += LANES) {
+                    float *total = result + r * result_stride + n + v, *own = running + n * rows + r * 2 * LANES + v;
+                    store(total, load(total) + load(own));
+                    store(own, (vec){0});
+                }
+        }
+    }
 }
 
 /* At most MOST_ROWS rows of the product. */
 static void multiply(const float *left, i64 stride, i64 rows, i64 length, Matrix right, i64 columns,
                      float *result, i64 result_stride, float *scratch) {
-    i64 width = block_columns(rows, right), step = width == WIDE ? SHALLOW : RUN;
+    i64 first = 0, width = rows > FEW_ROWS ? NARROW : COLUMNS;
     float *sums = scratch, *packed = scratch + 2 * MOST_ROWS * NARROW;
     int remaining[MOST_ROWS], cuts[MOST_ROWS];
-    for (i64 first = 0; first < columns; first += width) {
+    while (rows <= FEW_ROWS && right.column_stride == 1 && columns - first >= 2 * LANES) {
+        i64 count = least(WIDE, columns - first) / (2 * LANES) * 2 * LANES;
+        Matrix part = {at(right.start, first, right.type), right.row_stride};
+#define STREAM(type) case type: \
+        stream(left, stride, rows, length, part, count, result + first, result_stride, scratch, type); break;
+        switch (right.type) { STREAM(FLOAT32) STREAM(BFLOAT16) STREAM(FLOAT16) }
+        first += count;
+    }
+    for (; first < columns; first += width) {
         i64 count = least(width, columns - first);
-        i64 direct = width == WIDE && right.type == FLOAT32 ? count / COLUMNS * COLUMNS : 0;
         for (i64 r = 0; r < rows; r++) remaining[r] = RUN;
-        for (i64 k = 0; k < length; k += step) {
-            i64 depth = least(step, length - k);
+        for (i64 k = 0; k < length; k += RUN) {
+            i64 depth = least(RUN, length - k);
             for (i64 r = 0; r < rows; r++)
                 cuts[r] = length <= RUN ? -1 : next_cut(left + r * stride + k, depth, remaining + r);
-            if (direct < count) pack(right, k, first + direct, depth, count - direct, packed);
+            pack(right, k, first, depth, count, packed);
             for (i64 n = 0; n < count; n += COLUMNS) {
-                const float *own = (const float *)at(right.start, k * right.row_stride + first + n, FLOAT32);
-                if (n < direct) for (i64 i = depth; i < 2 * depth; i++)
-                    for (int line = 0; line < COLUMNS; line += 16)
-                        __builtin_prefetch(own + i * right.row_stride + line, 0, 2);
-                chain_panel(left + k, stride, rows, n < direct ? own : packed + (n - direct) * depth,
-                            n < direct ? right.row_stride : COLUMNS, depth, cuts, !k,
-                            sums + 2 * n * rows);
+                if (k + RUN < length) fetch(right, k + RUN, first, least(RUN, length - k - RUN), count, n);
+                chain_panel(left + k, stride, rows, packed + n * depth, depth, cuts, !k, sums + 2 * n * rows);
             }
         }
         for (i64 top = 0, tall; top < rows; top += tall) {

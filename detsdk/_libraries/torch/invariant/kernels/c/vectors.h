@@ -17,6 +17,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
+#define APART static __attribute__((noinline)) void
 #define UNROLLED _Pragma("GCC unroll 16")
 #define VECTOR(type, count) __attribute__((vector_size(sizeof(type) * (count)), aligned(1))) type
 
@@ -43,6 +44,14 @@ INLINE vec choose(ivec is_first, vec a, vec b) {
     return (vec)((is_first & (ivec)a) | (~is_first & (ivec)b));
 }
 INLINE void store(float *to, vec x) { *(vec *)to = x; }
+
+/* Keeps the compiler from loading a value again for each product that it is in. */
+INLINE vec in_register(vec x) {
+#if (LANES == 8 && defined(__AVX2__)) || defined(__AVX512F__)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
 
 /* a * b + c, with one rounding wherever the processor can do that. */
 INLINE vec fused(vec a, vec b, vec c) {
