@@ -31,7 +31,7 @@ def run(
     receipt: Optional[str] = _RECEIPT,
     lock: flags.LockFlags,
 ) -> int:
-    """Run a program with fixed seeds and settings, without changing it.
+    """Run a program, unchanged, with fixed seeds and settings.
 
     detsdk's options come before the program's name. It exits as the program does.
     """

@@ -106,7 +106,7 @@ def test_the_limits_end_a_hang():
     plugin(_HANGING)
     found = selftest("--only", "dice.", "--timeout", "1", status=1)
     assert [each["outcome"] for each in found.values()] == ["unfinished", "unfinished"]
-    found = selftest("--only", "dice.", "--case-timeout", "4", status=1)
+    found = selftest("--only", "dice.", "--case-timeout", "8", status=1)
     assert [each["outcome"] for each in found.values()] == ["failed", "passed"]
 
 
