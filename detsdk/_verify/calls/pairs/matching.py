@@ -151,6 +151,8 @@ def for_graph(given: Given, signature: Signature, title: str) -> Match:
     free = [each for each in free if each.value.dtype and each.name not in options]
     unmet = [spec for spec in specs if spec.name not in found]
     arrays = [each for each in free if holds_arrays(each.value)]
+    if len(bare := [each for each in arrays if each in given.entries]) == len(unmet):
+        arrays = bare  # a JAX function is given its weights too, in a container
     is_ordered = given.is_ordered and signature.is_ordered
     guessed = _assigned(arrays if len(arrays) >= len(unmet) else free, unmet, title, is_ordered)
     found.update(guessed)
@@ -204,8 +206,11 @@ def for_function(given: Given, parameters: inspect.Signature | None) -> list[Mat
     options = {each.label: each.value for each in entries if each not in data}
     ways = [Match(given.template)]
     if bound := by_name(given, parameters):
-        is_first = given.names_decide and parameters and named.keys() & parameters.parameters.keys()
-        ways.insert(0 if is_first else 1, bound)
+        # An input that came by position may be meant for an optional parameter of another name.
+        taken = slots_in(bound.template)
+        is_whole = all(s in taken for e in entries if e.is_positional for s in slots_in(e.value))
+        is_known = parameters is not None and not named.keys().isdisjoint(parameters.parameters)
+        ways.insert(0 if given.names_decide and is_known and is_whole else 1, bound)
     if len(named) == len(entries):
         ways.append(Match(((), named)))
     if given.is_ordered:
@@ -230,6 +235,8 @@ def by_name(given: Given, signature: inspect.Signature | None) -> Match | None:
     unmet = [n for n in known if n not in kwargs and parameters[n].default is signature.empty]
     renamed = []
     if unmet:
+        if len(data) > len(unmet):  # a JAX function is given its weights too, in a container
+            data = [each for each in data if isinstance(each.value, Slot)]
         if len(data) != len(unmet) or not (given.is_ordered or len(data) == 1):
             return None
         kwargs.update(zip(unmet, (each.value for each in data)))
@@ -237,9 +244,7 @@ def by_name(given: Given, signature: inspect.Signature | None) -> Match | None:
     elif not kwargs or any(each.name is None for each in data):
         return None
     elif any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        if any(each.is_positional for each in free):
-            return None
-        kwargs.update((each.label, each.value) for each in free)
+        kwargs.update((each.label, each.value) for each in free if not each.is_positional)
     leading = [n for n in known if parameters[n].kind is inspect.Parameter.POSITIONAL_ONLY]
     args = tuple(map(kwargs.pop, itertools.takewhile(kwargs.__contains__, leading)))
     return Match((args, kwargs), renamed)
