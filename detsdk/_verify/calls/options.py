@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from detsdk._contracts.model import Function
+from detsdk._python.objects import type_name
 from detsdk._values.batching import BatchAxis, check_axis
 from detsdk._verify.calls.model_files import is_model
 from detsdk.errors import UsageError, UsageTypeError
@@ -86,6 +87,10 @@ def names_in(checks: object) -> list[str]:
 def _path(reference: object) -> str:
     text = os.fspath(reference) if isinstance(reference, os.PathLike) else reference
     if not isinstance(text, str) or not text or "\0" in text:
-        message = f"reference must be a file's path or a callable, not {reference!r}."
+        what = repr(text) if isinstance(text, str) else type_name(reference)
+        message = (
+            f"reference must be a file's path or a callable, not {what}. "
+            "Pass a loaded model, a session, a function or a model's file."
+        )
         raise UsageTypeError(message, code="bad-option")
     return text

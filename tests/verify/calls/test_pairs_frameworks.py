@@ -105,6 +105,13 @@ def test_any_two_libraries_on_the_arrays_of_any_library():
     for (a, b), (args, kwargs) in zip(itertools.permutations(models, 2), itertools.cycle(calls)):
         report = detsdk.verify(models[a], *args, kwargs=kwargs, reference=models[b], runs=2)
         assert (report.ok, report.checks[1].compared) == (True, 1), (a, b, str(report))
+    assert detsdk.verify(net, tf.Variable(IDS), tf.Variable(X), reference=models["session"])
+    apply = jax.jit(lambda params, ids, x: (params["table"][ids] + x) @ params["w"])
+    for other in in_torch(), models["renamed session"], lambda a, b: net(a, b):
+        assert detsdk.verify(apply, {"table": TABLE, "w": W}, IDS, X, reference=other)
+    optional = lambda ids, shift=0: (TABLE[ids] + shift) @ W  # noqa: E731
+    for args in (IDS, X), ({"x": X, "ids": IDS},):
+        assert detsdk.verify(models["session"], *args, reference=optional)
     wrong = onnxruntime.InferenceSession(in_onnx(W + 0.01))
     for name, model in models.items():
         report = detsdk.verify(model, IDS, X, reference=wrong, runs=2)

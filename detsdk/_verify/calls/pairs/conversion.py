@@ -11,11 +11,11 @@ import numpy as np
 
 from detsdk._contracts.arrays import Array
 from detsdk._contracts.model import Function
-from detsdk._libraries import by_name
+from detsdk._libraries import by_name, loaded_libraries
 from detsdk._python import trees
 from detsdk._values.batching import AnyArrays, Arguments
 from detsdk._values.flatten import flatten
-from detsdk.errors import UsageError
+from detsdk.errors import UsageError, UsageTypeError
 
 _SCALARS = (bool, int, float, str)
 _MASK = -0.99e9
@@ -95,14 +95,16 @@ def with_slots(template: Arguments, change: Callable[[Slot], Any]) -> Arguments:
 
 def template_of(arguments: Arguments) -> Arguments:
     """The arguments with a slot for each leaf."""
-    numbers, arrays = itertools.count(), AnyArrays()
+    numbers, libraries = itertools.count(), loaded_libraries()
 
     def slot(leaf: Any) -> Slot:
-        index, kind = next(numbers), arrays.kind_of(leaf)
-        is_numbers = isinstance(leaf, (np.generic, *_SCALARS)) or _is_table(leaf)
-        if (found := _read(leaf) if kind or is_numbers else None) is None:
+        index = next(numbers)
+        # Variables and the like count too.
+        library = next((each.name for each in libraries if each.arrays.can_save(leaf)), "")
+        is_numbers = library or isinstance(leaf, _SCALARS) or _is_table(leaf)
+        if (found := _read(leaf) if is_numbers else None) is None:
             return Slot(index)
-        return Slot(index, found.data.shape, found.dtype, kind.library.name if kind else "")
+        return Slot(index, found.data.shape, found.dtype, library)
 
     return _mapped(arguments, slot)
 
@@ -115,7 +117,10 @@ def _read(leaf: Any) -> Array | None:
             return None
         is_text = array.dtype.kind in "USO"
         return Array("object", array.astype(object)) if is_text else Array(array.dtype.name, array)
-    found = flatten(leaf).get("output")
+    try:
+        found = flatten(leaf).get("output")
+    except UsageTypeError:  # it has no values, as an optimizer
+        return None
     return found if isinstance(found, Array) else None
 
 

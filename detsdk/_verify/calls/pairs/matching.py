@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -40,6 +40,8 @@ class Given:
     is_ordered: bool
     #: Whether the names are a dict's or a graph's, which say more than a position in a call.
     names_decide: bool
+    #: The names of a graph's inputs, which the model that it was made from must take too.
+    declared: Collection[str] = ()
 
 
 def _names(signature: Signature, kinds: Sequence[object]) -> list[str]:
@@ -81,7 +83,8 @@ def given_in(template: Arguments, signatures: Sequence[Signature]) -> Given:
     order = next((each for each in orders if arrays <= set(each)), [])
     keys = sorted(kwargs, key=lambda key: order.index(key) if key in order else len(order))
     entries += [Entry(key, key, kwargs[key]) for key in keys]
-    return Given(template, entries, bool(order) or len(arrays) < 2, names_decide)
+    declared = {spec.name for each in signatures for spec in each.inputs or ()}
+    return Given(template, entries, bool(order) or len(arrays) < 2, names_decide, declared)
 
 
 def holds_arrays(value: Any) -> bool:
@@ -198,11 +201,15 @@ def _assigned(
     )
 
 
+def _is_data(entry: Entry, given: Given) -> bool:
+    return entry.is_positional or entry.name in given.declared or holds_arrays(entry.value)
+
+
 def for_function(given: Given, parameters: inspect.Signature | None) -> list[Match]:
     """The ways to call a Python function with the inputs, the likeliest first."""
     entries = given.entries
     named = {each.name: each.value for each in entries if each.name}
-    data = [each for each in entries if each.is_positional or holds_arrays(each.value)]
+    data = [each for each in entries if _is_data(each, given)]
     options = {each.label: each.value for each in entries if each not in data}
     ways = [Match(given.template)]
     if bound := by_name(given, parameters):
@@ -231,8 +238,12 @@ def by_name(given: Given, signature: inspect.Signature | None) -> Match | None:
     known = [name for name, each in parameters.items() if each.kind in _NAMED]
     kwargs = {each.label: each.value for each in given.entries if each.name in known}
     free = [each for each in given.entries if each.name not in known]
-    data = [each for each in free if each.is_positional or holds_arrays(each.value)]
+    data = [each for each in free if _is_data(each, given)]
     unmet = [n for n in known if n not in kwargs and parameters[n].default is signature.empty]
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    rest = [name for name in known if name not in kwargs]
+    if len(rest) == len(data) and all(e.name in given.declared for e in data) and not takes_any:
+        unmet = rest
     renamed = []
     if unmet:
         if len(data) > len(unmet):  # a JAX function is given its weights too, in a container
@@ -243,7 +254,7 @@ def by_name(given: Given, signature: inspect.Signature | None) -> Match | None:
         renamed = [(each.label, name) for each, name in zip(data, unmet) if len(kwargs) > 1]
     elif not kwargs or any(each.name is None for each in data):
         return None
-    elif any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+    elif takes_any:
         kwargs.update((each.label, each.value) for each in free if not each.is_positional)
     leading = [n for n in known if parameters[n].kind is inspect.Parameter.POSITIONAL_ONLY]
     args = tuple(map(kwargs.pop, itertools.takewhile(kwargs.__contains__, leading)))

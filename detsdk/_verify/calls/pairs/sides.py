@@ -194,8 +194,10 @@ class Side:
             error = UsageError(problem or f"{self.title} cannot be called.", code="bad-model-input")
             error.__cause__ = first
             return error
+        # Arrays of the wrong library mostly give these, and say less than the error behind them.
+        first = next((e for e in errors if not isinstance(e, (TypeError, AttributeError))), first)
         if other := next((each for each in errors if describe(each) != describe(first)), None):
-            note = f"{self.title} fails on converted inputs too: {describe(other)[:300]}"
+            note = f"{self.title} was tried on other forms of the inputs: {describe(other)[:300]}"
             vars(first).setdefault("__notes__", []).append(note)
         return first
 
