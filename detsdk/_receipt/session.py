@@ -15,6 +15,7 @@ from detsdk._receipt import file_format, resuming
 from detsdk._receipt.fact_log import FactLog
 from detsdk._receipt.facts import RESUME
 from detsdk._receipt.facts.gathering import Gatherer
+from detsdk._receipt.held_values import HeldValues
 from detsdk._receipt.packing import packed
 from detsdk._receipt.reader import Receipt, Series
 from detsdk._receipt.records import Fact, SeriesKey, StepRecord
@@ -25,7 +26,6 @@ from detsdk._run_context import process_role
 from detsdk._system import ranks
 from detsdk.errors import Message, UsageError, end_without_traceback
 
-_MOST_HELD = 10_000
 #: Among a snapshot's counts: the key of the steps, and what comes before a record's name.
 _STEPS, _RECORD = "steps", "record "
 _GAP = Message(
@@ -65,7 +65,7 @@ class Session:
         self._own: SeriesKey | None = None
         self._refusal: UsageError | None = None
         #: The values that wait until the first step shows that this job belongs in the receipt.
-        self._held: list[StepRecord] | None = [] if self._has_earlier_job else None
+        self._held = HeldValues(self.path) if self._has_earlier_job else None
         self._is_restarted = False
         if had_records:
             self._facts.hold()
@@ -100,7 +100,7 @@ class Session:
                 self._restored = {name: int(count) for name, count in counts.items()}
                 for key, log in self._logs.items():
                     log.step = max(log.step, self._restored.get(f"{_RECORD}{key.name}", 0))
-                self._held = self._held and []  # the first process has recorded these too
+                self._drop_values()
 
     def note(self, kind: str, name: str, value: object) -> None:
         """Keep a fact, unless the receipt has it."""
@@ -144,8 +144,8 @@ class Session:
             record = record._replace(rank=key.rank, scope=key.scope)
             if self._held is None or key.scope is not None:
                 self._keep_value(record)
-            elif len(self._held) < _MOST_HELD:
-                self._held.append(record)
+            else:
+                self._held.add(record)
 
     @contextlib.contextmanager
     def _deciding(self) -> Iterator[None]:
@@ -238,12 +238,21 @@ class Session:
             count = bisect.bisect_left(each.offsets, end)
             if count and each.key._replace(name=None) == steps.key:
                 self._restored[f"{_RECORD}{each.key.name}"] = each.steps[count - 1]
-        self._held = self._held and []
+        self._drop_values()
+
+    def _drop_values(self) -> None:
+        """Forget what a resumed job has recorded so far: the first process has recorded it too."""
+        if self._held is not None:
+            self._held.clear()
 
     def _release_values(self) -> None:
-        held, self._held = self._held or (), None
-        for record in held:
-            self._keep_value(record)
+        held, self._held = self._held, None
+        if held is not None:
+            try:
+                for record in held:
+                    self._keep_value(record)
+            finally:
+                held.clear()
 
     def _keep_value(self, record: StepRecord) -> None:
         key = record.series

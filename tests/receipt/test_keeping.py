@@ -134,6 +134,43 @@ def test_of_two_jobs_that_begin_together_one_is_refused():
         assert receipt.series["0", None, None].forks == []
 
 
+def recording(count, steps):
+    for number in range(count):
+        detsdk.record("row", number)
+    train(steps)
+
+
+@slow
+@fresh
+def test_any_number_of_values_wait_for_the_first_step_outside_the_memory():
+    import gc
+
+    detsdk.lock(1, receipt="whole")
+    recording(10_500, 2)
+    detsdk.lock(1, receipt="")
+    lines = Path("whole").read_bytes().splitlines(keepends=True)
+    Path("job").write_bytes(b"".join(lines[:500]))  # it was killed before its first step
+    detsdk.lock(1, receipt="job")
+    before = len(gc.get_objects())
+    recording(10_500, 0)
+    gc.collect()
+    assert len(gc.get_objects()) < before + 5000
+    train(2)
+    assert contents("job") == contents("whole")
+    assert sorted(os.listdir()) == ["job", "whole"]
+
+
+@fresh
+def test_waiting_values_that_cannot_be_stored_are_reported():
+    with detsdk.lock(1, receipt="runs/job"):
+        recording(1, 1)
+    detsdk.lock(1, receipt="runs/job")
+    os.rename("runs", "moved")
+    with warns("may lack some recorded values"):
+        recording(1000, 0)
+    assert not detsdk.status().ok
+
+
 @fresh
 def test_a_job_that_repeats_a_running_one_is_refused_once_that_goes_on():
     with detsdk.lock(1, receipt="whole"):
