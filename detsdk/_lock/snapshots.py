@@ -12,7 +12,7 @@ from typing import Any
 
 from detsdk._contracts import Library
 from detsdk._libraries import by_name, loaded_libraries
-from detsdk._lock import snapshot_format
+from detsdk._lock import other_ranks, snapshot_format
 from detsdk._lock.engine import ENGINE
 from detsdk._lock.generators import handle_on
 from detsdk._python import was_pulled_in
@@ -125,6 +125,7 @@ def snapshot(
     Args:
         path: A file to write it to as well, as JSON.
         ignore: Names to leave out of "unsaved", because you save that state or never draw from it.
+            "other ranks" says that every rank has drawn the same, so that all can restore this one.
 
     Returns:
         A dict of plain data, which `torch.load(weights_only=True)` accepts inside a checkpoint.
@@ -154,6 +155,7 @@ def take(ignored: Collection[str] = ()) -> tuple[dict[str, Any], list[Message]]:
         taken = snapshot_format.sealed(
             {
                 "rank": ranks.label(),
+                **other_ranks.save(ignored),
                 "unsaved": unsaved,
                 "lock": process and _save_counters(process),
                 **KEEPER.save(),
@@ -328,6 +330,7 @@ def _left_out(saved: Mapping[str, Any], generators: _Generators) -> Iterator[str
     if saved["unsaved"] and saved["sha256"] not in _taken_here:
         names = ", ".join(saved["unsaved"])
         yield f"The snapshot could not save {names}, so this run may differ from an unbroken one."
+    yield from other_ranks.doubts(saved)
     if missing := [name for name in lock_state.registered if name not in named]:
         yield f"The snapshot has no state for: {', '.join(missing)}. It is left as it is."
 

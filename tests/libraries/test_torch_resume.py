@@ -96,6 +96,7 @@ def test_a_rank_resumes_from_the_first_ranks_snapshot_or_says_why_not():
         return loaders.run(kind, "next", saved, **options).follows(whole)
 
     loaders.Noisy = lambda _: range(2)  # a validation without generators of a rank's own
+    loaders.ignored.append("other ranks")
     assert follows("global noise", 6, num_workers=1)
     options = {"num_workers": 1, "persistent_workers": True}
     assert follows("global noise", 2, **options)
@@ -106,6 +107,52 @@ def test_a_rank_resumes_from_the_first_ranks_snapshot_or_says_why_not():
         follows("seed by rank", 6)
     with warns("lacks what this rank's persistent workers had drawn"):
         assert not follows("global noise", 6, **options)
+
+
+@fresh
+def test_a_rank_that_only_its_group_names_does_not_pass_with_anothers_snapshot():
+    torch = prepare().torch
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    def join(rank):
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        torch.distributed.init_process_group("fake", rank=rank, world_size=2, store=FakeStore())
+
+    join(0)
+    detsdk.restore(saved := detsdk.snapshot())
+    join(1)
+    warnings.resetwarnings()
+    with warns("lacks the generators of rank 1"):
+        detsdk.restore(saved)
+    assert not detsdk.status().ok
+
+
+@fresh
+def test_a_cycle_over_a_loader_is_named_and_other_cycles_are_not():
+    loaders = prepare()
+    warnings.simplefilter("ignore", detsdk.DeterminismWarning)
+
+    def unsaved(wrap, count, **options):
+        loaders.Job()
+        batches = wrap(loaders.data.DataLoader(loaders.Noisy(), 3, shuffle=True, **options))
+        list(itertools.islice(batches, count))
+        return list(detsdk.snapshot()["unsaved"])
+
+    def converted(loader):
+        return itertools.cycle(batch.double() for _, batch in enumerate(loader))
+
+    def beside(loader):
+        spinner, fixed = itertools.cycle("|/-="), itertools.cycle([loaders.torch.ones(1)] * 3)
+        return zip(itertools.chain(loader, loader), spinner, fixed)
+
+    for count in 1, 4, 6:
+        assert unsaved(beside, count) == []
+        for wrap in itertools.cycle, converted:
+            assert unsaved(wrap, count) == ["torch loader cycle"], (wrap, count)
+    assert not detsdk.status().ok
+    assert unsaved(itertools.cycle, 6, num_workers=1) == ["torch loader cycle"]
+    assert unsaved(beside, 6, num_workers=1) == []
 
 
 @fresh

@@ -71,7 +71,7 @@ def test_a_sequence_goes_on_spawning_and_lost_generators_are_reported():
     assert program(source, 1, "first") == program(source, 1, "resumed")
     said = ["state-not-restored: Unseeded generators of numpy were not restored"]
     assert program(source, 2, "resumed")["said"] == said
-    assert program(source, 1, "resumed", env={"RANK": "1"})["said"] == said
+    assert program(source, 1, "resumed", env={"RANK": "1"})["said"][-1:] == said
 
 
 @pytest.mark.slow
@@ -82,9 +82,9 @@ def test_another_ranks_generator_is_missed_only_if_it_had_come_further():
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if sys.argv[1] == "first":
-                detsdk.snapshot("level.json")
+                detsdk.snapshot("level.json", ignore=["other ranks"])
                 held.random()
-                detsdk.snapshot("further.json")
+                detsdk.snapshot("further.json", ignore=["other ranks"])
             else:
                 detsdk.restore(sys.argv[1])
         show(warnings=len(caught))
@@ -92,6 +92,20 @@ def test_another_ranks_generator_is_missed_only_if_it_had_come_further():
     program(source, 1, "first")
     assert program(source, 1, "level.json", env={"RANK": "1"})["warnings"] == 0
     assert program(source, 1, "further.json", env={"RANK": "1"})["warnings"] == 1
+
+
+@fresh
+def test_another_ranks_snapshot_is_not_ok_unless_the_ranks_are_said_to_be_in_step():
+    detsdk.lock(1)
+    alone, for_all = detsdk.snapshot(), detsdk.snapshot(ignore=["other ranks"])
+    os.environ["RANK"] = "1"
+    detsdk.lock(1)
+    for saved in for_all, detsdk.snapshot():
+        detsdk.restore(saved)
+    assert detsdk.status().ok
+    with warns("that of rank 0, and lacks the generators of rank 1"):
+        detsdk.restore(alone)
+    assert not detsdk.status().ok
 
 
 def drawn():

@@ -142,6 +142,10 @@ def stored(checkpoint):
     return torch.load(file, weights_only=True)
 
 
+#: What the jobs' snapshots are told to ignore.
+ignored = []
+
+
 class Job:
     """It notes a digest after each step, and a checkpoint at the steps asked for."""
 
@@ -169,7 +173,8 @@ class Job:
 
     def save(self, name, **extra):
         model = copy.deepcopy(self.model.state_dict())
-        checkpoint = {"model": model, "step": self.step, "random": detsdk.snapshot(), **extra}
+        random = detsdk.snapshot(ignore=ignored)
+        checkpoint = {"model": model, "step": self.step, "random": random, **extra}
         self.checkpoints[name] = stored(checkpoint)
 
     def follows(self, whole):

@@ -53,6 +53,12 @@ def active_book() -> books.Book | None:
     return book
 
 
+def forget(dataset: str) -> None:
+    """Drop the restored entries for a class of dataset, which a trainer resumes by itself."""
+    if book := active_book():
+        book.waiting = [each for each in book.waiting if each["dataset"] != dataset]
+
+
 def _noting_loader(loader: Any, iterator: Any) -> Any:
     is_new = "_DataLoader__initialized" in vars(loader) and "_iterator" not in vars(loader)
     if is_new and (book := active_book()):

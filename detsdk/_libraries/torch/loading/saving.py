@@ -8,12 +8,13 @@ from detsdk._libraries.torch.loading import books, passes, streams
 from detsdk._libraries.torch.loading.books import Book
 from detsdk._libraries.torch.loading.passes import Entry, Numbers, Pass, Track
 from detsdk._python.modules import loaded
-from detsdk._python.objects import instances_of
-from detsdk._random import lock_state, state_codec, unseeded
+from detsdk._python.objects import instance_dict, instances_of
+from detsdk._random import cycles, lock_state, state_codec, unseeded
 from detsdk._system import ranks
 from detsdk.errors import UnsavableError
 
 _POSITION, _WORKERS = "torch loader position", "torch loader workers"
+_CYCLE = "torch loader cycle"
 _TOO_MANY = (
     "{} draws from a generator that the training draws from too, in more than {} batches of this "
     "epoch; give it a generator of its own"
@@ -27,6 +28,9 @@ def save(unsaved: dict[str, str]) -> list[Any]:
     if book is None:
         return []
     tracks = sorted(book.tracks, key=books.last_use)
+    lengths = {each.length for each in tracks if each.is_exhausted is not None and each.length}
+    if any(each.passes for each in tracks) and cycles.any_over(_is_followed, lengths):
+        unsaved[_CYCLE] = cycles.REASON
     # A program may keep the loader of each of its evaluations.
     latest = {name: [e for e in tracks if e.name == name][-4:] for name in {e.name for e in tracks}}
     entries = [
@@ -37,6 +41,10 @@ def save(unsaved: dict[str, str]) -> list[Any]:
     carried = [each for each in book.waiting if each["is_kept"]]
     kept = [each for each in [*carried, *entries] if each is not None]
     return [state_codec.encode({k: v for k, v in each.items() if k != "given"}) for each in kept]
+
+
+def _is_followed(iterator: object) -> bool:
+    return passes.PASS in (instance_dict(iterator) or ())
 
 
 def _name_untracked(book: Book | None, unsaved: dict[str, str]) -> None:
