@@ -57,6 +57,8 @@ def pipelines():
         "scanned": lambda: rows().scan(0, lambda state, x: (state, noisy(x))).batch(4),
         "mixed": lambda: datasets.sample_from_datasets([rows().take(6), rows().skip(6)]).batch(4),
         "captured": captured,
+        "cached part": lambda: rows().repeat(2).shuffle(24).take(12).cache().shuffle(12).batch(4),
+        "part of cached": lambda: rows().repeat(2).shuffle(9).cache().shuffle(24).batch(4).take(3),
     }
 
 
@@ -123,6 +125,8 @@ def test_a_loop_over_a_dataset_resumes_at_any_step():
     assert differing(["usual"], ["next"], [3, 4], anew=True) == []
     assert differing(["length unknown", "python"], ["next"], [4, 6]) == []
     assert differing(["cached", "generator"], ["skip"], [4]) == []
+    assert differing(["cached"], ["checkpoint", "restore last"], [1]) == []
+    assert differing(["cached part", "part of cached"], ["next"], [3]) == []
 
 
 @needs("tensorflow")
@@ -276,6 +280,69 @@ def test_what_cannot_be_saved_or_restored_is_said():
 
 
 @needs("tensorflow")
+@pytest.mark.old_tensorflow
+@fresh
+def test_kept_elements_that_a_new_process_cannot_make_again_are_named():
+    import numpy as np
+    import tensorflow as tf
+
+    def unsaved(dataset, read=list):
+        _alive = read(dataset)
+        return detsdk.snapshot()["unsaved"].get("tensorflow kernels", "")
+
+    def cycled(count):
+        def read(dataset):
+            batches = itertools.cycle(dataset)
+            return batches, list(itertools.islice(batches, count))
+
+        return read
+
+    def in_python(function):
+        def called(x):
+            return tf.numpy_function(function, [x], "float64")
+
+        return tf.data.Dataset.range(4).map(called)
+
+    def noisy(x):
+        return x + np.random.rand()
+
+    warnings.simplefilter("ignore", detsdk.DeterminismWarning)
+    usual = pipelines()["seeded"]
+    gc.freeze()
+    detsdk.lock(1, skip=["audit"])
+    for count in 2, 5:
+        assert "itertools.cycle" in unsaved(usual(), cycled(count))
+    assert "draw after cache()" in unsaved(in_python(noisy).cache())
+    assert unsaved(in_python(noisy).cache("cache")) == unsaved(in_python(np.sin).cache()) == ""
+    assert "take() before cache()" in unsaved(usual().cache().shuffle(2).take(2))
+
+
+@needs("tensorflow")
+@pytest.mark.old_tensorflow
+@fresh
+def test_a_pass_after_the_last_batch_of_a_repeat_does_not_race_with_prefetching():
+    import time
+
+    import tensorflow as tf
+
+    def slowly(x):
+        time.sleep(0.05)
+        return x
+
+    def slow_batch(x):
+        return tf.numpy_function(slowly, [x], "int64")
+
+    def second_pass(read):
+        detsdk.lock(1, skip=["audit"])
+        slow_end = tf.data.Dataset.range(4).batch(4).map(slow_batch).skip(1)
+        dataset = tf.data.Dataset.range(8).shuffle(8).batch(4).concatenate(slow_end).repeat(2)
+        read(_first := iter(dataset))
+        return [each.numpy().tolist() for each in dataset]
+
+    assert second_pass(lambda first: list(itertools.islice(first, 4))) == second_pass(list)
+
+
+@needs("tensorflow")
 @fresh
 def test_a_refused_snapshot_leaves_the_datasets_where_they_are():
     import numpy as np
@@ -298,7 +365,7 @@ def test_a_refused_snapshot_leaves_the_datasets_where_they_are():
 
 
 _FIT = """
-    import gc, keras, tensorflow as tf
+    import gc, keras, warnings, tensorflow as tf
     gc.freeze()
     x = np.sin(np.arange(14 * 2, dtype="float32")).reshape(14, 2)
 
@@ -327,7 +394,7 @@ _FIT = """
         data, at = DATA[kind](), {}
         layers = [keras.layers.Dropout(0.3), keras.layers.Dense(1)]
         model = keras.Sequential([keras.Input((2,)), *layers])
-        model.compile("sgd", "mse")
+        model.compile("sgd", "mse", metrics=["mae"])
 
         def save(step):
             if not name and at["epoch"] == 1 and step in (1, 3, "end"):
@@ -343,24 +410,34 @@ _FIT = """
             on_epoch_end=lambda epoch, logs: save("end"),
         )
         past = model.fit(**data, epochs=4, initial_epoch=epoch, callbacks=[saving], verbose=0)
-        losses = past.history.get("val_loss", [])[-1:]
-        return [each.tolist() for each in model.get_weights()], losses
+        weights = [each.tolist() for each in model.get_weights()]
+        return weights, past.history
 
-    stops = [(1, 1), (3, 1), ("end", 2)] if sys.argv[2] == "all" else [(1, 1), ("end", 2)]
-    kinds = sys.argv[3:]
-    if sys.argv[1] == "unbroken":
-        show(**{kind: [fit(kind)] * len(stops) for kind in kinds})
+    def unbroken(kind):
+        weights, logs = fit(kind)
+        return [(weights, {key: logs[key][epoch:] for key in logs}) for _, epoch in stops]
+
+    def resumed(kind):
+        return [fit(kind, *stop) for stop in stops]
+
+    stops = [(1, 1), (3, 1), ("end", 2)]
+    if sys.argv[1] == "both":
+        runs = {kind: (unbroken(kind), resumed(kind)) for kind in sys.argv[2:]}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fit(sys.argv[2], 1, 2)
+        show(runs=runs, said=[str(each.message) for each in caught])
     else:
-        show(**{kind: [fit(kind, *stop) for stop in stops] for kind in kinds})
+        show(**{kind: globals()[sys.argv[1]](kind) for kind in sys.argv[2:]})
 """
-_ALL = "all dataset endless carried unknown arrays python"
+_ALL = "dataset endless carried unknown arrays python"
 
 
 @needs("tensorflow", "keras")
 @pytest.mark.parametrize(
     ("backend", "cases"),
     [
-        ("tensorflow", "some dataset endless"),
+        ("tensorflow", "dataset endless"),
         pytest.param("tensorflow", _ALL, marks=pytest.mark.extended),
         pytest.param("torch", _ALL, marks=[needs("torch"), pytest.mark.extended]),
         pytest.param("jax", _ALL, marks=[needs("jax"), pytest.mark.extended]),
@@ -373,3 +450,18 @@ def test_fit_resumes_in_a_new_process_from_any_batch(backend, cases):
 
     unbroken = run("unbroken")
     assert run("resumed") == unbroken
+
+
+@needs("tensorflow", "keras")
+@pytest.mark.parametrize(
+    ("backend", "kind"),
+    [
+        pytest.param("torch", "python", marks=needs("torch")),
+        pytest.param("jax", "unknown", marks=needs("jax")),
+    ],
+)
+def test_fit_resumes_with_the_same_logs_even_if_no_batch_of_the_epoch_is_left(backend, kind):
+    shown = program(_FIT, 1, "both", kind, env={"KERAS_BACKEND": backend}, skip=["audit"])
+    unbroken, resumed = shown["runs"][kind]
+    assert resumed == unbroken
+    assert any("Pass initial_epoch=1" in each for each in shown["said"])

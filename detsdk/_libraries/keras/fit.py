@@ -16,16 +16,23 @@ from types import FrameType
 from typing import Any
 
 from detsdk._contracts.controls import AbsentError
+from detsdk._libraries.keras import epoch_logs
 from detsdk._python.modules import is_loaded, loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, after, around, before
 from detsdk._random import lock_state, scopes
+from detsdk.errors import Message
 
 NAME = "keras.fit"
 #: The attribute under which a data adapter has the series of its batches' streams.
 SERIES = "_detsdk_series"
 _DRAWN_FROM = ("python", "numpy", "torch")
 _REWINDS, _RESTORED, _PROGRESS = "_detsdk_rewinds", "_detsdk_restored", "_detsdk_progress"
+_LEFT_OUT = Message(
+    "The snapshot was taken inside an epoch, and fit() leaves out its other batches or its "
+    "validation, so this run may differ from an unbroken one. Pass initial_epoch={}.",
+    code="state-not-restored",
+)
 
 
 class _Progress:
@@ -100,6 +107,7 @@ def get_state() -> dict[str, Any] | None:
         and inspect.getgeneratorstate(iterator._epoch_iterator) == inspect.GEN_SUSPENDED
     )
     is_inside = bool(hooks or is_stopped)
+    is_unvalidated = is_stopped and fit.f_locals.get("validation_data") is None
     is_carried = iterator.steps_per_epoch and iterator._current_iterator is not None
     carried = iterator._steps_seen // iterator.steps_per_execution - is_inside * progress.steps
     return {
@@ -110,6 +118,8 @@ def get_state() -> dict[str, Any] | None:
         "carried": int(carried) if is_carried else None,
         "first epoch": progress.first_epoch,
         "series": vars(iterator.data_adapter).get(SERIES),
+        "in a step": bool(hooks),
+        "measured": epoch_logs.save(fit) if hooks or is_unvalidated else None,
     }
 
 
@@ -141,9 +151,18 @@ def _rewinds() -> list[Callable[[], object]]:
     return [each.saved() for each in drawn_from]
 
 
+def _forget_converters() -> None:
+    """Keras wraps iterators in torch's loaders, and those cannot be read a second time."""
+    if loaded("keras").backend.backend() == "torch":
+        from detsdk._libraries.torch.loading import hooks
+
+        hooks.forget("ConverterIterableDataset")
+
+
 @before
 def _noting_states(iterator: Any) -> None:
     if (process := scopes.root()) and NAME in process.waiting and _running_fit():
+        _forget_converters()
         vars(iterator)[_REWINDS] = process.waiting.pop(NAME), _rewinds()
 
 
@@ -193,7 +212,10 @@ def _catch_up(iterator: Any, state: dict[str, Any], begin: Function) -> Iterator
     later = 0 if state["inside"] is None or fit is None else fit.f_locals["epoch"] - state["inside"]
     if state["size"] != _size(iterator) or later not in (0, 1):
         return begin()  # type: ignore[no-any-return]  # it is another training
+    _forget_converters()
     rewinds = _rewinds()
+    if fit is not None and state["inside"] is not None and not later:
+        epoch_logs.load(fit, state.get("measured"))
     with _replaying(iterator) as skips_itself:
         steps = begin()
         if state["carried"] is not None:
@@ -210,9 +232,13 @@ def _catch_up(iterator: Any, state: dict[str, Any], begin: Function) -> Iterator
     for rewind in rewinds:
         rewind()
     if later and not skips_itself:
+        is_left_out = fit is not None and fit.f_locals.get("validation_data") is not None
         with iterator.catch_stop_iteration():
             for step in steps:
                 _skip_step(iterator, step[-1])
+                is_left_out = True
+        if is_left_out and state.get("in a step"):
+            lock_state.report_problem(_LEFT_OUT.format(state["inside"]))
         return begin()  # type: ignore[no-any-return]
     return steps  # type: ignore[no-any-return]
 

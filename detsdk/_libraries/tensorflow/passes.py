@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from detsdk._libraries.tensorflow import pipelines, sources
+from detsdk._libraries.tensorflow.caches import Reach
 from detsdk._python.modules import LazyModule
 from detsdk._random import lock_state, scopes
 from detsdk.errors import Message
@@ -22,6 +23,8 @@ _ticks = itertools.count(1)
 #: By the id of the iterator's resource, which the pass keeps alive.
 live: weakref.WeakValueDictionary[int, Pass] = weakref.WeakValueDictionary()
 _dropped: weakref.WeakSet[Pass] = weakref.WeakSet()
+#: How many elements those have given that have ended.
+lengths: set[int] = set()
 _NOT_SKIPPED = (
     "The snapshot was taken after {0} batches of a pass over a tf.data dataset, and this run "
     "trains on them again. Skip {0} batches, or take the snapshot once the loop is over."
@@ -86,8 +89,8 @@ class Pass:
         self._place: Place | None = None
         self._replays = self._has_trained = self._is_habit = False
         for source in self.pipeline.cached:
-            if source.is_cached and source.entry is not None:
-                source.set(source.entry["count"])  # a look at the first batch has not filled it
+            if source.is_cached and source.entry is not None and source.moved_from is not None:
+                source.set(source.moved_from)  # a look at the first batch has not filled it
         self._begin()
 
     @property
@@ -220,6 +223,8 @@ class Pass:
         if self._place:
             self._notice_place()
         if self.position == self.length:
+            if self.pipeline.draws_at_end:
+                self._advance()  # or the next pass would race with the thread that does this
             self._note_end()
 
     def _notice_place(self) -> None:
@@ -235,7 +240,9 @@ class Pass:
 
     def _note_end(self) -> None:
         is_whole = "_TakeDataset" not in self.pipeline.kinds
-        self.note_caches(is_whole=is_whole)
+        self.note_caches(has_ended=True)
+        self.pipeline.note_filled(self._outside)
+        lengths.add((self.position or 0) - self.pipeline.skipped)
         for history in self.pipeline.histories if is_whole or self.length != 1 else ():
             history.ended_at = self.used_at
         for source in self.pipeline.sources:
@@ -258,13 +265,16 @@ class Pass:
             self._place = None
             self.pipeline.set_outside(place.outside)
 
-    def note_caches(self, *, is_whole: bool = False) -> None:
+    def note_caches(self, *, has_ended: bool = False) -> None:
         """Note which sources a full cache has cut off, and their counts when they filled it."""
         for source, start in zip(self.pipeline.sources, self._start):
             if source in self.pipeline.cached and not source.is_cached and self.has_read:
                 if has_moved := source.get() != start:
                     source.moved_from = start
-                source.is_cached = source.moved_from is not None and (is_whole or not has_moved)
+                reach = self.pipeline.cached[source]
+                is_full = (has_ended and reach is Reach.ALL) or not has_moved
+                source.is_cached = source.moved_from is not None and is_full
+                source.may_be_cached = reach is Reach.UNKNOWN and has_moved and not start
 
     def load(self, deserialize: Any) -> Any:
         """Load a checkpoint of the iterator, and find out which counts that sets."""
@@ -307,8 +317,11 @@ class Pass:
         self._trained = Training.count - place.saved["trains"]
         for source, start in zip(place.sources_in(self.pipeline) or (), place.saved["start"]):
             self._start[self.pipeline.sources.index(source)] = start
-            if source.entry and source in (self.not_loaded or ()):
-                source.set(source.entry["count"])
+            if not (source.entry and source in (self.not_loaded or ())):
+                continue
+            if self.pipeline.cached.get(source) is Reach.ALL:  # it had run out: the cache was full
+                source.is_cached, source.moved_from = True, start
+            source.set(start if source.is_cached else source.entry["count"])
 
     def describe(self, order: Sequence[sources.Source]) -> dict[str, Any]:
         """Return its place, for a snapshot that has these sources."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from detsdk._libraries import by_name
-from detsdk._libraries.tensorflow import eager, sources, stateless
+from detsdk._libraries.tensorflow import caches, eager, sources, stateless
 from detsdk._python.modules import LazyModule, is_loaded, loaded
 from detsdk._python.objects import instances_of
 from detsdk._random import lock_state, scopes, state_codec
@@ -53,8 +54,10 @@ class Pipeline:
 
     def __init__(self, dataset: Any) -> None:
         self.sources: list[sources.Source] = []
-        #: Those of them that are read only until a cache is full.
-        self.cached: list[sources.Source] = []
+        #: Those of them that are read only until a cache is full, and how far a pass fills that.
+        self.cached: dict[sources.Source, caches.Reach] = {}
+        #: The caches in memory that a pass fills, and behind which all its outside state lies.
+        self._caches: weakref.WeakSet[Any] = weakref.WeakSet()
         #: The kinds of its datasets.
         self.kinds: list[str] = []
         #: The handles and types of the variables that it keeps a generator's state in.
@@ -70,33 +73,58 @@ class Pipeline:
         #: How many elements a `skip()` at its end leaves out.
         self.skipped = sum(max(0, int(each._count)) for each in _ends(dataset) if _is_skip(each))
         self.shape = [each for each in self.kinds if each not in _TRANSPARENT]
+        #: Whether prefetching runs into the end of a `repeat(n)`, which takes seeds once more.
+        self.draws_at_end = (
+            bool(self.sources)
+            and "_RepeatDataset" in self.kinds
+            and "_AssertCardinalityDataset" not in self.kinds  # another read may raise
+            and _prefetches(dataset)
+        )
 
     def _walk(self, dataset: Any) -> None:
-        waiting, seen = [(dataset, False)], set()
+        # With each dataset: how much of it is read, and the cache that it fills, with how far.
+        waiting: list[tuple[Any, caches.Reach, Any, caches.Reach]]
+        waiting, seen = [(dataset, caches.Reach.ALL, None, caches.Reach.ALL)], set()
+        stateful_below = []
         while waiting:
-            dataset, is_cached = waiting.pop()
+            dataset, reach, cache, filled = waiting.pop()
             if id(dataset := bare(dataset)) in seen:
                 continue
             seen.add(id(dataset))
             self.kinds.append(type(dataset).__name__)
             if source := vars(dataset).get(sources.ATTRIBUTE):
                 self.sources.append(source)
-                self.cached += [source] * is_cached
+                self.cached.update({} if cache is None else {source: filled})
             for wrapper in dataset._functions():
-                self._add_function(wrapper.function, source)
-            is_cached |= self.kinds[-1].endswith("CacheDataset")
-            waiting += [(each, is_cached) for each in _inputs(dataset)]
+                if self._add_function(wrapper.function, source):
+                    stateful_below.append(cache if filled is caches.Reach.ALL else None)
+            if caches.is_cache(dataset) and (cache is None or filled is not caches.Reach.ALL):
+                cache, filled = dataset, reach
+            reach = caches.reach_below(dataset, reach)
+            waiting += [(each, reach, cache, filled) for each in _inputs(dataset)]
+        if all(each is not None for each in stateful_below):
+            self._caches.update(filter(caches.is_in_memory, stateful_below))
 
-    def _add_function(self, function: Any, source: sources.Source | None) -> None:
+    def note_filled(self, before: dict[str, Any] | None) -> None:
+        """Note the end of a pass, which began with this state outside."""
+        new = [each for each in self._caches if not caches.is_noted(each)]
+        if new and before and (after := self.outside()):
+            caches.note_filled(new, before, after)
+
+    def _add_function(self, function: Any, source: sources.Source | None) -> bool:
+        """Return whether it can draw from a generator outside the pipeline."""
+        known = len(self._variables)
         self._operations |= (kinds := stateless.kinds_in(function.graph))
+        calls_python = any("PyFunc" in each for each in kinds)
         if isinstance(source, sources.Counted) or kinds.isdisjoint(_CHANGING):
-            return
+            return calls_python
         variable_ops = loaded("tensorflow.python.ops.resource_variable_ops")
         for handle in _captured(function, tf.resource):
             for held in variable_ops.get_eager_safe_handle_data(handle).shape_and_type[:1]:
                 dtype, size = tf.as_dtype(held.dtype), tf.TensorShape(held.shape).num_elements()
                 if dtype.is_integer and size and size <= _LARGEST_STATE:
                     self._variables.append((handle, dtype))
+        return calls_python or len(self._variables) > known
 
     def outside(self) -> dict[str, Any] | None:
         """Return the state of the generators that its functions share with the program."""
@@ -128,6 +156,15 @@ def _ends(dataset: Any) -> Iterator[Any]:
         yield dataset
         dataset = dataset._input_dataset
     yield dataset
+
+
+def _prefetches(dataset: Any) -> bool:
+    """Whether a thread reads ahead of the program, as one does by default."""
+    options = dataset.options()
+    tuning = options.experimental_optimization
+    switches = options.autotune.enabled, tuning.inject_prefetch, tuning.apply_default_optimizations
+    asked_for = [each for each in _ends(dataset) if type(each).__name__ == "_PrefetchDataset"]
+    return any(int(each._buffer_size) for each in asked_for) if asked_for else False not in switches
 
 
 def without_skip(dataset: Any) -> Any:

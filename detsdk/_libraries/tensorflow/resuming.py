@@ -27,7 +27,7 @@ from detsdk.errors import UsageError
 
 tf = LazyModule("tensorflow")
 NAME = "tensorflow.resume"
-_PASS, _TRACE = "_detsdk_pass", "_detsdk_trace"
+PASS, _TRACE = "_detsdk_pass", "_detsdk_trace"
 _READS = ("IteratorGetNext", "IteratorGetNextAsOptional", "IteratorGetNextSync")
 
 
@@ -45,13 +45,13 @@ def _beginning(original: Function, self: Any, dataset: Any) -> None:
     begun = Pass(dataset)
     original(self, dataset)
     begun.resource = self._iterator_resource
-    vars(self)[_PASS] = passes.live[id(begun.resource)] = begun
+    vars(self)[PASS] = passes.live[id(begun.resource)] = begun
     weakref.finalize(self, begun.drop).atexit = False
 
 
 @around
 def _reading(original: Function, self: Any) -> Any:
-    if (current := vars(self).get(_PASS)) is None or not tf.executing_eagerly():
+    if (current := vars(self).get(PASS)) is None or not tf.executing_eagerly():
         return original(self)
     current.before_read()
     try:

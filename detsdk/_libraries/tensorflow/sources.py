@@ -83,6 +83,8 @@ class Source(History):
         #: Below a cache: its count before the pass that last moved it, and whether that filled it.
         self.moved_from: int | None = None
         self.is_cached = False
+        #: Whether its first pass may have filled the cache, which only the next one will show.
+        self.may_be_cached = False
         self.process = scopes.root()
         _made[self.site] += 1
         _live[next(_numbers)] = self

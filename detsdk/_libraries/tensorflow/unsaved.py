@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from detsdk._libraries.tensorflow import (
+    caches,
     eager,
     kernels,
     passes,
@@ -18,8 +19,8 @@ from detsdk._libraries.tensorflow import (
     stateless,
 )
 from detsdk._python.modules import LazyModule
-from detsdk._python.objects import instances_of
-from detsdk._random import lock_state
+from detsdk._python.objects import instance_dict, instances_of
+from detsdk._random import cycles, lock_state
 
 tf = LazyModule("tensorflow")
 _RANDOM_DATASETS = ("Shuffle", "Random")
@@ -56,6 +57,26 @@ def _kernel_reasons() -> Iterator[str]:
         yield (
             f"the tf.random ops in the tf.function {', '.join(names)} count inside TensorFlow, by "
             "more than its calls tell; draw from a tf.random.Generator there"
+        )
+
+
+def _kept_reasons() -> Iterator[str]:
+    """Yield why elements that this process keeps cannot be made again in another."""
+    if (passes.live or passes.lengths) and cycles.any_over(
+        lambda each: resuming.PASS in (instance_dict(each) or ()), passes.lengths
+    ):
+        yield cycles.REASON
+    if caches.drawn:
+        yield (
+            "a dataset's cache() was filled while a generator that its functions can use was drawn "
+            "from, so a new process may fill it otherwise; draw after cache(), or give it a file"
+        )
+    for current in passes.unfinished():
+        current.note_caches()
+    if any(each.may_be_cached and not each.is_cached for each in sources.live()):
+        yield (
+            "it is not known whether a shuffle() before take() has filled a dataset's cache(); "
+            "call take() before cache()"
         )
 
 
@@ -100,7 +121,7 @@ def find() -> dict[str, str]:
 
     def reasons() -> list[str]:
         with tf.init_scope():
-            return [*_kernel_reasons(), *filter(None, [_iterator_reason()])]
+            return [*_kernel_reasons(), *_kept_reasons(), *filter(None, [_iterator_reason()])]
 
     if not (eager.has_run() and (sources.live() or passes.live or reasons())):
         return {}
