@@ -21,6 +21,7 @@ nav:
       - how-to/find-why-runs-differ.md
       - how-to/find-where-a-run-changed.md
       - how-to/check-a-model.md
+      - how-to/check-an-export.md
       - how-to/keep-a-receipt.md
       - how-to/resume-a-run.md
       - how-to/train-on-several-ranks.md

@@ -109,9 +109,10 @@ def _read(path: str) -> dict[str, Any]:
                 raise _bad_input(f"{path} is not a .npy or .npz file. Save it with numpy.save.")
         loaded = np.load(path, allow_pickle=False)
         if isinstance(loaded, np.ndarray):
-            return {"arr_0": loaded}
-        with loaded:
-            arrays = {name: loaded[name] for name in loaded.files}
+            arrays = {"arr_0": loaded}
+        else:
+            with loaded:
+                arrays = {name: loaded[name] for name in loaded.files}
     except UsageError:
         raise
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
@@ -120,7 +121,8 @@ def _read(path: str) -> dict[str, Any]:
         raise _bad_input(f"Cannot read the input {path}: {describe(error)}") from None
     if not arrays or not all(isinstance(each, np.ndarray) for each in arrays.values()):
         raise _bad_input(f"{path} must hold arrays, and nothing else.")
-    return arrays
+    # Runtimes read the bytes in this machine's order, whatever the dtype says.
+    return {k: v.astype(v.dtype.newbyteorder("="), copy=False) for k, v in arrays.items()}
 
 
 def _split(arrays: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:

@@ -18,8 +18,8 @@ _FIX = "Restore it from version control, or store a new one with update=True (--
 _REFERENCE = Envelope("a reference of detsdk's", "detsdk_reference", 1, _FIX)
 _CHECKSUM = "sha256"
 _OPENING = f'{{"{_REFERENCE.key}":'
-# After a byte order mark or a merge's conflict. A model may hold the same words further on.
-_HEADER = rf'[\ufeff\ufffd]*(?:<<<<<<< .*\n)?\s*{{\s*"{_REFERENCE.key}":\s*(\d{{1,9}})'
+# JSON, perhaps after a byte order mark or a merge's conflict. A model may hold the same words.
+_HEADER = rf'[\ufeff\ufffd]*(?:<<<<<<< .*\n)?\s*{{(?s:.*?)"{_REFERENCE.key}":\s*(\d{{1,9}})'
 
 
 def _checksum(body: Mapping[str, Any]) -> str:

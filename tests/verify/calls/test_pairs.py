@@ -86,6 +86,7 @@ def test_what_only_one_side_returns_is_listed():
         (lambda x: {"a": x}, lambda x: {"b": x.T}),
         (lambda x: [1, 2, 3], lambda x: 1),
         (lambda x: x, lambda x: ()),
+        (lambda x: (x[:0], x), lambda x: x[:0]),
     ],
 )
 def test_a_missing_or_misshapen_output_is_a_difference(own, reference):

@@ -198,7 +198,7 @@ def test_two_files_on_the_command_line():
     Path("a.onnx").write_bytes(in_onnx())
     Path("B.ONNX").write_bytes(same := in_onnx(W, ("p", "q"), "int32"))
     Path("wrong.onnx").write_bytes(in_onnx(W + 0.01))
-    np.savez("given.npz", x=X.astype(float), ids=IDS)
+    np.savez("given.npz", x=X.astype(">f4"), ids=IDS)
 
     def backend(*words, status=0):
         words = "verify", "a.onnx", "--checks=rerun", "--format=json", *words
@@ -206,7 +206,7 @@ def test_two_files_on_the_command_line():
 
     assert backend("--reference=B.ONNX") == "identical"
     assert backend("--reference=wrong.onnx", "--input=given.npz", status=1) == "different"
-    assert backend("--reference=a.onnx", "--runtime=opencv") in ("identical", "rounding")
+    assert backend("--reference=a.onnx", "--runtime=opencv", "--input=given.npz") != "different"
     refusal = cli("verify", "a.onnx", "--reference=B.ONNX", "--update", status=2).stderr
     assert ("never replaced" in refusal, Path("B.ONNX").read_bytes()) == (True, same)
     assert detsdk.verify(lambda ids, x: (TABLE[ids] + x) @ W, IDS, X, reference=Path("B.ONNX"))

@@ -158,7 +158,8 @@ class Fitted:
         if slot.target is None or (found := _read(leaf)) is None:
             return leaf
         # A check that widens the inputs has widened the model too.
-        dtype = slot.target if found.dtype == slot.dtype else found.dtype
+        is_real = family(found.dtype) in ("float", "integer")
+        dtype = slot.target if is_real and found.dtype == slot.dtype else found.dtype
         given = found.data
         if found.decode or found.dtype == "bfloat16":
             given = np.asarray(found.decode(given) if found.decode else given).astype("float32")
@@ -167,7 +168,7 @@ class Fitted:
         with np.errstate(all="ignore"):  # always a copy, since a model may write to its input
             array = np.array(given, dtype if is_native else None, order="C")
         own = by_name()[self._library].model.as_input(self._model, array, dtype)
-        if family(found.dtype) in ("float", "integer") and (made := _read(own)):
+        if is_real and (made := _read(own)):
             _require_kept(given, found.dtype, made)
         return own
 

@@ -42,7 +42,9 @@ def pairing(trusted: Leaves, own: Leaves, *, may_omit: bool, moves_channels: boo
     rest = {p: leaf for p, leaf in ours.items() if p not in named}
     others = {p: leaf for p, leaf in theirs.items() if p not in named.values()}
     has_names = any(map(_name, (*ours, *theirs)))
-    has_arrays = all(isinstance(each, Array) for each in min(ours, theirs, key=len).values())
+    fewer = min(ours, theirs, key=len).values()
+    sizes = [each.data.size for each in fewer if isinstance(each, Array)]
+    has_arrays = len(sizes) == len(fewer) and any(sizes)  # or agreeing would show too little
     if len(ours) != len(theirs) and not (may_omit and has_arrays):
         return Pairing(*as_comparable(trusted, own))
     by_order = len(rest) == len(others) and not has_names
