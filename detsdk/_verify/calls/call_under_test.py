@@ -70,7 +70,9 @@ class CallUnderTest:
         self.randomness = Randomness(roots if reference is None else [*roots, reference])
         self.objects: Sequence[Any] = reachable(roots)
         #: With a reference, the first call of each side finds out how it takes the arguments.
-        self.pair = None if reference is None else Pair(self.fn, reference, self.inputs.fresh)
+        self.pair: Pair | None = None
+        if reference is not None:
+            self.pair = Pair(self.fn, reference, (tuple(args), dict(kwargs)), self.inputs.fresh)
         self.reference_objects: Sequence[Any] = self.pair.trusted.objects if self.pair else ()
         #: The checks that have run so far.
         self.checks: list[Check] = []

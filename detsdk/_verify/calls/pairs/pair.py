@@ -20,12 +20,14 @@ _MOST_PLACES = 1000
 class Pair:
     """The two sides, and what the report should say about their inputs and outputs."""
 
-    def __init__(self, fn: Function, reference: Function, fresh: Callable[[], Arguments]) -> None:
+    def __init__(
+        self, fn: Function, reference: Function, given: Arguments, fresh: Callable[[], Arguments]
+    ) -> None:
         self.own, self.trusted = Side(fn, "The function"), Side(reference, "The reference")
         self._fresh, self._ways = fresh, dict[Side, Way]()
         signatures = self.own.signature, self.trusted.signature
-        self._given = matching.given_in(template_of(fresh()), signatures)
-        self.notes: list[str] = []
+        self._given = matching.given_in(template_of(given), signatures)
+        self.notes = [*self.own.notes, *self.trusted.notes]
         self.not_compared: list[Omission] = []
 
     def fit(self, side: Side, run: Callable[[Function], object]) -> Function:

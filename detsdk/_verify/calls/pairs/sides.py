@@ -70,11 +70,15 @@ class Side:
     def __init__(self, fn: Function, title: str) -> None:
         self.fn, self.title, self.objects = fn, title, reachable([fn])
         self.used = libraries_used.used_by(self.objects, ())
-        found = ((each, each.model.signature(fn)) for each in computing_libraries().values())
-        owners = [(library, signature) for library, signature in found if signature]
         #: The library whose model it is. None for a plain function.
-        self.owner = owners[0][0] if owners else None
-        self.signature = owners[0][1] if owners else Signature()
+        self.owner: Library | None = None
+        self.signature, self.notes = Signature(), list[str]()
+        for name, library in computing_libraries().items():
+            try:
+                if self.owner is None and (signature := library.model.signature(fn)):
+                    self.owner, self.signature = library, signature
+            except Exception as error:  # noqa: BLE001  # a release that detsdk does not know
+                self.notes.append(f"What {name}'s models take is unsupported: {describe(error)}.")
         if self.signature.inputs is None and self.signature.parameters is None:
             with contextlib.suppress(TypeError, ValueError):  # a native function has none
                 self.signature = Signature(parameters=inspect.signature(fn))
@@ -86,7 +90,7 @@ class Side:
         fresh: Callable[[], Arguments],
         run: Callable[[Function], object],
     ) -> Way:
-        """The first way for which `run` does not raise. If none is, the first error is raised."""
+        """The first way for which `run` does not raise. If none is, an error says why."""
         errors: list[Exception] = []
         as_given, tried = outline(fresh()), set[object]()
         plain = as_given, _order(given.template)
