@@ -30,6 +30,7 @@ from detsdk._contracts.model import (
 )
 from detsdk._contracts.ranks import RankGroup, Ranks
 from detsdk._contracts.runtime import Runtime
+from detsdk._contracts.scripts import Scripts
 from detsdk._contracts.steps import Steps
 from detsdk._contracts.tracing import Recorder, Tracing
 from detsdk._contracts.weights import Weights
@@ -67,6 +68,7 @@ __all__ = [
     "Recorder",
     "Runtime",
     "Saved",
+    "Scripts",
     "SeedControl",
     "SeedOnly",
     "Settings",

@@ -78,6 +78,9 @@ class ModelFlags:
     reseed: bool = typer.Option(
         False, "--reseed", help="Start each run from the same random state."
     )
+    shrink: Optional[str] = typer.Option(
+        None, metavar="DIR", help="Reduce a failed check to a small script, and write it here."
+    )
     batch_axis: Optional[int] = typer.Option(
         None, metavar="N", help="The inputs' batch axis. Default: 0."
     )
@@ -142,6 +145,7 @@ def _verify_model(
     from detsdk._verify.calls import options
     from detsdk._verify.calls.model_files import Target
     from detsdk._verify.calls.model_run import verify_target
+    from detsdk._verify.calls.shrinking import folder
 
     if words[1:]:
         raise UsageError(f"Name one model or function, not {' '.join(words)}.", code="bad-model")
@@ -156,10 +160,15 @@ def _verify_model(
     default = "rerun" if kind == "function" else "all"
     switches = {"reseed": model.reseed, "update": run.update, "bitwise": model.bitwise}
     given = {"runs": run.runs or 3, "batch_axis": model.batch_axis or 0, **switches}
-    chosen = options.checked(model.checks or default, run.reference, is_flag=True, **given)
+    seconds = run.timeout / 2 if run.timeout else options.SHRINK_SECONDS
+    shrink = {"shrink": folder.checked(model.shrink), "shrink_seconds": seconds}
+    chosen = options.checked(
+        model.checks or default, run.reference, is_flag=True, **given, **shrink
+    )
     target = Target(words[0], model.input_file, model.weights, model.runtime)
     in_place = run.allow_overwrite
-    return verify_target(target, chosen, console.show_progress, run.timeout, in_place=in_place)
+    report = verify_target(target, chosen, console.show_progress, run.timeout, in_place=in_place)
+    return folder.written(report, chosen.shrink)
 
 
 def _refuse_for_programs(model: ModelFlags) -> None:
@@ -171,11 +180,11 @@ def _refuse_for_programs(model: ModelFlags) -> None:
         from detsdk._verify.calls.checks.table import chosen
 
         chosen(others, "--checks")  # a slip gets its hint
-    given = model.input_file, model.weights, model.runtime, model.reseed
+    given = model.input_file, model.weights, model.runtime, model.reseed, model.shrink
     if others or any(given) or model.batch_axis is not None:
         raise UsageError(
             "A program can only be rerun, or compared with a receipt by --reference. The other "
-            "checks, and --input and its relatives, need a model file or module:function.",
+            "checks, --shrink, and --input and its relatives need a model file or module:function.",
             code="conflicting-options",
         )
     if "all" in names:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from detsdk._contracts.model import Model
     from detsdk._contracts.ranks import Ranks
     from detsdk._contracts.runtime import Runtime
+    from detsdk._contracts.scripts import Scripts
     from detsdk._contracts.steps import Steps
     from detsdk._contracts.tracing import Tracing
     from detsdk._contracts.weights import Weights
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 #: The files that a library's folder may have, without ".py".
 CAPABILITIES = (
     *("controls", "generators", "blocks", "arrays", "weights", "model", "layers"),
-    *("invariance", "runtime", "steps", "tracing", "ranks", "build"),
+    *("invariance", "runtime", "steps", "tracing", "ranks", "build", "scripts"),
 )
 MANIFEST = "manifest.toml"
 
@@ -348,6 +349,12 @@ class Library:
         from detsdk._contracts.build import Build
 
         return self._load(Build)
+
+    @_OnFirstUse
+    def scripts(self) -> Scripts:
+        from detsdk._contracts.scripts import Scripts
+
+        return self._load(Scripts)
 
 
 @functools.cache

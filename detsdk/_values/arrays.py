@@ -37,7 +37,8 @@ class Tolerance:
 SAME_WAY = Tolerance(is_same_way=True)
 
 
-def _tolerance(array: Array, tolerance: Tolerance) -> float:
+def tolerance_of(array: Array, tolerance: Tolerance) -> float:
+    """The largest max|a - b| / max|a| that is rounding in a float array."""
     if array.decode or array.dtype == "bfloat16":
         own = _TOLERANCES.get(array.dtype, 0.0)
     else:
@@ -88,7 +89,7 @@ def compare_values(
     is_rounding = (
         has_floats
         and not (sizes.non_finite or sizes.masks_differ)
-        and sizes.max_abs <= _tolerance(first, tolerance) * sizes.scale
+        and sizes.max_abs <= tolerance_of(first, tolerance) * sizes.scale
     )
     has_size = (has_floats or is_integer) and sizes.non_finite < differing
     return Difference(

@@ -13,6 +13,7 @@ from detsdk._render.page import Page, to_page
 from detsdk._render.plot import to_svg
 from detsdk._render.report import Report, count
 from detsdk._values.difference import Difference
+from detsdk._verify.shrunk import Shrunk
 
 if TYPE_CHECKING:
     from detsdk._environment import diff
@@ -194,6 +195,8 @@ class VerifyReport(Report):
     #: For receipts: what stands in the place of the checks' and the divergence's tables.
     _findings: tuple[Section, ...] | None = None
     _commands: tuple[str, ...] = ()
+    #: With `shrink`, after a failed check: the script that shows it, or why there is none.
+    shrunk: Shrunk | None = None
 
     @property
     def ok(self) -> bool:
@@ -205,6 +208,7 @@ class VerifyReport(Report):
         unsaid = (each.text for each in self.caveats if not self.verdict.endswith(each.text))
         sections = [Section("", [(text,) for text in unsaid])]
         sections += self._of_checks() if self._findings is None else self._findings
+        sections += [self.shrunk._section()] if self.shrunk else []
         left_out = (each for each in self.not_compared if each.places != (BYTECODE,))
         sections += [
             Section("Excused", [(f"{e.what} in {e.where()}: {e.reason}.",) for e in self.excused]),

@@ -170,7 +170,7 @@ def _nnpack(
     return torch.cat([torch._nnpack_spatial_convolution(*p, padding, stride) for p in parts], 1)
 
 
-def _is_compiled(value: Any) -> bool:
+def is_compiled(value: Any) -> bool:
     own = getattr(value, "__dict__", None) if callable(value) else None
     marks = "_torchdynamo_orig_callable", "dynamo_ctx", "_compiled_call_impl"
     return isinstance(own, dict) and any(own.get(mark) is not None for mark in marks)
@@ -254,7 +254,7 @@ def pairs(work: Work) -> Iterator[BackendPair]:
                 has_run = functools.partial(getattr, forcing, "has_run")
                 yield BackendPair((name, "native"), fast, native, has_run)
     names, eager = ("torch.compile", "eager"), with_flags(fn, NO_SHORTCUTS)
-    if any(map(_is_compiled, work.objects)):  # with the user's own options
+    if any(map(is_compiled, work.objects)):  # with the user's own options
         yield BackendPair(names, with_flags(fn, NO_SHORTCUTS, compiles=True), eager)
     else:
         compiling = _Compiling(fn)

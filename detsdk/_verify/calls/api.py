@@ -16,6 +16,7 @@ from detsdk._verify.calls.call_under_test import CallUnderTest
 from detsdk._verify.calls.checks.table import chosen
 from detsdk._verify.calls.model_files import is_model, load_model, load_reference
 from detsdk._verify.calls.options import checked
+from detsdk._verify.calls.shrinking import folder
 from detsdk._verify.calls.verification import verification_of
 from detsdk._verify.report import VerifyReport
 from detsdk.errors import UsageTypeError, refuse_unknown
@@ -34,6 +35,7 @@ def verify(
     bitwise: bool = False,
     batch_axis: BatchAxis = 0,
     store_values: bool | None = None,
+    shrink: str | os.PathLike[str] | None = None,
     **unknown: NoReturn,
 ) -> VerifyReport:
     """Call `fn(*args, **kwargs)` in several ways, and compare the outputs.
@@ -57,6 +59,8 @@ def verify(
         bitwise: Let a difference of rounding size fail in every check.
         batch_axis: The inputs' batch axis, or each batched argument's, by position or keyword.
         store_values: Whether the file holds the outputs' values. By default, up to 4 MB.
+        shrink: A folder. If a check fails, it gets a script that needs no detsdk, with the fewest
+            operations and the smallest input that still fail. No file in it is replaced.
 
     Raises:
         DetsdkError: At bad input, a missing or damaged reference, and an output that cannot be
@@ -75,6 +79,7 @@ def verify(
         "update": update,
         "bitwise": bitwise,
         "store_values": store_values,
+        "shrink": folder.checked(shrink),
     }
     options = checked(checks, as_function(reference), runs=runs, batch_axis=batch_axis, **switches)
     names = chosen(options.checks, "checks")
@@ -86,7 +91,7 @@ def verify(
         fn = load_model(file).fn
     call = CallUnderTest(fn, args, kwargs or {}, options)
     subject = file or getattr(call.fn, "__name__", None) or type(call.fn).__name__
-    return verification_of(call, names, subject)
+    return folder.written(verification_of(call, names, subject), options.shrink)
 
 
 _OPTIONS = [

@@ -10,7 +10,7 @@ import os
 import pickle
 import tempfile
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -83,7 +83,7 @@ class FreshCall:
         return run(Job(command, self.seconds, is_confined=False, variables=variables))
 
 
-def packed(value: object) -> bytes:
+def packed(value: object, on_reduced: Callable[[Any], object] = lambda reduced: None) -> bytes:
     """The value's pickle, in which closures and notebook functions go by value."""
     import cloudpickle
 
@@ -92,7 +92,9 @@ def packed(value: object) -> bytes:
     class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
             reduced = (library.runtime.reduce(value) for library in libraries)
-            return next(filter(None, reduced), None) or super().reducer_override(value)
+            found = next(filter(None, reduced), None) or super().reducer_override(value)
+            on_reduced(found)
+            return found
 
     file = io.BytesIO()
     try:

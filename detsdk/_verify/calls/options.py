@@ -15,6 +15,8 @@ from detsdk._values.batching import BatchAxis, check_axis
 from detsdk._verify.calls.model_files import is_model
 from detsdk.errors import UsageError, UsageTypeError
 
+SHRINK_SECONDS = 300.0
+
 
 @dataclass(frozen=True)
 class VerifyOptions:
@@ -33,6 +35,9 @@ class VerifyOptions:
     reference_function: Function | None = None
     #: A model file or module:function, from which `reference_function` is still to be loaded.
     reference_model: str | None = None
+    #: The folder for a failed check's script, and how long to look for a smaller one.
+    shrink: Path | None = None
+    shrink_seconds: float = SHRINK_SECONDS
     #: Further positional arguments for `backend` to try, by a name for them.
     more_inputs: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 

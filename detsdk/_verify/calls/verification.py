@@ -49,7 +49,12 @@ def verification_of(
                 check = Check(name, "skipped", 0, 0, error.message)
             is_named = name in options.checks
             call.checks.append(judged(check, is_named=is_named, bitwise=options.bitwise))
-        divergence = _divergence(call)
+        divergence, shrunk = _divergence(call), None
+        if options.shrink:
+            from detsdk._verify.calls.shrinking.api import shrunk_from
+
+            on_check("shrinking")
+            shrunk = shrunk_from(call)
     checks, lock = tuple(call.checks), lock_facts.in_brief()
     pairs_notes, left_out = (call.pair.notes, call.pair.not_compared) if call.pair else ((), ())
     notes = [
@@ -67,7 +72,7 @@ def verification_of(
         next_step = "Compute with libraries that portable mode covers, or do without that mode."
     environment = describe_environment(lock, _loaded_versions())
     report = VerifyReport(verdict, checks, environment, tuple(notes), divergence, _next=next_step)
-    return replace(report, not_compared=tuple(left_out))
+    return replace(report, not_compared=tuple(left_out), shrunk=shrunk)
 
 
 def verdict_of(subject: str, checks: Sequence[Check]) -> tuple[str, str | None]:
