@@ -12,6 +12,7 @@ from detsdk._libraries.torch.invariant.kernels.cuda.programs.arithmetic import (
     add_product,
     exp,
     no_sums,
+    opaque,
 )
 
 #: A score that is this far below the highest has a weight of exactly 0.
@@ -123,6 +124,8 @@ def attention(
         shares += tl.fma(weights, _ONE, 0.5).to(tl.int64)
         is_value = (place[:, None] < end) & is_channel
         block = tl.load(values + place[:, None] * value_stride, is_value, 0.0)
+        if mask is not None and mixing == "doubles":
+            weights = opaque(weights)
         mixed = add_product(mixed, weights, block, mixing)
 
     total = tl.where(is_blind, 1.0, tl.sum(shares, 1).to(tl.float32) * (1 / _ONE))
