@@ -56,7 +56,7 @@ FRAMEWORKS = (
     f"{TENSORFLOW_ALONE} torch transformers huggingface_hub jax onnx onnxruntime cv2 sklearn scipy "
     "numpy pandas fastapi uvicorn anyio ipykernel nbclient numba polars joblib loky multiprocess "
     "optax tensorboardX mlflow pyarrow datasets optuna gunicorn httpx lightning pytorch_lightning "
-    "accelerate torchdata wandb opentelemetry urllib3 safetensors h5py"
+    "accelerate torchdata wandb opentelemetry urllib3 safetensors h5py triton"
 )
 TENSORFLOW_PINS = re.findall(
     r"(?m)^(?:tensorflow-cpu|keras|numpy)==\S+", (ROOT / "recipes/tensorflow.txt").read_text()
@@ -89,6 +89,7 @@ STACKS = {
             *("numba", "polars", "joblib", "loky", "multiprocess"),
             *("optax", "tensorboard", "tensorboardX", "mlflow-skinny", "pyarrow", "datasets"),
             *("optuna", "gunicorn", "httpx", "lightning", "accelerate", "wandb", "torchdata"),
+            "triton==3.6.0; sys_platform == 'linux'",
         ),
         modules=FRAMEWORKS,
         elsewhere=TENSORFLOW_ALONE,

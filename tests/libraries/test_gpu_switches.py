@@ -5,7 +5,6 @@ import sys
 import types
 import warnings
 
-import pytest
 from support import control, fresh, needs, script, warns
 
 import detsdk
@@ -115,7 +114,6 @@ def test_onnx_runtimes_cuda_provider_gets_the_options_and_keeps_the_users():
     assert options() == [{}, {}]
 
 
-@pytest.mark.optional
 @needs("triton")
 @fresh
 def test_triton_takes_the_first_configuration_that_runs_and_forgets_what_it_has_timed():

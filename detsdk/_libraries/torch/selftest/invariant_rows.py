@@ -3,7 +3,7 @@
 import functools
 
 import torch
-from invariance_support import FLOATS, Findings, drawing, misaligned, padded, short
+from invariance_support import FLOATS, Findings, drawing, invariant, misaligned, padded, short
 from torch.nn import functional
 from torch_support import sized
 
@@ -58,7 +58,7 @@ def special_values(device):
     for function in (torch.sum, torch.softmax, torch.log_softmax):
         with found.attempt(function.__name__):
             expected = function(x.double(), 1).float()
-            with lock(batch_invariant=True):
+            with invariant():
                 result = function(x, 1)
             torch.testing.assert_close(result, expected, atol=0, rtol=1e-6, equal_nan=True)
     return found.summary()

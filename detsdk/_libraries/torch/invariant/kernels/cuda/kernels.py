@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
+
+import triton
 
 from detsdk._libraries.torch.invariant.kernels.composed import Kernels, empty_heads
 from detsdk._libraries.torch.invariant.kernels.cuda import variants
@@ -15,13 +18,23 @@ from detsdk._libraries.torch.invariant.kernels.cuda.launcher import (
     Variant,
     prepare,
 )
+from detsdk._libraries.torch.invariant.kernels.cuda.trials import Trials
 from detsdk._python.modules import loaded
+from detsdk.errors import DetsdkError
 
 torch = loaded("torch")
 _FLOAT, _DOUBLE = torch.float32, torch.float64
 #: The first compute capability whose tensor cores take bfloat16 and TF32.
 _OLDEST = 8
+_WITH_QUICK_DOUBLES = (8, 0), (9, 0)
 _ONE_MATRIX = 1, 0, 0, 0, 0
+#: On a GPU, torch's own give every element the same code, and round once.
+_ACTIVATIONS = {
+    "sigmoid": torch.sigmoid,
+    "silu": torch._C._nn.silu,
+    "gelu": torch._C._nn.gelu,
+    "gelu_tanh": functools.partial(torch._C._nn.gelu, approximate="tanh"),
+}
 
 
 def _with_dense_rows(x: Any) -> Any:
@@ -40,16 +53,23 @@ class TritonKernels(Kernels):
 
     name = "Triton"
 
-    def __init__(self, prepare: Callable[[Variant, Any], Launch], processors: int) -> None:
-        self._prepare, self._processors = prepare, processors
+    def __init__(
+        self,
+        prepare: Callable[[Variant, Any], Launch],
+        processors: int,
+        for_floats: variants.Methods,
+    ) -> None:
+        self._prepare, self._processors, self._trials = prepare, processors, Trials()
         self._launches: dict[tuple[Any, ...], Launch] = {}
-        #: How float32 is multiplied where no padding is summed, and how any type is where it is.
-        self.for_floats, self.in_order = "tf32x3", "chain"
+        halves = dict.fromkeys((torch.bfloat16, torch.float16), variants.FOR_HALVES)
+        self._methods = {_FLOAT: for_floats, **halves}
 
     def _run(self, key: tuple[Any, ...], count: int, *arguments: Any) -> None:
         """The key is a function of `variants`, its arguments, and then the tensors' types."""
         if (launch := self._launches.get(key)) is None:
-            launch = self._launches[key] = self._prepare(key[0](*key[1:]), arguments)
+            launch = self._prepare(variant := key[0](*key[1:]), arguments)
+            self._trials.check(variant, launch, arguments)
+            self._launches[key] = launch
         launch(count, *arguments)
 
     def _multiply(
@@ -78,8 +98,7 @@ class TritonKernels(Kernels):
         result = x.new_empty((*x.shape[:-1], columns))
         tensors = x.contiguous(), weight, bias if bias is None else bias.contiguous(), result
         sizes = x.numel() // length, columns, length, length, across if along == 1 else along
-        method = self.for_floats if dtype is _FLOAT else "halves"
-        self._multiply(method, along == 1, 1, tensors, *sizes, *_ONE_MATRIX)
+        self._multiply(self._methods[dtype][0], along == 1, 1, tensors, *sizes, *_ONE_MATRIX)
         return result
 
     def product(self, left: Any, right: Any) -> Any:
@@ -94,7 +113,8 @@ class TritonKernels(Kernels):
         lefts, rights = left.stride(), right.stride()
         sizes = rows, columns, length, lefts[2], rights[2 + is_transposed], inner
         tensors, steps = (left, right, None, result), (*lefts[:2], *rights[:2])
-        self._multiply(self.in_order, is_transposed, outer * inner, tensors, *sizes, *steps)
+        method = self._methods[left.dtype][1]
+        self._multiply(method, is_transposed, outer * inner, tensors, *sizes, *steps)
         return result
 
     def attention(
@@ -113,18 +133,9 @@ class TritonKernels(Kernels):
         is_aligned = not (addresses % ADDRESS_UNIT or every % SIZE_UNIT)
         rows = sharing * queries
         tile = variants.FEW_QUERIES if rows <= variants.FEW_QUERIES else variants.MANY_QUERIES
-        methods = self.for_floats if dtype is _FLOAT else "halves", self.in_order
+        shape = tile, width, value_width, is_aligned
         self._run(
-            (
-                variants.of_attention,
-                methods,
-                tile,
-                width,
-                value_width,
-                is_aligned,
-                dtype,
-                _type_of(mask),
-            ),
+            (variants.of_attention, self._methods[dtype], *shape, dtype, _type_of(mask)),
             batch * groups * -(-rows // tile),
             *(query, key, value, mask, result, *strides),
             *((0, 0, 0, 0) if mask is None else mask.stride()),
@@ -160,12 +171,24 @@ class TritonKernels(Kernels):
         self._run(key, rows, x.contiguous(), *affine, result, moments, rows, width, float(eps))
         return result, *moments.unbind()
 
+    def activation(self, name: str, x: Any) -> Any:
+        return _ACTIVATIONS[name](x)
+
 
 def started_on(device: Any) -> TritonKernels:
     """The kernels of a GPU, once one of them has run there. Raises if Triton cannot do that."""
     gpu = torch.cuda.get_device_properties(device)
     if torch.version.hip or gpu.major < _OLDEST:
         raise RuntimeError(f"the GPU is {gpu.name}")
-    kernels = TritonKernels(functools.partial(prepare, device.index), gpu.multi_processor_count)
-    kernels.sums(torch.ones(1, 256, dtype=_FLOAT, device=device), 1, _FLOAT)
-    return kernels
+
+    def started(for_floats: variants.Methods) -> TritonKernels:
+        here = functools.partial(prepare, device.index)
+        kernels = TritonKernels(here, gpu.multi_processor_count, for_floats)
+        kernels.product(*[torch.ones((1, 1, 8, 8), dtype=_FLOAT, device=device)] * 2)
+        return kernels
+
+    if (gpu.major, gpu.minor) in _WITH_QUICK_DOUBLES:
+        # They may not be added in order, and an older Triton has no product of doubles.
+        with contextlib.suppress(DetsdkError, triton.CompilationError):
+            return started(variants.IN_DOUBLES)
+    return started(variants.FOR_FLOATS)

@@ -10,14 +10,21 @@ from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels.cuda.launcher import Variant
 from detsdk._libraries.torch.invariant.kernels.cuda.programs import attention, product, rows
-from detsdk._python.modules import loaded
 
-torch = loaded("torch")
+#: A method for sums that are never padded, and one that adds in order. Float32 is the more accurate
+#: in doubles, which the GPUs of data centres have tensor cores for.
+Methods = tuple[str, str]
+FOR_HALVES, FOR_FLOATS, IN_DOUBLES = (
+    ("halves", "chain"),
+    ("tf32x3", "chain"),
+    ("doubles", "doubles"),
+)
+IN_ORDER = "chain", "doubles"
 #: Rows, columns, terms in a step, warps and stages.
 Tile = tuple[int, int, int, int, int]
-#: By method, from the smallest. Tensor cores get 64 rows or more, and so always one instruction.
+#: By method, from the smallest. Grouped sums get 64 rows or more, and so always one instruction.
 PRODUCT_TILES: dict[str, tuple[Tile, ...]] = {
-    "halves": ((64, 32, 128, 4, 4), (128, 128, 64, 8, 3)),
+    "halves": ((64, 32, 128, 4, 4), (64, 64, 64, 4, 4), (128, 128, 64, 8, 3)),
     "tf32x3": ((64, 16, 32, 4, 4), (128, 64, 32, 4, 3)),
     "chain": ((16, 32, 32, 4, 3), (64, 64, 16, 4, 3)),
     "doubles": ((16, 32, 32, 4, 3), (64, 64, 16, 4, 3)),
@@ -53,7 +60,7 @@ def of_product(
 
 
 def of_attention(
-    methods: tuple[str, str],
+    methods: Methods,
     tile_rows: int,
     width: int,
     value_width: int,

@@ -13,11 +13,12 @@ from detsdk._libraries.torch.invariant.kernels.cuda.programs.arithmetic import (
     exp,
     no_sums,
     opaque,
+    total_of,
 )
 
 #: A score that is this far below the highest has a weight of exactly 0.
 _NEGLIGIBLE = tl.constexpr(128.0)
-#: The weights' unit in fixed point, which leaves room for 2**23 keys.
+#: The weights' unit in fixed point, which leaves room for 2**28 keys.
 _ONE = tl.constexpr(2.0**40)
 
 
@@ -128,7 +129,8 @@ def attention(
             weights = opaque(weights)
         mixed = add_product(mixed, weights, block, mixing)
 
-    total = tl.where(is_blind, 1.0, tl.sum(shares, 1).to(tl.float32) * (1 / _ONE))
+    total = total_of(shares >> 30, shares & (2**30 - 1)) * (2.0**60 / _ONE)
+    total = tl.where(is_blind, 1.0, total.to(tl.float32))
     outputs = tl.div_rn(mixed.to(tl.float32), total[:, None])
     outputs = tl.where(is_blind[:, None] | (outputs == 0), 0.0, outputs)
     result += batch * result_batch + head * result_head + position * result_stride
