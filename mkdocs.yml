@@ -22,6 +22,7 @@ nav:
       - how-to/find-where-a-run-changed.md
       - how-to/check-a-model.md
       - how-to/check-an-export.md
+      - how-to/report-a-library-bug.md
       - how-to/keep-a-receipt.md
       - how-to/resume-a-run.md
       - how-to/train-on-several-ranks.md

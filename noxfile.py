@@ -207,6 +207,13 @@ def probes(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def shrink(session: nox.Session) -> None:
+    """Shrink real faults on their bad releases, beside Polygraphy, and try the good releases."""
+    install(session, "uv")
+    session.run("python", "benchmarks/shrink/run.py", *session.posargs)
+
+
+@nox.session(default=False)
 def recipes(session: nox.Session) -> None:
     """Install, audit, probe and verify every recipe."""
     run_tool(session, "check_recipes", *session.posargs)

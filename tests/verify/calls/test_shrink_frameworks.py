@@ -212,7 +212,7 @@ def test_mxnets_softmax_shrinks_to_a_script_that_passes_with_safe_accumulation()
 @needs("mxnet")
 @fresh
 def test_onednns_softmax_in_mxnet_shrinks_to_a_script_that_passes_without_it():
-    detsdk.lock(0, threads=1)
+    os.environ["MXNET_SAFE_ACCUMULATION"] = "1"  # which oneDNN ignores
     report = detsdk.verify(*gluon_head(-1), checks="backend", shrink="bug")
     assert (report.shrunk.operations[0], report.shrunk.actual) == ("log_softmax", "MXNet, oneDNN")
     statuses = [outcome_of(report.shrunk.script, MXNET_MKLDNN_ENABLED=each)[0] for each in "10"]
