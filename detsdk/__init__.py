@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from detsdk._blame.divergence import Divergence, Place
     from detsdk._environment.diff import EnvironmentChange
     from detsdk._invariance.api import batch_invariant
-    from detsdk._invariance.operations.strategy import request_seeds
+    from detsdk._invariance.operations.calls import request_seeds
     from detsdk._lock import lock
     from detsdk._lock.api import status
     from detsdk._lock.generators import register, split_ranks
@@ -109,7 +109,7 @@ if not TYPE_CHECKING:  # or type checkers would accept any misspelt name
         elif name == "batch_invariant":
             import detsdk._invariance.api as home
         elif name == "request_seeds":
-            import detsdk._invariance.operations.strategy as home
+            import detsdk._invariance.operations.calls as home
         elif name == "verify":
             import detsdk._verify.calls.api as home
         elif name == "compare":

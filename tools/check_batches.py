@@ -23,7 +23,7 @@ def distilbert() -> tuple[Any, Inputs]:
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
     texts = [" ".join(random.sample(WORDS.split(), random.randint(2, 15))) for _ in range(ROWS)]
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    inputs = tokenizer(texts, padding="max_length", max_length=32, return_tensors="pt")
+    inputs = tokenizer(texts, padding=True, return_tensors="pt")
     return transformers.AutoModelForSequenceClassification.from_pretrained(name), dict(inputs)
 
 
@@ -33,10 +33,14 @@ def resnet() -> tuple[Any, Inputs]:
 
 
 def changed_rows(make: Callable[[], Any], inputs: Inputs) -> tuple[int, Any]:
-    """Against each row alone, through another wrapper, which therefore has decided for itself."""
+    """Against each row alone, through another wrapper."""
 
     def logits(model: Any, rows: list[int]) -> list[bytes]:
-        output = model(**{key: value[rows] for key, value in inputs.items()}).logits
+        batch = {key: value[rows] for key, value in inputs.items()}
+        if "attention_mask" in batch:  # pad to the longest, as a server does
+            length = int(batch["attention_mask"].sum(1).max())
+            batch = {key: value[:, :length] for key, value in batch.items()}
+        output = model(**batch).logits
         return [row.numpy().tobytes() for row in output]
 
     first, second = make(), make()

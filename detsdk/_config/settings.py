@@ -22,6 +22,8 @@ THREADS = "threads"
 CHILDREN = "children"
 AUDIT = "audit"
 GROUPS = (SEEDS, HASH_ORDER, FILE_ORDER, THREADS, CHILDREN, AUDIT)
+#: How the name ends of a control that notices a library which `batch_invariant` does not cover.
+BATCH_USE = "batch-use"
 
 _MAX_THREADS = 4096  # far past any machine, and OpenMP aborts when it cannot start a thread
 _DOTTED_NAME = r"[\w<>-]+(\.[\w<>-]+)*(?<!\.py)"
@@ -221,6 +223,14 @@ OPTIONS: dict[str, Option] = {
     each.name: each.metadata["option"] for each in dataclasses.fields(Settings) if each.metadata
 }
 OPTION_VARIABLES = {option: f"DETSDK_{option.upper()}" for option in OPTIONS}
+
+
+def with_later_options(stored: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """Return a stored lock's options, with the default of each switch that is newer than it."""
+    switches = (name for name, each in OPTIONS.items() if each.default is False)
+    # A reference leaves `strict` out, since it changes no result.
+    later = {name: False for name in switches if name != "strict"}
+    return {**stored, **{k: v for k, v in later.items() if k not in stored}} if stored else None
 
 
 @functools.lru_cache(maxsize=16)  # every task of a pool carries them

@@ -8,12 +8,19 @@ from typing import Any
 
 from detsdk._contracts import Capability
 
+#: The most bytes of an array that are read to tell whether a call has changed it.
+MOST_HASHED = 1 << 24
+
 
 class Invariance(Capability):
     """How a library's operations are made batch-invariant. Without it, rows are tiled."""
 
     def is_model(self, value: Any) -> bool:
         """Whether the value is a model whose operations `operations()` covers."""
+        return False
+
+    def is_upkeep(self, method: str) -> bool:
+        """Whether every model has a method of this name, which computes no result."""
         return False
 
     def operations(self) -> AbstractContextManager[object]:
@@ -24,6 +31,9 @@ class Invariance(Capability):
         """A quick test to run before each call, which raises if that would harm the models."""
         return lambda: None
 
-    def versions(self, objects: Sequence[Any]) -> Hashable:
-        """A value that changes when one of the library's arrays among the objects does."""
+    def state_of(self, value: Any) -> Hashable:
+        """What changes when an object of the library's does, in ways that Python cannot see.
+
+        It is None for any other object, and a new `object()` if a change could not be told.
+        """
         return None

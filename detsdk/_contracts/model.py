@@ -104,6 +104,10 @@ class Model(Capability):
         """The model in a file of a kind that the manifest `loads`."""
         raise NotImplementedError
 
+    def entry_points(self) -> list[tuple[object, str]] | None:
+        """Those of `Controls.entry_points` by which it runs a model."""
+        return self.library.controls.entry_points()
+
     def runs_on(self) -> str | None:
         """The name of another library that computes for this one."""
         return None

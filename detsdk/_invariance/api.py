@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from typing import Any, NoReturn
 
 from detsdk._contracts.model import Function
 from detsdk._invariance.choice import suits_operations
-from detsdk._invariance.operations.strategy import Operations, call_method
+from detsdk._invariance.operations.calls import capable_libraries
+from detsdk._invariance.operations.strategy import Operations, call_method, has_own_seeds
+from detsdk._invariance.single_rows import SingleRows
 from detsdk._invariance.tiling.strategy import Tiling
 from detsdk._libraries import all_libraries
 from detsdk._python.object_graph import reachable
@@ -20,6 +23,8 @@ from detsdk.errors import UsageError, UsageTypeError, refuse_unknown
 _DEFAULT_TILE = 8
 # Of every library, loaded or not, since users' own classes follow these conventions.
 _INFERRING = {name for library in all_libraries() for name in library.inference_methods}
+#: How the names of methods begin that train, which dropout and its like belong in.
+_TRAINING = "fit", "partial_fit", "train"
 _PASSED_ON = tuple(name for library in all_libraries() for name in library.special_methods)
 
 
@@ -36,7 +41,7 @@ def batch_invariant(
         model: A model or any other callable, an object with `predict` or a relative of it, an ONNX
             Runtime session, or a net of OpenCV's, Caffe's or Caffe2's.
         tile: Use tiles of this many rows, for PyTorch too. By default they have 8. It is part of
-            the result.
+            the result. With 1 each row is computed alone, under invariant operations if it can be.
         batch_axis: The inputs' batch axis, or each batched argument's, by position or keyword.
 
     Raises:
@@ -56,39 +61,64 @@ def batch_invariant(
     return BatchInvariant(model, tile, batch_axis)
 
 
+def _has_seeds(function: Function, arguments: Arguments) -> bool:
+    return arguments[1].get("seeds") is not None and not has_own_seeds(function)
+
+
 class BatchInvariant:
     """A model whose calls, and methods such as `predict`, are invariant. It has its attributes."""
 
-    __slots__ = ("__weakref__", "__wrapped__", "_function", "_options", "_strategy")
+    __slots__ = ("__weakref__", "__wrapped__", "_function", "_is_covered", "_options", "_strategy")
 
     def __init__(self, model: Any, tile: int | None, batch_axis: BatchAxis) -> None:
         self.__wrapped__, self._function = model, as_function(model)
         self._options = tile, batch_axis
-        self._strategy: Tiling | Operations | None = None
+        self._strategy: Tiling | SingleRows | Operations | None = None
+        #: Whether a method that came before the first batch has found the model suited.
+        self._is_covered = False
 
-    def _chosen(self, arguments: Arguments) -> Tiling | Operations:
-        """The strategy. It waits for the first call, by which a function has what it refers to."""
-        if self._strategy is None:
-            model, (tile, batch_axis) = self.__wrapped__, self._options
-            if tile is None and suits_operations(objects := reachable([model]), arguments):
-                self._strategy = Operations(model, objects, batch_axis)
-            else:
-                self._strategy = Tiling(model, tile or _DEFAULT_TILE, batch_axis)
-        return self._strategy
+    def _choose(self, arguments: Arguments, has_seeds: bool) -> Tiling | SingleRows | Operations:
+        model, (tile, batch_axis) = self.__wrapped__, self._options
+        if tile in (None, 1):
+            objects = reachable([model])
+            if suits_operations(objects, arguments, has_seeds=has_seeds):
+                if tile == 1:
+                    return SingleRows(model, batch_axis)
+                return Operations(model, objects, batch_axis)
+        return Tiling(model, tile or _DEFAULT_TILE, batch_axis)
 
     @property
     def tile(self) -> int | None:
         """The rows in each call of the model, the last time. None where there were no tiles."""
-        return self._strategy.last_tile if isinstance(self._strategy, Tiling) else None
+        return self._strategy.last_tile if self._strategy else None
 
     def _infer(self, function: Function, name: str, arguments: Arguments) -> Any:
-        strategy = self._chosen(arguments)
-        if isinstance(strategy, Operations):
-            return strategy.infer(function, arguments)
-        if name and not any(arguments):
-            message = f"{name}() needs the rows. For a net, call the wrapper itself."
-            raise UsageError(message, code="unclear-rows")
+        if isinstance(self._strategy, Operations):
+            return self._strategy.infer(function, name, arguments)
+        has_seeds = _has_seeds(function, arguments)
+        # Not before the first batch, by which a function or a service has what it refers to.
+        strategy = self._strategy or self._choose(arguments, has_seeds)
+        strategy = self._strategy = self._strategy or strategy  # another thread may have chosen
+        if not isinstance(strategy, Operations):
+            if has_seeds:
+                raise UsageError(
+                    "Seeds for each request need invariant operations, and this model gets tiles. "
+                    "Wrap a PyTorch model by itself, and leave out tile=.",
+                    code="bad-request-seeds",
+                )
+            if name and not any(arguments):
+                message = f"{name}() needs the rows. For a net, call the wrapper itself."
+                raise UsageError(message, code="unclear-rows")
         return strategy.infer(function, name, arguments)
+
+    def _covers(self, method: Function, name: str, arguments: Arguments) -> bool:
+        """Whether a method that is not known to infer runs under the operations."""
+        if name.startswith(_TRAINING) or any(e.is_upkeep(name) for e in capable_libraries()):
+            return False
+        if self._strategy is None and not self._is_covered and capable_libraries():
+            choice = self._choose(arguments, _has_seeds(method, arguments))
+            self._is_covered = not isinstance(choice, Tiling)
+        return not isinstance(self._strategy, Tiling) if self._strategy else self._is_covered
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._infer(self._function, "", (args, kwargs))
@@ -103,14 +133,15 @@ class BatchInvariant:
             return self._infer(value, name, (args, kwargs))
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            strategy = self._chosen((args, kwargs))
-            is_covered = isinstance(strategy, Operations)
+            is_covered = self._covers(value, name, (args, kwargs))
             result = call_method(value, (args, kwargs)) if is_covered else value(*args, **kwargs)
             return self if result is model else result  # `model = model.eval()` keeps the wrapper
 
         if name in _INFERRING and callable(value):
             return functools.wraps(value)(infer)
-        is_method = getattr(value, "__self__", None) is model
+        # An adapter or a compiled model passes on the methods of the model inside it.
+        owner = value.__self__ if inspect.ismethod(value) or inspect.isbuiltin(value) else None
+        is_method = owner is model or any(each.is_model(owner) for each in capable_libraries())
         return functools.wraps(value)(method) if is_method else value
 
     def __setattr__(self, name: str, value: Any) -> None:

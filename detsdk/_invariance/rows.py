@@ -172,13 +172,14 @@ class Rows:
             row = self.arrays.take(row, order, other)
         return row
 
-    def signature(self) -> Hashable:
+    def signature(self, *, with_lengths: bool) -> Hashable:
         """What can change the kernels that the model runs, apart from the number of rows."""
         axes = {id(part): axis for _, part, axis in self.batched()}
 
         def of(value: Any) -> Any:
             if id(value) in axes or self.arrays.is_array(value):
                 shape = tuple(n for a, n in enumerate(shape_of(value)) if a != axes.get(id(value)))
+                shape = shape if with_lengths else tuple(min(n, 2) for n in shape)
                 place = getattr(value, "device", None)
                 return type(value), shape, str(getattr(value, "dtype", "")), str(place)
             if parts := trees.parts_of(value):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
-from detsdk._config.settings import AUDIT, SEEDS, THREADS, Settings
+from detsdk._config.settings import AUDIT, BATCH_USE, SEEDS, THREADS, Settings
 from detsdk._contracts import BrokenLibraryError, ControlSpec, Library
 from detsdk._contracts.controls import (
     AbsentError,
@@ -138,6 +138,14 @@ def _bind_controls(settings: Settings) -> dict[str, BoundControl]:
         # Skipping a library does not make it portable.
         uncovered = [each for each in all_libraries() if each.not_portable]
         controls.update(_own_control(e, "portable-use", portable.watch_use) for e in uncovered)
+    if settings.batch_invariant:
+        from detsdk._lock import first_use
+
+        for each in all_libraries():
+            # Only a library with kernels of its own has a reason not to be portable.
+            if each.has("model") and each.not_portable and not each.has("invariance"):
+                name, control = _own_control(each, BATCH_USE, first_use.watch_models)
+                controls[name] = dataclasses.replace(control, is_skipped=name in settings.skip)
     return controls
 
 
@@ -220,6 +228,11 @@ class LockFrame:
                 lock_state.debug("controls", f"{name} skipped")
             is_running = each.is_skipped and name in lock_state.controls_made
             if is_running and (undo := each.control.withdraw()):
+                self.remember(name, undo)
+        for name, each in self.outer.controls.items() if self.outer else ():
+            is_of_option = each.spec.only_batch_invariant or name.endswith(BATCH_USE)
+            is_dropped = is_of_option and each.is_tried and name not in self.controls
+            if is_dropped and (undo := each.control.withdraw()):
                 self.remember(name, undo)
 
     def withhold_pending_seeds(self) -> None:

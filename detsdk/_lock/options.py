@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from detsdk._config import project_table
 from detsdk._config.settings import (
+    BATCH_USE,
     CHILDREN,
     GROUPS,
     OPTION_VARIABLES,
@@ -134,6 +135,7 @@ def _skip_name(name: str) -> str:
     libraries = [library for library in all_libraries() if library.control_specs]
     names = [library.name for library in libraries]
     controls = [control for library in libraries for control in library.control_specs]
+    controls += [f"{each.name}.{BATCH_USE}" for each in all_libraries() if each.has("model")]
     if name in names or name in controls:
         return name
     for library in libraries:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import platform
 import sys
 from collections.abc import Iterator
-from types import FrameType
 from typing import Any
 
 from detsdk._config.settings import Settings
@@ -16,8 +14,8 @@ from detsdk._environment import machine
 from detsdk._environment.installs import versions_of
 from detsdk._environment.versions import is_affected
 from detsdk._libraries import all_libraries, by_name
-from detsdk._lock.frame import BoundControl, LockFrame
-from detsdk._python.patches import NativeTypePatch, Patch, Reversible
+from detsdk._lock.first_use import announcing
+from detsdk._python.patches import Reversible
 from detsdk._random import lock_state
 from detsdk.errors import UsageError
 
@@ -66,37 +64,13 @@ def _missing_from_cpu() -> str | None:
 
 def watch_use(library: Library) -> Iterator[Any]:
     """Yield the patches that report when a library that is not covered computes."""
-    has_computed = False
 
-    def announcing(original: Any) -> Any:
-        if isinstance(original, classmethod):
-            return classmethod(announcing(original.__func__))
-
-        @functools.wraps(original)
-        def compute(*args: Any, **kwargs: Any) -> Any:
-            nonlocal has_computed
-            if not (has_computed or _is_locks_own_trial()):
-                lock_state.report_not_portable(library.name, library.not_portable)
-                has_computed = True  # not under strict, so that the next use fails too
-            return original(*args, **kwargs)
-
-        return compute
+    def announce() -> bool:
+        lock_state.report_not_portable(library.name, library.not_portable)
+        return True
 
     entry_points = library.controls.entry_points()
     if entry_points is None:  # nothing imports these libraries unless it uses them
         lock_state.log.write(not_portable=[library.name])
         yield Reversible(lambda: None)
-    for owner, name in entry_points or ():
-        is_native = isinstance(owner, type) and type(vars(owner).get(name)) is type(str.join)
-        yield (NativeTypePatch if is_native else Patch)(owner, name, announcing)
-
-
-_OF_CONTROLS = {each.__code__ for each in (BoundControl.attempt, BoundControl.read, LockFrame.undo)}
-
-
-def _is_locks_own_trial() -> bool:
-    """Return whether a control is computing, as some do to read a seed back."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code not in _OF_CONTROLS:
-        frame = frame.f_back
-    return frame is not None
+    yield from announcing(entry_points or (), "portable", announce)

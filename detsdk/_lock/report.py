@@ -60,6 +60,8 @@ class LockReport(Report):
     problems: tuple[str, ...] = ()
     #: The libraries, or their functions, whose draws were taken for ids or delays and not seeded.
     left_random: tuple[str, ...] = ()
+    #: Whether torch's operations are batch-invariant, or will be once it is imported.
+    batch_invariant: bool = False
     _lock: LockFrame | None = field(default=None, compare=False)
     _block: ConcurrentLock | None = field(default=None, compare=False)
 
@@ -124,6 +126,7 @@ class LockReport(Report):
         trouble = f", but not ok ({count(problems, 'problem')})" if problems else ""
         reach = ", portable" if self.portable else ""
         reach += f" except for {' and '.join(self.not_portable)}" if self.not_portable else ""
+        reach += ", batch-invariant in torch only" if self.batch_invariant else ""
         late = ", ".join(each.name for each in self.controls if each.state == "too-late")
         summary = f"Locked with {seed} and {threads}{reach}{trouble}: {states or 'nothing applied'}"
         return f"{summary}. It was too late for {late}." if late else f"{summary}."
@@ -186,6 +189,8 @@ def read_report(block: ConcurrentLock | None = None, *, enterable: bool = False)
             f"Left random, as ids, names and delays must be: {', '.join(left_random)}. "
             "If your results depend on one of them, name its module in include=[...]."
         )
+    invariant = [each for each in controls.values() if each.spec.only_batch_invariant]
+    states = [ENGINE.read(each).state for each in invariant if each.library in installed]
     gaps = ENGINE.portability_gaps()
     notices += [each.text for each in gaps.values()]
     return LockReport(
@@ -201,6 +206,7 @@ def read_report(block: ConcurrentLock | None = None, *, enterable: bool = False)
             dict.fromkeys(each.text for each in (*lock_state.log.values("problems"), *unseeded))
         ),
         left_random=tuple(left_random),
+        batch_invariant=bool(states) and {*states} <= {"applied", "pending"},
         _lock=lock if enterable else None,
         _block=block if enterable else None,
     )

@@ -19,7 +19,7 @@ _HOLD_NOTHING = (ModuleType, str, bytes, int, float, type(None))
 _SEARCHED = (dict, list, tuple)
 
 
-def reachable(roots: Iterable[object]) -> list[object]:
+def reachable(roots: Iterable[object], most: int = _MOST_OBJECTS) -> list[object]:
     """The objects nearest to the roots, following calls in the program's code but no library's.
 
     The search is bounded, since a data set can hold millions. So it may show that a model or a
@@ -28,14 +28,14 @@ def reachable(roots: Iterable[object]) -> list[object]:
     found: dict[int, object] = {}
 
     def visit(value: object) -> Iterable[Node] | None:
-        if len(found) == _MOST_OBJECTS or id(value) in found or not _may_hold(value):
+        if len(found) == most or id(value) in found or not _may_hold(value):
             return None
         found[id(value)] = value
         return parts(value)
 
     def parts(value: object) -> Iterator[Node]:
-        if len(found) < _MOST_OBJECTS:
-            yield from zip(list(itertools.islice(_parts(value), _MOST_PARTS)))
+        if len(found) < most:
+            yield from zip(list(itertools.islice(held_by(value), _MOST_PARTS)))
 
     traverse(zip(roots), visit, nearest_first=True)
     objects = [value for value in found.values() if not issubclass(type(value), type)]
@@ -52,7 +52,8 @@ def _may_hold(value: Any) -> bool:
     return not issubclass(kind, _HOLD_NOTHING)
 
 
-def _parts(value: Any) -> Iterable[object]:
+def held_by(value: Any) -> Iterable[object]:
+    """What the value refers to directly."""
     kind = type(value)
     if kind is MethodType:
         return [value.__self__, value.__func__]

@@ -208,9 +208,9 @@ def test_a_float64_model_is_not_allowed_float32s_rounding():
     import torch
 
     layer, x = torch.nn.Linear(301, 7).double().eval(), torch.from_numpy(ROWS).double()
-    assert varying_rows(batch_invariant(layer), x, sizes=[1, 9]) == 0
+    assert varying_rows(batch_invariant(layer, tile=8), x, sizes=[1, 9]) == 0
     with refuses("depends on the other rows"):
-        batch_invariant(lambda x: layer(x) + 1e-6 * layer(x).mean(0))(x)
+        batch_invariant(lambda x: layer(x) + 1e-6 * layer(x).mean(0), tile=8)(x)
 
 
 @pytest.mark.parametrize("returned", [np.float32, np.float64, np.ndarray.tolist])
@@ -289,10 +289,11 @@ def odd_widths(threads):
     }
     found = {}
     for name, model in models.items():
-        wrapped, rows = batch_invariant(model).eval(), torch.from_numpy(ROWS)
-        with torch.no_grad():
-            found[name] = varying_rows(model, rows), varying_rows(wrapped, rows)
-            torch.testing.assert_close(wrapped(rows), model(rows), rtol=1e-4, atol=1e-5)
+        for tile in None, 8:
+            wrapped, rows = batch_invariant(model, tile=tile).eval(), torch.from_numpy(ROWS)
+            with torch.no_grad():
+                found[f"{name}, {tile}"] = varying_rows(model, rows), varying_rows(wrapped, rows)
+                torch.testing.assert_close(wrapped(rows), model(rows), rtol=1e-4, atol=1e-5)
     return found
 
 
@@ -305,22 +306,23 @@ def test_torch_layers_of_odd_width(threads):
 
 
 @needs("torch")
-@fresh
-def test_torch_refuses_training_mode_and_ignores_the_order_of_memory():
+@pytest.mark.parametrize("tile", [None, 1, 8])
+def test_torch_refuses_training_mode_and_ignores_the_order_of_memory(tile):
     import torch
 
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.BatchNorm2d(5))
-    wrapped, x = batch_invariant(model), torch.randn(4, 3, 9, 9)
+    wrapped, x = batch_invariant(model, tile=tile), torch.randn(4, 3, 9, 9)
     with refuses(r"1 \(BatchNorm2d\) is in training mode"):
         wrapped(x)
     assert model[1].num_batches_tracked == 0
     output = wrapped.eval()(x)
-    assert not output.requires_grad
+    assert output.requires_grad == (tile is None)
     assert torch.equal(output, wrapped.forward(x.contiguous(memory_format=torch.channels_last)))
     by_position = torch.nn.TransformerEncoderLayer(9, 1).eval()  # its rows are on axis 1
-    with refuses("pass batch_axis="):
-        batch_invariant(by_position)(x[0])
-    assert batch_invariant(by_position, batch_axis=1)(x[0]).shape == (3, 9, 9)
+    if tile != 1:
+        with refuses("pass batch_axis="):
+            batch_invariant(by_position, tile=tile)(x[0])
+    assert batch_invariant(by_position, tile=tile, batch_axis=1)(x[0]).shape == (3, 9, 9)
 
 
 @pytest.mark.old_tensorflow
@@ -403,7 +405,8 @@ def test_generated_texts_that_end_at_different_steps():
     expected = model.generate(prompts, **options)
     assert expected[0, -1] == 1
     assert expected.shape[1] > 4
-    assert torch.equal(batch_invariant(model).generate(prompts, **options), expected)
+    for tile in None, 1, 8:
+        assert torch.equal(batch_invariant(model, tile=tile).generate(prompts, **options), expected)
 
 
 @needs("mxnet")

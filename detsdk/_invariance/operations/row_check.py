@@ -5,17 +5,17 @@ Invariant operations cannot show a model that mixes its rows, or that computes e
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+import copy
+from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from detsdk._contracts.invariance import Invariance
 from detsdk._contracts.model import Function
-from detsdk._invariance.rows import Rows
+from detsdk._invariance.operations.state import State
+from detsdk._invariance.rows import Rows, holds_floats
 from detsdk._python import trees
-from detsdk._python.object_graph import reachable
 from detsdk._python.objects import ATOMS
-from detsdk._random import lock_state
-from detsdk._random.requests import ModelCall
+from detsdk._random import lock_state, requests
 from detsdk._values.batching import AnyArrays, Arguments, BatchAxis, shape_of
 from detsdk._values.compare import compare
 from detsdk._values.flatten import flatten
@@ -28,90 +28,147 @@ _UNTESTED = Message(
     "{}. Name the batched arguments with batch_axis=, or pass batch_axis={{}} to skip the test.",
     code="rows-untested",
 )
+_MIXES = (
+    "A row's result depends on the other rows ({} against {} alone). If the rows are on another "
+    "axis, or an argument has none, pass batch_axis=, as in batch_axis={{0: 1}}, or "
+    "batch_axis={{}} for no rows at all. If the model also computes outside PyTorch or in other "
+    "threads, pass tile=8. To compute each row as if it were alone, pass tile=1."
+)
+
+
+def rows_among(arguments: Arguments, batch_axis: BatchAxis) -> Rows | None:
+    """The call's rows, if they can be told. The operations themselves need not know them."""
+    if batch_axis == {}:
+        return None
+    try:
+        return Rows(arguments, batch_axis, AnyArrays())
+    except UsageError:
+        if isinstance(batch_axis, int):
+            return None
+        raise
+
+
+class _Single(NamedTuple):
+    """One row's call."""
+
+    row: int
+    arguments: Arguments
+    seeds: requests.RequestSeeds | None
 
 
 class RowCheck:
-    """Runs the calls, and repeats the last row of the first batch that it can repeat."""
+    """Runs the calls, and repeats a row or two of the first batch that it can repeat."""
 
     def __init__(self, model: Any, batch_axis: BatchAxis) -> None:
         self._model, self._batch_axis = model, batch_axis
-        self._tries_left = 0 if batch_axis == {} else _TRIES
+        self._tries_left = _TRIES
         self._refusal: str | None = None
 
-    def run(
-        self,
-        function: Function,
-        arguments: Arguments,
-        call: ModelCall,
-        libraries: Sequence[Invariance],
-    ) -> Any:
+    def run(self, function: Function, arguments: Arguments, libraries: Sequence[Invariance]) -> Any:
         """The function's result. Raises if its rows are seen to mix, now or in an earlier call."""
         if self._refusal:
             raise DetsdkError(self._refusal, code="rows-mix")
-        rows = self._rows_of(arguments) if self._tries_left > 0 else None
-        if rows is None:
+        # A wrapper around this one may be testing it.
+        is_due = self._tries_left > 0 and requests.shared_draws.get() is None
+        rows = rows_among(arguments, self._batch_axis) if is_due else None
+        if rows is None or not (singles := _singles(rows, libraries)) or self._tries_left <= 0:
             return function(*arguments[0], **arguments[1])
         self._tries_left -= 1
-        args, kwargs = rows.tile([rows.size - 1])  # first, in case the model writes to its input
-        before = reachable([self._model])
-        versions = [each.versions(before) for each in libraries]
-        result = function(*arguments[0], **arguments[1])
-        after = reachable([self._model])
-        if call.has_drawn or versions != [each.versions(after) for each in libraries]:
-            return result
-        self._tries_left = 0
-        try:
-            alone = function(*args, **kwargs)
-        except Exception as error:  # noqa: BLE001  # the model need not accept a single row
-            lock_state.warn_once(_UNTESTED.format(describe(error)))
-            return result
-        for ours, theirs in _last_rows(result, alone, rows):
-            for difference in compare(flatten(ours), flatten(theirs)):
-                self._refusal = (
-                    f"A row's result depends on the other rows ({difference.first} against "
-                    f"{difference.second} alone). If the rows are on another axis, pass "
-                    "batch_axis=, or batch_axis={} if there are none. If the model also computes "
-                    "outside PyTorch, pass tile=8. To compute each row as if it were alone, pass "
-                    "tile=1."
-                )
-                raise DetsdkError(self._refusal, code="rows-mix")
+        roots = [self._model, *trees.leaves(arguments, lambda each: not trees.parts_of(each))]
+        before, draws = State(roots, libraries), requests.SharedDraws()
+        seeds = copy.copy(requests.request_seeds.get())
+        with requests.holding(requests.shared_draws, draws):
+            result = function(*arguments[0], **arguments[1])
+            if draws.has_others or not before.is_as(State(roots, libraries)):
+                return result
+            if isinstance(result, (Iterator, Awaitable, AsyncIterator)):  # its work is to come
+                return result
+            self._tries_left = 0
+            refusals = [_refusal(function, each, result, rows) for each in singles]
+            if not before.is_as(State(roots, libraries)):
+                # It remembers its last call, or another thread has changed it meanwhile.
+                draws.taken = 0
+                with requests.holding(requests.request_seeds, seeds):
+                    function(*arguments[0], **arguments[1])
+                return result
+        if refusal := next(filter(None, refusals), None):
+            self._refusal = refusal
+            raise DetsdkError(refusal, code="rows-mix")
         return result
 
-    def _rows_of(self, arguments: Arguments) -> Rows | None:
-        """The call's rows, if it has several, and no object that a second call could change."""
-        arrays = AnyArrays()
 
-        def is_object(value: Any) -> bool:
-            is_data = type(value) in ATOMS or type(value) in (tuple, list, dict)
-            return not (is_data or arrays.is_array(value) or trees.parts_of(value))
+def _singles(rows: Rows, libraries: Sequence[Invariance]) -> list[_Single]:
+    """The calls to compare with. There are none if they would show nothing, or could do harm."""
+    arrays, seeds = rows.arrays, requests.request_seeds.get()
 
-        try:
-            rows = (
-                None
-                if trees.leaves(arguments, is_object)
-                else Rows(arguments, self._batch_axis, arrays)
-            )
-        except UsageError:  # only this test needs to know the rows
-            if isinstance(self._batch_axis, int):
-                return None
-            raise
-        return rows if rows and rows.size > 1 else None
+    def is_object(value: Any) -> bool:
+        """Such as a cache or a streamer, which may be meant for the batch as a whole."""
+        is_data = type(value) in ATOMS or type(value) in (tuple, list, dict)
+        is_model = any(each.is_model(value) for each in libraries)
+        return not (is_data or is_model or arrays.is_array(value) or trees.parts_of(value))
+
+    if rows.size < 2 or (seeds and len(seeds.seeds) != rows.size):
+        return []
+    if trees.leaves(rows.arguments, is_object) or rows.may_have_left_rows():
+        return []
+    parts = [(part, axis) for _, part, axis in rows.batched()]
+    is_ambiguous = any(shape_of(part).count(rows.size) > 1 for part, _ in parts)
+    if is_ambiguous and rows.may_have_taken_too_much():
+        return []
+    ends = [[arrays.take(part, [row], axis) for part, axis in parts] for row in (0, rows.size - 1)]
+    if not _differ(*ends):  # as in a warm-up
+        return []
+    # Among floats, one row could hold the batch's maximum. Tokens may take long to generate from.
+    chosen = [rows.size - 1, *([0] * any(holds_floats(part) for part, _ in parts))]
+    return [
+        _Single(
+            row, rows.tile([row]), seeds and requests.RequestSeeds([seeds.seeds[row]], seeds.draws)
+        )
+        for row in chosen
+    ]
 
 
-def _last_rows(whole: Any, alone: Any, rows: Rows) -> Iterator[tuple[Any, Any]]:
-    """The last row of each array that has one axis for the rows, with its counterpart."""
+def _differ(first: Any, second: Any) -> bool:
+    try:
+        return any(compare(flatten(first), flatten(second)))
+    except UsageError:  # such as images, which cannot be compared
+        return True
+
+
+def _refusal(function: Function, single: _Single, result: Any, rows: Rows) -> str | None:
+    if draws := requests.shared_draws.get():
+        draws.taken = 0
+    try:
+        with requests.holding(requests.request_seeds, single.seeds):
+            alone = function(*single.arguments[0], **single.arguments[1])
+    except Exception as error:  # noqa: BLE001  # the model need not accept a single row
+        lock_state.warn_once(_UNTESTED.format(describe(error)))
+        return None
+    for ours, theirs in _pairs(result, alone, rows, single.row):
+        for difference in compare(flatten(ours), flatten(theirs)):
+            return _MIXES.format(difference.first, difference.second)
+    return None
+
+
+def _pairs(whole: Any, alone: Any, rows: Rows, row: int) -> Iterator[tuple[Any, Any]]:
+    """That row of each part of the result that has one axis for the rows, with its counterpart."""
     arrays = rows.arrays
+
+    def is_numbers(value: Any) -> bool:
+        return isinstance(value, list) and all(type(each) is float for each in value)
+
     if arrays.is_array(whole) and arrays.is_array(alone):
         ours, theirs = shape_of(whole), shape_of(alone)
         axes = [axis for axis, sizes in enumerate(zip(ours, theirs)) if sizes[0] != sizes[1]]
         if len(ours) == len(theirs) and [(ours[a], theirs[a]) for a in axes] == [(rows.size, 1)]:
-            yield arrays.take(whole, [rows.size - 1], axes[0]), alone
+            yield arrays.take(whole, [row], axes[0]), alone
         return
     own_parts, other_parts = trees.parts_of(whole), trees.parts_of(alone)
     if isinstance(whole, list) and (len(own_parts), len(other_parts)) == (rows.size, 1):
-        last, only = whole[-1], alone[0]
-        if arrays.is_array(last) and arrays.is_array(only) and shape_of(last) == shape_of(only):
-            yield last, only
+        both = whole[row], *other_parts.values()
+        is_numeric = all(arrays.is_array(each) or is_numbers(each) for each in both)
+        if is_numeric and len(set(map(shape_of, both))) == 1:
+            yield both[0], both[1]
     elif own_parts.keys() == other_parts.keys():
         for key, part in own_parts.items():
-            yield from _last_rows(part, other_parts[key], rows)
+            yield from _pairs(part, other_parts[key], rows, row)

@@ -3,111 +3,70 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import Any, SupportsIndex
+from collections.abc import Sequence
+from typing import Any
 
-from detsdk._contracts.invariance import Invariance
 from detsdk._contracts.model import Function
-from detsdk._invariance.operations.row_check import RowCheck
-from detsdk._libraries import loaded_libraries
+from detsdk._invariance.operations.calls import capable_libraries, invariant, kept_invariant
+from detsdk._invariance.operations.row_check import RowCheck, rows_among
 from detsdk._random import requests
-from detsdk._values.batching import Arguments, BatchAxis
-from detsdk.errors import UsageError, UsageTypeError
+from detsdk._random.requests import ModelCall, RequestSeeds
+from detsdk._values.batching import Arguments, BatchAxis, by_key, is_texts, shape_of
 
 
-def capable_libraries() -> list[Invariance]:
-    """The capability of each loaded library that has invariant operations."""
-    return [each.invariance for each in loaded_libraries() if each.has("invariance")]
+def has_own_seeds(function: Function) -> bool:
+    """Whether the function has a parameter called `seeds`."""
+    for each in filter(callable, (function, getattr(function, "forward", None))):
+        try:
+            if "seeds" in inspect.signature(each).parameters:
+                return True
+        except (TypeError, ValueError):  # it is written in C
+            continue
+    return False
 
 
-@contextmanager
-def _invariant(call: requests.ModelCall, seeds: requests.RequestSeeds | None) -> Iterator[None]:
-    with ExitStack() as stack:
-        stack.callback(requests.model_call.reset, requests.model_call.set(call))
-        stack.callback(requests.request_seeds.reset, requests.request_seeds.set(seeds))
-        for library in capable_libraries():
-            stack.enter_context(library.operations())
-        yield
-
-
-@contextmanager
-def request_seeds(seeds: Iterable[SupportsIndex]) -> Iterator[None]:
-    """Give each request in a batch its own random numbers, for the length of a `with` block.
-
-    What torch samples for a row then depends on that row's seed, and not on the other rows. The
-    block also makes torch's operations batch-invariant in its thread.
-
-    Args:
-        seeds: An integer for each request, in the order of the rows.
-
-    Raises:
-        DetsdkError: At bad input, and at a draw whose rows do not match the seeds.
-    """
-    own = requests.RequestSeeds(seeds)
-    if not capable_libraries():
-        message = "request_seeds() acts on PyTorch. Import torch first."
-        raise UsageError(message, code="bad-request-seeds")
-    with _invariant(requests.model_call.get() or requests.ModelCall(), own):
-        yield
-
-
-def _takes_seeds(function: Function) -> bool:
-    forms = filter(inspect.isroutine, (function, getattr(function, "forward", None)))
-    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in forms)
-    return any("seeds" in c.co_varnames[: c.co_argcount + c.co_kwonlyargcount] for c in codes if c)
+def _without_seeds(
+    function: Function, arguments: Arguments, batch_axis: BatchAxis
+) -> tuple[Arguments, RequestSeeds | None]:
+    """The model's own arguments, and the seeds: the call's, or else the enclosing block's."""
+    args, kwargs = arguments
+    if "seeds" not in kwargs or has_own_seeds(function):
+        return arguments, requests.request_seeds.get()
+    arguments = args, {name: value for name, value in kwargs.items() if name != "seeds"}
+    if kwargs["seeds"] is None:
+        return arguments, requests.request_seeds.get()
+    seeds = RequestSeeds(requests.checked_seeds(kwargs["seeds"]))
+    if (rows := rows_among(arguments, batch_axis)) and rows.size != len(seeds.seeds):
+        # One request can be a list of messages, or an array of tokens or samples.
+        parts = [part for _, part, _ in rows.batched()]
+        if len(seeds.seeds) > 1 or any(is_texts(e) or len(shape_of(e)) > 1 for e in parts):
+            raise seeds.mismatch(f"the batch has {rows.size} row{'s' * (rows.size != 1)}")
+    return arguments, seeds
 
 
 class Operations:
     """Makes a model's calls invariant by replacing the operations in them."""
 
+    last_tile = None
+
     def __init__(self, model: Any, objects: Sequence[Any], batch_axis: BatchAxis) -> None:
         self._guards = [library.guard(objects) for library in capable_libraries()]
-        self._check = RowCheck(model, batch_axis)
+        self._batch_axis, self._check = batch_axis, RowCheck(model, batch_axis)
 
-    def infer(self, function: Function, arguments: Arguments) -> Any:
+    def infer(self, function: Function, method: str, arguments: Arguments) -> Any:
         """The result of a call that takes rows."""
-        (args, kwargs), seeds = arguments, requests.request_seeds.get()
-        if "seeds" in kwargs and not _takes_seeds(function):
-            kwargs = dict(kwargs)
-            seeds = (
-                seeds if (given := kwargs.pop("seeds")) is None else requests.RequestSeeds(given)
-            )
-        for guard in self._guards:
+        arguments, seeds = _without_seeds(function, arguments, self._batch_axis)
+        libraries, given = capable_libraries(), list(by_key(arguments).values())
+        for guard in (*self._guards, *(each.guard(given) for each in libraries)):
             guard()
-        with _invariant(call := requests.ModelCall(), seeds):
-            result = self._check.run(function, (args, kwargs), call, capable_libraries())
-        return _kept_invariant(result, seeds)
+        with invariant(call := ModelCall(), seeds):
+            result = self._check.run(function, arguments, libraries)
+        return kept_invariant(result, call, seeds)
 
 
 def call_method(method: Function, arguments: Arguments) -> Any:
     """The result of a model's method that need not take rows."""
-    with _invariant(requests.ModelCall(), seeds := requests.request_seeds.get()):
-        result = method(*arguments[0], **arguments[1])
-    return _kept_invariant(result, seeds)
-
-
-def _kept_invariant(result: Any, seeds: requests.RequestSeeds | None) -> Any:
-    """The result, unless its work is still to come."""
-    if inspect.iscoroutine(result) or inspect.isasyncgen(result):
-        if inspect.iscoroutine(result):
-            result.close()
-        message = "batch_invariant() cannot wrap an async function. Wrap the model that it calls."
-        raise UsageTypeError(message, code="not-callable")
-    return _steps_of(result, seeds) if inspect.isgenerator(result) else result
-
-
-def _steps_of(
-    steps: Generator[Any, Any, Any], seeds: requests.RequestSeeds | None
-) -> Generator[Any, Any, Any]:
-    sent = None
-    try:
-        while True:
-            with _invariant(requests.ModelCall(), seeds):
-                try:
-                    item = steps.send(sent)
-                except StopIteration as end:
-                    return end.value
-            sent = yield item
-    finally:
-        steps.close()
+    (args, kwargs), seeds = _without_seeds(method, arguments, {})
+    with invariant(call := ModelCall(takes_rows=False), seeds):
+        result = method(*args, **kwargs)
+    return kept_invariant(result, call, seeds)

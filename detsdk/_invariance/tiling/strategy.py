@@ -14,7 +14,7 @@ from detsdk._invariance.tiling.tiles import Tiles
 from detsdk._libraries import computing_libraries
 from detsdk._python import trees
 from detsdk._python.object_graph import reachable
-from detsdk._random import lock_state
+from detsdk._random import lock_state, requests
 from detsdk._values.arrays import Tolerance
 from detsdk._values.batching import AnyArrays, Arguments, BatchAxis, shape_of
 from detsdk._values.models import bytes_in, tolerance_for
@@ -30,7 +30,10 @@ _OTHER_LENGTH = Message(
 class Tiling:
     """Makes a model's calls invariant by giving it `tile` rows at a time."""
 
-    def __init__(self, model: Any, tile: int, batch_axis: BatchAxis) -> None:
+    def __init__(
+        self, model: Any, tile: int, batch_axis: BatchAxis, *, minds_padding: bool = True
+    ) -> None:
+        self._minds_padding = minds_padding
         self._model, self.tile, self.batch_axis = model, tile, batch_axis
         self._checked: dict[Hashable, CheckedTiles] = {}
         #: For each array of tokens: its first length, and the largest batch so far.
@@ -46,11 +49,14 @@ class Tiling:
         models = [library.model for library in computing_libraries().values()]
         rows, (args, kwargs) = Rows(arguments, self.batch_axis, AnyArrays()), arguments
         with ExitStack() as stack:
+            stack.enter_context(requests.holding(requests.in_tiles, True))
             modes = tuple(stack.enter_context(each.inferring(self._objects)) for each in models)
             if not rows.size:
                 return function(*args, **kwargs)
-            key = method, modes, rows.signature()
-            self._watch_lengths(rows)
+            # Single rows have no neighbours, so there is nothing to test again at another length.
+            key = method, modes, rows.signature(with_lengths=self.tile > 1)
+            if self._minds_padding:
+                self._watch_lengths(rows)
             if key not in self._checked:
                 pads = (each.pad_token(self._model, method, kwargs) for each in models)
                 tiles = Tiles(function, rows.arrays, next((n for n in pads if n is not None), None))

@@ -135,6 +135,9 @@ class OpenCVModel(Model):
     def as_function(self, value: Any) -> Function | None:
         return _Net(value) if _nets([value]) else None
 
+    def entry_points(self) -> list[tuple[object, str]]:
+        return [(cv2.dnn.Net, name) for name in vars(cv2.dnn.Net) if name.startswith("forward")]
+
     def load(self, path: Path, weights: Path | None) -> LoadedModel:
         fn = _read(*map(str, filter(None, (path, weights))))
         return LoadedModel(fn, _inputs_of(fn.net))

@@ -284,7 +284,23 @@ def in_new_threads(action: Callable[[], object]) -> Patch:
 
         return bootstrap
 
+    # A patch replaces an earlier one of the same name, which must be for the same action.
+    wrap.__qualname__ += getattr(action, "func", action).__qualname__
     return Patch(import_module("threading").Thread, "_bootstrap_inner", wrap)
+
+
+def in_pools_threads(action: Callable[[], object]) -> Patch:
+    """Have the threads of executors, old ones too, run `action` before each task."""
+
+    def wrap(original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def run(*args: Any) -> None:
+            action()
+            original(*args)
+
+        return run
+
+    return Patch(import_module("concurrent.futures.thread")._WorkItem, "run", wrap)
 
 
 @functools.cache  # the interpreter holds only a raw pointer to it

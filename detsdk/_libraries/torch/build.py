@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from detsdk._contracts.build import Build, BuildFacts
+from detsdk._libraries.torch import invariant
 from detsdk._python.modules import folder_of, loaded
 
 _FEATURES = {"mkl": "MKL", "onednn": "MKLDNN", "nnpack": "NNPACK"}
@@ -44,4 +45,6 @@ class TorchBuild(Build):
         for name, label in ("blas", "BLAS_INFO="), ("simd", "CPU capability usage: "):
             if match := re.search(rf"{label}(\w+)", summary):
                 facts[name] = match[1]
+        if kernels := invariant.kernels_in_use():
+            facts["invariant kernels"] = kernels
         return {**facts, "nnpack": "NNPACK is enabled" in summary}

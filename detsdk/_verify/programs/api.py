@@ -40,6 +40,7 @@ def verify_program(
     strict: bool | None = None,
     portable: bool | None = None,
     worker_invariant: bool | None = None,
+    batch_invariant: bool | None = None,
     **unknown: object,
 ) -> VerifyReport:
     """Run a program several times in fresh processes, and tell whether it gives the same bits.
@@ -78,7 +79,8 @@ def verify_program(
         skip: As for `lock()`.
         strict: As for `lock()`.
         portable: As for `lock()`.
-        worker_invariant: As for `lock()`, whose other options but `receipt` are taken too.
+        worker_invariant: As for `lock()`.
+        batch_invariant: As for `lock()`, whose other options but `receipt` are taken too.
 
     Returns:
         A report that is true if the program repeats. If it does not, `divergence` has the `file`,
@@ -94,6 +96,7 @@ def verify_program(
     files.update(reference=reference, update=update)
     lock: dict[str, object] = {"seed": seed, "threads": threads, "ops": ops, "skip": skip}
     switches = {"strict": strict, "portable": portable, "worker_invariant": worker_invariant}
+    switches["batch_invariant"] = batch_invariant
     lock.update(
         {name: unknown.pop(name) for name in OPTIONS if name in unknown and name != "receipt"}
     )

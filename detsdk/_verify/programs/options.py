@@ -101,6 +101,9 @@ def checked(given: Mapping[str, Any], lock: Mapping[str, Any], *, are_flags: boo
     if options.no_lock and any(map(locking.get, _NEED_THE_LOCK)):
         others = "{}, {} or {}".format(*map(named, _NEED_THE_LOCK))
         raise UsageError(f"{named('no_lock')} cannot go with {others}.", code="conflicting-options")
+    if options.no_lock and locking.get("batch_invariant"):
+        message = f"{named('no_lock')} cannot go with {named('batch_invariant')}."
+        raise UsageError(message, code="conflicting-options")
     return options
 
 

@@ -10,3 +10,13 @@
 | `kernels` | The sums behind them, in C, in Triton, and composed of torch's own operations |
 | `threads` | Putting the modes in place, for one call or for the lock |
 """
+
+from __future__ import annotations
+
+import sys
+
+
+def kernels_in_use() -> str:
+    """The kernels that have run in this process, as a fact that could explain a difference."""
+    chosen = getattr(sys.modules.get(f"{__name__}.kernels"), "chosen", {})
+    return ", ".join(sorted({f"{each.name} on {at.type}" for at, each in list(chosen.items())}))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from detsdk._libraries.python import here_and_in_main_thread, in_new_threads
+from detsdk._libraries.python import here_and_in_main_thread, in_new_threads, in_pools_threads
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Change, Patch, Reversible, Switch
 from detsdk._python.wrappers import before
+from detsdk._random import requests
 from detsdk.errors import DetsdkError, describe
 
 torch = loaded("torch")
@@ -18,9 +19,18 @@ _OLDEST = 2, 4
 _FOR_THE_LOCK = Switch()
 
 
+class _Wanted(Switch):
+    """On under the lock, and for the one task of an event loop that is in a block."""
+
+    def in_place(self) -> bool:
+        return _FOR_THE_LOCK.in_place() or requests.model_call.get() is not None
+
+
 class _Thread(threading.local):
-    #: Its mode, while a call or the lock needs it. An event loop's tasks share it.
+    #: Its mode, while a call, a block or the lock needs it. An event loop's tasks share it.
     mode: Any = None
+    #: How many calls and blocks need it.
+    users = 0
 
 
 _thread = _Thread()
@@ -37,7 +47,7 @@ def _new_mode() -> Any:
             f"({describe(error)}). Pass tile=8 to batch_invariant().",
             code="not-invariant",
         ) from error
-    return Functions(_FOR_THE_LOCK)
+    return Functions(_Wanted())
 
 
 def _restack(change: Callable[[list[Any]], object]) -> None:
@@ -65,7 +75,7 @@ def _follow_the_lock() -> None:
     """Give this thread the mode, or take away one that is idle."""
     if _FOR_THE_LOCK.in_place():
         _own_mode()
-    elif (mode := _thread.mode) is not None and not mode.calls:
+    elif (mode := _thread.mode) is not None and not _thread.users:
         _thread.mode = None
         _restack(lambda modes: modes.remove(mode) if mode in modes else None)
 
@@ -73,12 +83,15 @@ def _follow_the_lock() -> None:
 @contextmanager
 def invariant_here() -> Iterator[None]:
     """Make torch's operations invariant in this thread."""
-    mode = _own_mode()
-    mode.calls += 1
+    mode, call = _own_mode(), requests.model_call.get()
+    has_thread = not (call and call.may_pause)
+    mode.calls += has_thread
+    _thread.users += 1
     try:
         yield
     finally:
-        mode.calls -= 1
+        mode.calls -= has_thread
+        _thread.users -= 1
         _follow_the_lock()
 
 
@@ -89,10 +102,11 @@ def _reaching_its_thread(_: Any) -> None:
 
 
 def invariant_everywhere() -> Iterator[Change]:
-    """Make them invariant in every thread. One that runs already joins at its next layer."""
+    """Make them invariant in every thread. A running one joins at its next layer or task."""
     _new_mode()  # fail now, and not in the program's call
     yield Reversible(lambda: here_and_in_main_thread(_follow_the_lock))
     yield from _FOR_THE_LOCK.turn_on()
     here_and_in_main_thread(_follow_the_lock)
     yield in_new_threads(_follow_the_lock)
+    yield in_pools_threads(_follow_the_lock)
     yield Patch(torch.nn.Module, "__call__", _reaching_its_thread)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from detsdk._contracts.controls import AbsentError, Control, ControlStatus, Undo
+from detsdk._libraries.torch import invariant
 from detsdk._libraries.torch.portable import layouts
 from detsdk._python.modules import LazyModule, is_loaded, loaded
 
@@ -130,6 +131,8 @@ def gaps() -> dict[str, str]:
         found["torch.compile"] = "it builds its kernels for this CPU"
     if layouts.was_used:
         found[layouts.NAME] = layouts.WHY
+    if invariant.kernels_in_use():
+        found["torch's invariant operations"] = "their bits have not been compared across CPUs"
     if torch.cuda.is_initialized():
         found["torch on a GPU"] = "only CPU kernels are pinned"
     return found

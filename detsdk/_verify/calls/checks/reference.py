@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from detsdk._config.settings import with_later_options
 from detsdk._contracts.model import CheckSkippedError
 from detsdk._environment import current, diff, formats
 from detsdk._environment.model import Environment
@@ -127,5 +128,6 @@ def _changes(stored: Mapping[str, Any], weights: str | None) -> Iterator[diff.En
         reason = "the model was trained, loaded or initialised otherwise"
         digests = stored["weights"][:12], weights[:12]
         yield diff.EnvironmentChange("the weights", *digests, "high", reason)
-    saved = replace(formats.from_audit_or_reference(stored["environment"]), lock=stored["lock"])
+    lock = with_later_options(stored["lock"])
+    saved = replace(formats.from_audit_or_reference(stored["environment"]), lock=lock)
     yield from diff.changes_between(saved, _environment())

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from detsdk._config.settings import with_later_options
 from detsdk._environment import diff, formats
 from detsdk._environment.diff import EnvironmentChange
 from detsdk._environment.model import Environment
@@ -28,7 +29,7 @@ def find(runs: Runs) -> Iterator[Suspect]:
     old, new = runs.both("environment")
     if not (old and new):
         return
-    for name, before, after in changed(old["lock"] or {}, new["lock"] or {}):
+    for name, before, after in changed(*(with_later_options(e["lock"]) or {} for e in (old, new))):
         if name != "renamed":  # the streams tell whether that has changed anything
             yield _of_option(runs, name, before, after)
     first, second = (replace(environment_in(each), lock=None) for each in (old, new))
