@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from detsdk._contracts import Capability
-from detsdk._python.wrappers import around, patched
 
-#: Called with a layer's name and its output.
-OnLayer = Callable[[str, Any], None]
+if TYPE_CHECKING:
+    from detsdk._contracts.rounding import Rounding
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,71 @@ class WrongLayer:
     limit: float | None
 
 
+@dataclass(frozen=True)
+class Computed:
+    """One array that a model has just computed."""
+
+    #: The layer or node, as a report shows it.
+    name: str
+    #: The layer's path with dots, such as "blocks.2.norm". A hint for pairing, which may be empty.
+    scope: str
+    #: The operation, if `name` is of a layer that has several.
+    operation: str | None
+    #: NumPy floats, which may share the library's memory. None for an array of anything else.
+    values: Any
+    rounding: Rounding
+    #: What stands for the array while it lives, and the same for the arrays that it was made from.
+    key: Hashable
+    inputs: Sequence[Hashable]
+    #: Valid only while the watcher is being told.
+    call: Callable[[], LayerCall]
+    can_replace: bool = True
+    #: Whether it comes from a whole layer, so that there may be unseen operations before it.
+    is_whole_layer: bool = False
+
+
+class Keys:
+    """Keys for arrays that have nothing better than an id, which a later array may get again."""
+
+    def __init__(self) -> None:
+        self._keys: dict[int, tuple[Callable[[], Any], object]] = {}
+
+    def of(self, array: Any) -> Hashable:
+        if id(array) not in self._keys or self._keys[id(array)][0]() is not array:
+            try:
+                self._keys[id(array)] = weakref.ref(array), object()
+            except TypeError:  # its type has no weak references
+                self._keys[id(array)] = (lambda: array), object()
+        return self._keys[id(array)][1]
+
+
+class Watcher(Protocol):
+    """Who is told of each array in one run of a model."""
+
+    #: 0 asks for the model in its plainest form. Higher ones, for more of its fusing and compiling.
+    depth: int
+    #: Whether `Computed.call` will be used, so that inputs must be copied before they change.
+    keeps_inputs: bool
+    #: For what a library prepares once for all the runs of this model.
+    cache: dict[Hashable, Any]
+
+    @property
+    def is_listening(self) -> bool:
+        """False in other threads, and while it is `muted()`."""
+
+    def muted(self) -> AbstractContextManager[object]:
+        """A context for work that is reported as a whole, and not by the library below."""
+
+    def knows(self, key: Hashable) -> bool:
+        """Whether an array was computed in this run, unlike a weight or an argument."""
+
+    def rename(self, key: Hashable, new: Hashable) -> None:
+        """Note the key of the array that has taken another's place."""
+
+    def tell(self, computed: Computed) -> Any:
+        """None, or NumPy floats of the same shape with which the model is to go on."""
+
+
 class Layers(Capability):
     """How verify() looks inside a library's models."""
 
@@ -67,17 +132,17 @@ class Layers(Capability):
         """The names of the layers of the models among the objects, by each layer's id()."""
         return {}
 
-    def watching(self, objects: Sequence[Any], on_layer: OnLayer) -> AbstractContextManager[object]:
-        """A context that reports each layer's output, an inner layer's before the outer one's."""
+    def depths(self) -> int:
+        """How many values of `Watcher.depth` it tells apart."""
+        return 1
+
+    def watching(self, objects: Sequence[Any], watcher: Watcher) -> AbstractContextManager[object]:
+        """A context in which the library's models report to the watcher, and stay as they are."""
         return nullcontext()
 
 
-def reporting_calls(kind: type, on_layer: OnLayer) -> AbstractContextManager[None]:
-    """Return a context that reports outputs, for layers with a `name` and a shared `__call__`."""
-
-    def call(original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any) -> Any:
-        output = original(layer, *args, **kwargs)
-        on_layer(f"{layer.name} ({type(layer).__name__})", output)
-        return output
-
-    return patched(kind, "__call__", around(call))
+def scope_in(name: str) -> str:
+    """The path in the name that an exporter gives a node: "a.2.norm" for "/a/a.2/norm/Add"."""
+    parts = [each for each in name.split("/")[:-1] if each]
+    pairs = zip(parts, [*parts[1:], ""])
+    return ".".join(part for part, following in pairs if not following.startswith(f"{part}."))

@@ -1,36 +1,38 @@
-"""Watching the layers of PyTorch's models."""
+"""Watching PyTorch's models: each operation, under the name of the module that runs it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from detsdk._contracts.layers import Layers, OnLayer
-from detsdk._libraries.torch.backends import modules_among
+from detsdk._contracts.layers import Layers, Watcher
+from detsdk._libraries.torch import backends
 from detsdk._libraries.torch.steps import named_layers
-from detsdk._python.modules import loaded
-
-torch = loaded("torch")
+from detsdk._python.modules import is_loaded
 
 
 class TorchLayers(Layers):
     """The layers of PyTorch."""
 
     def names(self, objects: Sequence[Any]) -> dict[int, str]:
-        models = reversed(modules_among(objects))
+        models = reversed(backends.modules_among(objects))
         return {id(layer): name for model in models for name, layer in named_layers(model)}
 
+    def depths(self) -> int:
+        return 2
+
     @contextmanager
-    def watching(self, objects: Sequence[Any], on_layer: OnLayer) -> Iterator[None]:
-        # A hook on a layer itself would switch off its fused path.
-        names = self.names(objects)
-        is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+    def watching(self, objects: Sequence[Any], watcher: Watcher) -> Iterator[None]:
+        from detsdk._libraries.torch.watching import compiled, eager
 
-        def after(layer: Any, _: Any, output: Any) -> None:
-            if not is_compiling() and id(layer) in names:
-                with torch._C.DisableTorchFunction():
-                    on_layer(names[id(layer)], output)
-
-        with torch.nn.modules.module.register_module_forward_hook(after):
+        with ExitStack() as stack:
+            if not watcher.depth:
+                stack.enter_context(backends.uncompiled())
+                stack.callback(backends.set_flag, "mha", backends.flag("mha"))
+                backends.set_flag("mha", False)
+            watch = eager.Watch(watcher, backends.modules_among(objects))
+            if watcher.depth and is_loaded("torch._dynamo"):
+                stack.enter_context(compiled.exposed(watch))
+            stack.enter_context(watch.running())
             yield

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from detsdk._contracts.model import CheckSkippedError
@@ -40,6 +40,22 @@ def compared(
     error = max((each.error for each in found if each.error is not None), default=None)
     case = Case(name, status_of(found), error, pattern)
     return Outcome(case, sides, found, count_results(first))
+
+
+def as_different(outcome: Outcome) -> Outcome:
+    """The outcome, once a fault is known to be behind its differences."""
+    found = [replace(each, status="different") for each in outcome.differences]
+    return replace(outcome, case=replace(outcome.case, status="different"), differences=found)
+
+
+def as_rounding(outcome: Outcome) -> Outcome:
+    """The outcome, once rounding is known to be behind the differences of its finite floats."""
+    found = [
+        replace(each, status="rounding") if each.non_finite == 0 else each
+        for each in outcome.differences
+    ]
+    found.sort(key=lambda each: each.status != "different")
+    return replace(outcome, case=replace(outcome.case, status=status_of(found)), differences=found)
 
 
 def skipped(name: str, reason: str) -> Outcome:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from detsdk._blame.divergence import Divergence
 from detsdk._contracts.model import BackendPair, CheckSkippedError, Function
 from detsdk._python.object_graph import reachable
 from detsdk._values.comparable import as_comparable
 from detsdk._values.flatten import Leaves
-from detsdk._verify.calls import cases
+from detsdk._verify.calls import cases, layers
 from detsdk._verify.calls.call_under_test import CallUnderTest
-from detsdk._verify.calls.layers import first_wrong_layer
+from detsdk._verify.calls.checks import two_models
 from detsdk._verify.calls.options import VerifyOptions
 from detsdk._verify.report import Check
 from detsdk.errors import describe
@@ -30,13 +29,7 @@ def check(call: CallUnderTest) -> Check:
     """Compare the function with the user's reference, or else each library's pairs of backends."""
     call.require_repeatable(allows_draws=call.pair is not None)
     if (reference := call.reference) is not None:
-        trusted, own = call.paired(call.trusted, call.baseline)
-        sides = "the reference", "the function"
-        outcome = cases.compared(
-            "against your reference", sides, trusted, own, call.reference_tolerance
-        )
-        _offer_explanation(call, BackendPair(sides[::-1], call.fn, reference), outcome)
-        return cases.check_of(NAME, [outcome], _ADVICE)
+        return two_models.check(call, NAME, reference, _ADVICE)
     outcomes = list(_outcomes(call))
     for label, args in call.options.more_inputs.items():
         with CallUnderTest(call.fn, args, {}, VerifyOptions()) as other:
@@ -60,7 +53,7 @@ def _outcomes(call: CallUnderTest, suffix: str = "") -> Iterator[cases.Outcome]:
         outcome = cases.compared(name, pair.names[::-1], plain, fast, call.tolerance)
         if not outcome.differences and not pair.is_confirmed():
             raise CheckSkippedError(f"Nothing shows that {pair.names[0]} took another path.")
-        _offer_explanation(call, pair, outcome)
+        _offer_explanation(call, pair, outcome, result_of(pair.plain), result_of(pair.fast))
         return outcome
 
     pairs: list[BackendPair] = []  # alive together, so that their functions' ids stay distinct
@@ -73,12 +66,16 @@ def _outcomes(call: CallUnderTest, suffix: str = "") -> Iterator[cases.Outcome]:
         yield cases.tried("{} against {}".format(*pair.names) + suffix, case, pair)
 
 
-def _offer_explanation(call: CallUnderTest, pair: BackendPair, outcome: cases.Outcome) -> None:
-    def explain() -> Divergence | None:
-        runs = lambda: call.attempt(pair.plain), lambda: call.attempt(pair.fast)
-        objects = [*call.objects, *reachable([pair.plain])]
-        fix = f"run this layer with {pair.names[1]}"
-        return first_wrong_layer(call, runs, pair.names[::-1], objects, fix)
+def _offer_explanation(
+    call: CallUnderTest, pair: BackendPair, outcome: cases.Outcome, *results: Leaves
+) -> None:
+    def side(name: str, fn: Function, result: Leaves) -> layers.Side:
+        objects = list({id(each): each for each in (*call.objects, *reachable([fn]))}.values())
+        return layers.Side(name, fn, call.attempt, result, objects)
+
+    def compare() -> layers.Comparison:
+        plain, fast = map(side, pair.names[::-1], (pair.plain, pair.fast), results)
+        return layers.comparing(plain, fast, as_comparable, call.tolerance)
 
     if outcome.case.status == "different" or (outcome.differences and NAME not in call.explainers):
-        call.explainers[NAME] = explain
+        layers.offer_explanation(call, NAME, compare, f"run this layer with {pair.names[1]}")

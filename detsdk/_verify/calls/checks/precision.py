@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from detsdk._contracts.arrays import Array
-from detsdk._contracts.model import CheckSkippedError
+from detsdk._contracts.model import CheckSkippedError, Function
 from detsdk._python import trees
 from detsdk._values.comparable import as_comparable
 from detsdk._values.flatten import Leaves
-from detsdk._verify.calls import cases
+from detsdk._verify.calls import cases, layers
 from detsdk._verify.calls.call_under_test import CallUnderTest
-from detsdk._verify.calls.layers import first_wrong_layer
 from detsdk._verify.report import Check
 
 NAME = "precision"
@@ -37,11 +37,11 @@ def check(call: CallUnderTest) -> Check:
         fn = library.model.in_float64(call, fn)
     own = call.baseline if narrow is call.fn else call.attempt(narrow)
 
-    def in_float64() -> Leaves:
+    def in_float64(fn: Function) -> Leaves:
         return call.attempt(fn, lambda arguments: trees.replaced(arguments, widened))
 
     try:
-        exact = in_float64()
+        exact = in_float64(fn)
     except CheckSkippedError as error:
         reason = f"In float64: {error.message}" if error.__cause__ else error.message
         raise CheckSkippedError(reason) from None
@@ -55,7 +55,10 @@ def check(call: CallUnderTest) -> Check:
         raise CheckSkippedError(
             "Nothing shows that it ran wider: it is in float64 already, or stays narrow."
         )
-    runs, ways = (in_float64, lambda: call.attempt(narrow)), ("float64", "its own precision")
-    fix = "compute this layer in float64, or rescale its input"
-    call.explainers[NAME] = lambda: first_wrong_layer(call, runs, ways, call.objects, fix)
+    wide = layers.Side("float64", fn, in_float64, exact, call.objects)
+    as_it_is = layers.Side("its own precision", narrow, call.attempt, own, call.objects)
+    compare = functools.partial(layers.comparing, wide, as_it_is, as_comparable, call.tolerance)
+    layers.offer_explanation(
+        call, NAME, compare, "compute this layer in float64, or rescale its input"
+    )
     return cases.check_of(NAME, [outcome], _ADVICE)

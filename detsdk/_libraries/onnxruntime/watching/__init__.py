@@ -1,0 +1,1 @@
+"""Running a session's graph node by node."""

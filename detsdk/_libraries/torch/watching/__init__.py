@@ -1,0 +1,1 @@
+"""Reporting what a model computes, operation by operation."""

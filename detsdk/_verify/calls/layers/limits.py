@@ -1,0 +1,140 @@
+"""How much error a sound stretch of layers may add."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from detsdk._contracts.layers import Computed
+from detsdk._contracts.model import CheckSkippedError
+from detsdk._contracts.rounding import NOISE, WORST
+from detsdk._verify.calls.layers.gaps import Gap, gap_between, plain, sample_of, spread_of
+from detsdk._verify.calls.layers.recording import Recording, Step
+
+#: How many times its expected error a layer may add.
+_MARGIN = 3.0
+#: The least limit in float32, whose kernels differ more than one rounding does, and for a result.
+_LEAST, _LEAST_FOR_RESULT = 20, 100
+#: No rounding explains more than this, in float32 and in anything coarser.
+_MOST_FINE, _MOST_COARSE = 2e-3, 0.4
+_SMALL = 32
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that rounding explains."""
+
+    precision: str
+    error: float
+    #: The expected errors that come from the last rounding and from all before it.
+    own: float = 0.0
+    inner: float = 0.0
+    #: The scaling that rounded constants explain. None where scaling is not judged apart.
+    drift: float | None = None
+
+    def for_slope(self, values: Any) -> float:
+        """The most by which rounding, which errs in both directions, scales a whole output."""
+        if self.drift is None:
+            return math.inf
+        elements, channels = spread_of(values)
+        chance = math.sqrt(self.own**2 / elements + self.inner**2 / channels)
+        return max(1.5 * NOISE[self.precision], 4 * chance) + self.drift
+
+    def exceeded_by(self, gap: Gap, values: Any) -> float | None:
+        """The bound that the gap goes beyond, if it does."""
+        if gap.size > self.error:
+            return self.error
+        if self.drift is not None and abs(gap.slope) > 1.5 * NOISE[self.precision]:
+            bound = self.for_slope(values)
+            return bound if abs(gap.slope) > bound else None
+        return None
+
+
+class Limits:
+    """The limits between the steps of two recordings, of which `led` takes the other's values."""
+
+    def __init__(self, seen: Recording, led: Recording, least: str | None) -> None:
+        self._seen, self._led = seen, led
+        #: A precision that the device may use in place of float32.
+        self._least = least
+        self._gains = _gains(led, is_additive=any(e.rounding.is_quantized for e in seen.steps))
+
+    def between(self, seen: int, led: int, pairs: tuple[Collection[int], Collection[int]]) -> Limit:
+        """The limit for two steps, given those of each recording that are paired already."""
+        stretches = self._seen.stretch(seen, pairs[0]), self._led.stretch(led, pairs[1])
+        sides = [
+            [recording.steps[each] for each in stretch]
+            for recording, stretch in zip((self._seen, self._led), stretches)
+        ]
+        ends = [side[0] for side in sides]
+        earlier = [each for side in sides for each in side[1:] if each.read]
+        steps = [*ends, *earlier, *(e for side in sides for e in side[1:] if not e.read)]
+        own = math.hypot(*(each.rounding.own for each in ends))
+        inner = math.hypot(*(e.rounding.inner for e in steps), *(e.rounding.own for e in earlier))
+        coarsest = max(
+            (each.rounding for each in steps),
+            key=lambda each: (each.is_quantized, NOISE.get(each.precision, 0)),
+        ).precision
+        if self._least and coarsest == "float32":
+            coarsest, inner = self._least, math.hypot(inner, 2 * NOISE[self._least])
+        inner *= self._gain(stretches[1])
+        expected = math.hypot(own, inner)
+        error = _MARGIN * (1 + 2 / math.sqrt(ends[0].size)) * expected
+        if coarsest in ("float32", "float64"):
+            least = NOISE[coarsest] * (_LEAST_FOR_RESULT if ends[0].place else _LEAST)
+            return Limit(coarsest, min(max(error, least, 1e-10), _MOST_FINE))
+        has_slope = coarsest in NOISE and not any(each.is_whole_layer for each in steps)
+        drift = _drift(steps, earlier) if has_slope else None
+        return Limit(coarsest, min(error, _MOST_COARSE), own, inner, drift)
+
+    def _gain(self, stretch: Sequence[int]) -> float:
+        """By how much a stretch amplifies an error that arises anywhere in it."""
+        gains: dict[int, float] = {}
+        for number in sorted(stretch):
+            handed = (gains.get(each, 1.0) for each in self._led.steps[number].parents)
+            gains[number] = self._gains.get(number, 1.0) * max([1.0, *handed])
+        # Each step's gain is for the worst of its inputs, so their product overstates a long one.
+        most = 3 * max(self._gains.get(each, 1.0) for each in stretch)
+        return max(1.0, min(gains[stretch[0]], most))
+
+
+def _drift(steps: Sequence[Step], earlier: Sequence[Step]) -> float:
+    """A small array, such as a mean, can scale everything that is computed from it."""
+    small = (each for each in earlier if each.size < steps[0].size)
+    rounded = sum(WORST * each.rounding.own / math.sqrt(each.size) for each in small)
+    return rounded + sum(each.rounding.drift for each in steps)
+
+
+def _gains(recording: Recording, *, is_additive: bool) -> dict[int, float]:
+    """By how much each step amplifies noise in its inputs, measured by adding some."""
+    gains: dict[int, float] = {}
+    if not recording.can_be_led:
+        return gains
+    size = max(1e-3, 4 * max(NOISE.get(e.rounding.precision, 0) for e in recording.steps))
+    generator = np.random.Generator(np.random.PCG64(0))
+    noise = generator.standard_normal(100_003, "float32") * np.float32(size)
+
+    def shake(number: int, computed: Computed) -> Any:
+        step = recording.steps[number]
+        if not step.read:
+            return None
+        own = step.values()
+        if math.isfinite(gain := gap_between(computed.values, own).error / size):
+            gains[number] = max(gain, gains.get(number, 0.0))
+        if not (sample_of(own) % 1).any():  # positions and masks, which are exact
+            return own
+        draws = np.resize(np.roll(noise, generator.integers(noise.size)), own.shape)
+        # Integers have one step size for a whole array, and floats one for each value.
+        return own + draws * (math.sqrt(step.sums[1] / step.size) if is_additive else plain(own))
+
+    # One draw says little about an array of a few values.
+    is_small = any(each.read and each.size < _SMALL for each in recording.steps[-3:])
+    for _ in range(4 if is_small else 1):
+        with suppress(CheckSkippedError):  # it checks its values; the limits stay at their tightest
+            recording.again(shake)
+    return gains
