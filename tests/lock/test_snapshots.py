@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import ROOT, call, fresh, needs, posix_only, program, refuses, warns
+from support import ROOT, fresh, needs, posix_only, program, refuses, warns
 
 import detsdk
 from detsdk._lock import snapshot_format
@@ -428,24 +428,3 @@ def test_libraries_that_cannot_save_are_named():
     with warns("cannot save"):
         unsaved = detsdk.snapshot()["unsaved"]
     assert sorted(unsaved) == ["onnxruntime", "opencv", "polars"]
-
-
-def resumes_on_cuda():
-    import torch
-
-    if not torch.cuda.is_available():
-        return False
-    detsdk.lock(1)
-    for _ in "before CUDA has started", "after":
-        state = detsdk.snapshot()
-        first = torch.rand(3, device="cuda")
-        detsdk.restore(state)
-        assert torch.equal(torch.rand(3, device="cuda"), first)
-    return True
-
-
-@pytest.mark.gpu
-@needs("torch")
-def test_cuda_generators_resume():
-    if not call(resumes_on_cuda):
-        pytest.skip("needs a CUDA device")

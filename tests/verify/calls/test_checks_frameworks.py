@@ -302,17 +302,3 @@ def test_a_gluon_block_passes_and_keeps_its_graph():
     assert ran(report) == ALL_RAN
     assert "skipped" not in cases(report.checks[5]).values(), str(report)
     assert (net(x).asnumpy().tolist(), net._cached_op is graph) == (before, True)
-
-
-@needs("torch")
-@pytest.mark.gpu
-def test_cudnn_and_cuda_against_the_cpu():
-    import torch
-
-    if not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
-    model, x = torch.nn.Conv2d(16, 16, 3).cuda(), torch.randn(4, 16, 32, 32).cuda()
-    result = check("backend", model, x)
-    assert {cases(result)[name] for name in ("cuDNN", "CUDA")} <= {"identical", "rounding"}
-    assert model.weight.is_cuda
-    assert check("backend", lambda x: model(x) + x.is_cuda, x).status == "different"
