@@ -28,6 +28,7 @@ nav:
       - how-to/train-on-several-ranks.md
       - how-to/check-your-gpu.md
       - how-to/serve-a-model.md
+      - how-to/serve-a-language-model.md
       - how-to/match-another-machine.md
       - how-to/test-in-ci.md
       - how-to/use-a-notebook.md

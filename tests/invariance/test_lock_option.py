@@ -189,6 +189,24 @@ def test_a_receipt_from_before_the_option_shows_no_change_of_it():
         assert ("batch_invariant" in json.dumps(report.to_dict())) == is_changed
 
 
+@fresh
+def test_a_reference_from_before_the_option_shows_it_only_once_it_is_on():
+    from detsdk._verify.calls import reference_file
+
+    def changes():
+        report = detsdk.verify(lambda: np.zeros(2), reference="old.json")
+        return [change.what for check in report.checks for change in check.changes]
+
+    detsdk.lock(0, **QUIET)
+    detsdk.verify(lambda: np.ones(2), reference="old.json", update=True)
+    stored = reference_file.read(Path("old.json"))
+    del stored["lock"]["batch_invariant"]
+    reference_file.write(Path("old.json"), stored)
+    assert changes() == []
+    detsdk.lock(batch_invariant=True)
+    assert changes() == ["the lock's batch_invariant"]
+
+
 _TRAINING = """
 import torch
 

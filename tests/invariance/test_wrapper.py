@@ -173,12 +173,21 @@ def test_the_check_leaves_state_gradients_and_random_numbers_alone(torch, net, x
     assert states(batch_invariant) == states(lambda model: model)
 
 
-def test_the_check_refuses_nothing_for_an_argument_that_has_no_rows(torch, net, x):
+def padded_to_nine(texts, like):
+    """As `generate` does under `max_length`."""
+    longest = max(map(len, texts))
+    rows = [[0] * (longest - len(each)) + [1] * len(each) + [2] * (9 - longest) for each in texts]
+    return like.new_tensor(rows).long()
+
+
+def test_the_check_refuses_no_model_that_keeps_its_rows_apart(torch, net, x):
     square, shared = torch.randn(3, 3), torch.randn(3)
     assert batch_invariant(torch.mul)(square, shared).equal(square * shared)
     scaled = batch_invariant(lambda rows, by: torch.stack([r * n for r, n in zip(rows, by)]))
     scaled(x, list(range(9)))
     batch_invariant(lambda rows, by: rows * by(torch.arange(len(rows)))[:, None])(x, torch.neg)
+    tokens = batch_invariant(lambda texts: padded_to_nine(texts, x))
+    assert tokens(["abc", "d"]).tolist() == [[1] * 3 + [2] * 6, [0, 0, 1] + [2] * 6]
     with warns("could not test"):
         batch_invariant(lambda rows: net(rows.view(9, 301)))(x)
 

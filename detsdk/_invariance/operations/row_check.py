@@ -158,6 +158,9 @@ def _pairs(whole: Any, alone: Any, rows: Rows, row: int) -> Iterator[tuple[Any, 
         return isinstance(value, list) and all(type(each) is float for each in value)
 
     if arrays.is_array(whole) and arrays.is_array(alone):
+        # A function that pads texts by itself may return the padding among their tokens.
+        if not (holds_floats(whole) or trees.leaves(rows.arguments, arrays.is_array)):
+            return
         ours, theirs = shape_of(whole), shape_of(alone)
         axes = [axis for axis, sizes in enumerate(zip(ours, theirs)) if sizes[0] != sizes[1]]
         if len(ours) == len(theirs) and [(ours[a], theirs[a]) for a in axes] == [(rows.size, 1)]:

@@ -58,7 +58,8 @@ class Program:
         lock = _lock_options()
         # A package that is installed and not imported can explain nothing.
         idle = {k for k, own in self._modules.items() if own and not any(map(is_loaded, own))}
-        state = (lock, idle, loaded_libraries())
+        # A build can gain a fact later, such as the kernels that have been compiled for it.
+        state = (lock, idle, loaded_libraries(), list(current.loaded_builds()))
         if self._environments[-1:] == [state] or len(self._environments) >= _MOST_ENVIRONMENTS:
             return
         self._environments.append(state)
