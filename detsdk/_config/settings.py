@@ -180,7 +180,7 @@ class Settings:
     cudnn: bool | None = _option(None, _switch)
     fill_memory: bool | None = _option(None, _switch)
     worker_invariant: bool = _option(False, _switch, "The same draws with any number of workers.")
-    batch_invariant: bool = _option(False, _switch, "The same bits for a row in any torch batch.")
+    batch_invariant: bool = _option(False, _switch, "In PyTorch, a row's bits ignore its batch.")
     receipt: str = _option("", _path)
     renamed: str = _option("", _renames)
 

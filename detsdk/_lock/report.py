@@ -126,7 +126,7 @@ class LockReport(Report):
         trouble = f", but not ok ({count(problems, 'problem')})" if problems else ""
         reach = ", portable" if self.portable else ""
         reach += f" except for {' and '.join(self.not_portable)}" if self.not_portable else ""
-        reach += ", batch-invariant in torch only" if self.batch_invariant else ""
+        reach += ", batch-invariant in PyTorch only" if self.batch_invariant else ""
         late = ", ".join(each.name for each in self.controls if each.state == "too-late")
         summary = f"Locked with {seed} and {threads}{reach}{trouble}: {states or 'nothing applied'}"
         return f"{summary}. It was too late for {late}." if late else f"{summary}."

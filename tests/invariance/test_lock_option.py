@@ -110,7 +110,7 @@ def test_it_comes_from_the_project_before_torch_and_reaches_children():
     result = python(script(_CHILDREN.format(tests=str(ROOT / "tests"))))
     *answers, verdict = json.loads(result.stdout)
     assert answers == [True, True, True, False]
-    assert "batch-invariant in torch only" in verdict
+    assert "batch-invariant in PyTorch only" in verdict
 
 
 @needs("torch", "transformers")

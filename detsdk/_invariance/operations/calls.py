@@ -46,7 +46,7 @@ def request_seeds(seeds: Iterable[SupportsIndex]) -> Iterator[None]:
     """
     own = RequestSeeds(requests.checked_seeds(seeds))
     if not capable_libraries():
-        message = "request_seeds() acts on PyTorch. Import torch first."
+        message = "request_seeds() acts on PyTorch. Import that first."
         raise UsageError(message, code="bad-request-seeds")
     with invariant(ModelCall(may_pause=True), own):
         yield
