@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, fresh, needs, refuses, slow, warns
@@ -11,13 +12,11 @@ pytestmark = needs("torch", "triton")
 KERNELS = "detsdk._libraries.torch.invariant.kernels"
 
 
-def interpreted(for_floats, change=lambda variant: variant):
-    """Triton's kernels for a GPU that is so small that large tiles pay off."""
-    from support.triton_interpreter import prepare
+def interpreted(for_floats, *change):
+    from support.triton_interpreter import Gpu
 
     methods = getattr(import_module(f"{KERNELS}.cuda.variants"), for_floats)
-    kernels = import_module(f"{KERNELS}.cuda.kernels").TritonKernels
-    return kernels(lambda variant, arguments: prepare(change(variant), arguments), 2, methods)
+    return import_module(f"{KERNELS}.cuda.kernels").TritonKernels(Gpu(*change), methods)
 
 
 def run_cases(for_floats, *names):
@@ -33,7 +32,7 @@ def run_cases(for_floats, *names):
 @slow
 @fresh
 def test_the_kernels_are_invariant_and_accurate():
-    attention = (f"attention.{name}" for name in ("in_float32", "in_bfloat16", "other_heads"))
+    attention = "attention.in_float32", "attention.in_bfloat16"
     rows = "rows.reductions", "rows.special_values"
     run_cases("IN_DOUBLES", "products.linear_layers", "products.products", *attention, *rows)
 
@@ -41,7 +40,7 @@ def test_the_kernels_are_invariant_and_accurate():
 @pytest.mark.extended
 @fresh
 def test_they_are_on_a_gpu_without_quick_doubles():
-    attention = "attention.in_float32", "attention.in_float16"
+    attention = "attention.in_float32", "attention.in_float16", "attention.other_heads"
     run_cases("FOR_FLOATS", "products.linear_layers", "products.products", *attention)
 
 
@@ -83,13 +82,14 @@ def compile_for(capability, for_floats, dtypes, width, shared_memory):
     )
     programs = set()
 
-    def compiled(key, _, *arguments):
+    def compiled(key, _, arguments):
         variant = key[0](*key[1:])
         kernel = launcher.compiled(variant, arguments, GPUTarget("cuda", capability, 32))
         assert kernel.metadata.shared <= shared_memory, variant
         programs.add(kernel.name)
 
-    kernels = module.TritonKernels(None, 2, getattr(variants, for_floats))
+    gpu = SimpleNamespace(processors=2, empty=lambda shape, dtype: torch.empty(shape, dtype=dtype))
+    kernels = module.TritonKernels(gpu, getattr(variants, for_floats))
     kernels._run = compiled
     for dtype in dtypes:
         x = torch.empty(1, 1, 256, width, dtype=getattr(torch, dtype))

@@ -51,14 +51,27 @@ def _argument(value):
     return tl.tensor(interpreter.TensorHandle(np.array([value]), tl.float64), tl.float64)
 
 
-def prepare(variant, _):
-    """Stands in for the launcher's function, and insists on what the variant may assume."""
+class Gpu:
+    """Stands in for one that is so small that large tiles pay off. `change` plants faults."""
 
-    def launch(count, *arguments):
-        for name, value in zip(variant.program.arg_names, arguments):
-            if name in variant.aligned.split():
-                assert not (value.data_ptr() % 16 if torch.is_tensor(value) else value % 8), name
-        with np.errstate(all="ignore"):
-            variant.program[count,](*map(_argument, arguments), **variant.constants)
+    processors = 2
 
-    return launch
+    def __init__(self, change=lambda variant: variant):
+        self._change = change
+
+    def empty(self, shape, dtype):
+        return torch.full(shape, torch.nan, dtype=dtype)
+
+    def prepare(self, variant, _):
+        variant = self._change(variant)
+
+        def launch(count, arguments):
+            for name, value in zip(variant.program.arg_names, arguments):
+                if name in variant.aligned.split():
+                    assert not (value.data_ptr() % 16 if torch.is_tensor(value) else value % 8), (
+                        name
+                    )
+            with np.errstate(all="ignore"):
+                variant.program[count,](*map(_argument, arguments), **variant.constants)
+
+        return launch

@@ -1,4 +1,4 @@
-"""Compiling a Triton program, and starting it.
+"""Compiling a Triton program, and starting it on a GPU.
 
 Triton's own way takes longer than a step of decoding can spare, and compiles again by the values of
 the arguments. Here the caller alone says what a variant may assume.
@@ -6,6 +6,8 @@ the arguments. Here the caller alone says what a variant may assume.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -22,8 +24,8 @@ _POINTERS = {
 }
 #: In bytes for an address, and in elements for a size or a stride.
 ADDRESS_UNIT, SIZE_UNIT = 16, 8
-#: Takes the number of programs, and then the arguments that are not constants.
-Launch = Callable[..., None]
+#: Takes the number of programs, and the arguments that are not constants.
+Launch = Callable[[int, tuple[Any, ...]], None]
 
 
 class Variant(NamedTuple):
@@ -56,25 +58,46 @@ def compiled(variant: Variant, arguments: tuple[Any, ...], target: Any = None) -
     return triton.compile(source, target, options)
 
 
-def prepare(index: int, variant: Variant, arguments: tuple[Any, ...]) -> Launch:
-    """A function that starts the variant on this GPU, in the caller's stream."""
-    with torch.cuda.device(index):
-        kernel = compiled(variant, arguments)
-        try:
-            kernel[1, 1, 1]  # which loads it
-        except triton.OutOfResources:
-            if variant.stages == 1:
-                raise
-            return prepare(index, variant._replace(stages=variant.stages - 1), arguments)
-    unused = (None,) * len(variant.constants)
-    handles = kernel.function, kernel.packed_metadata, None, None, None
-    current, stream_of = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+@functools.lru_cache(1024)
+def _contiguous(shape: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    return tuple(shape), tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
-    def launch(count: int, *arguments: Any) -> None:
-        if current() == index:
-            kernel.run(count, 1, 1, stream_of(index), *handles, *arguments, *unused)
-        else:
-            with torch.cuda.device(index):
-                launch(count, *arguments)
 
-    return launch
+class Gpu:
+    """One device, which need not be the current one."""
+
+    def __init__(self, device: Any) -> None:
+        properties = torch.cuda.get_device_properties(device)
+        self.name, self.capability = properties.name, (properties.major, properties.minor)
+        self.processors = properties.multi_processor_count
+        self._device, self._index, self._current = device, device.index, torch._C._cuda_getDevice
+        self._allocate = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Any:
+        """Room for a result. Under the lock, `torch.empty` would also fill it with NaN."""
+        if self._allocate and self._current() == self._index:
+            return self._allocate(*_contiguous(shape), dtype)
+        return torch.empty(shape, dtype=dtype, device=self._device)
+
+    def prepare(self, variant: Variant, arguments: tuple[Any, ...]) -> Launch:
+        """A function that starts the variant here, in the caller's stream."""
+        index, current, stream_of = self._index, self._current, torch._C._cuda_getCurrentRawStream
+        with torch.cuda.device(index):
+            kernel = compiled(variant, arguments)
+            try:
+                kernel[1, 1, 1]  # which loads it
+            except triton.OutOfResources:
+                if variant.stages == 1:
+                    raise
+                return self.prepare(variant._replace(stages=variant.stages - 1), arguments)
+        run, constants = kernel.run, (None,) * len(variant.constants)
+        handles = kernel.function, kernel.packed_metadata, None, None, None  # and no hooks
+
+        def launch(count: int, arguments: tuple[Any, ...]) -> None:
+            if current() == index:
+                run(count, 1, 1, stream_of(index), *handles, *arguments, *constants)
+            else:
+                with torch.cuda.device(index):
+                    launch(count, arguments)
+
+        return launch

@@ -76,7 +76,7 @@ class _Trial:
                 named[name] = named[name].to(like).contiguous()
             elif like is None:
                 named[name] = None
-        self._launch(count, *(named.get(name, 0) for name in self._like))
+        self._launch(count, tuple(named.get(name, 0) for name in self._like))
         return named["result"].cpu()
 
     def product(self) -> tuple[object, Any, list[Any]]:

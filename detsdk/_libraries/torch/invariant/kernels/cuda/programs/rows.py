@@ -68,7 +68,7 @@ def softmax(x, result, rows, width, is_log, tile_rows: tl.constexpr, step: tl.co
 
 
 @triton.jit
-def layer_norm(x, weight, bias, result, moments, rows, width, eps, step: tl.constexpr):
+def layer_norm(x, weight, bias, result, means, inverses, width, eps, step: tl.constexpr):
     """One row. Its sums have an order, so all rows of a width must get the same machine code."""
     row = tl.program_id(0).to(tl.int64)
     line, lanes = x + row * width, tl.zeros((1, step), tl.float32)
@@ -92,5 +92,5 @@ def layer_norm(x, weight, bias, result, moments, rows, width, eps, step: tl.cons
             values += _loaded(bias, start, width, 0.0, step)
         column = start + tl.arange(0, step)[None, :]
         tl.store(result + row * width + column, values.to(result.dtype.element_ty), column < width)
-    tl.store(moments + row, mean)
-    tl.store(moments + rows + row, inverse)
+    tl.store(means + row, mean)
+    tl.store(inverses + row, inverse)
