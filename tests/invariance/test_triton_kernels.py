@@ -1,6 +1,7 @@
 """The kernels for a GPU, without one: in Triton's interpreter, and as far as its compiler goes."""
 
 import os
+import random
 import sys
 from importlib import import_module
 from types import SimpleNamespace
@@ -44,6 +45,49 @@ def test_they_are_on_a_gpu_without_quick_doubles():
     run_cases("FOR_FLOATS", "products.linear_layers", "products.products", *attention)
 
 
+def random_calls(pick):
+    """Each kernel's name and arguments, with any sizes and strides."""
+    import torch
+
+    def size(most=40):
+        return pick.choice([1, 8, pick.randint(1, most)])
+
+    def draw(*shape):
+        order = pick.sample(range(len(shape)), len(shape))
+        x = torch.randn([shape[axis] * 2 for axis in order]).mul(2).to(dtype)
+        x = x.permute([order.index(axis) for axis in range(len(shape))])
+        x = x[tuple(pick.choice([slice(n), slice(1, None, 2), slice(1)]) for n in shape)]
+        return x.expand(shape).contiguous() if pick.random() < 0.4 else x.expand(shape)
+
+    dtype, rows, length = pick.choice([torch.float32, torch.float16]), size(), size()
+    columns, queries, keys, heads = size(), size(), size(100), pick.choice([2, 6])
+    yield "linear", draw(2, size(300), length), draw(columns, length), draw(columns)
+    for name in ["product"]:
+        yield name, draw(2, 3, rows, length), draw(2, 3, length, columns)
+    seen = (draw(2, 1, queries, keys) > pick.choice([0, 3])).expand(-1, heads, -1, -1)
+    far_apart = (draw(2, heads, queries, keys) * 50).masked_fill(~seen, -torch.inf)
+    parts = draw(2, heads, queries, length), draw(2, 2, keys, length), draw(2, 2, keys, columns)
+    yield "attention", *parts, pick.choice([None, seen, far_apart]), pick.random() < 0.5, 0.1
+    yield "sums", draw(2, 3, size(1200)), 3, dtype
+    yield "softmax", draw(2, 3, size(1200)), pick.random() < 0.5
+    affine = (pick.choice([None, draw(length)]) for _ in range(2))
+    yield "layer_norm", draw(3, 2, length), *affine, 0.1
+
+
+@pytest.mark.extended
+@fresh
+def test_they_agree_with_the_composed_ones_on_any_layout():
+    import torch
+
+    kernels, composed = interpreted("IN_DOUBLES"), import_module(KERNELS).Kernels()
+    for seed in range(12):
+        torch.manual_seed(seed)
+        for name, *arguments in random_calls(random.Random(seed)):
+            result, expected = (getattr(e, name)(*arguments) for e in (kernels, composed))
+            tolerance = 1e-4 if arguments[0].dtype is torch.float32 else 2e-3
+            torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance)
+
+
 @fresh
 def test_a_faulty_variant_is_refused_and_a_missing_triton_is_said():
     import torch
@@ -56,10 +100,10 @@ def test_a_faulty_variant_is_refused_and_a_missing_triton_is_said():
 
     x, heads = torch.ones(130, 16).bfloat16(), torch.ones(1, 1, 4, 16)
     kernels = interpreted("FOR_FLOATS", by_tile)
-    assert kernels.linear(x[:1], x[:8], None).eq(16).all()
+    assert kernels.linear(x[:1], x, None).eq(16).all()
     for _ in range(2):
         with refuses("product .* changed its bits"):
-            kernels.linear(x, x[:8], None)
+            kernels.linear(x, x, None)
     with refuses("product .* changed its bits"):  # by padding
         interpreted("FOR_FLOATS", changed(method="tf32x3")).product(heads, heads.mT)
     with refuses("attention .* wrong result"):
