@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from detsdk._contracts.model import CheckSkippedError
-from detsdk._contracts.scripts import PICKLED
 from detsdk._verify.calls.call_under_test import CallUnderTest
 from detsdk._verify.calls.shrinking import fewer_nodes, smaller_arrays, starts
 from detsdk._verify.calls.shrinking.runner import NoResultError, Runner
@@ -60,7 +59,7 @@ def _shrunk(call: CallUnderTest, check: Check, budget: Budget) -> Shrunk:
 def _search_from(start: starts.Start, budget: Budget, obstacles: list[str]) -> Search | None:
     """A search, if the start shows the check's fault."""
     comparison, began = start.comparison, time.monotonic()
-    what = "The pickled function" if comparison.graph.form == PICKLED else "The recorded graph"
+    what = "The pickled function" if comparison.has_pickle else "The recorded graph"
     is_guess = start.real is not None and comparison.reference is None  # at whose fault it is
     try:
         expected, actual = budget.results(comparison, files_of(comparison), budget.seconds / 2)
@@ -104,10 +103,7 @@ def _best(search: Search) -> Shrunk | None:
     for comparison, fault in stages.values():
         files = files_of(comparison, fault)
         if search.budget.runner.reproduces(files, max(_PATIENCE, 10 * search.seconds)):
-            nodes, is_pickled = (
-                comparison.graph.nodes,
-                any(e.form == PICKLED for e in comparison.graphs),
-            )
+            nodes = comparison.graph.nodes
             return Shrunk(
                 "",
                 expected=comparison.expected.title,
@@ -118,7 +114,7 @@ def _best(search: Search) -> Shrunk | None:
                 shapes=tuple(x.shape for x in comparison.inputs.values()),
                 shapes_before=tuple(x.shape for x in whole.inputs.values()),
                 has_own_values=smaller_arrays.has_own_values(comparison),
-                has_own_code=is_pickled,
+                has_own_code=comparison.has_pickle,
                 is_smallest=is_smallest and comparison is search.best,
                 tries=search.budget.tries,
                 _contents=files,

@@ -79,10 +79,12 @@ def _by_value(value: object) -> bytes:
 
     with ExitStack() as stack:
         already = cloudpickle.list_registry_pickle_by_value()
+        libraries = {each.module.partition(".")[0] for each in loaded_libraries()}
         for name, module in list(sys.modules.items()):
             members = vars(module) if inspect.ismodule(module) else {}
             path = members.get("__file__") if members.get("__name__") == name else None
-            if isinstance(path, str) and is_user_file(path) and name not in already:
+            is_skipped = name in already or name.partition(".")[0] in libraries
+            if isinstance(path, str) and is_user_file(path) and not is_skipped:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         return packed(value, _without_module)

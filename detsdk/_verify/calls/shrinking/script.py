@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from detsdk._contracts.scripts import Graph, Source, Way, comment
+from detsdk._contracts.scripts import PICKLED, Graph, Source, Way, comment
 
 SCRIPT = "repro.py"
 #: How the last line of its output begins, where it shows the fault.
@@ -66,6 +66,10 @@ class Comparison:
     @property
     def graphs(self) -> list[Graph]:
         return [self.graph, *filter(None, [self.reference])]
+
+    @property
+    def has_pickle(self) -> bool:
+        return any(each.form == PICKLED for each in self.graphs)
 
     @property
     def inputs(self) -> dict[str, Any]:

@@ -66,9 +66,10 @@ class Side:
         yield from self.pickled
 
     def ways(self, graph: Graph, libraries: Sequence[Library], name: str = "") -> list[Way]:
-        """The ways of this name, or all."""
-        found = [way for each in libraries for way in each.scripts.ways(graph.form, self.objects)]
-        return [way for way in found if name in ("", way.name)]
+        """The ways of this name, or all, from the first library that has any."""
+        offers = (each.scripts.ways(graph.form, self.objects) for each in libraries)
+        fitting = ([way for way in ways if name in ("", way.name)] for ways in offers)
+        return next(filter(None, fitting), [])
 
     def _made(self, make: Callable[..., list[Graph]]) -> list[Graph]:
         graphs: list[Graph] = []
