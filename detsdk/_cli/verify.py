@@ -160,7 +160,7 @@ def _verify_model(
     default = "rerun" if kind == "function" else "all"
     switches = {"reseed": model.reseed, "update": run.update, "bitwise": model.bitwise}
     given = {"runs": run.runs or 3, "batch_axis": model.batch_axis or 0, **switches}
-    seconds = run.timeout / 2 if run.timeout else options.SHRINK_SECONDS
+    seconds = run.timeout / 3 if run.timeout else options.SHRINK_SECONDS
     shrink = {"shrink": folder.checked(model.shrink), "shrink_seconds": seconds}
     chosen = options.checked(
         model.checks or default, run.reference, is_flag=True, **given, **shrink

@@ -137,8 +137,7 @@ class CallRecorder:
         outputs = tuple(self._named(e) if self.is_array(e) else "" for e in (*results, *changed))
         call = _Call(text, len(results) if is_sequence else None, len(changed), context)
         detail = arguments.obstacle or call
-        numbers, is_data = tuple(arguments.numbers), kind.endswith("tensor")
-        self._nodes.append(Node(kind, inputs, outputs, detail, numbers, holds_values=is_data))
+        self._nodes.append(Node(kind, inputs, outputs, detail, tuple(arguments.numbers)))
 
     def graphs(self, result: Any) -> list[Graph]:
         """The graph that gives the arrays in `result`, if recorded calls have made them."""

@@ -56,6 +56,9 @@ class OnnxRuntimeScripts(Scripts):
 
     def graphs_of_nodes(self, calls: Sequence[LayerCall]) -> Iterable[Graph]:
         made = {name for each in calls for name in each.handle.outputs}
+        graph = calls[-1].handle.model.graph
+        made.update(each.name for each in graph.initializer)
+        made.update(each.output[0] for each in graph.node if each.op_type == "Constant")
         feed = {name: x for each in calls for name, x in each.kwargs.items() if name not in made}
         return [part_of(calls[-1].handle.model, feed, calls[-1].handle.outputs[:1])]
 

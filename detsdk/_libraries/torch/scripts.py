@@ -26,6 +26,7 @@ from detsdk._python.modules import loaded
 torch = loaded("torch")
 _IMPORTS = ("import torch",)
 _IN_PLACE = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor))__")
+_MAKING = ("tensor", "as_tensor", "asarray")
 _READING = ("numpy", "tolist", "item", "__array__", "__float__")
 _BODY = """\
 torch.set_num_threads({threads})
@@ -85,26 +86,36 @@ class _Recorder(CallRecorder):
         return str(value) if is_named else None
 
     def record(self, func: Any, args: Any, kwargs: Any) -> Any:
-        path = torch.overrides.resolve_name(func) or getattr(func, "__name__", "A call")
-        path = f"torch.ops.{func}" if type(func).__module__ == "torch._ops" else path
-        kind, arguments = path.removesuffix(".__get__").rpartition(".")[2], Arguments(self)
-        if kind in _READING:
-            self.read_out.append(self.name_of(args[0]))
-        if not re.fullmatch(r"torch(\.\w+)+", path):
-            text, arguments.obstacle = arguments.listed(args, kwargs), "it has no public name"
-        elif path.startswith("torch.Tensor.") and args:
-            text = f"{arguments.text(args[0])}.{kind}"
-            text += "" if path.endswith(".__get__") else f"({arguments.listed(args[1:], kwargs)})"
-        else:
-            text = f"{path}({arguments.listed(args, kwargs)})"
+        is_operator = type(func).__module__ == "torch._ops"
+        path = f"torch.ops.{func}" if is_operator else torch.overrides.resolve_name(func) or ""
+        parts = (path or getattr(func, "__name__", "A call")).removesuffix(".__get__").split(".")
+        kind = parts[3] if is_operator else parts[-1]
         is_in_place = _IN_PLACE.fullmatch(kind) or kwargs.get("inplace")
         written = trees.leaves(args[:1] if is_in_place else kwargs.get("out"), self.is_array)
+        for each in written:
+            self.name_of(each)  # which copies it, if it is new
         memory = {_address(each) for each in written}
         changed = [each for each in self.living() if _address(each) in memory] if memory else []
-        context = ", ".join(f"torch.autocast({k!a}, {v})" for k, v in autocast_dtypes().items())
         result = func(*args, **kwargs)
-        self.add(kind, text, arguments, result, changed, context)
+        if kind in _READING:
+            self.read_out.append(self.name_of(args[0]))
+        is_data = kind in _MAKING and not any(map(self.is_array, args))  # a weight or an input
+        if changed or (trees.leaves(result, self.is_array) and not is_data):
+            text = _source(path, kind, arguments := Arguments(self), args, kwargs)
+            casts = (f"torch.autocast({k!a}, {v})" for k, v in autocast_dtypes().items())
+            self.add(kind, text, arguments, result, changed, ", ".join(casts))
         return result
+
+
+def _source(path: str, kind: str, arguments: Arguments, args: Any, kwargs: Any) -> str:
+    if not re.fullmatch(r"torch(\.\w+)+", path):
+        arguments.obstacle = "it has no public name"
+    if not (path.startswith("torch.Tensor.") and args):
+        return f"{path}({arguments.listed(args, kwargs)})"
+    member = f"{arguments.text(args[0])}.{kind}"
+    return (
+        member if path.endswith(".__get__") else f"{member}({arguments.listed(args[1:], kwargs)})"
+    )
 
 
 def _address(tensor: Any) -> int:
@@ -154,9 +165,9 @@ class TorchScripts(Scripts):
             return Way(name, title, body, _IMPORTS, is_plain=name in ("eager", "native"))
 
         compiled = way("torch.compile", call="outputs = torch.compile(model)(**tensors)")
+        yield from (way(AS_IT_IS), way("eager", eager))
         if form != PICKLED and any(map(backends.is_compiled, objects)):
             yield Way(AS_IT_IS, compiled.title, compiled.body, _IMPORTS)
-        yield from (way(AS_IT_IS), way("eager", eager))
         yield from [way("torch.compile")] * (form == PICKLED)  # with the user's own options
         yield compiled
         yield from (way(name, [*eager, *_NATIVE]) for name in ("native", "CPU", "CUDA"))

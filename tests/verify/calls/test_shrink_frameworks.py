@@ -147,7 +147,8 @@ def test_a_model_against_a_wrong_export_shrinks_to_the_wrong_layer():
     torch.onnx.export(broken, (x,), file, dynamo=False)
     reference = ort.InferenceSession(file.getvalue())
     shrunk = detsdk.verify(model, x, reference=reference, shrink="bug").shrunk
-    assert shrunk.expected == "your reference: ONNX Runtime"
+    assert (shrunk.operations, shrunk.shapes) == (("layer_norm",), ((1, 32),))
+    assert (shrunk.expected, shrunk.has_own_values) == ("your reference: ONNX Runtime", False)
 
 
 @needs("torch")

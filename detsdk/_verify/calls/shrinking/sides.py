@@ -61,6 +61,15 @@ class Side:
         graphs = [] if is_ours else self._made(lambda *call: [pickled(*call)])
         return [(each, self.libraries) for each in graphs if each.outputs]
 
+    def on(self, args: Sequence[Any]) -> Side:
+        """The same model on other arguments. It gave nothing, if it does not take them."""
+        arguments: Arguments = tuple(args), {}
+        try:
+            outputs = plain_arrays(self.call.attempt(self.fn, lambda _: arguments))
+        except CheckSkippedError:
+            outputs = []
+        return replace(self, arguments=arguments, outputs=outputs)
+
     def forms(self) -> Iterator[Form]:
         yield from self.recorded
         yield from self.pickled

@@ -103,6 +103,10 @@ def _groups(comparison: Comparison) -> Iterator[Sequence[Axis]]:
         yield equal
         if multiples := [axis for axis, n in lengths.items() if n % length == 0 and n > length]:
             yield [*equal, *multiples]  # as the channels of a grouped convolution
+    if comparison.reference:  # one of two models could misread arrays that no longer fit
+        rows = [axis for axis in lengths if axis[0] in comparison.inputs and not axis[1]]
+        yield from filter(None, ([axis for axis in e if axis in rows] for e in groups.values()))
+        return
     # A bias that is cut without its weight's outputs may pass unnoticed, and be read past its end.
     weights = {name: x.ndim for name, x in arrays if name not in comparison.inputs}
     biases = {(name, 0) for name, rank in weights.items() if rank == 1}

@@ -51,14 +51,15 @@ def starts_for(call: CallUnderTest, check: Check, obstacles: list[str]) -> Itera
     """The starts, made as they are needed. `obstacles` gets what has prevented others."""
     outputs = plain_arrays(call.baseline)
     side = Side(call, call.fn, list(call.used.values()), call.objects, outputs, obstacles)
+    more = call.options.more_inputs.values() if check.name == "backend" else ()
     if check.name == "backend" and call.reference is not None:
         libraries, outputs = list(call.reference_used.values()), plain_arrays(call.trusted)
         other = Side(call, call.reference, libraries, call.reference_objects, outputs, obstacles)
-        yield from _of_pair(side, other, check, _tolerance(call, check, call.reference_tolerance))
+        pairs = [(side, other), *((side.on(args), other.on(args)) for args in more)]
+        yield from _of_pair(pairs, check, _tolerance(call, check, call.reference_tolerance))
         return
     tolerance = _tolerance(call, check, call.tolerance)
-    more = call.options.more_inputs.values() if check.name == "backend" else ()
-    for each in side, *(replace(side, arguments=(tuple(args), {})) for args in more):
+    for each in side, *(side.on(args) for args in more):
         yield from map(Start, _of_one_model(each, each.recorded, check, tolerance))
     if (wrong := _wrong_layer(call, check)) and (layer := side_of_layers(side, wrong.tested)):
         yield from map(Start, _of_one_model(layer, layer.forms(), check, tolerance))
@@ -122,18 +123,20 @@ def _by_rows(comparison: Comparison, title: str, ending: str) -> Iterator[Compar
         yield comparison.with_arrays({name: x[order] for name, x in batched.items()})
 
 
-def _of_pair(tested: Side, trusted: Side, check: Check, tolerance: float) -> Iterator[Start]:
+def _of_pair(pairs: Sequence[tuple[Side, Side]], check: Check, tolerance: float) -> Iterator[Start]:
     """A fault of one library can be cut much further than a difference between two models."""
-    yield from _of_one_library(tested, trusted, tolerance)
-    if wrong := _wrong_layer(tested.call, check):
-        a, b = side_of_layers(tested, wrong.tested), side_of_layers(trusted, wrong.trusted)
+    for pair in pairs:
+        yield from _of_one_library(*pair, tolerance)
+    if wrong := _wrong_layer(pairs[0][0].call, check):
+        a, b = map(side_of_layers, pairs[0], (wrong.tested, wrong.trusted))
         if a and b:
             limit = max(wrong.limit or tolerance, min(tolerance, (wrong.added or 0) / 16))
             yield from _of_one_library(a, b, tolerance and limit)
             yield from _of_one_library(a, b, tolerance and limit, by_standard=True)
             yield from _of_two_models(a, b, tolerance and limit)
-    yield from _of_one_library(tested, trusted, tolerance, by_standard=True)
-    yield from _of_two_models(tested, trusted, tolerance)
+    for pair in pairs:
+        yield from _of_one_library(*pair, tolerance, by_standard=True)
+        yield from _of_two_models(*pair, tolerance)
 
 
 def _of_one_library(
