@@ -15,6 +15,10 @@ AS_IT_IS = "as it is"
 THREAD_COUNTS = {"1 thread": 1, "2 threads": 2, "3 threads": 3}
 #: The form of a function that no library can take apart.
 PICKLED = "pickled"
+#: A line for the body of a way in float64.
+WIDENED = (
+    'arrays = {name: x.astype("f8") if x.dtype.kind == "f" else x for name, x in arrays.items()}\n'
+)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Shrunk:
     layers: tuple[str, ...] = ()
     #: The shapes of its inputs.
     shapes: Shapes = ()
-    #: The same of the graph with which shrinking began.
+    #: The same of the graph with which shrinking began, which may be of the wrong layer alone.
     operations_before: int = 0
     shapes_before: Shapes = ()
     #: Whether the files hold weights or input values of the user's, and pickled code.
@@ -53,8 +53,9 @@ class Shrunk:
         if self.files[1:]:
             yield "it reads", _listed(self.files[1:])
         yield from (("expected", self.expected), ("actual", self.actual))
-        share = f"{len(self.operations)} of {count(self.operations_before, 'operation')}"
-        yield "model", f"{_listed(self.operations)} ({share})"
+        share = f" ({len(self.operations)} of {count(self.operations_before, 'operation')})"
+        is_cut = len(self.operations) < self.operations_before
+        yield "model", _listed(self.operations) + share * is_cut
         if self.layers:
             yield "layers", _listed(self.layers)
         if self.shapes:

@@ -5,15 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from detsdk._contracts.scripts import AS_IT_IS, PICKLED, Scripts, Source, Way
+from detsdk._contracts.scripts import AS_IT_IS, PICKLED, WIDENED, Scripts, Source, Way
 from detsdk._python.modules import loaded
 
 jax = loaded("jax")
 _IMPORTS = ("import jax",)
 _RETURN = "return [np.asarray(y) for y in {}(**arrays)]"
-_WIDENED = (
-    'arrays = {name: x.astype("f8") if x.dtype.kind == "f" else x for name, x in arrays.items()}\n'
-)
 
 
 class JaxScripts(Scripts):
@@ -26,7 +23,7 @@ class JaxScripts(Scripts):
         yield from (Way(name, "JAX", plain, _IMPORTS) for name in (AS_IT_IS, "its own jit"))
         yield Way("jax.jit", "JAX, with jit", _RETURN.format("jax.jit(model)"), _IMPORTS)
         yield Way("no jit", "JAX, without jit", f"with jax.disable_jit():\n    {plain}", _IMPORTS)
-        yield Way("float64", "JAX, float64", _WIDENED + plain, _IMPORTS, {"JAX_ENABLE_X64": "1"})
+        yield Way("float64", "JAX, float64", WIDENED + plain, _IMPORTS, {"JAX_ENABLE_X64": "1"})
 
     def conversion(self, value: Any) -> Source | None:
         is_own = self.library.arrays.is_array(value)

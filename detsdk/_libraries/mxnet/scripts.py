@@ -14,6 +14,7 @@ from detsdk._contracts.scripts import (
     AS_IT_IS,
     PICKLED,
     THREAD_COUNTS,
+    WIDENED,
     Graph,
     Scripts,
     Source,
@@ -33,9 +34,6 @@ symbols = {{name: mx.sym.var(name) for name in inputs}}
 block = mx.gluon.SymbolBlock(model(**symbols, F=mx.sym), list(symbols.values()))
 outputs = block(*inputs.values())
 return [y.asnumpy() for y in (outputs if isinstance(outputs, list) else [outputs])]"""
-_WIDENED = (
-    'arrays = {name: x.astype("f8") if x.dtype.kind == "f" else x for name, x in arrays.items()}\n'
-)
 
 
 class _Recorder(CallRecorder):
@@ -119,7 +117,7 @@ class MXNetScripts(Scripts):
 
         yield from map(way, (AS_IT_IS, "oneDNN", "imperative"))
         yield way("hybridized", _HYBRIDIZED)
-        yield way("float64", _WIDENED + _IMPERATIVE)
+        yield way("float64", WIDENED + _IMPERATIVE)
         yield way("native", MXNET_MKLDNN_ENABLED="0")
         yield from (way(name, OMP_NUM_THREADS=str(count)) for name, count in THREAD_COUNTS.items())
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,8 @@ def _write(frame: Any, graph: Graph, name: str) -> Source:
     model.graph.CopyFrom(helper.make_graph(nodes, name, inputs, outputs, weights))
     if not {each.name for each in model.functions} & {each.op_type for each in nodes}:
         model.ClearField("functions")
-    model = onnx.shape_inference.infer_shapes(model)  # optimisers look at shapes
+    with suppress(onnx.shape_inference.InferenceError):  # the runtime will refuse such a graph
+        model = onnx.shape_inference.infer_shapes(model)  # optimisers look at shapes
     opsets = ", ".join(f"{each.domain} {each.version}".strip() for each in frame.opset_import)
     lines = [f"The graph in {name}.onnx, at opset {opsets}:"]
     lines += (f"  {key} = {_shown(x)}" for key, x in list(graph.weights.items())[:_SHOWN])

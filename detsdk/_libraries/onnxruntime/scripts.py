@@ -7,7 +7,7 @@ from typing import Any
 
 from detsdk._contracts.layers import LayerCall
 from detsdk._contracts.model import Function
-from detsdk._contracts.scripts import AS_IT_IS, THREAD_COUNTS, Graph, Scripts, Way
+from detsdk._contracts.scripts import AS_IT_IS, THREAD_COUNTS, WIDENED, Graph, Scripts, Way
 from detsdk._libraries.onnxruntime.model import options_of, source_of
 from detsdk._libraries.onnxruntime.onnx_graph import ONNX, graph_of, part_of
 from detsdk._python.modules import loaded
@@ -34,7 +34,6 @@ for w in (*model.graph.initializer, *(a.t for n in model.graph.node for a in n.a
     if w.data_type in narrow:
         w.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(w).astype("f8"), w.name))
 model = model.SerializeToString()
-arrays = {name: x.astype("f8") if x.dtype.kind == "f" else x for name, x in arrays.items()}
 """
 
 
@@ -83,4 +82,5 @@ class OnnxRuntimeScripts(Scripts):
         }.items():
             title = "ONNX Runtime" if name == AS_IT_IS else f"ONNX Runtime, {name}"
             yield Way(name, title, text, _IMPORTS, is_plain=name == "not optimised")
-        yield Way("float64", "ONNX Runtime, float64", _WIDENING + plain, (*_IMPORTS, "import onnx"))
+        wide = _WIDENING + WIDENED + plain
+        yield Way("float64", "ONNX Runtime, float64", wide, (*_IMPORTS, "import onnx"))

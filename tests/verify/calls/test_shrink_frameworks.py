@@ -66,6 +66,16 @@ def test_rows_that_mix_shrink_to_one_node_on_two_made_up_values():
 
 
 @needs("onnx", "onnxruntime")
+@pytest.mark.extended
+def test_a_result_that_follows_its_place_shrinks_to_two_rows():
+    def summing(node):
+        return [node("Constant", [], ["axis"], value_int=0), node("CumSum", ["a", "axis"], ["b"])]
+
+    shrunk = detsdk.verify(saved_onnx(summing), X, checks="rows", shrink="bug").shrunk
+    assert (shrunk.operations[-1], shrunk.shapes) == ("CumSum", ((2, 1),))
+
+
+@needs("onnx", "onnxruntime")
 def test_a_node_with_a_subgraph_keeps_what_it_reads_from_outside():
     from onnx import helper
 
@@ -171,6 +181,16 @@ def test_code_that_differs_when_compiled_goes_into_the_script_as_it_is():
     shrunk = detsdk.verify(model, torch.from_numpy(X), checks="backend", shrink="bug").shrunk
     assert (shrunk.actual, shrunk.has_own_code) == ("PyTorch, torch.compile", True), shrunk
     assert shrunk.shapes[0][0] == 1
+
+
+@needs("torch", "jax")
+@pytest.mark.extended
+def test_a_port_that_cannot_be_recorded_is_pickled_beside_the_recorded_original():
+    import jax
+    from torch import nn
+
+    report = detsdk.verify(lambda x: jax.nn.relu(x), X, reference=nn.GELU(), shrink="bug")
+    assert (report.shrunk.actual, report.shrunk.shapes) == ("your model: JAX", ((1, 1),))
 
 
 @needs("jax")

@@ -98,7 +98,7 @@ def _best(search: Search) -> Shrunk | None:
     whole, is_smallest = search.best, False
     with suppress(OutOfTimeError):
         _reduce(search)
-        is_smallest = True
+        is_smallest = search.budget.seconds > 0  # or the last try was stopped early
     stages = {id(each[0]): each for each in [(search.best, search.fault), *search.stages[::-1]]}
     for comparison, fault in stages.values():
         files = files_of(comparison, fault)

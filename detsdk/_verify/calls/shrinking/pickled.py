@@ -53,7 +53,10 @@ def plain_arrays(leaves: Mapping[str, object]) -> list[Any]:
 
 
 def pickled(fn: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Graph:
-    """The graph of this call, whose inputs are the arguments that are arrays. It calls `fn`."""
+    """The graph of this call, whose inputs are the arguments that are arrays. It calls `fn`.
+
+    Its node's `detail` names the library whose array it returns.
+    """
     inputs, places = {}, {}
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
     for key, value in given.items():
@@ -62,9 +65,11 @@ def pickled(fn: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Gra
             place = f"args[{key}]" if isinstance(key, int) else f"kwargs[{key!a}]"
             places[place], given[key] = conversion, None
     data = _by_value((fn, [given[n] for n in range(len(args))], {k: given[k] for k in kwargs}))
-    outputs = tuple(f"output {n}" for n in range(len(arrays_in(fn(*args, **kwargs)))))
+    results = arrays_in(fn(*args, **kwargs))
+    outputs = tuple(f"output {n}" for n in range(len(results)))
+    makers = [e.name for e in loaded_libraries() if any(_conversion(y, [e]) for y in results[:1])]
     kind = getattr(fn, "__name__", None) or type(fn).__name__
-    node = Node(str(kind), tuple(inputs), outputs, holds_values=True)
+    node = Node(str(kind), tuple(inputs), outputs, makers, holds_values=True)
     return Graph(PICKLED, (node,), inputs, {}, outputs, functools.partial(_write, data, places))
 
 

@@ -103,7 +103,9 @@ class Runner(ExitStack):
         """Whether a whole script fails in a fresh process, and by its own comparison."""
         with self.written(files) as script:
             command = [sys.executable, worker.__file__, "--script", str(script)]
-            result = run(Job(command, seconds, is_confined=False, variables=self._variables))
+            # It starts in an empty folder, but keeps the caches of compilers.
+            variables = {**self._variables, "TMPDIR": tempfile.gettempdir()}
+            result = run(Job(command, seconds, variables=variables))
         lines = result.stdout.splitlines()
         has_failed = (result.failure or "").startswith(describe_exit(1))
         return has_failed and any(line.startswith(f"{FAILS}: ") for line in lines)

@@ -132,6 +132,7 @@ class Search:
     def allow_narrow_margin(self) -> None:
         """A node that only makes an error look larger is no part of the fault."""
         self._least_excess = min(self._least_excess, _NARROW_MARGIN)
+        self._tried.clear()
 
     def accepts(self, smaller: Comparison) -> bool:
         """Try a comparison, which is the best from now on if it shows the fault."""

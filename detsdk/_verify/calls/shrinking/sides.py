@@ -59,7 +59,9 @@ class Side:
         model = self.fn.fn if type(self.fn) is Fitted else self.fn
         is_ours = self.nodes or str(getattr(model, "__module__", "")).startswith("detsdk.")
         graphs = [] if is_ours else self._made(lambda *call: [pickled(*call)])
-        return [(each, self.libraries) for each in graphs if each.outputs]
+        makers = [name for each in graphs for name in each.nodes[0].detail]
+        libraries = sorted(self.libraries, key=lambda e: (e.always_used, e.name not in makers))
+        return [(each, libraries) for each in graphs if each.outputs]
 
     def on(self, args: Sequence[Any]) -> Side:
         """The same model on other arguments. It gave nothing, if it does not take them."""
