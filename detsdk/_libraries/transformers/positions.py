@@ -1,6 +1,7 @@
 """Positions that count only real tokens, as those of `generate` do.
 
 By default a model counts the padding on the left too, so a text's result follows its batch.
+One that takes `position_ids` is given them. An encoder that does not gets its padding on the right.
 """
 
 from __future__ import annotations
@@ -9,10 +10,11 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from detsdk._python import trees
 from detsdk._python.modules import LazyModule, loaded
 from detsdk._python.patches import Patch
 from detsdk._python.wrappers import Function, around
@@ -27,7 +29,10 @@ _UNKNOWN = Message(
     "Pass position_ids, or pad on the right.",
     code="positions-unknown",
 )
-_counts_from_zero: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+#: Takes the model's call, its arguments by name, the name of its tokens, and which are real.
+Way = Callable[[Function, dict[str, Any], str, Any], Any]
+#: For each model and name of its tokens, the way that has been seen to make it ignore padding.
+_ways: weakref.WeakKeyDictionary[Any, dict[str, Way]] = weakref.WeakKeyDictionary()
 _changing = threading.Lock()
 _patches: list[Patch] = []
 _users = 0
@@ -40,42 +45,93 @@ def _parameters(kind: Any) -> tuple[str, ...]:
 
 def _with_positions(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind: Any = type(model)
-    settings, names = lock_state.settings, _parameters(kind)
-    is_wanted = requests.model_call.get() or (settings and settings.batch_invariant)
-    # A head passes its arguments on to the model that uses them.
-    if is_wanted and "position_ids" in names[len(args) :] and kwargs.get("position_ids") is None:
-        given = {**dict(zip(names, args)), **kwargs}
-        if (positions := _positions(original, model, given)) is not None:
-            kwargs["position_ids"] = positions
+    settings = lock_state.settings
+    if not _is_being_captured() and (
+        requests.model_call.get() or (settings and settings.batch_invariant)
+    ):
+        given = {**dict(zip(_parameters(kind), args)), **kwargs}
+        name = next((each for each in _TOKENS if given.get(each) is not None), None)
+        if name and len(given) == len(args) + len(kwargs) and _needs_positions(given):
+            call, ways = functools.partial(original, model), _ways.setdefault(model, {})
+            if name not in ways:
+                ways[name] = _way_for(model, call, name, given)
+            if ways[name] is not _as_it_is:
+                return ways[name](call, given, name, given["attention_mask"] != 0)
     return original(model, *args, **kwargs)
 
 
-def _positions(call: Function, model: Any, given: dict[str, Any]) -> Any:
-    mask = given.get("attention_mask")
-    name = next((each for each in _TOKENS if given.get(each) is not None), None)
-    if name is None or not isinstance(mask, torch.Tensor) or mask.dim() != 2:
-        return None
-    is_real = mask != 0
-    if not (is_real[:, 1:] & ~is_real[:, :-1]).any():  # no token follows padding
-        return None
-    if model not in _counts_from_zero:
-        _counts_from_zero[model] = _try_positions(call, model, name, given[name][:1, -4:])
+def _is_being_captured() -> bool:
+    """Whether a graph is being made, which cannot ask what a mask holds."""
+    return bool(getattr(torch.compiler, "is_exporting", bool)() or torch.jit.is_tracing())
+
+
+def _needs_positions(given: dict[str, Any]) -> bool:
+    """Whether a token follows padding, and the caller has given no positions."""
+    mask: Any = given.get("attention_mask")
+    if given.get("position_ids") is not None or type(mask) is not torch.Tensor or mask.dim() != 2:
+        return False
+    is_real = mask.ne(0)
+    return not mask.is_meta and bool((is_real[:, 1:] & ~is_real[:, :-1]).any())
+
+
+def _as_it_is(call: Function, given: dict[str, Any], name: str, is_real: Any) -> Any:
+    return call(**given)
+
+
+def _counted(call: Function, given: dict[str, Any], name: str, is_real: Any) -> Any:
     positions = (is_real.cumsum(1) - 1).clamp(min=0)[:, -given[name].shape[1] :]
-    return positions if _counts_from_zero[model] else None
+    return call(**{**given, "position_ids": positions})
 
 
-def _try_positions(call: Function, model: Any, name: str, tokens: Any) -> bool:
-    """Whether its own positions are 0, 1, 2. Others, such as RoBERTa's, are left to the model."""
-    counted = torch.arange(tokens.shape[1], device=tokens.device)[None]
+def _shifted(call: Function, given: dict[str, Any], name: str, is_real: Any) -> Any:
+    """The result with each row's tokens moved to its start, and then moved back."""
+    order = (~is_real).byte().argsort(dim=1, stable=True)
+    rows, back = torch.arange(len(order), device=order.device)[:, None], order.argsort(dim=1)
+
+    def moved(value: Any) -> Any:
+        has_tokens = isinstance(value, torch.Tensor) and value.shape[:2] == order.shape
+        return value[rows, order] if has_tokens else value
+
+    def restored(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.dim() < 3:  # such as a pooled result
+            return value
+        if value.dim() == 3:
+            return value[rows, back]
+        by_keys = value.movedim(3, 1)[rows, back].movedim(1, 3)  # attention's weights
+        return by_keys.movedim(2, 1)[rows, back].movedim(1, 2)
+
+    return trees.replaced(call(**{key: moved(each) for key, each in given.items()}), restored)
+
+
+def _way_for(model: Any, call: Function, name: str, given: dict[str, Any]) -> Way:
+    """The first way by which some tokens give the same after padding as they do alone."""
+    base, is_real = loaded(MODELS).PreTrainedModel, given["attention_mask"] != 0
+    inner = (each for each in model.modules() if each is not model and isinstance(each, base))
+    if any(each.main_input_name == "input_ids" for each in inner):
+        return _as_it_is  # a head passes its arguments on to the model that uses them
+    tokens = given[name]
+    is_real = is_real[:, -tokens.shape[1] :]
+    pool = torch.cat([tokens[~is_real], tokens[is_real]])  # padding first, if there is any
+    padded = pool[[0, 0, -1, max(-2, -len(pool)), -1]][None]
+    mask = (torch.arange(5, device=tokens.device) >= 2)[None]
+    trial = {name: padded, "attention_mask": mask.to(given["attention_mask"].dtype)}
     try:
         with torch.no_grad():
-            own = call(model, **{name: tokens})[0]
-            return bool(torch.equal(own, call(model, **{name: tokens}, position_ids=counted)[0]))
+            alone = call(**{name: padded[:, 2:]})[0]
+            takes_positions = "position_ids" in _parameters(model.__class__)
+            for way in [_counted] * takes_positions + [_as_it_is, _shifted]:
+                # A model whose first token ignores the later ones may keep a cache.
+                if way is _shifted and torch.equal(call(**{name: padded[:, 2:3]})[0], alone[:, :1]):
+                    break
+                if torch.equal(way(call, trial, name, mask)[0][:, 2:], alone):
+                    return way
+        why = "it takes no position_ids that count from 0"
     except DetsdkError:
         raise
     except Exception as error:  # noqa: BLE001  # it needs more than tokens
-        lock_state.report_problem(_UNKNOWN.format(type(model).__name__, describe(error)))
-        return False
+        why = describe(error)
+    lock_state.report_problem(_UNKNOWN.format(type(model).__name__, why))
+    return _as_it_is
 
 
 @around

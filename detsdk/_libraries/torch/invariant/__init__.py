@@ -3,9 +3,12 @@
 | Module | Job |
 |---|---|
 | `functions` | The mode that sees each call from Python, and takes the quick way where it can |
-| `operators` | The mode that sees all else, below autograd, and refuses what it does not know |
+| `composites`, `recurrent` | The functions for which torch would choose a method by the batch |
+| `operators`, `kinds` | The mode that sees all else, below autograd, and refuses what it lacks |
 | `exact` | The operations that are invariant as they are |
-| `products`, `attention`, `convolutions`, `reductions`, `norms`, `pointwise`, `others` | The rest |
+| `products`, `attention`, `convolutions`, `reductions`, `norms`, `pointwise` | Those of layers |
+| `serial`, `fourier`, `matrices` | The rest |
+| `compilers` | TorchScript, `torch.compile`, and the making of graphs |
 | `draws` | Random numbers for each request |
 | `kernels` | The sums behind them, in C, in Triton, and composed of torch's own operations |
 | `threads` | Putting the modes in place, for one call or for the lock |

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels import kernels_for
-from detsdk._libraries.torch.invariant.tensors import PLAIN_TYPES, are_alike, refusal
+from detsdk._libraries.torch.invariant.tensors import PLAIN_TYPES, are_alike, dropout_refusal
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -33,13 +33,14 @@ def attend(
 ) -> Any:
     """`scaled_dot_product_attention`."""
     if dropout_p:
-        raise refusal("Attention with dropout", "", "Call model.eval() first.")
+        raise dropout_refusal("Attention with dropout")
     if not are_alike(query, key, value) or min(query.dim(), key.dim(), value.dim()) < 2:
         return NotImplemented
     if not (query.dim() == key.dim() == value.dim() == 4 and _fit(query, key, value, enable_gqa)):
         return _broadcast(query, key, value, attn_mask, is_causal, scale, enable_gqa)
     if attn_mask is not None:
         is_plain = type(attn_mask) in PLAIN_TYPES and attn_mask.device == query.device
+        is_plain = is_plain and attn_mask.layout is torch.strided and not attn_mask.is_neg()
         if not is_plain or attn_mask.dtype not in (torch.bool, torch.float32, query.dtype):
             return NotImplemented
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
@@ -61,6 +62,10 @@ def _broadcast(
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
         return NotImplemented
     if is_grouped:
+        if min(query.dim(), key.dim(), value.dim()) < 3:
+            return NotImplemented
+        if query.shape[-3] % key.shape[-3] or query.shape[-3] % value.shape[-3]:
+            return NotImplemented
         key, value = (e.repeat_interleave(query.shape[-3] // e.shape[-3], -3) for e in (key, value))
     axes = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
 

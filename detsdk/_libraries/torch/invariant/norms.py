@@ -87,7 +87,8 @@ def _batch_norm(
     scale = scale if weight is None else scale * weight
     shift = -mean * scale if bias is None else bias - mean * scale
     scale, shift = (_by_channel(x, each.to(wide_type(x.dtype))) for each in (scale, shift))
-    return (x * scale).add_(shift).to(x.dtype), scale.new_empty(0), scale.new_empty(0)
+    nothing = _statistics(x, mean, scale.new_empty(0), scale.new_empty(0))
+    return (x * scale).add_(shift).to(x.dtype), *nothing
 
 
 def _cudnn_batch_norm(x: Any, *args: Any) -> Any:

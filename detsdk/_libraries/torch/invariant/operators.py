@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from detsdk._libraries.torch.invariant import (
     attention,
     convolutions,
     draws,
-    exact,
+    fourier,
+    matrices,
     norms,
-    others,
     pointwise,
     products,
+    recurrent,
     reductions,
+    serial,
 )
+from detsdk._libraries.torch.invariant.kinds import COMPOSITE, Kind, cannot_vary, kind_of
 from detsdk._libraries.torch.invariant.tensors import PLAIN_TYPES, Operation, refusal
+from detsdk._python import trees
 from detsdk._python.modules import loaded
+from detsdk.errors import DetsdkError
 
 torch = loaded("torch")
 _native = torch._C
@@ -29,66 +35,19 @@ OPERATIONS: Mapping[str, Operation] = {
     **reductions.OPERATIONS,
     **norms.OPERATIONS,
     **pointwise.OPERATIONS,
-    **others.OPERATIONS,
+    **serial.OPERATIONS,
+    **fourier.OPERATIONS,
+    **matrices.OPERATIONS,
 }
-_COMPOSITE = _native.DispatchKey.CompositeImplicitAutograd
+#: These also take the operator, which they run in a way of their own.
+_RUNNERS: Mapping[str, Operation] = {
+    **dict.fromkeys(attention.FUSED, attention.in_fused_kernel),
+    **dict.fromkeys(serial.SERIAL, serial.serially),
+    **matrices.RUNNERS,
+    "mkldnn_rnn_layer": recurrent.in_fused_kernel,
+}
+_AUTOCASTS = _native.DispatchKey.AutocastCPU, _native.DispatchKey.AutocastCUDA
 _DECOMPOSITIONS = import_module("torch._decomp").decomposition_table
-#: Namespaces of operators that compute nothing, or that only carry values between ranks.
-_IDLE = "profiler", "prim"
-_COLLECTIVE = "c10d", "_c10d_functional"
-
-
-class _Kind(NamedTuple):
-    """What an operator is, which is worked out once."""
-
-    name: str
-    is_exact: bool
-    draws: bool
-    is_pointwise: bool
-    is_composite: bool
-    #: The same operator in the form that returns a new result, and the keywords of its outputs.
-    functional: Any
-    outputs: tuple[str, ...]
-
-
-@functools.cache
-def _kind_of(operator: Any) -> _Kind:
-    space, _, name = operator._schema.name.partition("::")
-    arguments = operator._schema.arguments
-    written = [each for each in arguments if each.alias_info and each.alias_info.is_write]
-    outputs = tuple(each.name for each in written if each.kwarg_only)
-    is_composite = _native._dispatch_has_kernel_for_dispatch_key(operator.name(), _COMPOSITE)
-    if space != "aten":
-        is_idle = space in _IDLE or (space in _COLLECTIVE and "reduce" not in name)
-        return _Kind(f"{space}.{name}", is_idle, False, False, is_composite, operator, ())
-    is_view = operator.is_view or torch.Tag.inplace_view in operator.tags
-    functional = _functional_form(operator, name, outputs) if written else operator
-    is_pointwise = functional and torch.Tag.pointwise in functional.tags
-    return _Kind(
-        name,
-        is_view or exact.is_exact(name),
-        torch.Tag.nondeterministic_seeded in operator.tags and not _has_no_dropout(arguments),
-        bool(is_pointwise) or exact.base_name(name) in pointwise.UNTAGGED,
-        is_composite,
-        functional,
-        outputs,
-    )
-
-
-def _has_no_dropout(arguments: Any) -> bool:
-    """Attention is tagged as random for its dropout, which is refused where it is met."""
-    return any(each.name == "dropout_p" for each in arguments)
-
-
-def _functional_form(operator: Any, name: str, outputs: tuple[str, ...]) -> Any:
-    def signature(overload: Any) -> list[tuple[str, str]]:
-        arguments = overload._schema.arguments
-        return [(each.name, str(each.type)) for each in arguments if each.name not in outputs]
-
-    packet = getattr(torch.ops.aten, name if outputs else name.removesuffix("_"), None)
-    overloads = (getattr(packet, each) for each in packet.overloads()) if packet else ()
-    fitting = (each for each in overloads if not each._schema.is_mutable)
-    return next((each for each in fitting if signature(each) == signature(operator)), None)
 
 
 def _tensors_in(values: Any) -> Iterator[Any]:
@@ -99,20 +58,30 @@ def _tensors_in(values: Any) -> Iterator[Any]:
             yield from _tensors_in(value)
 
 
+def _plain(value: Any) -> Any:
+    """A subclass that only watches functions has done so by now."""
+    return value.as_subclass(torch.Tensor) if isinstance(value, torch.Tensor) else value
+
+
 class Operators(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
-    """Replaces each operator that rounds, and refuses one that it cannot replace."""
+    """Replaces each operator that rounds, and refuses one that it cannot replace.
+
+    `callers` are the user's function and the operators that are being taken apart for it.
+    """
 
     supports_higher_order_operators = True
 
-    def __init__(self, operations: Mapping[str, Operation] = OPERATIONS) -> None:
+    def __init__(self, *callers: Any, operations: Mapping[str, Operation] = OPERATIONS) -> None:
         super().__init__()
-        self._operations = operations
+        self._callers, self._operations = callers, operations
+        is_off = _native._dispatch_tls_is_dispatch_key_excluded
+        self._autocasts = [key for key in _AUTOCASTS if not is_off(key)]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # that would import the compiler, which the other mode keeps out already
 
-    def run(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+    def run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function under this mode. `with mode` would set flags that threads share."""
         _native._push_on_torch_dispatch_stack(self)
         try:
@@ -124,87 +93,86 @@ class Operators(import_module("torch.utils._python_dispatch").TorchDispatchMode)
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if any(each not in PLAIN_TYPES for each in types):
-            return (
-                NotImplemented  # the subclass turns it into plain operators, which come back here
-            )
+            return NotImplemented  # the subclass turns it into plain operators, which come here
         if not hasattr(operator, "_schema"):
-            raise refusal(f"The higher-order operator {operator}")
+            raise self._refusal(operator)
         with _native.DisableTorchFunction():
             return self._dispatch(operator, args, kwargs or {})
 
     def _dispatch(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        kind = _kind_of(operator)
-        if kind.is_composite:  # it arrives whole in inference mode
-            return self.run(operator._op_dk, _COMPOSITE, *args, **kwargs)
-        if kind.draws and kind.name != "mkldnn_rnn_layer":
+        kind = kind_of(operator)
+        if kind.is_composite:
+            return self._composed(operator, args, kwargs)
+        if kind.draws:
             return draws.draw(operator, kind.name, args, kwargs)
-        if _cannot_vary(kind, args, kwargs):
+        tensors = list(_tensors_in((*args, *kwargs.values())))
+        if cannot_vary(kind, tensors, kwargs):
             return operator(*args, **kwargs)
-        if kind.functional is None:
-            raise refusal(operator)
-        inputs = {name: value for name, value in kwargs.items() if name not in kind.outputs}
-        result = self._replaced(kind.functional, args, inputs)
-        if kind.functional is operator:
-            return result
-        if not kind.outputs:
-            return args[0].copy_(result)
-        parts = result if len(kind.outputs) > 1 else (result,)
-        written = [kwargs[n].resize_(e.shape).copy_(e) for n, e in zip(kind.outputs, parts)]
-        return tuple(written) if len(written) > 1 else written[0]
+        if kind.functional is not operator:
+            return self._written(operator, kind, args, kwargs)
+        if any(each.layout is not torch.strided or each.is_nested for each in tensors):
+            raise self._refusal(operator, " for sparse, nested or oneDNN tensors")
+        if any(type(each) not in PLAIN_TYPES for each in tensors):
+            args, kwargs = trees.replaced((args, kwargs), _plain)
+        return self._replaced(operator, kind, args, kwargs)
 
-    def _replaced(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        kind = _kind_of(operator)
+    def _composed(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A composite arrives whole in inference mode, below the autocast that its parts expect."""
+        with ExitStack() as stack:
+            for key in self._autocasts:
+                if not _native._dispatch_has_kernel_for_dispatch_key(operator.name(), key):
+                    stack.enter_context(_native._SetExcludeDispatchKeyGuard(key, False))
+            inner = Operators(*self._callers, operations=self._operations)
+            return inner.run(operator._op_dk, COMPOSITE, *args, **kwargs)
+
+    def _written(self, operator: Any, kind: Kind, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The result of a form that works in place, or that has outputs."""
+        if kind.functional is None:
+            raise self._refusal(operator)
+        targets = [kwargs[name] for name in kind.outputs] or args[:1]
+        inputs = {name: value for name, value in kwargs.items() if name not in kind.outputs}
+        options = {each.name for each in kind.functional._schema.arguments if each.kwarg_only}
+        for name in {"dtype", "device"} & options:
+            if inputs.get(name) is None and "norm" not in kind.name:
+                inputs[name] = getattr(targets[0], name)  # a sum is taken in its output's type
+        result = self._dispatch(kind.functional, args, inputs)
+        for target, part in zip(targets, result if len(targets) > 1 else (result,)):
+            if not torch.can_cast(part.dtype, target.dtype):
+                operator(*args, **kwargs)  # for torch's own error
+            (target.resize_(part.shape) if kind.outputs else target).copy_(part)
+        return tuple(targets) if len(targets) > 1 else targets[0]
+
+    def _replaced(self, operator: Any, kind: Kind, args: Any, kwargs: dict[str, Any]) -> Any:
         if operation := self._operations.get(kind.name):
             result = operation(*args, **kwargs)
-        elif kind.name in attention.FUSED:
-            result = attention.in_fused_kernel(operator, *args, **kwargs)
-        elif kind.name in others.SERIAL:
-            result = others.serially(operator, kind.name, *args, **kwargs)
+        elif runner := _RUNNERS.get(kind.name):
+            result = runner(operator, *args, **kwargs)
         elif kind.is_pointwise:
             result = pointwise.in_scalar_code(operator, *args, **kwargs)
         else:
-            return self._decomposed(operator, args, kwargs)
+            result = self._decomposed(operator, args, kwargs)
         if result is not NotImplemented:
             return result
         plain = operator(*args, **kwargs)  # which raises torch's own error, if there is one
         if any(not each.numel() for each in _tensors_in(args)):
             return plain
-        kinds = ", ".join(dict.fromkeys(str(each.dtype) for each in _tensors_in(args)))
-        raise refusal(operator, f" for these arguments ({kinds})")
+        types = ", ".join(dict.fromkeys(str(each.dtype) for each in _tensors_in(args)))
+        raise self._refusal(operator, f" for these arguments ({types})")
 
     def _decomposed(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The result by torch's own definition of the operator in terms of simpler ones."""
         if operator.namespace == "prims":  # each is one call of an ordinary operator
-            parts = functools.partial(
-                operator._op_dk, _native.DispatchKey.CompositeExplicitAutograd
-            )
+            key = _native.DispatchKey.CompositeExplicitAutograd
+            parts = functools.partial(operator._op_dk, key)
         else:
             parts = _DECOMPOSITIONS.get(operator)
-        begun = getattr(self, "_begun", ())
-        if parts is None or operator in begun:
-            raise refusal(begun[0] if begun else operator)
-        inner = Operators(self._operations)
-        inner._begun = (*begun, operator)
-        result = inner.run(parts, *args, **kwargs)
-        if result is NotImplemented:
-            raise refusal(inner._begun[0])
-        return result
+        if parts is None or operator in self._callers[1:]:
+            raise self._refusal(operator)
+        inner = Operators(*self._callers, operator, operations=self._operations)
+        return inner.run(parts, *args, **kwargs)
 
-
-def _cannot_vary(kind: _Kind, args: Any, kwargs: dict[str, Any]) -> bool:
-    tensors = list(_tensors_in((*args, *kwargs.values())))
-    if any(each.is_meta for each in tensors):
-        return True
-    if kind.is_exact:
-        has_two_roundings = kwargs.get("alpha", 1) != 1 or kwargs.get("rounding_mode")
-        is_complex = kind.is_pointwise and any(each.is_complex() for each in tensors)
-        return not (has_two_roundings or is_complex) or _are_integers(tensors)
-    if kind.name.partition(".")[0] in _COLLECTIVE:  # a sum of two has no order
-        return _are_integers(tensors) or bool(torch.distributed.get_world_size() <= 2)
-    is_foreign = "." in kind.name
-    makes_floats = kind.is_pointwise or getattr(kwargs.get("dtype"), "is_floating_point", False)
-    return not is_foreign and (not tensors or (_are_integers(tensors) and not makes_floats))
-
-
-def _are_integers(tensors: list[Any]) -> bool:
-    return not any(each.is_floating_point() or each.is_complex() for each in tensors)
+    def _refusal(self, operator: Any, why: str = "") -> DetsdkError:
+        """It names what the user called, and then the operator in that."""
+        called = torch.overrides.resolve_name(self._callers[0])
+        is_same = called is None or str(operator).startswith(called)
+        return refusal(operator if is_same else f"{called} ({operator})", why)

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from detsdk._libraries.torch.invariant.kernels import kernels_for
-from detsdk._libraries.torch.invariant.tensors import Operation, is_real, widened
+from detsdk._libraries.torch.invariant.tensors import Operation, is_real, laid_out_like, widened
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
 #: Those that lack torch's tag for such functions, in some release.
 UNTAGGED = frozenset(
     (
-        *("celu", "elu", "floor_divide", "gelu", "hardsigmoid", "hardswish", "leaky_relu"),
-        *("mish", "polar", "softplus", "softshrink", "_prelu_kernel"),
+        *("celu", "elu", "floor_divide", "gelu", "hardsigmoid", "hardswish", "mish"),
+        *("polar", "softplus", "softshrink"),
     )
 )
 
@@ -25,8 +27,10 @@ UNTAGGED = frozenset(
 def in_scalar_code(operator: Any, *args: Any, **kwargs: Any) -> Any:
     """The operator's result, with a gap after each element, so that none is part of a vector."""
     tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)]
-    if not all(each.is_cpu for each in tensors):
-        return operator(*args, **kwargs)
+    if not all(
+        each.is_cpu and each.layout is torch.strided and not each.is_nested for each in tensors
+    ):
+        return NotImplemented if all(e.is_cpu for e in tensors) else operator(*args, **kwargs)
     shape = torch.broadcast_shapes(*(each.shape for each in tensors))
     count = shape.numel()
 
@@ -40,9 +44,19 @@ def in_scalar_code(operator: Any, *args: Any, **kwargs: Any) -> Any:
 
     keywords = {name: spread(value) for name, value in kwargs.items()}
     result = operator(*map(spread, args), **keywords)
-    if isinstance(result, tuple):
-        return tuple(each[:count].view(shape) for each in result)
-    return result[:count].view(shape)
+    whole = next((each for each in tensors if each.shape == shape), tensors[0])
+    parts = result if isinstance(result, tuple) else (result,)
+    parts = tuple(laid_out_like(whole, each[:count].view(shape)) for each in parts)
+    return parts if isinstance(result, tuple) else parts[0]
+
+
+def _count_up(*args: Any, **options: Any) -> Any:
+    """`arange`. Its vector code counts on from a rounded value, up to where the range ends."""
+    result = torch.arange(*args, **options)
+    if not result.is_floating_point():
+        return result
+    start, step = args[0] if args[1:] else 0, args[2] if args[2:] else 1
+    return result.copy_(torch.arange(len(result), device="cpu").double() * step + start)
 
 
 def _activation(name: str, operator: Any, **options: str) -> Operation:
@@ -67,7 +81,8 @@ _GELUS = {
 
 def silu(x: Any, inplace: bool = False) -> Any:
     """`torch.nn.functional.silu`."""
-    return x.copy_(_silu(x)) if inplace else _silu(x)
+    result = _silu(x)
+    return x.copy_(result) if inplace and result is not NotImplemented else result
 
 
 def gelu(x: Any, *, approximate: str = "none") -> Any:
@@ -77,16 +92,16 @@ def gelu(x: Any, *, approximate: str = "none") -> Any:
 
 def inverse_root(x: Any) -> Any:
     """`torch.rsqrt`. In float32, both kinds of code divide by the rounded root."""
-    return torch.rsqrt(x) if x.dtype is torch.float32 else torch.rsqrt(widened(x)).to(_float_of(x))
-
-
-def _float_of(x: Any) -> Any:
-    return torch.result_type(x, 1.0)
+    if x.dtype is torch.float32:
+        return torch.rsqrt(x)
+    return torch.rsqrt(widened(x)).to(x.dtype) if is_real(x) else in_scalar_code(torch.rsqrt, x)
 
 
 def power(x: Any, exponent: Any) -> Any:
     """`torch.pow`."""
     if not (is_real(x) and type(exponent) in (int, float) and exponent in (0.5, 1, 2, 3)):
+        if isinstance(exponent, np.generic):
+            return power(x, exponent.item())
         return in_scalar_code(torch.pow, x, exponent)
     if exponent == 3:
         return (widened(x) * x).mul_(x).to(x.dtype)
@@ -99,4 +114,5 @@ OPERATIONS: dict[str, Operation] = {
     "gelu": gelu,
     "rsqrt": inverse_root,
     "pow": power,
+    "arange": _count_up,
 }

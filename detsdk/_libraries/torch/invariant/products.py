@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels import kernels_for
-from detsdk._libraries.torch.invariant.tensors import Operation, are_alike, widened
+from detsdk._libraries.torch.invariant.tensors import Operation, are_alike, by_parts, widened
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -35,6 +35,16 @@ def _wide_product(left: Any, right: Any) -> Any:
     return kernels.product(left[more], right[more]).view(*left.shape[:-1], -1)
 
 
+def _complex_product(left: Any, right: Any) -> Any:
+    if left.dtype is not right.dtype:
+        return NotImplemented
+    parts = torch.view_as_real(right.resolve_conj()).unbind(-1)
+    real, imaginary = (by_parts(_wide_product, left, each) for each in parts)
+    if real is NotImplemented:
+        return real
+    return torch.complex(real.real - imaginary.imag, real.imag + imaginary.real)
+
+
 def matmul(left: Any, right: Any) -> Any:
     """`torch.matmul`, for a matrix on the right or equal batch axes."""
     if not are_alike(left, right) or min(left.dim(), right.dim()) < 2:
@@ -54,7 +64,7 @@ def _product_of(left_axes: int, right_axes: int) -> Operation:
             left if left_axes > 1 else left[None],
             right if right_axes > 1 else right[:, None],
         )
-        result = _wide_product(*matrices)
+        result = (_complex_product if left.is_complex() else _wide_product)(*matrices)
         is_done = result is NotImplemented or right_axes > 1
         return result if is_done else result.view(left.shape[:-1])
 
@@ -71,8 +81,12 @@ def _rounded(product: Operation) -> Operation:
 
 def _added_to(product: Operation) -> Operation:
     def operation(term: Any, left: Any, right: Any, *, beta: Any = 1, alpha: Any = 1) -> Any:
-        if not are_alike(term, left) or (result := product(left, right)) is NotImplemented:
-            return NotImplemented
+        if not are_alike(term, left):
+            if not (left.is_complex() and term.dtype is left.dtype and alpha == beta == 1):
+                return NotImplemented
+            term = term.resolve_conj()
+        if (result := product(left, right)) is NotImplemented:
+            return result
         if alpha != 1:
             result *= alpha
         if beta != 0:  # which ignores a NaN too
@@ -83,12 +97,46 @@ def _added_to(product: Operation) -> Operation:
 
 
 def _in_linear(left: Any, right: Any, bias: Any = None) -> Any:
-    return linear(left, right.t(), bias) if left.dim() == right.dim() == 2 else NotImplemented
+    is_flat = left.dim() == right.dim() == 2
+    return linear(left, right.t(), bias) if is_flat else NotImplemented
+
+
+def _in_bare_linear(left: Any, right: Any) -> Any:
+    result = _in_linear(left, right)
+    return OPERATIONS["mm"](left, right) if result is NotImplemented else result
 
 
 def _in_biased_linear(bias: Any, left: Any, right: Any) -> Any:
     result = _in_linear(left, right, bias)
     return addmm(bias, left, right) if result is NotImplemented else result
+
+
+def _grouped_product(
+    left: Any, right: Any, offs: Any = None, bias: Any = None, out_dtype: Any = None
+) -> Any:
+    """The rows up to each offset, times that group's matrix: the experts of a mixture."""
+    if (
+        offs is None
+        or bias is not None
+        or (left.dim(), right.dim(), len(offs)) != (2, 3, len(right))
+    ):
+        return NotImplemented
+    result, start = left.new_zeros((len(left), right.shape[2])), 0
+    is_linear = right.stride(1) == 1  # which is quicker, and is the weights' own choice
+    for matrix, end in zip(right, offs.tolist()):
+        if end > start:
+            rows = left[start:end]
+            part = linear(rows, matrix.T) if is_linear else matmul(rows, matrix)
+            if part is NotImplemented:
+                return part
+            result[start:end], start = part, end
+    return result.to(out_dtype)
+
+
+def _summed_products(term: Any, left: Any, right: Any, **factors: Any) -> Any:
+    if not (left.dim() == right.dim() == 3 and len(left) == len(right)):
+        return NotImplemented
+    return addmm(term, left.transpose(0, 1).flatten(1), right.flatten(0, 1), **factors)
 
 
 addmm = _added_to(_product_of(2, 2))
@@ -97,10 +145,12 @@ OPERATIONS: dict[str, Operation] = {
     "bmm": _rounded(_product_of(3, 3)),
     "mv": _rounded(_product_of(2, 1)),
     "dot": _rounded(_product_of(1, 1)),
-    "vdot": _rounded(_product_of(1, 1)),
+    "vdot": lambda left, right: OPERATIONS["dot"](left.conj().resolve_conj(), right),
     "addmm": addmm,
     "baddbmm": _added_to(_product_of(3, 3)),
+    "addbmm": _summed_products,
+    "_grouped_mm": _grouped_product,
     "addmv": _added_to(_product_of(2, 1)),
 }
 #: A linear layer has its own order of sums. These give it when autograd has taken the layer apart.
-IN_LINEAR: dict[str, Operation] = {"mm": _in_linear, "addmm": _in_biased_linear}
+IN_LINEAR: dict[str, Operation] = {"mm": _in_bare_linear, "addmm": _in_biased_linear}

@@ -9,7 +9,7 @@ from typing import Any, Union
 from detsdk._libraries.torch.invariant import pointwise
 from detsdk._libraries.torch.invariant.kernels import kernels_for
 from detsdk._libraries.torch.invariant.kernels.composed import wide_type
-from detsdk._libraries.torch.invariant.tensors import FLOATS, Operation, is_real, widened
+from detsdk._libraries.torch.invariant.tensors import FLOATS, Operation, by_parts, is_real, widened
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -18,7 +18,13 @@ Axes = Union[int, Sequence[int], None]
 
 def _axes(x: Any, dim: Axes) -> list[int] | None:
     """The axes in order, or None if torch would refuse them. None at all stands for all."""
-    given, count = [dim] if isinstance(dim, int) else dim or range(x.dim()), max(1, x.dim())
+    if type(dim) is int:
+        given: Sequence[int] = (dim,)
+    elif dim is None or isinstance(dim, (list, tuple)):
+        given = dim or range(x.dim())
+    else:  # such as NumPy's integer, which torch turns into Python's for the operator
+        return None
+    count = max(1, x.dim())
     if not all(type(each) is int and -count <= each < count for each in given):
         return None
     axes = sorted({each % count for each in given})
@@ -41,9 +47,15 @@ def _totals(x: Any, axes: list[int], divisor: float, dtype: Any) -> Any:
 
 def _summing(*, is_mean: bool) -> Operation:
     def reduce(x: Any, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
-        if dtype in FLOATS and x.dtype not in FLOATS:
-            x = x.to(dtype)
-        if not is_real(x) or (dtype or x.dtype) not in FLOATS or (axes := _axes(x, dim)) is None:
+        if not is_real(x):
+            if x.is_complex() and dtype in (None, x.dtype):
+                return by_parts(reduce, x, dim, keepdim)
+            if dtype not in FLOATS or not is_real(x := x.to(dtype)):
+                return NotImplemented
+        if dtype is not None and dtype not in FLOATS:
+            is_counted = not (is_mean or dtype.is_complex)
+            return x.to(dtype).sum(dim, keepdim, dtype=dtype) if is_counted else NotImplemented
+        if (axes := _axes(x, dim)) is None:
             return NotImplemented
         divisor = math.prod(map(x.shape.__getitem__, axes)) if is_mean else 1
         result = _totals(x, axes, divisor, dtype or x.dtype)
@@ -58,7 +70,9 @@ total, mean = _summing(is_mean=False), _summing(is_mean=True)
 def _norm(
     x: Any, order: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
-    if not is_real(x) or _axes(x, dim) is None:
+    if x.is_complex():
+        x, dtype = pointwise.in_scalar_code(torch.abs, x), dtype and dtype.to_real()
+    if not is_real(x) or _axes(x, dim) is None or (dtype or x.dtype) not in FLOATS:
         return NotImplemented
     sizes = widened(x).to(wide_type(dtype or x.dtype)).abs()
     if math.isinf(order):
@@ -96,6 +110,17 @@ def _softmax_of(*, is_log: bool) -> Operation:
     return softmax
 
 
+def _in_type(softmax: Operation) -> Operation:
+    def converting(x: Any, dim: Any = None, dtype: Any = None) -> Any:
+        return softmax(x if dtype is None else x.to(dtype), dim)
+
+    return converting
+
+
+_softmax, _log_softmax = _softmax_of(is_log=False), _softmax_of(is_log=True)
+softmax, log_softmax = _in_type(_softmax), _in_type(_log_softmax)
+
+
 def _cumulative_sum(x: Any, dim: int, *, dtype: Any = None) -> Any:
     if x.is_cpu or x.dim() == 0:  # from left to right
         return torch.cumsum(x, dim, dtype=dtype)
@@ -117,7 +142,7 @@ OPERATIONS: dict[str, Operation] = {
     "std": _moments(is_root=True, with_mean=False),
     "var_mean": _moments(is_root=False, with_mean=True),
     "std_mean": _moments(is_root=True, with_mean=True),
-    "_softmax": _softmax_of(is_log=False),
-    "_log_softmax": _softmax_of(is_log=True),
+    "_softmax": _softmax,
+    "_log_softmax": _log_softmax,
     "cumsum": _cumulative_sum,
 }

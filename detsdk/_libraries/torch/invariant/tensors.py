@@ -11,7 +11,10 @@ from detsdk.errors import DetsdkError
 torch = loaded("torch")
 #: Takes an operator's arguments, as ATen has them. Gives NotImplemented for those it cannot take.
 Operation = Callable[..., Any]
-FLOATS = frozenset((torch.float32, torch.bfloat16, torch.float16, torch.float64))
+HALVES = frozenset((torch.bfloat16, torch.float16))
+FLOATS = HALVES | {torch.float32, torch.float64}
+#: Takes the mode, torch's function, and its arguments.
+Handler = Callable[[Any, Any, Any, dict[str, Any]], Any]
 PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _STRIDED = torch.strided
 ROW_BY_ROW = (
@@ -45,11 +48,29 @@ def are_alike(first: Any, *others: Any) -> bool:
 
 def widened(x: Any) -> Any:
     """A tensor of half precision in float32, and anything else as it is."""
-    is_half = isinstance(x, torch.Tensor) and x.dtype in (torch.bfloat16, torch.float16)
-    return x.float() if is_half else x
+    return x.float() if isinstance(x, torch.Tensor) and x.dtype in HALVES else x
+
+
+def laid_out_like(x: Any, result: Any) -> Any:
+    """A contiguous result in x's order of memory, as torch gives it. A `view` may count on that."""
+    if x.is_contiguous() or x.shape != result.shape:
+        return result
+    return torch.empty_like(x, dtype=result.dtype).copy_(result)
+
+
+def by_parts(operation: Operation, x: Any, *args: Any) -> Any:
+    """A linear operation's result for complex numbers, from their real and imaginary parts."""
+    parts = [operation(each, *args) for each in torch.view_as_real(x.resolve_conj()).unbind(-1)]
+    return NotImplemented if parts[0] is NotImplemented else torch.complex(*parts)
 
 
 def refusal(operation: object, why: str = "", fix: str = ROW_BY_ROW) -> DetsdkError:
     """The error for an operation whose result could depend on the batch."""
     text = f"{operation} cannot be made batch-invariant{why}. {fix}"
     return DetsdkError(text, code="not-invariant")
+
+
+def dropout_refusal(layer: str) -> DetsdkError:
+    """The error for a layer that drops values at random."""
+    why = " in training mode, since its random numbers go to the rows in turn"
+    return refusal(layer, why, "Call model.eval() first, or set its rate of dropout to 0.")
