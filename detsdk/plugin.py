@@ -19,6 +19,7 @@ from detsdk._contracts.controls import (
     replays,
 )
 from detsdk._contracts.generators import Generators
+from detsdk._contracts.layers import Computed, LayerCall, Layers, Watcher
 from detsdk._contracts.model import (
     BackendPair,
     CheckSkippedError,
@@ -29,6 +30,7 @@ from detsdk._contracts.model import (
     Work,
 )
 from detsdk._contracts.ranks import RankGroup, Ranks
+from detsdk._contracts.rounding import Rounding
 from detsdk._contracts.runtime import Runtime
 from detsdk._contracts.scripts import Scripts
 from detsdk._contracts.steps import Steps
@@ -50,6 +52,7 @@ __all__ = [
     "Build",
     "BuildFacts",
     "CheckSkippedError",
+    "Computed",
     "Control",
     "ControlStatus",
     "Controls",
@@ -57,6 +60,8 @@ __all__ = [
     "InputSpec",
     "IrreversibleError",
     "Key",
+    "LayerCall",
+    "Layers",
     "LoadedModel",
     "ManagedGenerator",
     "Memory",
@@ -66,6 +71,7 @@ __all__ = [
     "RankGroup",
     "Ranks",
     "Recorder",
+    "Rounding",
     "Runtime",
     "Saved",
     "Scripts",
@@ -80,6 +86,7 @@ __all__ = [
     "UnsavableError",
     "ValueControl",
     "Weights",
+    "Watcher",
     "Work",
     "loaded",
     "next_key",

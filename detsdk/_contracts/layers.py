@@ -143,6 +143,8 @@ class Layers(Capability):
 
 def scope_in(name: str) -> str:
     """The path in the name that an exporter gives a node: "a.2.norm" for "/a/a.2/norm/Add"."""
+    if "/" not in name:
+        return name
     parts = [each for each in name.split("/")[:-1] if each]
     pairs = zip(parts, [*parts[1:], ""])
     return ".".join(part for part, following in pairs if not following.startswith(f"{part}."))

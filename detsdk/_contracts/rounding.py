@@ -28,6 +28,8 @@ WORST = 2.4
 SAMPLE = 4096
 #: Beyond this share of clipped values, a quantizer's range is wrong, and not merely tight.
 MOST_CLIPPED = 0.05
+#: A range that leaves the values fewer levels is too wide, and excuses no more error.
+_FEWEST_LEVELS = 48
 _HALF_STEP = 12**-0.5
 
 
@@ -45,6 +47,8 @@ class Rounding:
     drift: float = 0.0
     #: For a quantized output, its lowest and highest possible values.
     bounds: tuple[Any, Any] | None = None
+    #: For a quantizer: whether it loses far more of its input than a fitting range would.
+    is_misfit: bool = False
 
     @property
     def is_quantized(self) -> bool:
@@ -94,11 +98,18 @@ def of_floats(dtype: str) -> Rounding:
 
 def of_quantized(values: Any, scale: Any, bounds: tuple[Any, Any], source: Any = None) -> Rounding:
     """The rounding of a quantized output. `source` is what was quantized, if that is all it did."""
-    own = step_noise(values, _rms(scale))
+    step = _rms(scale)
+    is_fixed = abs(bounds[1] - 1) < 0.02  # as after a softmax or a sigmoid
+    if values.size >= _FEWEST_LEVELS and not is_fixed:
+        span = float(values.max(initial=0)) - float(values.min(initial=0))
+        step = min(step, span / _FEWEST_LEVELS)
+    own = step_noise(values, step)
     if source is not None and source.size:
         lost = source - np.clip(source, *bounds)
         if np.mean(np.abs(lost) > scale) <= MOST_CLIPPED:
             own = math.hypot(own, _rms(lost) / (_rms(source) or 1.0))
+        is_misfit = _rms(source - values) > 3 * own * _rms(source)
+        return Rounding("int8", own, bounds=bounds, is_misfit=is_misfit)
     return Rounding("int8", own, bounds=bounds)
 
 

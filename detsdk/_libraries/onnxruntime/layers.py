@@ -30,8 +30,10 @@ class OnnxRuntimeLayers(Layers):
             input_feed: Any,
             run_options: Any = None,
         ) -> Any:
+            # The session runs in any case, since it is what checks the inputs.
+            outputs = original(session, output_names, input_feed, run_options)
             if not watcher.is_listening:
-                return original(session, output_names, input_feed, run_options)
+                return outputs
             if importlib.util.find_spec("onnx") is None:
                 raise CheckSkippedError("Looking into an ONNX model needs the onnx package.")
             from detsdk._libraries.onnxruntime.watching import graphs, nodes

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from detsdk._contracts import rounding
 from detsdk._contracts.layers import Computed, GraphNode, LayerCall, Layers, Watcher, scope_in
+from detsdk._libraries.opencv import model
 from detsdk._python.modules import loaded
+from detsdk._python.wrappers import before, patched
 
 cv2 = loaded("cv2")
 #: One layer in a dump of OpenCV 5's.
@@ -66,7 +68,15 @@ class OpenCVLayers(Layers):
 
     @contextmanager
     def watching(self, objects: Sequence[Any], watcher: Watcher) -> Iterator[None]:
-        yield
-        for each in objects:
-            if type(each).__name__ in ("Net", "dnn_Net") and hasattr(each, "enableFusion"):
-                _report(each, watcher)
+        waiting = model._nets(objects)
+
+        def report(net: Any) -> None:
+            if net in waiting:
+                waiting.remove(net)
+                _report(net, watcher)
+
+        # A net that is set up for one call is asked while it still is.
+        with patched(model, "_put_back", before(report)):
+            yield
+        for net in list(waiting):
+            report(net)

@@ -33,6 +33,7 @@ def verify(
     reference: Any = None,
     update: bool = False,
     bitwise: bool = False,
+    rtol: float | None = None,
     batch_axis: BatchAxis = 0,
     store_values: bool | None = None,
     shrink: str | os.PathLike[str] | None = None,
@@ -57,6 +58,8 @@ def verify(
             of the plain path. The arguments are converted to what each of the two takes.
         update: Store this result in that file, if the other checks pass.
         bitwise: Let a difference of rounding size fail in every check.
+        rtol: Against a second model, the relative error that you accept, in place of rounding: in
+            each result, and added by each layer.
         batch_axis: The inputs' batch axis, or each batched argument's, by position or keyword.
         store_values: Whether the file holds the outputs' values. By default, up to 4 MB.
         shrink: A folder. If a check fails, it gets a script that needs no detsdk, with the fewest
@@ -78,6 +81,7 @@ def verify(
         "reseed": reseed,
         "update": update,
         "bitwise": bitwise,
+        "rtol": rtol,
         "store_values": store_values,
         "shrink": folder.checked(shrink),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -48,10 +49,12 @@ def as_different(outcome: Outcome) -> Outcome:
     return replace(outcome, case=replace(outcome.case, status="different"), differences=found)
 
 
-def as_rounding(outcome: Outcome) -> Outcome:
-    """The outcome, once rounding is known to be behind the differences of its finite floats."""
+def as_rounding(outcome: Outcome, most: float = math.inf) -> Outcome:
+    """The outcome, with the differences of finite floats as rounding if they are at most so large."""
     found = [
-        replace(each, status="rounding") if each.non_finite == 0 else each
+        replace(each, status="rounding" if (each.error or math.inf) <= most else "different")
+        if each.non_finite == 0 and each.max_abs
+        else each
         for each in outcome.differences
     ]
     found.sort(key=lambda each: each.status != "different")

@@ -28,6 +28,7 @@ class VerifyOptions:
     reseed: bool = False
     update: bool = False
     bitwise: bool = False
+    rtol: float | None = None
     batch_axis: BatchAxis = 0
     store_values: bool | None = None
     #: `reference`, where it is a file and where it is a callable.
@@ -69,6 +70,12 @@ def checked(
         message = f"runs must be an integer of 2 or more, not {options.runs!r}."
         raise UsageError(message, code="bad-option")
     check_axis(options.batch_axis)
+    if (rtol := options.rtol) is not None:
+        if isinstance(rtol, bool) or not isinstance(rtol, numbers.Real) or not 0 < rtol < 1:
+            raise UsageError(f"rtol must be a number between 0 and 1, not {rtol!r}.", code="bad-option")
+        if options.bitwise or (function is None and not model):
+            message = "rtol is for a second model as reference=, and without bitwise=True. Drop it."
+            raise UsageError(message, code="conflicting-options")
     if model and options.update:
         raise UsageError(
             f"The reference {model} names a model, which is never replaced. Drop update=True "

@@ -149,6 +149,10 @@ def narrow_copies_are_judged_by_what_each_layer_adds():
     assert "rounding that has added up" in flowing(str(report))
     assert not detsdk.verify(int8(model), x, reference=model, bitwise=True)
     passes(model, x, int8(model))
+    assert detsdk.verify(int8(model), x, reference=model, rtol=0.05)
+    assert not detsdk.verify(int8(model), x, reference=model, rtol=1e-3)
+    assert detsdk.verify(changed(model, b2_norm_eps=1e-2), x, reference=model, rtol=0.05)
+    assert wrong(scaled(model, "9.down", 1.1), x, model, rtol=0.05)[0] == "9.down (Linear)"
     passes(copy.deepcopy(model).bfloat16(), x.bfloat16(), model)
 
     # Each of these faults changes the result by less than rounding does.
@@ -204,6 +208,22 @@ def test_an_export_names_its_wrong_node():
         quantization.quantize_dynamic(source, name, reduce_range=True)
     passes(InferenceSession("good.onnx"), x.numpy(), good)
     assert "/1/up/" in wrong(InferenceSession("bad.onnx"), x.numpy(), good)[0]
+
+    class Reader:
+        def __init__(self):
+            self.feeds = iter([{"x": torch.randn(6, 32).numpy()} for _ in range(8)])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    source = onnx.load_from_string(exported(model, x))
+    quantization.quantize_static(source, "static.onnx", Reader(), reduce_range=True)
+    passes(InferenceSession("static.onnx"), x.numpy(), model)
+    for factor in 0.2, 30:  # a range that is too narrow, and one that is too wide
+        source = onnx.load("static.onnx")
+        [scale] = [e for e in source.graph.initializer if e.name == "/2/down/Gemm_output_0_scale"]
+        scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32(factor), scale.name))
+        assert "/2/down/" in wrong(InferenceSession(source.SerializeToString()), x.numpy(), model)[0]
 
     model, x = convolutions()
     fused = InferenceSession(exported(model, x))

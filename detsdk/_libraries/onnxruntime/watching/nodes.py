@@ -168,8 +168,8 @@ def _as_weight(value: Any) -> list[tuple[str, Any]]:
     sample = flat[:: flat.size // rounding.SAMPLE | 1].astype("float64")
     if "int" not in value.dtype.name:
         return [(value.dtype.name, sample)]
-    # Weights fill their range. Zero points, of which there is one or one for each channel, do not.
-    if not sample.size or np.ptp(sample) < 2 ** (3 if "4" in value.dtype.name else 5):
+    # Zero points, of which there is one or one for each channel, do not fill their range.
+    if not sample.size or (value.ndim < 2 and np.ptp(sample) < 32):
         return []
     return [(value.dtype.name, sample - sample.mean())]
 

@@ -39,6 +39,8 @@ def check(call: CallUnderTest, name: str, reference: Function, advice: str) -> C
         )
         if found.has_fault:
             outcome = cases.as_different(outcome)
+        elif call.options.rtol is not None:
+            outcome = cases.as_rounding(outcome, float(call.options.rtol))
         elif found.is_rounding and outcome.case.status == "different":
             outcome = cases.as_rounding(outcome)
             call.notes += [found.why_it_is_rounding()] * (outcome.case.status == "rounding")
@@ -61,7 +63,7 @@ def _instead(arguments: Arguments, _: Arguments) -> Arguments:
 
 def _by_layers(call: CallUnderTest, trusted: layers.Side, tested: layers.Side) -> layers.Comparison:
     try:
-        found = layers.comparing(trusted, tested, call.paired, call.reference_tolerance)
+        found = layers.comparing(trusted, tested, call.paired, call.reference_tolerance, float(call.options.rtol or 0))
     except Exception as error:  # noqa: BLE001  # a release or a model that detsdk does not know
         reason = error.message if isinstance(error, CheckSkippedError) else describe(error)
         call.notes.append(f"Only the results were compared, and not the layers. {reason}")

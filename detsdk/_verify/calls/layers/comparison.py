@@ -58,8 +58,8 @@ class Comparison:
         )
 
 
-def comparing(trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance) -> Comparison:
-    """Compare two sides. The tolerance tells whether a device cuts float32 short."""
+def comparing(trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance, accepted: float = 0.0) -> Comparison:
+    """Compare two sides. `accepted` is an error that any layer may add."""
     sides, store = (trusted, tested), Store()
 
     def floats(first: Leaves, second: Leaves) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -100,7 +100,7 @@ def comparing(trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance
         rounding = of_floats(getattr(kinds[place], "dtype", ""))
         first = seen.add_result(place, of_seen[place], rounding)
         results[place] = Link(first, led.add_result(place, of_led[place], rounding))
-    limits = Limits(seen, led, "tf32" if tolerance.coarsest == "tf32" else None)
+    limits = Limits(seen, led, "tf32" if tolerance.coarsest == "tf32" else None, accepted)
     trials = Trials(seen, led, limits, results, lambda e: results_of(e)[1])
     findings = Search(trials).findings()
     is_sound = led.can_be_led and bool(results) and not findings.faults

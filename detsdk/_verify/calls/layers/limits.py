@@ -34,32 +34,27 @@ class Limit:
     #: The expected errors that come from the last rounding and from all before it.
     own: float = 0.0
     inner: float = 0.0
-    #: The scaling that rounded constants explain. None where scaling is not judged apart.
+    #: The scaling of a whole output that is no matter of chance. None where it is not judged.
     drift: float | None = None
-
-    def for_slope(self, values: Any) -> float:
-        """The most by which rounding, which errs in both directions, scales a whole output."""
-        if self.drift is None:
-            return math.inf
-        elements, channels = spread_of(values)
-        chance = math.sqrt(self.own**2 / elements + self.inner**2 / channels)
-        return max(1.5 * NOISE[self.precision], 4 * chance) + self.drift
 
     def exceeded_by(self, gap: Gap, values: Any) -> float | None:
         """The bound that the gap goes beyond, if it does."""
         if gap.size > self.error:
             return self.error
-        if self.drift is not None and abs(gap.slope) > 1.5 * NOISE[self.precision]:
-            bound = self.for_slope(values)
-            return bound if abs(gap.slope) > bound else None
-        return None
+        if self.drift is None or abs(gap.slope) <= self.drift:
+            return None
+        # Rounding errs in both directions, so it scales many values far less than it moves each.
+        elements, channels = spread_of(values)
+        chance = 4 * math.sqrt(self.own**2 / elements + self.inner**2 / channels)
+        bound = math.hypot(self.drift, chance)
+        return bound if abs(gap.slope) > bound else None
 
 
 class Limits:
     """The limits between the steps of two recordings, of which `led` takes the other's values."""
 
-    def __init__(self, seen: Recording, led: Recording, least: str | None) -> None:
-        self._seen, self._led = seen, led
+    def __init__(self, seen: Recording, led: Recording, least: str | None, accepted: float) -> None:
+        self._seen, self._led, self._accepted = seen, led, accepted
         #: A precision that the device may use in place of float32.
         self._least = least
         self._gains = _gains(led, is_additive=any(e.rounding.is_quantized for e in seen.steps))
@@ -87,10 +82,13 @@ class Limits:
         error = _MARGIN * (1 + 2 / math.sqrt(ends[0].size)) * expected
         if coarsest in ("float32", "float64"):
             least = NOISE[coarsest] * (_LEAST_FOR_RESULT if ends[0].place else _LEAST)
-            return Limit(coarsest, min(max(error, least, 1e-10), _MOST_FINE))
-        has_slope = coarsest in NOISE and not any(each.is_whole_layer for each in steps)
-        drift = _drift(steps, earlier) if has_slope else None
-        return Limit(coarsest, min(error, _MOST_COARSE), own, inner, drift)
+            return Limit(coarsest, max(min(max(error, least, 1e-10), _MOST_FINE), self._accepted))
+        drift = None
+        if coarsest not in NOISE:  # integers clip the largest values, and lose the smallest
+            drift = max(0.01 + expected / 2, self._accepted)
+        elif not any(each.is_whole_layer for each in steps):
+            drift = max(1.5 * NOISE[coarsest] + _drift(steps, earlier), self._accepted)
+        return Limit(coarsest, max(min(error, _MOST_COARSE), self._accepted), own, inner, drift)
 
     def _gain(self, stretch: Sequence[int]) -> float:
         """By how much a stretch amplifies an error that arises anywhere in it."""

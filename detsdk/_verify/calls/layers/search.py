@@ -66,13 +66,18 @@ class Search:
                 self._tried.add(suspect)
                 trial = self._trials.run({**self._imposed, suspect.led: suspect})
                 if self._confirms(trial, suspect):
+                    earlier = self._trial.pairs.get(suspect.led)
                     self._imposed[suspect.led], self._trial = suspect, trial
-                    self._narrow(suspect)
+                    if earlier:
+                        self._displaced.add(earlier.link.seen)
+                    else:
+                        self._narrow(suspect)
                 continue
             is_complete = suspect is None
             wrong = self._wrong_results()
             if suspect and wrong and not self._led.can_be_led:
-                return Findings(self._trial, (Fault(self._trial.misses[suspect.led]),), False)
+                trial = self._trials.run({suspect.led: suspect})
+                return Findings(trial, (Fault(trial.pairs[suspect.led]),), False)
             if not (wrong and self._led.can_be_led and self._narrow(wrong[0].link)):
                 break
         faults = [self._trial.pairs[n] for n in sorted(self._imposed) if n in self._trial.pairs]
@@ -100,15 +105,24 @@ class Search:
             for each in nearest.values()
             if not self._is_made_up_for(each.link.led, each.gap.error)
         ]
-        if self._led.can_be_led:
-            near = {each.link.led for each in nearest.values()}
-            links += [
-                each
-                for each in self._namesakes()
-                if each.led not in near and each.seen not in nearest
-                if not self._is_made_up_for(each.led, 1.0)
-            ]
+        near = {each.link.led for each in nearest.values()}
+        links += [
+            each
+            for each in self._namesakes()
+            if each.led not in near and each.seen not in nearest
+            if not self._is_made_up_for(each.led, 1.0)
+        ]
+        links += self._misfits()
         return sorted(links, key=lambda each: each.led)
+
+    def _misfits(self) -> Iterator[Link]:
+        """Quantizers with a wrong range, each with the step that is paired with its input."""
+        links = {pair.link.seen: pair.link for pair in self._trial.pairs.values()}
+        for seen, step in enumerate(self._seen.steps):
+            if step.rounding.is_misfit and step.read and seen not in links:
+                for each in self._seen.before(seen, links)[:1]:
+                    if self._seen.steps[each].shape == step.shape and links[each].led not in self._imposed:
+                        yield Link(seen, links[each].led, links[each].axes)
 
     def _is_made_up_for(self, led: int, error: float) -> bool:
         """Whether the next steps agree far better than they could after such a fault."""
