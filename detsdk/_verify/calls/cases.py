@@ -50,7 +50,7 @@ def as_different(outcome: Outcome) -> Outcome:
 
 
 def as_rounding(outcome: Outcome, most: float = math.inf) -> Outcome:
-    """The outcome, with the differences of finite floats as rounding if they are at most so large."""
+    """The outcome, in which the differences of finite floats are rounding up to this size."""
     found = [
         replace(each, status="rounding" if (each.error or math.inf) <= most else "different")
         if each.non_finite == 0 and each.max_abs

@@ -72,7 +72,9 @@ def checked(
     check_axis(options.batch_axis)
     if (rtol := options.rtol) is not None:
         if isinstance(rtol, bool) or not isinstance(rtol, numbers.Real) or not 0 < rtol < 1:
-            raise UsageError(f"rtol must be a number between 0 and 1, not {rtol!r}.", code="bad-option")
+            raise UsageError(
+                f"rtol must be a number between 0 and 1, not {rtol!r}.", code="bad-option"
+            )
         if options.bitwise or (function is None and not model):
             message = "rtol is for a second model as reference=, and without bitwise=True. Drop it."
             raise UsageError(message, code="conflicting-options")

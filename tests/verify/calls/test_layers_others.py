@@ -107,6 +107,12 @@ def test_jax_primitives():
     assert detsdk.verify(jax.jit(network), x, reference=session(nodes, x.shape, **weights))
     assert detsdk.verify(lambda x: network(x, "bfloat16"), x, reference=network)
     assert wrong(lambda x: network(x, "bfloat16", 1.05), x, network)[0].startswith("mul in network")
+
+    def cancelling(x, dtype="float32"):  # each step is sound, and together they lose everything
+        return (jax.numpy.asarray(x, dtype) * 0.3 + 64) - 64
+
+    found = detsdk.verify(lambda x: cancelling(x, "bfloat16"), x / 4, reference=cancelling)
+    assert "it adds up" in found.divergence.cause
     nodes[1] = ("Softsign", "a", "b", {})
     layer, node = wrong(jax.jit(network), x, session(nodes, x.shape, **weights))
     assert (layer.partition(",")[0], node) == ("tanh in network", "b (Softsign)")

@@ -222,8 +222,14 @@ def test_an_export_names_its_wrong_node():
     for factor in 0.2, 30:  # a range that is too narrow, and one that is too wide
         source = onnx.load("static.onnx")
         [scale] = [e for e in source.graph.initializer if e.name == "/2/down/Gemm_output_0_scale"]
-        scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float32(factor), scale.name))
-        assert "/2/down/" in wrong(InferenceSession(source.SerializeToString()), x.numpy(), model)[0]
+        scale.CopyFrom(
+            onnx.numpy_helper.from_array(
+                onnx.numpy_helper.to_array(scale) * np.float32(factor), scale.name
+            )
+        )
+        assert (
+            "/2/down/" in wrong(InferenceSession(source.SerializeToString()), x.numpy(), model)[0]
+        )
 
     model, x = convolutions()
     fused = InferenceSession(exported(model, x))

@@ -63,7 +63,9 @@ def _instead(arguments: Arguments, _: Arguments) -> Arguments:
 
 def _by_layers(call: CallUnderTest, trusted: layers.Side, tested: layers.Side) -> layers.Comparison:
     try:
-        found = layers.comparing(trusted, tested, call.paired, call.reference_tolerance, float(call.options.rtol or 0))
+        found = layers.comparing(
+            trusted, tested, call.paired, call.reference_tolerance, float(call.options.rtol or 0)
+        )
     except Exception as error:  # noqa: BLE001  # a release or a model that detsdk does not know
         reason = error.message if isinstance(error, CheckSkippedError) else describe(error)
         call.notes.append(f"Only the results were compared, and not the layers. {reason}")

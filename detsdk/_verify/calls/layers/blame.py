@@ -44,6 +44,9 @@ def divergence_of(comparison: Comparison, fix: str, *, names_both: bool) -> Dive
     cause = f"this is the first layer in which {tested} differs from {trusted}"
     if pair.exceeded is not None:
         cause += " by more than rounding"
+    elif _has_added_up(comparison):
+        cause = "no layer adds more than rounding, but it adds up, and this one adds the most"
+        fix = "keep this layer in a wider type"
     elif errors[0].handed and _is_grown(comparison, first):
         cause = "no layer adds more than rounding, but this one magnifies the error in its input"
     return Divergence(
@@ -95,16 +98,25 @@ def wrong_layer_of(comparison: Comparison) -> WrongLayer | None:
 
 
 def _faults(comparison: Comparison) -> Sequence[Fault]:
-    """The faults. Without any: where rounding grows large, or else where it begins."""
+    """The faults. Without any: where rounding is largest or grows, or else where it begins."""
     if comparison.findings is None or comparison.trials is None:
         return ()
     if comparison.findings.faults:
         return comparison.findings.faults
     trials = comparison.trials
     sound = [Fault(each) for _, each in sorted(comparison.findings.trial.pairs.items())]
+    if _has_added_up(comparison):
+        return [max(sound, key=lambda each: each.pair.gap.size)]
     grown = (each for each in sound if _is_grown(comparison, each))
     begun = (each for each in sound if trials.apart(each.pair.link).error)
     return list(filter(None, [next(grown, None) or next(begun, None)]))
+
+
+def _has_added_up(comparison: Comparison) -> bool:
+    """Whether a coarse type has cost too much in all, with no fault in any one layer."""
+    assert comparison.findings
+    precisions = {each.limit.precision for each in comparison.findings.trial.pairs.values()}
+    return not comparison.is_rounding and bool(precisions - {"float32", "float64"})
 
 
 def _is_grown(comparison: Comparison, fault: Fault) -> bool:

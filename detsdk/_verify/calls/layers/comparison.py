@@ -58,7 +58,9 @@ class Comparison:
         )
 
 
-def comparing(trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance, accepted: float = 0.0) -> Comparison:
+def comparing(
+    trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance, accepted: float = 0.0
+) -> Comparison:
     """Compare two sides. `accepted` is an error that any layer may add."""
     sides, store = (trusted, tested), Store()
 

@@ -121,7 +121,10 @@ class Search:
         for seen, step in enumerate(self._seen.steps):
             if step.rounding.is_misfit and step.read and seen not in links:
                 for each in self._seen.before(seen, links)[:1]:
-                    if self._seen.steps[each].shape == step.shape and links[each].led not in self._imposed:
+                    if (
+                        self._seen.steps[each].shape == step.shape
+                        and links[each].led not in self._imposed
+                    ):
                         yield Link(seen, links[each].led, links[each].axes)
 
     def _is_made_up_for(self, led: int, error: float) -> bool:
