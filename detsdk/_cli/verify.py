@@ -75,6 +75,9 @@ class ModelFlags:
         None, metavar="NAME", help="The library that loads the model file, such as opencv."
     )
     bitwise: bool = typer.Option(False, "--bitwise", help="Let rounding fail in every check.")
+    rtol: Optional[float] = typer.Option(
+        None, metavar="ERROR", help="The relative error to accept against a second model."
+    )
     reseed: bool = typer.Option(
         False, "--reseed", help="Start each run from the same random state."
     )
@@ -159,7 +162,12 @@ def _verify_model(
     set_options(lock.texts())
     default = "rerun" if kind == "function" else "all"
     switches = {"reseed": model.reseed, "update": run.update, "bitwise": model.bitwise}
-    given = {"runs": run.runs or 3, "batch_axis": model.batch_axis or 0, **switches}
+    given = {
+        "runs": run.runs or 3,
+        "batch_axis": model.batch_axis or 0,
+        "rtol": model.rtol,
+        **switches,
+    }
     seconds = run.timeout / 3 if run.timeout else options.SHRINK_SECONDS
     shrink = {"shrink": folder.checked(model.shrink), "shrink_seconds": seconds}
     chosen = options.checked(
@@ -181,7 +189,7 @@ def _refuse_for_programs(model: ModelFlags) -> None:
 
         chosen(others, "--checks")  # a slip gets its hint
     given = model.input_file, model.weights, model.runtime, model.reseed, model.shrink
-    if others or any(given) or model.batch_axis is not None:
+    if others or any(given) or (model.batch_axis, model.rtol) != (None, None):
         raise UsageError(
             "A program can only be rerun, or compared with a receipt by --reference. The other "
             "checks, --shrink, and --input and its relatives need a model file or module:function.",

@@ -190,5 +190,6 @@ def test_a_function_can_be_the_reference_on_the_command_line():
         json.loads(cli(*words, "--reference=f:added").stdout)["checks"][1]["status"] == "identical"
     )
     cli(*words, "--reference=f.py:squared", status=1)
+    cli(*words, "--reference=f.py:squared", "--rtol=0.7")
     assert "never replaced" in cli(*words, "--reference=f:added", "--update", status=2).stderr
     assert "does not exist" in cli(*words, "--reference=b.onnx", status=2).stderr
