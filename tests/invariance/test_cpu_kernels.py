@@ -96,11 +96,16 @@ def test_linear(kernels):
     for draw, values in trials():
         tokens, outputs, features = draw.choice(SIZES), draw.choice(SIZES), draw.choice(LENGTHS)
         x, weight, bias = values(tokens, features), values(outputs, features), values(outputs)
+        weight = weight.T.contiguous().T if draw.random() < 0.4 else weight  # as GPT-2's are
+        x = x.relu() if draw.random() < 0.5 else x
         whole = kernels.linear(x, weight, bias)
         assert_near(whole, x.double() @ weight.double().T + bias)
         on_one_thread()
         for rows in [draw.randrange(tokens)], draw.choices(range(tokens), k=draw.choice(SIZES)):
-            moved = [elsewhere(draw, each) for each in (x[rows], weight, bias)]
+            shifted = weight.new_empty(weight.numel() + 1).as_strided(
+                weight.shape, weight.stride(), 1
+            )
+            moved = elsewhere(draw, x[rows]), shifted.copy_(weight), elsewhere(draw, bias)
             assert_same_bits(kernels.linear(*moved), whole[rows])
 
 
@@ -115,10 +120,23 @@ def test_a_product_ignores_zeros_anywhere_on_the_summed_axis(kernels):
         for count in 1, draw.choice(SIZES):
             some, (spread, longer) = draw.choices(range(rows), k=count), places(draw, length)
             kept = draw.randint(1, columns)
-            padded, other = left.new_zeros(1, 1, count, longer), values(1, 1, longer, kept)
+            padded, other = values(1, 1, count, longer), values(1, 1, longer, kept)
+            draw.choice([padded, other]).zero_()
             padded[..., spread], other[:, :, spread] = left[1:, :, some], right[1:, :, :, :kept]
             found = kernels.product(elsewhere(draw, padded), elsewhere(draw, other))
             assert_same_bits(found, whole[1:, :, some, :kept])
+
+
+def test_filters_give_a_patch_the_same_among_any_others(kernels):
+    for draw, values in trials():
+        rows, length, columns = draw.choice(SIZES), draw.choice(LENGTHS), draw.choice(SIZES)
+        filters, patches = values(1, 2, rows, length).relu(), values(3, 2, length, columns)
+        whole = kernels.filtered(filters.expand(3, -1, -1, -1), patches)
+        assert_near(whole, filters.double() @ patches.double())
+        on_one_thread()
+        some = draw.choices(range(columns), k=draw.choice(SIZES))
+        found = kernels.filtered(filters, elsewhere(draw, patches[2:, :, :, some]))
+        assert_same_bits(found, whole[2:, :, :, some])
 
 
 def test_attention_is_the_same_from_a_cache_and_among_masked_keys(kernels):
@@ -223,6 +241,7 @@ def test_long_sums_are_as_accurate_as_the_best_of_blocked_ones(kernels):
     exact = x.double() @ weight.double().T
     for found in (
         kernels.linear(x, weight, None),
+        kernels.linear(x, weight.T.contiguous().T, None),
         kernels.product(x[None, None], weight.T[None, None]),
     ):
         assert (found - exact).norm() / exact.norm() < 3.5e-7

@@ -64,7 +64,7 @@ class CompiledKernels(Kernels):
 
             return call
 
-        self._linear, self._product = bound("linear", "9q"), bound("product", "17q")
+        self._linear, self._product = bound("linear", "9q"), bound("product", "18q")
         self._double_product = bound("double_product", "8q")
         self._attention, self._activation = bound("attention", "39qd"), bound("activation", "6q")
         rows = (bound(name, "5qd3q") for name in ("sums", "softmax", "layer_norm"))
@@ -73,8 +73,12 @@ class CompiledKernels(Kernels):
     def linear(self, x: Any, weight: Any, bias: Any) -> Any:
         if (dtype := x.dtype) is _DOUBLE:
             return super().linear(x, weight, bias)
-        x, weight, bias = _floats(x), weight.contiguous(), bias if bias is None else _floats(bias)
         outputs, features = weight.shape
+        if not weight.is_contiguous():
+            if weight.stride(0) == 1:
+                return self._linear_by_columns(x, weight, bias)
+            weight = weight.contiguous()
+        x, bias = _floats(x), bias if bias is None else _floats(bias)
         result = _empty(x, (*x.shape[:-1], outputs))
         self._linear(
             *(x.data_ptr(), weight.data_ptr(), _address(bias), result.data_ptr()),
@@ -82,7 +86,25 @@ class CompiledKernels(Kernels):
         )
         return result if dtype is _FLOAT else result.to(dtype)
 
+    def _linear_by_columns(self, x: Any, weight: Any, bias: Any) -> Any:
+        (outputs, features), rows = weight.shape, _floats(x)
+        result = _empty(rows, (*x.shape[:-1], outputs))
+        self._product(
+            *(rows.data_ptr(), 0, 0, features),
+            *(weight.data_ptr(), weight.stride(1), 1, _TYPES[weight.dtype], 0, 0),
+            *(result.data_ptr(), 1, 1, x.numel() // features, features, outputs, _threads(), False),
+        )
+        if bias is not None:
+            result += bias
+        return result if x.dtype is _FLOAT else result.to(x.dtype)
+
     def product(self, left: Any, right: Any) -> Any:
+        return self._products(left, right, in_doubles=True)
+
+    def filtered(self, filters: Any, patches: Any) -> Any:
+        return self._products(filters, patches, in_doubles=False)
+
+    def _products(self, left: Any, right: Any, *, in_doubles: bool) -> Any:
         (outer, inner, rows, length), columns = left.shape, right.shape[3]
         if left.dtype is _DOUBLE:
             left, right = left.contiguous(), right.contiguous()
@@ -99,7 +121,7 @@ class CompiledKernels(Kernels):
         self._product(
             *(left.data_ptr(), *left.stride()[:3]),
             *(right.data_ptr(), *strides[2:], _TYPES[right.dtype], *strides[:2]),
-            *(result.data_ptr(), outer, inner, rows, length, columns, _threads()),
+            *(result.data_ptr(), outer, inner, rows, length, columns, _threads(), in_doubles),
         )
         return result
 

@@ -10,6 +10,8 @@ from detsdk._python.modules import loaded
 torch = loaded("torch")
 #: How many values an intermediate result may have.
 _BLOCK = 1 << 22
+#: How much of a weight is widened at once, so that it is still in the cache when it is used.
+_CACHED, _FEW_COLUMNS = 1 << 20, 64
 
 
 def wide_type(dtype: Any) -> Any:
@@ -31,7 +33,7 @@ class Kernels:
     A result's bits depend on the values that go into it, and on nothing else: not on the size of
     another axis, a place along it, a stride, an address or the thread count. In `product`,
     `attention`, `sums` and `softmax`, they also ignore padding on the summed axis, which is zeros
-    or what is masked.
+    (in either factor) or what is masked.
 
     The arguments are checked: plain, non-empty tensors of real floats on one device, with any
     strides. No gradient is being recorded, and torch's operations are its plain ones.
@@ -40,7 +42,10 @@ class Kernels:
     name = "torch's own operations"
 
     def linear(self, x: Any, weight: Any, bias: Any) -> Any:
-        """`x[..., K] @ weight[N, K].T + bias[N]`, contiguous, and rounded to their type once."""
+        """`x[..., K] @ weight[N, K].T + bias[N]`, contiguous, and rounded to their type once.
+
+        Its bits may depend on whether the weight is stored by rows or by columns.
+        """
         result = self.product(x.reshape(1, 1, -1, x.shape[-1]), weight.T[None, None])
         if bias is not None:
             result += bias
@@ -48,21 +53,25 @@ class Kernels:
 
     def product(self, left: Any, right: Any) -> Any:
         """`left[A, B, M, K] @ right[A, B, K, N]`, contiguous and in the wide type."""
-        columns = max(1, _BLOCK // (right.numel() // right.shape[3]))
-        parts = [self._rounded_product(left, part) for part in right.split(columns, 3)]
+        columns = max(_FEW_COLUMNS, _CACHED // (right.numel() // right.shape[3]))
+        is_double, exact = left.dtype is torch.float64, left.double()
+        # No two orders differ by more than half of this, times the column's norm (Higham, Accuracy
+        # and Stability of Numerical Algorithms, 3.1).
+        slack = None if is_double else exact.norm(dim=3, keepdim=True) * (left.shape[3] * 2.0**-51)
+        parts = [self._rounded_product(exact, e.double(), slack) for e in right.split(columns, 3)]
         return torch.cat(parts, 3).contiguous().add_(0.0)  # which makes -0 into 0
 
-    def _rounded_product(self, left: Any, right: Any) -> Any:
+    def filtered(self, filters: Any, patches: Any) -> Any:
+        """A `product` whose summed axis is never padded, as that of a convolution is not."""
+        return self.product(filters, patches)
+
+    def _rounded_product(self, left: Any, right: Any, slack: Any) -> Any:
         """In float64, the order of a sum rarely shows in float32. Where it can, it is ours."""
-        is_double = left.dtype is torch.float64
-        left, right = left.double(), right.double()
         result = left @ right
-        if is_double:
+        if slack is None:
             doubtful = torch.ones_like(result, dtype=torch.bool)
         else:
-            # No two orders differ by more than half of this (Higham, Accuracy and Stability, 3.1).
-            slack = left.norm(dim=3, keepdim=True) * (left.shape[3] * 2.0**-51)
-            slack = slack * right.square().sum(2, keepdim=True).sqrt()
+            slack = slack * right.norm(dim=2, keepdim=True)
             doubtful = (result - slack).float() < (result + slack).float()
             result = result.float()
         for places in doubtful.nonzero().split(max(1, _BLOCK // left.shape[3])):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -61,11 +62,16 @@ def _cases(kernels: Kernels, device: Any) -> Iterator[tuple[str, Any, Callable[[
 
     x, weight = draw(_ROWS, _LENGTH), draw(_WIDTH, _LENGTH)
     exact = weight.double()
-    yield "linear", lambda rows: kernels.linear(rows, weight, None), lambda rows: rows @ exact.T, x
+    by_rows, by_columns = (
+        functools.partial(kernels.linear, weight=each, bias=None)
+        for each in (weight, weight.T.contiguous().T)
+    )
+    yield "linear", by_rows, lambda rows: rows @ exact.T, x
+    yield "linear by columns", by_columns, lambda rows: rows @ exact.T, x
     yield "product", product, lambda rows: rows @ exact.T, x
     yield "attention", attention, lambda q: (q @ exact / 4).softmax(1) @ exact.T, x[:, :_WIDTH]
     yield "softmax", softmax, lambda rows: rows.softmax(1), x
     yield "sums", sums, lambda rows: rows.sum(1, keepdim=True), x
     yield "layer_norm", layer_norm, lambda rows: functional.layer_norm(rows, (_LENGTH,)), x
-    for name in _VECTOR_FUNCTIONS:
-        yield name, getattr(torch, name), getattr(torch, name), x[:, :7].abs() + 0.1
+    positive = x[:, :7].abs() + 0.1
+    yield from ((n, getattr(torch, n), getattr(torch, n), positive) for n in _VECTOR_FUNCTIONS)

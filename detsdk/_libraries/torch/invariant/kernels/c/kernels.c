@@ -2,7 +2,8 @@
 #include "vectors.h"
 
 #include "linear.h"
-#include "product.h"
 #include "rows.h"
+#include "runs.h"
 
+#include "product.h"
 #include "attention.h"
