@@ -109,6 +109,25 @@ def test_linear(kernels):
             assert_same_bits(kernels.linear(*moved), whole[rows])
 
 
+def test_linear_ignores_zeros_after_the_last_feature(kernels):
+    from torch.nn.functional import pad
+
+    for draw, values in trials():
+        features, more = draw.choice(LENGTHS), draw.choice(SIZES)
+        x, weight = values(draw.choice(SIZES[:8]), features), values(5, features + more)
+        found = kernels.linear(pad(x, (0, more)), weight, None)
+        assert_same_bits(found, kernels.linear(x, weight[:, :features], None))
+
+
+def test_pooling_by_a_product_ignores_padding_on_the_left():
+    import torch
+
+    pool = detsdk.batch_invariant(lambda states, shares: torch.einsum("bsd,bs->bd", states, shares))
+    states, shares = torch.randn(1, 305, 4), torch.rand(1, 305)
+    shares[:, :5] = 0
+    assert torch.equal(pool(states, shares), pool(states[:, 5:], shares[:, 5:]))
+
+
 def test_a_product_ignores_zeros_anywhere_on_the_summed_axis(kernels):
     for draw, values in trials():
         rows, length, columns = draw.choice(SIZES), draw.choice(LENGTHS), draw.choice(SIZES)

@@ -4,6 +4,7 @@
 |---|---|
 | `functions` | The mode that sees each call from Python, and takes the quick way where it can |
 | `composites`, `recurrent` | The functions for which torch would choose a method by the batch |
+| `weights` | Products with a parameter, which take the linear layer's quicker kernel |
 | `operators`, `kinds` | The mode that sees all else, below autograd, and refuses what it lacks |
 | `exact` | The operations that are invariant as they are |
 | `products`, `attention`, `convolutions`, `reductions`, `norms`, `pointwise` | Those of layers |

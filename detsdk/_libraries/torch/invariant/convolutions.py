@@ -93,7 +93,7 @@ def _gathered(x: Any, weight: Any, axes: list[_Axis], groups: int) -> Any:
 
     def filtered(part: Any) -> Any:
         columns = part.reshape(len(part), groups, filters.shape[3], -1)
-        return kernels.product(filters.expand(len(part), -1, -1, -1), columns)
+        return kernels.filtered(filters.expand(len(part), -1, -1, -1), columns)
 
     def joined(parts: list[Any], axis: int) -> Any:
         return parts[0] if len(parts) == 1 else torch.cat(parts, axis)
@@ -112,7 +112,7 @@ def _scattered(x: Any, weight: Any, axes: list[_Axis], groups: int) -> Any:
     columns = x.reshape(len(x), groups, -1, math.prod(x.shape[2:]))
     for taps in itertools.product(*(range(each.taps) for each in axes)):
         filters = weight[(..., *taps)].reshape(groups, -1, weight.shape[1]).mT
-        product = kernels.product(filters.expand(len(x), -1, -1, -1), columns)
+        product = kernels.filtered(filters.expand(len(x), -1, -1, -1), columns)
         places = (
             slice(tap * a.dilation, tap * a.dilation + (a.size - 1) * a.stride + 1, a.stride)
             for tap, a in zip(taps, axes)

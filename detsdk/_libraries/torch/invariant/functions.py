@@ -23,6 +23,7 @@ from detsdk._libraries.torch.invariant.composites import as_operators
 from detsdk._libraries.torch.invariant.kinds import are_uneven
 from detsdk._libraries.torch.invariant.operators import OPERATIONS, Operators
 from detsdk._libraries.torch.invariant.tensors import FLOATS, PLAIN_TYPES, Handler, Operation
+from detsdk._libraries.torch.invariant.weights import as_linear, in_one_layout
 from detsdk._libraries.torch.tracing import set_compiler_action
 from detsdk._python.modules import loaded
 from detsdk._python.patches import Switch
@@ -95,18 +96,21 @@ def _methods(*names: str) -> list[Any]:
 
 
 _ATTENTION_KEYWORDS = "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa"
+_LINEAR = _directly(products.linear, "bias")
 #: None stands for calling the function as it is. Functions are added as they are first met.
 _HANDLERS: dict[Any, Handler | None] = {
     **composites.HANDLERS,
-    _functional.linear: _directly(products.linear, "bias"),
+    _functional.linear: in_one_layout(_LINEAR),
     _functional.scaled_dot_product_attention: _directly(attention.attend, *_ATTENTION_KEYWORDS),
     _functional.layer_norm: _directly(norms.layer_norm, "weight", "bias", "eps"),
     _functional.softmax: _directly(_softmax, "dim", "_stacklevel", "dtype"),
     _functional.log_softmax: _directly(_log_softmax, "dim", "_stacklevel", "dtype"),
     _functional.silu: _directly(pointwise.silu, "inplace"),
     _functional.gelu: _directly(pointwise.gelu, "approximate"),
-    torch.addmm: _directly(products.addmm, "beta", "alpha"),
-    **dict.fromkeys(_methods("matmul", "__matmul__"), _directly(products.matmul)),
+    torch.addmm: as_linear(_LINEAR, _directly(products.addmm, "beta", "alpha"), has_bias=True),
+    **dict.fromkeys(
+        _methods("matmul", "__matmul__"), as_linear(_LINEAR, _directly(products.matmul))
+    ),
     **dict.fromkeys(_methods("mean"), _directly(reductions.mean, "dim", "keepdim", "dtype")),
     **dict.fromkeys(_methods("sum"), _directly(reductions.total, "dim", "keepdim", "dtype")),
     **dict.fromkeys(_methods("pow", "__pow__"), _directly(pointwise.power)),

@@ -122,11 +122,9 @@ def _grouped_product(
     ):
         return NotImplemented
     result, start = left.new_zeros((len(left), right.shape[2])), 0
-    is_linear = right.stride(1) == 1  # which is quicker, and is the weights' own choice
     for matrix, end in zip(right, offs.tolist()):
         if end > start:
-            rows = left[start:end]
-            part = linear(rows, matrix.T) if is_linear else matmul(rows, matrix)
+            part = linear(left[start:end], matrix.T)
             if part is NotImplemented:
                 return part
             result[start:end], start = part, end

@@ -51,18 +51,15 @@ typedef struct {
 
 /* With `fetches`, each step asks memory for that many lines of what comes after the panel. */
 INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, int type, int fetches) {
-    vec sums[TOKENS][OUTPUTS], own[TOKENS];
+    vec sums[TOKENS][OUTPUTS], own[TOKENS], ends[OUTPUTS];
     i64 whole = p->length / LANES * LANES, rest = p->length - whole, stride = p->x_stride;
     const char *ahead = p->ahead;
-    UNROLLED for (int t = 0; t < tokens; t++)
-        UNROLLED for (int o = 0; o < OUTPUTS; o++) sums[t][o] = (vec){0};
-    if (__builtin_expect(rest, 0)) {
-        vec ends[OUTPUTS];
+    if (__builtin_expect(rest, 0)) { /* first, since a call would push the sums out of the registers */
         for (int o = 0; o < OUTPUTS; o++) ends[o] = load_few(at(p->rows[o], whole, type), rest, type);
         for (int t = 0; t < tokens; t++) own[t] = load_few(x + t * stride + whole, rest, FLOAT32);
-        UNROLLED for (int t = 0; t < tokens; t++)
-            UNROLLED for (int o = 0; o < OUTPUTS; o++) sums[t][o] = own[t] * ends[o];
     }
+    UNROLLED for (int t = 0; t < tokens; t++)
+        UNROLLED for (int o = 0; o < OUTPUTS; o++) sums[t][o] = (vec){0};
     for (i64 k = 0; k < whole; k += LANES, ahead += p->ahead_step) {
         vec values[TOKENS];
         UNROLLED for (int line = 0; line < fetches; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
@@ -72,6 +69,9 @@ INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, 
             UNROLLED for (int t = 0; t < tokens; t++) sums[t][o] = fused(values[t], weight, sums[t][o]);
         }
     }
+    if (__builtin_expect(rest, 0))
+        UNROLLED for (int t = 0; t < tokens; t++)
+            UNROLLED for (int o = 0; o < OUTPUTS; o++) sums[t][o] = fused(own[t], ends[o], sums[t][o]);
     quad totals[TOKENS];
     UNROLLED for (int t = 0; t < tokens; t++) totals[t] = add_each(sums[t]);
     UNROLLED for (int t = 0; t < tokens; t++, result += p->result_stride) {
