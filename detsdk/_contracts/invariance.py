@@ -15,6 +15,13 @@ MOST_HASHED = 1 << 24
 class Invariance(Capability):
     """How a library's operations are made batch-invariant. Without it, rows are tiled."""
 
+    def is_available(self) -> bool:
+        """Whether the installed release is new enough. With an older one, rows are tiled."""
+        return True
+
+    def keep_compiler_out(self, function: Callable[..., Any]) -> None:
+        """Have the library's compiler run this function of detsdk's as it is."""
+
     def is_model(self, value: Any) -> bool:
         """Whether the value is a model whose operations `operations()` covers."""
         return False

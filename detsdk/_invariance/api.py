@@ -76,6 +76,8 @@ class BatchInvariant:
         self._strategy: Tiling | SingleRows | Operations | None = None
         #: Whether a method that came before the first batch has found the model suited.
         self._is_covered = False
+        for library in capable_libraries():
+            library.keep_compiler_out(BatchInvariant._infer)
 
     def _choose(self, arguments: Arguments, has_seeds: bool) -> Tiling | SingleRows | Operations:
         model, (tile, batch_axis) = self.__wrapped__, self._options

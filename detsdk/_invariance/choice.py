@@ -31,6 +31,8 @@ def suits_operations(objects: Sequence[Any], arguments: Arguments, *, has_seeds:
     able = [each for each in libraries if each.has("invariance")]
     if not able:
         return False
+    if not all(each.invariance.is_available() for each in able):
+        return has_seeds  # which tiles cannot take, so the operations say what they need
     names = {each.name for each in able}
     covered = [each for each in libraries if each in able or each.model.runs_on() in names]
     others = [each for each in libraries if each not in covered]

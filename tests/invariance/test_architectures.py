@@ -111,6 +111,14 @@ def test_an_encoder_without_positions_keeps_its_outputs_in_place(zoo):
     assert torch.equal(whole.hidden_states[1][0, own], alone.hidden_states[1][0])
 
 
+def test_a_compiled_encoder_is_given_positions(zoo):
+    import torch
+
+    model = batch_invariant(torch.compile(zoo.tiny("bert")))
+    inputs, places = zoo.padded(zoo.texts(), 1)
+    assert torch.equal(model(**inputs)[0][places[0]], model(zoo.texts()[0][None])[0][0])
+
+
 def test_a_decoder_that_counts_padding_and_takes_no_positions_is_reported(zoo):
     model = batch_invariant(zoo.tiny("bart", "AutoModelForCausalLM"))
     with warns("positions that BartDecoder gives"):

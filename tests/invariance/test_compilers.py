@@ -42,6 +42,16 @@ def test_a_compiled_model_runs_step_by_step_only_in_the_wrapper(is_whole):
         assert len(runs) == count
 
 
+def test_the_compiler_stays_out_of_a_wrapper():
+    import torch
+
+    (model, x), graphs = model_and_rows(), []
+    wrapped = batch_invariant(model)
+    compiled = torch.compile(lambda x: wrapped(x * 2), backend=lambda g, _: graphs.append(g) or g)
+    assert compiled(x).equal(wrapped(x * 2))
+    assert len(graphs) == 1
+
+
 def test_scripts_and_exported_programs():
     import torch
 

@@ -201,6 +201,25 @@ def test_autocast(torch):
             assert invariantly(faults_of, functions[name], x) == [], name
 
 
+def test_complex_products_ignore_their_place(torch):
+    x, y = torch.randn(2, 203, dtype=torch.complex64)
+    whole = invariantly(torch.mul, x, y)
+    torch.testing.assert_close(whole, x * y)
+    assert torch.equal(
+        torch.cat([*map(invariantly, [torch.mul] * 29, x.split(7), y.split(7))]), whole
+    )
+
+
+def test_an_old_torch_gets_tiles(torch, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.1.0")
+    model, x = batch_invariant(torch.nn.Linear(3, 3).eval()), torch.ones(2, 3)
+    with torch.no_grad():
+        model(x)
+    assert model.tile == 8
+    with refuses("need torch 2.4"):
+        batch_invariant(torch.nn.Linear(3, 3))(x, seeds=[1, 2])
+
+
 def test_a_refusal_names_what_was_called(torch):
     x = torch.randn(4, 3)
     with refuses(r"torch\.linalg\.lstsq .*cannot be made batch-invariant"):

@@ -91,6 +91,7 @@ def cases(dtype):
         "cosine": lambda x: functional.cosine_similarity(x, vector, dim=2),
         "cdist": lambda x: torch.cdist(x.flatten(0, 1), weight).view(len(x), -1),
         "powers": lambda x: x**2 + x**3 + x.abs() ** 0.3 + 2**x + (x.abs() + 1).rsqrt(),
+        "functions of integers": lambda x: x.long().cosh() * (x * 9).long().sigmoid() * x,
         "fused arithmetic": lambda x: x.add(x, alpha=0.3).addcmul(x, x).lerp(x, 0.3),
         "in place": lambda x: x.clone().add_(x, alpha=0.3).sigmoid_(),
         "divided by a count": lambda x: x[:, 0] / counts(x),

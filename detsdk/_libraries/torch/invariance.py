@@ -12,6 +12,7 @@ from detsdk._contracts.invariance import MOST_HASHED, Invariance
 from detsdk._libraries.torch.backends import modules_among
 from detsdk._libraries.torch.invariant import threads
 from detsdk._libraries.torch.steps import named_layers
+from detsdk._libraries.torch.tracing import set_compiler_action
 from detsdk._python.modules import loaded
 from detsdk.errors import UsageError
 
@@ -22,6 +23,14 @@ _IN_ORDER = torch.contiguous_format
 
 class TorchInvariance(Invariance):
     """The invariant operations of PyTorch."""
+
+    def is_available(self) -> bool:
+        return threads.is_new_enough()
+
+    def keep_compiler_out(self, function: Callable[..., Any]) -> None:
+        if threads.is_new_enough():
+            vars(function)["_torchdynamo_disable"] = True
+            set_compiler_action([function.__code__], "SKIP", "SKIP")
 
     def is_model(self, value: Any) -> bool:
         return issubclass(type(value), torch.nn.Module)

@@ -23,6 +23,8 @@ from detsdk.errors import DetsdkError, Message, describe
 
 MODELS = "transformers.modeling_utils"
 torch = LazyModule("torch")
+#: Unlike `__call__`, it is looked up in each call, even of a model that was compiled before.
+_CALL = "_call_impl"
 _TOKENS = "input_ids", "inputs_embeds"
 _UNKNOWN = Message(
     "The positions that {} gives a text with padding on its left may follow that padding ({}). "
@@ -141,7 +143,7 @@ def _for_calls(*args: Any, **kwargs: Any) -> Any:
 
 def patch_models() -> list[Patch]:
     """The patch for the lock."""
-    return [Patch(loaded(MODELS).PreTrainedModel, "__call__", around(_with_positions))]
+    return [Patch(loaded(MODELS).PreTrainedModel, _CALL, around(_with_positions))]
 
 
 @contextmanager
@@ -150,7 +152,7 @@ def counting() -> Iterator[None]:
     global _users
     with _changing:
         if not _users:
-            _patches.append(Patch(loaded(MODELS).PreTrainedModel, "__call__", _for_calls))
+            _patches.append(Patch(loaded(MODELS).PreTrainedModel, _CALL, _for_calls))
         _users += 1
     try:
         yield

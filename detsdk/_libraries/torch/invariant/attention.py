@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels import kernels_for
-from detsdk._libraries.torch.invariant.tensors import PLAIN_TYPES, are_alike, dropout_refusal
+from detsdk._libraries.torch.invariant.tensors import PLAIN_TYPES, are_alike, training_refusal
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -33,7 +33,7 @@ def attend(
 ) -> Any:
     """`scaled_dot_product_attention`."""
     if dropout_p:
-        raise dropout_refusal("Attention with dropout")
+        raise training_refusal("Attention with dropout")
     if not are_alike(query, key, value) or min(query.dim(), key.dim(), value.dim()) < 2:
         return NotImplemented
     if not (query.dim() == key.dim() == value.dim() == 4 and _fit(query, key, value, enable_gqa)):

@@ -11,6 +11,7 @@ from typing import Any
 
 from detsdk._libraries.torch.invariant.operators import Operators
 from detsdk._libraries.torch.invariant.tensors import Handler
+from detsdk._libraries.torch.tracing import set_compiler_action
 from detsdk._python.modules import loaded
 from detsdk._python.patches import ImportHook, Patch
 from detsdk._python.wrappers import Function, around
@@ -75,12 +76,23 @@ def take_over(is_on: Callable[[], bool]) -> None:
 def _keep_eager(is_on: Callable[[], bool]) -> None:
     """`set_stance("force_eager")` for single threads. Without it, each call breaks the graph."""
 
+    def is_eager() -> bool:
+        return is_on() and not getattr(torch.compiler, "is_exporting", bool)()
+
     def get(stance: Any) -> Any:
-        is_exporting = getattr(torch.compiler, "is_exporting", bool)()
-        return "force_eager" if is_on() and not is_exporting else vars(stance)["stance"]
+        return "force_eager" if is_eager() else vars(stance)["stance"]
 
     def put(stance: Any, value: Any) -> None:
         vars(stance)["stance"] = value
 
-    if kind := getattr(sys.modules[_COMPILER], "DynamoStance", None):
+    @around
+    def switch(original: Function, callback: Any) -> Any:
+        return original(None if callback and is_eager() else callback)
+
+    compiler = sys.modules[_COMPILER]
+    if kind := getattr(compiler, "DynamoStance", None):
         kind.stance = property(get, put)
+    else:  # before 2.6, where the compiler would not even notice a mode
+        set_compiler_action([is_eager.__code__, is_on.__code__], "SKIP", "SKIP")
+        names = "_maybe_set_eval_frame", "set_eval_frame"
+        Patch(compiler, next((e for e in names if hasattr(compiler, e)), names[1]), switch)

@@ -8,7 +8,7 @@ from typing import Any
 from detsdk._libraries.torch.invariant import attention, products, recurrent
 from detsdk._libraries.torch.invariant.compilers import is_being_captured, unless_captured
 from detsdk._libraries.torch.invariant.operators import OPERATIONS, Operators
-from detsdk._libraries.torch.invariant.tensors import HALVES, PLAIN_TYPES, Handler, dropout_refusal
+from detsdk._libraries.torch.invariant.tensors import HALVES, PLAIN_TYPES, Handler, training_refusal
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -76,7 +76,7 @@ def _attention(mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> A
 def _dropout(mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     named = _named("input p training", args, kwargs)
     if named.get("p") and named.get("training", named.get("train")):
-        raise dropout_refusal(function.__name__)
+        raise training_refusal(function.__name__)
     return function(*args, **kwargs)
 
 

@@ -95,6 +95,7 @@ def _methods(*names: str) -> list[Any]:
     return [getattr(owner, n) for owner in (torch, _Tensor) for n in names if hasattr(owner, n)]
 
 
+_WITH_LINEAR = "multi_head_attention_forward", "linear_cross_entropy"
 _ATTENTION_KEYWORDS = "attn_mask", "dropout_p", "is_causal", "scale", "enable_gqa"
 _LINEAR = _directly(products.linear, "bias")
 #: None stands for calling the function as it is. Functions are added as they are first met.
@@ -119,7 +120,7 @@ _HANDLERS: dict[Any, Handler | None] = {
     **dict.fromkeys(_methods("softmax"), _directly(reductions.softmax, "dim", "dtype")),
     **dict.fromkeys(_methods("log_softmax"), _directly(reductions.log_softmax, "dim", "dtype")),
     **dict.fromkeys(_methods("bmm"), _directly(OPERATIONS["bmm"])),
-    _functional.multi_head_attention_forward: _from_inside,
+    **{getattr(_functional, n): _from_inside for n in _WITH_LINEAR if hasattr(_functional, n)},
     # A checkpoint computes its forward pass again in there.
     **dict.fromkeys((_Tensor.backward, torch.autograd.backward, torch.autograd.grad), _from_inside),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels import kernels_for
 from detsdk._libraries.torch.invariant.kernels.composed import wide_type
-from detsdk._libraries.torch.invariant.tensors import Operation, is_real, refusal, widened
+from detsdk._libraries.torch.invariant.tensors import Operation, is_real, training_refusal, widened
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -81,8 +81,7 @@ def _batch_norm(
         result, *moments = _group_norm(x, weight, bias, 1, x.shape[1], 0, x.shape[1], eps)
         return result, *_statistics(x, weight, *(each[0] for each in moments))
     if training or mean is None or variance is None:
-        why = ", since it takes its statistics from the batch"
-        raise refusal("batch_norm in training mode", why, "Call model.eval() first.")
+        raise training_refusal("batch_norm", "it takes its statistics from the batch")
     scale = (variance.double() + eps).sqrt().reciprocal()
     scale = scale if weight is None else scale * weight
     shift = -mean * scale if bias is None else bias - mean * scale

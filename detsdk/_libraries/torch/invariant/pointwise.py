@@ -12,6 +12,7 @@ import numpy as np
 
 from detsdk._libraries.torch.invariant.kernels import kernels_for
 from detsdk._libraries.torch.invariant.tensors import Operation, is_real, laid_out_like, widened
+from detsdk._python import trees
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -44,10 +45,27 @@ def in_scalar_code(operator: Any, *args: Any, **kwargs: Any) -> Any:
 
     keywords = {name: spread(value) for name, value in kwargs.items()}
     result = operator(*map(spread, args), **keywords)
-    whole = next((each for each in tensors if each.shape == shape), tensors[0])
     parts = result if isinstance(result, tuple) else (result,)
+    dtype, types = parts[0].dtype, {each.dtype for each in tensors if each.dim() or not shape}
+    if dtype.is_floating_point and dtype not in types and not any(e.is_complex for e in types):
+        # torch has converted every operand, which closed the gaps.
+        args, kwargs = trees.replaced(
+            (args, kwargs), lambda e: e.to(dtype) if torch.is_tensor(e) else e
+        )
+        return in_scalar_code(operator, *args, **kwargs)
+    whole = next((each for each in tensors if each.shape == shape), tensors[0])
     parts = tuple(laid_out_like(whole, each[:count].view(shape)) for each in parts)
     return parts if isinstance(result, tuple) else parts[0]
+
+
+def _multiplied(first: Any, second: Any) -> Any:
+    """A product that `kinds.are_uneven()`. Even scalar code fuses some terms of a complex one."""
+    dtype = torch.result_type(first, second)
+    if not dtype.is_complex:
+        return in_scalar_code(torch.mul, first, second)
+    left, right = (torch.as_tensor(each, dtype=dtype).resolve_conj() for each in (first, second))
+    real = left.real * right.real - left.imag * right.imag
+    return torch.complex(real, left.real * right.imag + left.imag * right.real)
 
 
 def _count_up(*args: Any, **options: Any) -> Any:
@@ -102,6 +120,13 @@ def power(x: Any, exponent: Any) -> Any:
     if not (is_real(x) and type(exponent) in (int, float) and exponent in (0.5, 1, 2, 3)):
         if isinstance(exponent, np.generic):
             return power(x, exponent.item())
+        if (
+            isinstance(x, torch.Tensor)
+            and x.is_complex()
+            and type(exponent) is int
+            and exponent == 2
+        ):
+            return _multiplied(x, x)
         return in_scalar_code(torch.pow, x, exponent)
     if exponent == 3:
         return (widened(x) * x).mul_(x).to(x.dtype)
@@ -114,5 +139,6 @@ OPERATIONS: dict[str, Operation] = {
     "gelu": gelu,
     "rsqrt": inverse_root,
     "pow": power,
+    "mul": _multiplied,
     "arange": _count_up,
 }

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from detsdk._libraries.torch.invariant import pointwise, products
-from detsdk._libraries.torch.invariant.tensors import are_alike, dropout_refusal
+from detsdk._libraries.torch.invariant.tensors import are_alike, training_refusal
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -68,7 +68,7 @@ def layers(mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     args = (*args, *(kwargs[each.name] for each in schema._schema.arguments[len(args) :]))
     first, weights, _, count, dropout, is_training, is_both_ways = args[1 + is_packed :][:7]
     if dropout and is_training and count > 1:
-        raise dropout_refusal(function.__name__)
+        raise training_refusal(function.__name__)
     x, is_batch_first = args[0], not is_packed and args[8]
     if not x.numel():
         return function(*args)

@@ -16,7 +16,7 @@ _NAMES = """
     histc col2im _embedding_bag _embedding_bag_forward_only embedding_renorm _cdist_forward
     _pdist_forward _ctc_loss avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d
     grid_sampler_2d grid_sampler_3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
-    _upsample_lanczos2d_aa segment_reduce
+    _upsample_lanczos2d_aa segment_reduce multilabel_margin_loss_forward
 """
 SERIAL = frozenset(_NAMES.split())
 #: Elsewhere these add with atomics, or choose their kernel by the batch.

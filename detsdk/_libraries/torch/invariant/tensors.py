@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from detsdk._python.modules import loaded
-from detsdk.errors import DetsdkError
+from detsdk._random import requests
+from detsdk.errors import DetsdkError, UsageError
 
 torch = loaded("torch")
 #: Takes an operator's arguments, as ATen has them. Gives NotImplemented for those it cannot take.
@@ -17,7 +18,8 @@ FLOATS = HALVES | {torch.float32, torch.float64}
 Handler = Callable[[Any, Any, Any, dict[str, Any]], Any]
 PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _STRIDED = torch.strided
-ROW_BY_ROW = (
+_OUTSIDE_THE_LOCK = "Replace it, or call it inside `with detsdk.lock(batch_invariant=False):`."
+_ROW_BY_ROW = (
     "Replace it, or compute fixed tiles of rows instead, with batch_invariant(model, tile=8)."
 )
 
@@ -64,13 +66,16 @@ def by_parts(operation: Operation, x: Any, *args: Any) -> Any:
     return NotImplemented if parts[0] is NotImplemented else torch.complex(*parts)
 
 
-def refusal(operation: object, why: str = "", fix: str = ROW_BY_ROW) -> DetsdkError:
+def refusal(operation: object, why: str = "", fix: str | None = None) -> DetsdkError:
     """The error for an operation whose result could depend on the batch."""
+    fix = fix or (_OUTSIDE_THE_LOCK if requests.model_call.get() is None else _ROW_BY_ROW)
     text = f"{operation} cannot be made batch-invariant{why}. {fix}"
     return DetsdkError(text, code="not-invariant")
 
 
-def dropout_refusal(layer: str) -> DetsdkError:
-    """The error for a layer that drops values at random."""
-    why = " in training mode, since its random numbers go to the rows in turn"
-    return refusal(layer, why, "Call model.eval() first, or set its rate of dropout to 0.")
+def training_refusal(
+    layer: str, why: str = "its random numbers go to the rows in turn"
+) -> Exception:
+    """The error for a layer that mixes its rows while it is trained."""
+    text = f"{layer} cannot be made batch-invariant in training mode, since {why}."
+    return UsageError(f"{text} Call model.eval() first.", code="training-mode")

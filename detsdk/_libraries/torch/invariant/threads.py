@@ -36,9 +36,14 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def is_new_enough() -> bool:
+    """Whether this release of torch has what the modes need."""
+    return tuple(map(int, torch.__version__.split(".")[:2])) >= _OLDEST
+
+
 def _new_mode() -> Any:
     try:
-        if tuple(map(int, torch.__version__.split(".")[:2])) < _OLDEST:
+        if not is_new_enough():
             raise RuntimeError("they need torch {}.{} or later".format(*_OLDEST))
         from detsdk._libraries.torch.invariant.functions import Functions
     except (AttributeError, ImportError, RuntimeError) as error:
