@@ -28,6 +28,7 @@ def cases(dtype):
         return (x[:, 0, :1] > 0) * 2 + 2049
 
     weight, bias, vector, wide = draw(23, 37), draw(23), draw(37), draw(23, 6, 37)
+    learnt, learnt_bias = nn.Parameter(draw(37, 23)), nn.Parameter(bias)
     places, turn = torch.tensor([0, 2, 2, 1, 0, 2]), as_complex(draw(1, 6, 37))
     attention, block = (
         nn.MultiheadAttention(37, 1, batch_first=True),
@@ -66,6 +67,8 @@ def cases(dtype):
         "linear of strided rows": lambda x: functional.linear(x.transpose(0, 1), weight, bias)[0],
         "bilinear": lambda x: functional.bilinear(x[..., :6], x, wide, bias),
         "matmul": lambda x: x @ weight.T,
+        "matmul of a parameter": lambda x: x @ learnt + x[..., :23] @ learnt[:23].T,
+        "addmm of parameters": lambda x: torch.addmm(learnt_bias, x[:, 0], learnt),
         "matmul of a vector": lambda x: x[:, 0] @ vector,
         "bmm": lambda x: torch.bmm(x, x.mT),
         "addmm": lambda x: torch.addmm(bias, x[:, 0], weight.T, beta=0.3, alpha=1.7),

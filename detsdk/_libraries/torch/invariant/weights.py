@@ -22,7 +22,7 @@ def in_one_layout(linear: Handler) -> Handler:
     """A handler for `linear`, whose order of sums follows the layout only of a real weight."""
 
     def handle(mode: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        weight = args[1] if len(args) > 1 else kwargs.get("weight")
+        weight: Any = args[1] if len(args) > 1 else kwargs.get("weight")
         if type(weight) is torch.Tensor and weight.layout is torch.strided:
             is_kept = _is_weight(weight) or is_being_captured()
             if not is_kept and len(args) > 1:
