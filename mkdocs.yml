@@ -41,6 +41,7 @@ nav:
       - explanation/random-streams.md
       - explanation/what-cannot-be-fixed.md
       - explanation/how-verify-decides.md
+      - explanation/how-two-models-are-compared.md
       - explanation/how-verify-finds-the-line.md
       - explanation/how-verify-protects-files.md
       - explanation/how-receipts-are-compared.md

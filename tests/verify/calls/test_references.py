@@ -73,7 +73,7 @@ def test_what_changed_in_the_environment_comes_likeliest_first():
     detsdk.lock(1, threads=1)
     against(np.abs, update=True)
     detsdk.lock(2, threads=1)
-    os.environ["NCCL_ALGO"] = "Ring"
+    os.environ["NCCL_ALGO"] = "Tree"
     report = detsdk.verify(np.negative, X, reference=PATH)
     assert [each.what for each in report.checks[-1].changes] == ["the lock's seed", "NCCL_ALGO"]
     assert "the lock's seed 1 -> 2" in flowing(report)
