@@ -98,7 +98,9 @@ def with_polygraphy(python: str, pair: str, variables: dict[str, str]) -> str:
     shutil.copy("model.onnx", "reduced.onnx")
     for mode in "bisect", "linear":
         flags = "reduced.onnx", "-o", "reduced.onnx", f"--mode={mode}"
-        run(python, tool, "debug", "reduce", *flags, *check, **variables).check_returncode()
+        answer = run(python, tool, "debug", "reduce", *flags, *check, **variables)
+        if answer.returncode:
+            raise SystemExit(f"Polygraphy has failed:\n{answer.stdout[-2000:]}{answer.stderr}")
         seconds, tries = cpu_seconds() - began, len(Path("checks.log").read_text().split())
         nodes, inputs = map(int, run(python, "-c", MEASURE).stdout.split())
         stages.append(
@@ -122,6 +124,8 @@ def measure(name: str, case: Case, probe: object) -> bool:
         target = f"gluon.py:{case.pair}" if is_mxnet else "model.onnx"
         print("  detsdk:", with_detsdk(python, target, case, variables), flush=True)
         if not (is_mxnet or "--no-polygraphy" in sys.argv):
+            install(python, ["onnxruntime", *probe.bad["install"]])  # for its shape inference
+            run(python, "-c", "import onnxruntime")
             print("  Polygraphy:", with_polygraphy(python, case.pair, variables), flush=True)
     statuses = {}
     for side, wanted in ("bad", probe.bad), ("good", probe.good):

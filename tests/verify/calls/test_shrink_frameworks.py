@@ -183,6 +183,19 @@ def test_code_that_differs_when_compiled_goes_into_the_script_as_it_is():
     assert shrunk.shapes[0][0] == 1
 
 
+@needs("torch")
+@pytest.mark.extended
+def test_a_cast_that_the_compiler_leaves_out_shrinks_to_that_cast():
+    import torch
+
+    def model(x):
+        return ((x.abs() + 1).bfloat16().float() * 3 - x).relu()
+
+    shrunk = detsdk.verify(model, torch.from_numpy(X), checks="backend", shrink="bug").shrunk
+    assert (shrunk.operations, shrunk.shapes) == (("bfloat16", "float"), ((1, 1),))
+    assert (shrunk.actual, shrunk.has_own_values) == ("PyTorch, torch.compile", False)
+
+
 @needs("torch", "jax")
 @pytest.mark.extended
 def test_a_port_that_cannot_be_recorded_is_pickled_beside_the_recorded_original():
