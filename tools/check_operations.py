@@ -29,8 +29,8 @@ from detsdk._libraries.torch.invariant.threads import invariant_here
 
 Tensor, Call = torch.Tensor, Callable[..., Any]
 TOLERANCES = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float64: 1e-9}
-#: They give memory that was never written, read beyond their input, or need a GPU.
-UNDEFINED = re.compile("empty|resize_|partial_views|jiterator")
+#: They give unwritten memory, read beyond their input, need a GPU, or are meant to differ.
+LEFT_OUT = re.compile("empty|resize_|partial_views|jiterator|multinomial")
 #: They look at their input's memory.
 BY_LAYOUT = re.compile("as_strided|view")
 LENGTH = 2053
@@ -193,7 +193,7 @@ def some(samples: Any, count: int) -> list[Any]:
 
 
 def checks_of_operation(op: Any, dtype: Any, count: int) -> Iterator[tuple[Any, ...]]:
-    if dtype not in op.supported_dtypes("cpu") or UNDEFINED.search(op.name):
+    if dtype not in op.supported_dtypes("cpu") or LEFT_OUT.search(op.full_name):
         return
     has_gradients = op.supports_autograd and dtype in op.supported_backward_dtypes("cpu")
     has_gradients &= op.name != "msort"  # torch's own order of equal values is not stable
