@@ -62,7 +62,7 @@ def random_calls(pick):
     dtype, rows, length = pick.choice([torch.float32, torch.float16]), size(), size()
     columns, queries, keys, heads = size(), size(), size(100), pick.choice([2, 6])
     yield "linear", draw(2, size(300), length), draw(columns, length), draw(columns)
-    for name in ["product"]:
+    for name in "product", "filtered":
         yield name, draw(2, 3, rows, length), draw(2, 3, length, columns)
     seen = (draw(2, 1, queries, keys) > pick.choice([0, 3])).expand(-1, heads, -1, -1)
     far_apart = (draw(2, heads, queries, keys) * 50).masked_fill(~seen, -torch.inf)
@@ -140,6 +140,7 @@ def compile_for(capability, for_floats, dtypes, width, shared_memory):
         for rows in (x, x[:, :, :1]):
             kernels.linear(rows, x[0, 0], x[0, 0, :, 0])
             kernels.product(rows, x[:, :, :width])
+        kernels.filtered(x, x[:, :, :width])
         kernels.attention(x, x, x, None, True, 1)
         for mask in (torch.bool, x.dtype):
             kernels.attention(x[:, :, :1], x, x, x.new_empty((1, 1, 1, 256), dtype=mask), False, 1)

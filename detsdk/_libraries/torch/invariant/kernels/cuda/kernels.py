@@ -62,9 +62,8 @@ def _tiling(method: str, processors: int, matrices: int, sizes: tuple[int, ...])
 class TritonKernels(Kernels):
     """The Triton kernels of one GPU. Float64 is left to the composed ones."""
 
-    name = "Triton"
-
     def __init__(self, gpu: Gpu, for_floats: variants.Methods) -> None:
+        self.name = f"Triton (float32 in {for_floats[0]})"
         self._gpu, self._empty, self._trials = gpu, gpu.empty, Trials()
         self._launches: dict[tuple[Any, ...], Launch] = {}
         halves = dict.fromkeys((torch.bfloat16, torch.float16), variants.FOR_HALVES)

@@ -41,17 +41,12 @@ def no_sums(rows: tl.constexpr, columns: tl.constexpr, method: tl.constexpr):
 
 @triton.jit
 def opaque(x):
-    """The same values in float32, behind a reduction that changes nothing.
+    """The same values, behind a reduction that changes nothing.
 
     Triton lays out a product's terms by the narrowest type that they came from, which fails for
     doubles. It does not look behind a reduction.
     """
-    return tl.sum(x.to(tl.float32)[:, :, None], 2)
-
-
-@triton.jit
-def _doubles(x):
-    return (x if x.dtype == tl.float32 else opaque(x)).to(tl.float64)
+    return tl.sum(x[:, :, None], 2)
 
 
 @triton.jit
@@ -64,7 +59,7 @@ def add_product(total, left, right, method: tl.constexpr):
     if method == "chain":
         total = tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision="ieee")
     elif method == "doubles":
-        left, right = _doubles(left), _doubles(right)
+        left, right = left.to(tl.float64), right.to(tl.float64)
         total = tl.dot(left, right, total, input_precision="ieee", out_dtype=tl.float64)
     elif method == "halves":
         total = tl.dot(left, right, total)
