@@ -224,6 +224,8 @@ def test_a_refusal_names_what_was_called(torch):
     x = torch.randn(4, 3)
     with refuses(r"torch\.linalg\.lstsq .*cannot be made batch-invariant"):
         invariantly(torch.linalg.lstsq, x, x)
+    with refuses("pinv.* for these arguments"):
+        invariantly(torch.linalg.pinv, x.to(torch.complex64))
     with refuses("for sparse"):
         invariantly(torch.sparse.mm, x.to_sparse(), x.T)
     with refuses("lstm .* in training mode"):

@@ -19,6 +19,8 @@ _OF_ONE_MATRIX = """
 
 def _one_by_one(operator: Any, x: Any, *args: Any, count: Any = None, **kwargs: Any) -> Any:
     """LAPACK's first `count` results, for an aligned copy of each matrix, on one thread."""
+    if x.is_complex():  # under a mode, their kernels can overlook a lazy conjugate
+        return NotImplemented
     plain = operator(x, *args, **kwargs)
     targets = (plain if isinstance(plain, tuple) else (plain,))[:count]
     with temporarily(torch.get_num_threads, torch.set_num_threads, 1):
