@@ -13,16 +13,6 @@ pytestmark = needs("torch")
 SEEDS = [11, 0, -3, 2**70, 11]
 
 
-@pytest.fixture
-def torch(monkeypatch):
-    import torch
-
-    monkeypatch.setattr("detsdk._random.lock_state.already_warned", set())
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield torch
-
-
 @needs("transformers")
 @pytest.mark.parametrize(
     "options",

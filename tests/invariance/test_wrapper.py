@@ -21,16 +21,6 @@ pytestmark = needs("torch")
 
 
 @pytest.fixture
-def torch(monkeypatch):
-    import torch
-
-    monkeypatch.setattr("detsdk._random.lock_state.already_warned", set())
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        yield torch
-
-
-@pytest.fixture
 def net(torch):
     return torch.nn.Sequential(torch.nn.Linear(301, 50), torch.nn.GELU(), torch.nn.Linear(50, 7))
 
