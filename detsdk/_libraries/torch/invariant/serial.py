@@ -87,7 +87,7 @@ def _top(x: Any, count: int, dim: int = -1, largest: bool = True, is_sorted: boo
 
 def _product(x: Any, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
     if not (x.numel() and x.dim()) or x.is_complex():
-        return torch.prod(x, dtype=dtype) if x.numel() == 1 else NotImplemented
+        return torch.prod(x, dtype=dtype) if x.dim() == 0 else NotImplemented
     x, axis = (x.flatten(), 0) if dim is None else (x, dim)
     last = serially(torch.ops.aten.cumprod.default, x, axis, dtype=dtype).narrow(axis, -1, 1)
     return (last if keepdim else last.squeeze(axis)).clone(memory_format=torch.contiguous_format)
