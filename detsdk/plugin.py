@@ -32,7 +32,7 @@ from detsdk._contracts.model import (
 from detsdk._contracts.ranks import RankGroup, Ranks
 from detsdk._contracts.rounding import Rounding
 from detsdk._contracts.runtime import Runtime
-from detsdk._contracts.scripts import Scripts
+from detsdk._contracts.scripts import Graph, Node, Scripts, Source, Way
 from detsdk._contracts.steps import Steps
 from detsdk._contracts.tracing import Recorder, Tracing
 from detsdk._contracts.weights import Weights
@@ -57,6 +57,7 @@ __all__ = [
     "ControlStatus",
     "Controls",
     "Generators",
+    "Graph",
     "InputSpec",
     "IrreversibleError",
     "Key",
@@ -66,6 +67,7 @@ __all__ = [
     "ManagedGenerator",
     "Memory",
     "Model",
+    "Node",
     "Patch",
     "PatchControl",
     "RankGroup",
@@ -79,6 +81,7 @@ __all__ = [
     "SeedOnly",
     "Settings",
     "Signature",
+    "Source",
     "Steps",
     "Tracing",
     "Undo",
@@ -86,6 +89,7 @@ __all__ = [
     "UnsavableError",
     "ValueControl",
     "Watcher",
+    "Way",
     "Weights",
     "Work",
     "loaded",
