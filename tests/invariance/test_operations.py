@@ -226,6 +226,8 @@ def test_a_refusal_names_what_was_called(torch):
         invariantly(torch.linalg.lstsq, x, x)
     with refuses("pinv.* for these arguments"):
         invariantly(torch.linalg.pinv, x.to(torch.complex64))
+    with refuses("_foreach_sigmoid"):  # which no optimizer uses
+        invariantly(torch._foreach_sigmoid, [x])
     with refuses("for sparse"):
         invariantly(torch.sparse.mm, x.to_sparse(), x.T)
     with refuses("lstm .* in training mode"):

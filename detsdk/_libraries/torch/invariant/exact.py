@@ -68,7 +68,13 @@ FOR_SOME_TYPES = frozenset(
 #: Keywords that bring a second rounding, or a write, into an exact operation.
 INEXACT_KEYWORDS = "alpha", "rounding_mode", "max_norm"
 #: Optimizers' operations, which act on weights and never on a batch.
-_OF_OPTIMIZERS = "_foreach_", "_fused_adam", "_fused_adagrad", "_fused_sgd", "_amp_"
+_ON_LISTS = """
+    abs add clamp copy clone div lerp max min mul neg norm pow reciprocal rsqrt sign sqrt sub zero
+"""
+_OF_OPTIMIZERS = (
+    *(f"_foreach_{name}" for name in _ON_LISTS.split()),
+    *("_fused_adam", "_fused_adagrad", "_fused_sgd", "_amp_"),
+)
 
 
 def base_name(name: str) -> str:
