@@ -3,7 +3,7 @@
 import pytest
 from support import needs, warns
 
-from detsdk import batch_invariant
+from detsdk import DetsdkError, batch_invariant
 
 pytestmark = [needs("torch", "transformers"), pytest.mark.filterwarnings("ignore::FutureWarning")]
 FORMS = ("float32", None), ("bfloat16", "eager"), ("bfloat16", None), ("float32", "eager")
@@ -117,6 +117,46 @@ def test_a_compiled_encoder_is_given_positions(zoo):
     model = batch_invariant(torch.compile(zoo.tiny("bert")))
     inputs, places = zoo.padded(zoo.texts(), 1)
     assert torch.equal(model(**inputs)[0][places[0]], model(zoo.texts()[0][None])[0][0])
+
+
+@pytest.mark.parametrize("name", ["bert", "bart"])
+def test_a_direct_call_of_forward_is_given_positions(zoo, name):
+    import torch
+
+    model = zoo.tiny(name).get_encoder() if name == "bart" else zoo.tiny(name)
+    forward, (inputs, places) = type(model).forward, zoo.padded(zoo.texts(), 1)
+    alone = batch_invariant(model)(zoo.texts()[0][None])[0][0]
+    for call in (
+        batch_invariant(model).forward,
+        batch_invariant(model.forward),
+        batch_invariant(lambda **given: model.forward(**given)),  # as an adapter of PEFT's does
+        batch_invariant(model),
+    ):
+        assert torch.equal(call(**inputs)[0][places[0]], alone)
+    assert type(model).forward is forward
+
+
+def test_the_indices_of_a_beam_search_do_not_count_as_mixed_rows(zoo):
+    import torch
+
+    model = batch_invariant(zoo.tiny("llama", "AutoModelForCausalLM"))
+    options = {"num_beams": 3, "max_new_tokens": 3, "return_dict_in_generate": True}
+    result = model.generate(**zoo.padded(zoo.texts(), 1)[0], **options, output_scores=True)
+    assert result.beam_indices[-1, 0] >= 3
+    with pytest.raises(DetsdkError, match="depends on the other rows"):
+        batch_invariant(lambda x: x.sum(1) + len(x))(torch.arange(6).view(2, 3))
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("bert", "AutoModel"), ("gpt2", "AutoModelForCausalLM")]
+)
+def test_rows_may_be_padded_on_different_sides(zoo, name, kind):
+    import torch
+
+    model = batch_invariant(zoo.tiny(name, kind))
+    tokens, mask = torch.arange(3, 11).view(2, 4), torch.tensor([[0, 1, 1, 1], [1, 1, 0, 0]])
+    whole = model(tokens, attention_mask=mask)[0]
+    assert torch.equal(whole[1:], model(tokens[1:], attention_mask=mask[1:])[0])
 
 
 def test_a_decoder_that_counts_padding_and_takes_no_positions_is_reported(zoo):

@@ -137,6 +137,8 @@ def test_a_step_of_reinforcement_learning_scores_what_was_sampled():
         optimizer.step()
         optimizer.zero_grad()
     assert not model.lm_head.weight.equal(made.lm_head.weight)
+    base = model.eval().base_model  # its class was imported under the lock
+    assert base.forward(**batch)[0].equal(base(**batch)[0])
     assert detsdk.status().ok
 
 

@@ -9,6 +9,8 @@ import copy
 from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from detsdk._contracts.invariance import Invariance
 from detsdk._contracts.model import Function
 from detsdk._invariance.operations.state import State
@@ -55,6 +57,11 @@ class _Single(NamedTuple):
     arguments: Arguments
     seeds: requests.RequestSeeds | None
 
+    @classmethod
+    def of(cls, rows: Rows, row: int, seeds: requests.RequestSeeds | None) -> _Single:
+        own = seeds and requests.RequestSeeds([seeds.seeds[row]], seeds.draws)
+        return cls(row, rows.tile([row]), own)
+
 
 class RowCheck:
     """Runs the calls, and repeats a row or two of the first batch that it can repeat."""
@@ -84,7 +91,8 @@ class RowCheck:
             if isinstance(result, (Iterator, Awaitable, AsyncIterator)):  # its work is to come
                 return result
             self._tries_left = 0
-            refusals = [_refusal(function, each, result, rows) for each in singles]
+            first = _Single.of(rows, 0, seeds)
+            refusals = [_refusal(function, each, result, rows, first) for each in singles]
             if not before.is_as(State(roots, libraries)):
                 # It remembers its last call, or another thread has changed it meanwhile.
                 draws.taken = 0
@@ -120,12 +128,7 @@ def _singles(rows: Rows, libraries: Sequence[Invariance]) -> list[_Single]:
         return []
     # Among floats, one row could hold the batch's maximum. Tokens may take long to generate from.
     chosen = [rows.size - 1, *([0] * any(holds_floats(part) for part, _ in parts))]
-    return [
-        _Single(
-            row, rows.tile([row]), seeds and requests.RequestSeeds([seeds.seeds[row]], seeds.draws)
-        )
-        for row in chosen
-    ]
+    return [_Single.of(rows, row, seeds) for row in chosen]
 
 
 def _differ(first: Any, second: Any) -> bool:
@@ -135,7 +138,9 @@ def _differ(first: Any, second: Any) -> bool:
         return True
 
 
-def _refusal(function: Function, single: _Single, result: Any, rows: Rows) -> str | None:
+def _refusal(
+    function: Function, single: _Single, result: Any, rows: Rows, first: _Single
+) -> str | None:
     if draws := requests.shared_draws.get():
         draws.taken = 0
     try:
@@ -144,10 +149,25 @@ def _refusal(function: Function, single: _Single, result: Any, rows: Rows) -> st
     except Exception as error:  # noqa: BLE001  # the model need not accept a single row
         lock_state.warn_once(_UNTESTED.format(describe(error)))
         return None
+    has_indices = False
     for ours, theirs in _pairs(result, alone, rows, single.row):
         for difference in compare(flatten(ours), flatten(theirs)):
-            return _MIXES.format(difference.first, difference.second)
-    return None
+            if not _counts_rows(ours, theirs, single.row):
+                return _MIXES.format(difference.first, difference.second)
+            has_indices = True
+    # The first row has no rows before it to count.
+    return _refusal(function, first, result, rows, first) if has_indices else None
+
+
+def _counts_rows(ours: Any, theirs: Any, row: int) -> bool:
+    """Whether they differ as indices into the whole batch do, such as those of a beam search."""
+    if not (row and hasattr(ours, "tolist") and hasattr(theirs, "tolist")):
+        return False
+    whole, alone = np.array(ours.tolist()), np.array(theirs.tolist())
+    if not whole.dtype.kind == alone.dtype.kind == "i":
+        return False
+    offsets = np.unique((whole - alone)[(whole >= 0) | (alone >= 0)])  # -1 is their padding
+    return len(offsets) == 1 and bool(offsets[0] > 0 and offsets[0] % row == 0)
 
 
 def _pairs(whole: Any, alone: Any, rows: Rows, row: int) -> Iterator[tuple[Any, Any]]:

@@ -9,6 +9,7 @@ from typing import Any
 from detsdk._contracts.model import Function
 from detsdk._invariance.operations.calls import capable_libraries, invariant, kept_invariant
 from detsdk._invariance.operations.row_check import RowCheck, rows_among
+from detsdk._python.patches import is_patched
 from detsdk._random import requests
 from detsdk._random.requests import ModelCall, RequestSeeds
 from detsdk._values.batching import Arguments, BatchAxis, by_key, is_texts, shape_of
@@ -44,6 +45,16 @@ def _without_seeds(
     return arguments, seeds
 
 
+def _as_patched(function: Function) -> Function:
+    """A method that was bound before the call began would miss the patches that last for it."""
+    if not inspect.ismethod(function):
+        return function
+    kind, name = type(function.__self__), getattr(function, "__name__", "")
+    present: Any = getattr(kind, name, None)
+    is_same = getattr(present, "__wrapped__", None) is function.__func__
+    return present.__get__(function.__self__) if is_same and is_patched(kind, name) else function
+
+
 class Operations:
     """Makes a model's calls invariant by replacing the operations in them."""
 
@@ -60,7 +71,7 @@ class Operations:
         for guard in (*self._guards, *(each.guard(given) for each in libraries)):
             guard()
         with invariant(call := ModelCall(), seeds):
-            result = self._check.run(function, arguments, libraries)
+            result = self._check.run(_as_patched(function), arguments, libraries)
         return kept_invariant(result, call, seeds)
 
 

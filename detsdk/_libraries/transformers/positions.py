@@ -10,13 +10,14 @@ import functools
 import inspect
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from detsdk._python import trees
 from detsdk._python.modules import LazyModule, loaded
-from detsdk._python.patches import Patch
+from detsdk._python.patches import Change, Patch, Reversible
 from detsdk._python.wrappers import Function, around
 from detsdk._random import lock_state, requests
 from detsdk.errors import DetsdkError, Message, describe
@@ -36,7 +37,11 @@ Way = Callable[[Function, dict[str, Any], str, Any], Any]
 #: For each model and name of its tokens, the way that has been seen to make it ignore padding.
 _ways: weakref.WeakKeyDictionary[Any, dict[str, Way]] = weakref.WeakKeyDictionary()
 _changing = threading.Lock()
-_patches: list[Patch] = []
+_patches: dict[Any, Patch] = {}
+#: The classes of the wrapped models that use tokens themselves.
+_wrapped_kinds: list[Any] = []
+#: The model whose call is being given positions, so that its `forward` is not given them again.
+_mending: ContextVar[Any] = ContextVar("mending", default=None)
 _users = 0
 
 
@@ -48,18 +53,35 @@ def _parameters(kind: Any) -> tuple[str, ...]:
 def _with_positions(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     kind: Any = type(model)
     settings = lock_state.settings
-    if not _is_being_captured() and (
-        requests.model_call.get() or (settings and settings.batch_invariant)
+    if (
+        not _is_being_captured()
+        and (requests.model_call.get() or (settings and settings.batch_invariant))
+        and _mending.get() is not model
     ):
         given = {**dict(zip(_parameters(kind), args)), **kwargs}
         name = next((each for each in _TOKENS if given.get(each) is not None), None)
         if name and len(given) == len(args) + len(kwargs) and _needs_positions(given):
             call, ways = functools.partial(original, model), _ways.setdefault(model, {})
-            if name not in ways:
-                ways[name] = _way_for(model, call, name, given)
-            if ways[name] is not _as_it_is:
-                return ways[name](call, given, name, given["attention_mask"] != 0)
+            with requests.holding(_mending, model):
+                if name not in ways:
+                    ways[name] = _way_for(model, call, name, given)
+                if ways[name] is not _as_it_is:
+                    return ways[name](call, given, name, given["attention_mask"] != 0)
     return original(model, *args, **kwargs)
+
+
+def _in_forward(original: Function, model: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For callers that skip `__call__`, as PEFT does. A parent class's has other parameters."""
+    if _is_being_captured() or inspect.unwrap(original) is not inspect.unwrap(type(model).forward):
+        return original(model, *args, **kwargs)
+    return _with_positions(original, model, *args, **kwargs)
+
+
+def _is_head(model: Any) -> bool:
+    """Whether it passes its arguments on to the model that uses them."""
+    base = loaded(MODELS).PreTrainedModel
+    inner = (each for each in model.modules() if each is not model and isinstance(each, base))
+    return any(each.main_input_name == "input_ids" for each in inner)
 
 
 def _is_being_captured() -> bool:
@@ -81,7 +103,10 @@ def _as_it_is(call: Function, given: dict[str, Any], name: str, is_real: Any) ->
 
 
 def _counted(call: Function, given: dict[str, Any], name: str, is_real: Any) -> Any:
-    positions = (is_real.cumsum(1) - 1).clamp(min=0)[:, -given[name].shape[1] :]
+    # Padding on the right counts on, as it does in a batch that needs no positions.
+    counts = is_real.cumsum(1)
+    positions = (is_real | (counts == counts[:, -1:])).cumsum(1) - 1
+    positions = positions.clamp(min=0)[:, -given[name].shape[1] :]
     return call(**{**given, "position_ids": positions})
 
 
@@ -107,11 +132,9 @@ def _shifted(call: Function, given: dict[str, Any], name: str, is_real: Any) -> 
 
 def _way_for(model: Any, call: Function, name: str, given: dict[str, Any]) -> Way:
     """The first way by which some tokens give the same after padding as they do alone."""
-    base, is_real = loaded(MODELS).PreTrainedModel, given["attention_mask"] != 0
-    inner = (each for each in model.modules() if each is not model and isinstance(each, base))
-    if any(each.main_input_name == "input_ids" for each in inner):
-        return _as_it_is  # a head passes its arguments on to the model that uses them
-    tokens = given[name]
+    if _is_head(model):
+        return _as_it_is
+    tokens, is_real = given[name], given["attention_mask"] != 0
     is_real = is_real[:, -tokens.shape[1] :]
     pool = torch.cat([tokens[~is_real], tokens[is_real]])  # padding first, if there is any
     padded = pool[[0, 0, -1, max(-2, -len(pool)), -1]][None]
@@ -141,23 +164,61 @@ def _for_calls(*args: Any, **kwargs: Any) -> Any:
     return _with_positions(*args, **kwargs)
 
 
-def patch_models() -> list[Patch]:
-    """The patch for the lock."""
-    return [Patch(loaded(MODELS).PreTrainedModel, _CALL, around(_with_positions))]
+@around
+def _forward_for_calls(*args: Any, **kwargs: Any) -> Any:
+    return _in_forward(*args, **kwargs)
+
+
+def patch_models() -> Iterator[Change]:
+    """The patches for the lock, also of the classes that are still to be imported."""
+    base, patches = loaded(MODELS).PreTrainedModel, ExitStack()
+
+    def cover(kind: Any) -> None:
+        forward = vars(kind).get("forward")
+        if inspect.isfunction(forward) and "attention_mask" in _parameters(kind):
+            patches.callback(Patch(kind, "forward", around(_in_forward)).undo)
+        for each in kind.__subclasses__():
+            cover(each)
+
+    def covering(original: Any) -> Any:
+        def init_subclass(kind: Any, /, **kwargs: Any) -> None:
+            original.__func__(kind, **kwargs)
+            cover(kind)
+
+        return classmethod(init_subclass)
+
+    yield Patch(base, _CALL, around(_with_positions))
+    yield Reversible(patches.close)
+    cover(base)
+    if "__init_subclass__" in vars(base):
+        yield Patch(base, "__init_subclass__", covering)
+
+
+def note_models(objects: Sequence[Any]) -> None:
+    """Have `counting()` cover the `forward` of the models among these."""
+    base = loaded(MODELS).PreTrainedModel
+    for each in objects:
+        if issubclass(type(each), base):
+            kind = next(owner for owner in type(each).__mro__ if "forward" in vars(owner))
+            if kind not in _wrapped_kinds and issubclass(kind, base) and not _is_head(each):
+                _wrapped_kinds.append(kind)
 
 
 @contextmanager
 def counting() -> Iterator[None]:
-    """Hold the patch while any thread is in a wrapped call. It would stop `torch.compile`."""
+    """Hold the patches while any thread is in a wrapped call. They would stop `torch.compile`."""
     global _users
     with _changing:
         if not _users:
-            _patches.append(Patch(loaded(MODELS).PreTrainedModel, _CALL, _for_calls))
+            _patches[_CALL] = Patch(loaded(MODELS).PreTrainedModel, _CALL, _for_calls)
+        for kind in _wrapped_kinds:
+            if kind not in _patches:
+                _patches[kind] = Patch(kind, "forward", _forward_for_calls)
         _users += 1
     try:
         yield
     finally:
         with _changing:
             _users -= 1
-            if not _users:
-                _patches.pop().undo()
+            while _patches and not _users:
+                _patches.popitem()[1].undo()
