@@ -147,13 +147,11 @@ def test_the_indices_of_a_beam_search_do_not_count_as_mixed_rows(zoo):
         batch_invariant(lambda x: x.sum(1) + len(x))(torch.arange(6).view(2, 3))
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"), [("bert", "AutoModel"), ("gpt2", "AutoModelForCausalLM")]
-)
-def test_rows_may_be_padded_on_different_sides(zoo, name, kind):
+@pytest.mark.parametrize("name", ["bert", "gpt2", "opt"])
+def test_rows_may_be_padded_on_different_sides(zoo, name):
     import torch
 
-    model = batch_invariant(zoo.tiny(name, kind))
+    model = batch_invariant(zoo.tiny(name))
     tokens, mask = torch.arange(3, 11).view(2, 4), torch.tensor([[0, 1, 1, 1], [1, 1, 0, 0]])
     whole = model(tokens, attention_mask=mask)[0]
     assert torch.equal(whole[1:], model(tokens[1:], attention_mask=mask[1:])[0])

@@ -143,8 +143,13 @@ def _way_for(model: Any, call: Function, name: str, given: dict[str, Any]) -> Wa
     try:
         with torch.no_grad():
             alone = call(**{name: padded[:, 2:]})[0]
-            takes_positions = "position_ids" in _parameters(model.__class__)
-            for way in [_counted] * takes_positions + [_as_it_is, _shifted]:
+            ways: list[Way] = [_as_it_is, _shifted]
+            if "position_ids" in _parameters(model.__class__):
+                # One that counts the padding could pass as it is by luck. OPT reads the mask.
+                in_order = call(**trial, position_ids=torch.arange(5, device=tokens.device)[None])
+                counts_padding = torch.equal(in_order[0][:, 2:], call(**trial)[0][:, 2:])
+                ways.insert(0 if counts_padding else 1, _counted)
+            for way in ways:
                 # A model whose first token ignores the later ones may keep a cache.
                 if way is _shifted and torch.equal(call(**{name: padded[:, 2:3]})[0], alone[:, :1]):
                     break
