@@ -1,7 +1,7 @@
 /* x @ weight.T, straight from the weight's own rows: a packed copy could go stale.
 
    The order: the features are cut into spans of SPAN. Within a span each lane adds every LANES-th
-   product, the lanes are added by halves, and the spans from first to last, and then the bias. */
+   product, the lanes are added in pairs, and the spans from first to last, and then the bias. */
 
 enum { SPAN = 768, OUTPUTS = 4, TOKENS = LANES == 16 ? 6 : 3, FEW_TOKENS = 24 };
 enum { CACHED = 56 << 10 }; /* how many of x's values a task keeps in the second cache */
@@ -19,26 +19,16 @@ typedef struct {
     i64 token_block, output_block;
 } LinearPlan;
 
-INLINE quad fold(vec x) {
-    union { vec whole; quad parts[LANES / 4]; } v = {x};
+/* The sum of each vector's lanes. */
+INLINE quad add_each(const vec sums[OUTPUTS]) {
+    vec ab = PICK(sums[0], sums[1], 0, 1, 4, 5) + PICK(sums[0], sums[1], 2, 3, 6, 7);
+    vec cd = PICK(sums[2], sums[3], 0, 1, 4, 5) + PICK(sums[2], sums[3], 2, 3, 6, 7);
+    Quads v = {PICK(ab, cd, 0, 2, 4, 6) + PICK(ab, cd, 1, 3, 5, 7)};
 #if LANES == 16
     return (v.parts[0] + v.parts[2]) + (v.parts[1] + v.parts[3]);
 #else
     return v.parts[0] + v.parts[1];
 #endif
-}
-
-#ifdef __clang__
-#define PICK(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define PICK(a, b, ...) __builtin_shuffle(a, b, (VECTOR(int32_t, 4)){__VA_ARGS__})
-#endif
-
-INLINE quad add_each(const vec sums[OUTPUTS]) {
-    quad a = fold(sums[0]), b = fold(sums[1]), c = fold(sums[2]), d = fold(sums[3]);
-    quad ab = PICK(a, b, 0, 1, 4, 5) + PICK(a, b, 2, 3, 6, 7);
-    quad cd = PICK(c, d, 0, 1, 4, 5) + PICK(c, d, 2, 3, 6, 7);
-    return PICK(ab, cd, 0, 2, 4, 6) + PICK(ab, cd, 1, 3, 5, 7);
 }
 
 /* One span of four rows of the weight, and what becomes of its sums. */

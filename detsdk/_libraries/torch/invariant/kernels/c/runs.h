@@ -84,19 +84,15 @@ INLINE void pack_down(const char *from, i64 stride, i64 depth, i64 columns, floa
     for (i64 n = 0; n < rounded_up(columns, COLUMNS); n += 4) {
         float *panel = to + n / COLUMNS * COLUMNS * depth + n % COLUMNS;
         for (i64 k = 0; k < depth; k += LANES) {
-            union { vec whole; quad parts[LANES / 4]; } v[4];
+            vec v[4];
             UNROLLED for (int c = 0; c < 4; c++)
-                v[c].whole = load_up_to(at(from, least(n + c, columns - 1) * stride + k, type),
-                                        depth - k, type);
-            UNROLLED for (int q = 0; q < LANES / 4; q++) {
-                quad a = v[0].parts[q], b = v[1].parts[q], c = v[2].parts[q], d = v[3].parts[q];
-                quad e = PICK(a, b, 0, 4, 1, 5), f = PICK(a, b, 2, 6, 3, 7);
-                quad g = PICK(c, d, 0, 4, 1, 5), h = PICK(c, d, 2, 6, 3, 7);
-                quad turned[] = {PICK(e, g, 0, 1, 4, 5), PICK(e, g, 2, 3, 6, 7),
-                                 PICK(f, h, 0, 1, 4, 5), PICK(f, h, 2, 3, 6, 7)};
-                UNROLLED for (int i = 0; i < 4; i++)
-                    if (k + 4 * q + i < depth) *(quad *)(panel + (k + 4 * q + i) * COLUMNS) = turned[i];
-            }
+                v[c] = load_up_to(at(from, least(n + c, columns - 1) * stride + k, type), depth - k, type);
+            vec e = PICK(v[0], v[1], 0, 4, 1, 5), f = PICK(v[0], v[1], 2, 6, 3, 7);
+            vec g = PICK(v[2], v[3], 0, 4, 1, 5), h = PICK(v[2], v[3], 2, 6, 3, 7);
+            Quads turned[] = {{PICK(e, g, 0, 1, 4, 5)}, {PICK(e, g, 2, 3, 6, 7)},
+                              {PICK(f, h, 0, 1, 4, 5)}, {PICK(f, h, 2, 3, 6, 7)}};
+            UNROLLED for (int i = 0; i < LANES; i++)
+                if (k + i < depth) *(quad *)(panel + (k + i) * COLUMNS) = turned[i % 4].parts[i / 4];
         }
     }
 }

@@ -43,6 +43,21 @@ INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec choose(ivec is_first, vec a, vec b) {
     return (vec)((is_first & (ivec)a) | (~is_first & (ivec)b));
 }
+/* In each quad of lanes: four picks from the same quad of a (0 to 3) and of b (4 to 7). */
+typedef union { vec whole; quad parts[LANES / 4]; } Quads;
+#define LANE(q, i) (4 * q + i % 4 + i / 4 * LANES)
+#define QUAD(q, i, j, k, l) LANE(q, i), LANE(q, j), LANE(q, k), LANE(q, l)
+#if LANES == 16
+#define PICKS(...) QUAD(0, __VA_ARGS__), QUAD(1, __VA_ARGS__), QUAD(2, __VA_ARGS__), QUAD(3, __VA_ARGS__)
+#else
+#define PICKS(...) QUAD(0, __VA_ARGS__), QUAD(1, __VA_ARGS__)
+#endif
+#ifdef __clang__
+#define PICK(a, b, ...) __builtin_shufflevector(a, b, PICKS(__VA_ARGS__))
+#else
+#define PICK(a, b, ...) __builtin_shuffle(a, b, (ivec){PICKS(__VA_ARGS__)})
+#endif
+
 INLINE void store(float *to, vec x) { *(vec *)to = x; }
 
 /* Keeps the compiler from loading a value again for each product that it is in. */
