@@ -44,7 +44,8 @@ class Kernels:
     def linear(self, x: Any, weight: Any, bias: Any) -> Any:
         """`x[..., K] @ weight[N, K].T + bias[N]`, contiguous, and rounded to their type once.
 
-        Its bits may depend on whether the weight is stored by rows or by columns.
+        Its bits may depend on whether the weight is stored by rows or by columns, and on zeros
+        before the first feature.
         """
         result = self.product(x.reshape(1, 1, -1, x.shape[-1]), weight.T[None, None])
         if bias is not None:

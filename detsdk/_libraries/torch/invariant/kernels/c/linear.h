@@ -31,28 +31,28 @@ INLINE quad add_each(const vec sums[OUTPUTS]) {
 #endif
 }
 
-/* One span of four rows of the weight, and what becomes of its sums. */
+/* One span of four rows of the weight, which are `gap` apart, and what becomes of its sums. */
 typedef struct {
-    const char *rows[OUTPUTS], *ahead;
-    i64 length, ahead_step, outputs, x_stride, result_stride;
+    const char *rows[OUTPUTS];
+    i64 length, gap, outputs, x_stride, result_stride;
     int is_first;
     quad bias;
 } Panel;
 
-/* With `fetches`, each step asks memory for that many lines of what comes after the panel. */
-INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, int type, int fetches) {
+/* Meanwhile it asks memory for the two rows that are `ahead`, if any. */
+INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, int type,
+                     const char *const *ahead) {
     vec sums[TOKENS][OUTPUTS], own[TOKENS], ends[OUTPUTS];
     i64 whole = p->length / LANES * LANES, rest = p->length - whole, stride = p->x_stride;
-    const char *ahead = p->ahead;
     if (__builtin_expect(rest, 0)) { /* first, since a call would push the sums out of the registers */
         for (int o = 0; o < OUTPUTS; o++) ends[o] = load_few(at(p->rows[o], whole, type), rest, type);
         for (int t = 0; t < tokens; t++) own[t] = load_few(x + t * stride + whole, rest, FLOAT32);
     }
     UNROLLED for (int t = 0; t < tokens; t++)
         UNROLLED for (int o = 0; o < OUTPUTS; o++) sums[t][o] = (vec){0};
-    for (i64 k = 0; k < whole; k += LANES, ahead += p->ahead_step) {
+    for (i64 k = 0; k < whole; k += LANES) {
         vec values[TOKENS];
-        UNROLLED for (int line = 0; line < fetches; line++) __builtin_prefetch(ahead + 64 * line, 0, 2);
+        if (ahead) UNROLLED for (int o = 0; o < 2; o++) __builtin_prefetch(at(ahead[o], k, type), 0, 2);
         UNROLLED for (int t = 0; t < tokens; t++) values[t] = load(x + t * stride + k);
         UNROLLED for (int o = 0; o < OUTPUTS; o++) {
             vec weight = in_register(load_as(at(p->rows[o], k, type), type));
@@ -65,22 +65,24 @@ INLINE void dot_tile(const Panel *p, const float *x, float *result, int tokens, 
     quad totals[TOKENS];
     UNROLLED for (int t = 0; t < tokens; t++) totals[t] = add_each(sums[t]);
     UNROLLED for (int t = 0; t < tokens; t++, result += p->result_stride) {
-        if (__builtin_expect(p->outputs == OUTPUTS, 1))
+        if (__builtin_expect(p->outputs == OUTPUTS && p->gap == 1, 1))
             *(quad *)result = (p->is_first ? totals[t] : totals[t] + *(quad *)result) + p->bias;
         else for (int o = 0; o < p->outputs; o++)
-            result[o] = (p->is_first ? totals[t][o] : totals[t][o] + result[o]) + p->bias[o];
+            result[o * p->gap] =
+                (p->is_first ? totals[t][o] : totals[t][o] + result[o * p->gap]) + p->bias[o];
     }
 }
 
-/* For few tokens, the time goes into reading the weight. The tiles share the fetching of the next
-   panel, so that memory never rests. */
-INLINE void dot_few(Panel *p, const float *x, float *result, i64 tokens, int type) {
-    const int step = OUTPUTS * LANES * width_of(type), lines = blocks(step, 64);
-    p->ahead_step = blocks(step, tokens / TOKENS + blocks(tokens % TOKENS, 2));
-#define TILES(count) for (; tokens >= count; tokens -= count) { \
-        dot_tile(p, x, result, count, type, lines); \
+/* For few tokens, the time goes into reading the weight. A single tile leaves that to the processor.
+   Of several, the first two fetch what follows the panel's rows, so that memory does not rest. */
+INLINE void dot_few(const Panel *p, const float *x, float *result, i64 tokens, int type) {
+    const char *ahead[OUTPUTS];
+    UNROLLED for (int o = 0; o < OUTPUTS; o++) ahead[o] = at(p->rows[o], p->length, type);
+    int fetched = tokens > TOKENS ? 0 : OUTPUTS;
+#define TILES(count) for (; tokens >= count; tokens -= count, fetched += 2) { \
+        if (fetched < OUTPUTS) dot_tile(p, x, result, count, type, ahead + fetched); \
+        else dot_tile(p, x, result, count, type, NULL); \
         x += count * p->x_stride, result += count * p->result_stride; \
-        p->ahead += p->length / LANES * p->ahead_step; \
     }
     TILES(TOKENS) TILES(2) TILES(1)
 }
@@ -95,7 +97,7 @@ APART dot_many(Panel *p, const float *x, float *result, i64 tokens, const char *
     for (; tokens >= TOKENS; tokens -= TOKENS) {
         for (i64 line = 0; line < share && fetched < bytes; line++, fetched += 64)
             UNROLLED for (int o = 0; o < OUTPUTS; o++) __builtin_prefetch(next + o * stride + fetched, 0, 2);
-        dot_tile(p, x, result, TOKENS, FLOAT32, 0);
+        dot_tile(p, x, result, TOKENS, FLOAT32, NULL);
         x += TOKENS * p->x_stride, result += TOKENS * p->result_stride;
     }
     if (tokens) dot_float32(p, x, result, tokens);
@@ -106,14 +108,14 @@ static void widen(const char *from, i64 count, i64 type, float *to) {
         store(to + k, load_up_to(at(from, k, type), count - k, type));
 }
 
-INLINE Panel panel_at(const Linear *l, i64 output, i64 end, i64 k) {
+INLINE Panel panel_at(const Linear *l, i64 output, i64 gap, i64 end, i64 k) {
     Panel p = {
-        .ahead = at(l->weight, (output + OUTPUTS) * l->features + k * OUTPUTS, l->type),
-        .length = least(SPAN, l->features - k), .outputs = least(OUTPUTS, end - output),
+        .length = least(SPAN, l->features - k), .gap = gap,
+        .outputs = least(OUTPUTS, blocks(end - output, gap)),
         .x_stride = l->features, .result_stride = l->outputs, .is_first = !k,
     };
     UNROLLED for (int o = 0; o < OUTPUTS; o++) {
-        i64 row = least(output + o, end - 1);
+        i64 row = least(output + o * gap, end - 1);
         p.rows[o] = at(l->weight, row * l->features + k, l->type);
         p.bias[o] = l->bias && k + SPAN >= l->features ? l->bias[row] : 0;
     }
@@ -130,9 +132,11 @@ static void linear_task(const void *job, i64 number, float *scratch) {
     const float *x = l->x + token * l->features;
     float *result = l->result + token * l->outputs;
     if (tokens <= FEW_TOKENS) {
-        for (i64 output = first; output < end; output += OUTPUTS)
+        /* Four long streams come from memory much quicker than four neighbouring rows do. */
+        i64 gap = blocks(end - first, OUTPUTS);
+        for (i64 output = first; output < first + gap; output++)
             for (i64 k = 0; k < l->features; k += SPAN) {
-                Panel p = panel_at(l, output, end, k);
+                Panel p = panel_at(l, output, gap, end, k);
                 (type == FLOAT32 ? dot_float32 : type == BFLOAT16 ? dot_bfloat16 : dot_float16)(
                     &p, x + k, result + output, tokens);
             }
@@ -140,7 +144,7 @@ static void linear_task(const void *job, i64 number, float *scratch) {
     }
     for (i64 k = 0; k < l->features; k += SPAN)
         for (i64 output = first; output < end; output += OUTPUTS) {
-            Panel p = panel_at(l, output, end, k);
+            Panel p = panel_at(l, output, 1, end, k);
             const char *next = p.rows[0] + OUTPUTS * stride;
             if (type != FLOAT32 || ((intptr_t)l->weight | stride) % sizeof(vec))
                 for (int o = 0; o < OUTPUTS; o++) {
@@ -153,7 +157,7 @@ static void linear_task(const void *job, i64 number, float *scratch) {
 
 int linear(const Linear *l) {
     i64 down = blocks(l->tokens, CACHED / least(l->features, SPAN));
-    i64 across = l->threads > 1 ? blocks(8 * l->threads, down) : 1;
+    i64 across = l->threads > 1 ? blocks((l->tokens > FEW_TOKENS ? 8 : 2) * l->threads, down) : 1;
     LinearPlan plan = {*l, rounded_up(blocks(l->tokens, down), TOKENS),
                        rounded_up(blocks(l->outputs, across), 16)};
     i64 count = blocks(l->tokens, plan.token_block) * blocks(l->outputs, plan.output_block);

@@ -4,7 +4,7 @@
    that are not zero it is added to the total and starts again, which keeps long sums accurate. */
 
 enum { RUN = 128, ROWS = 6, VECTORS = LANES == 16 ? 4 : 2, COLUMNS = VECTORS * LANES };
-enum { MOST_ROWS = 96, FEW_ROWS = 12, NARROW = 256, WIDE = 2048 };
+enum { MOST_ROWS = 96, FEW_ROWS = 20, NARROW = 256, WIDE = 4096 };
 enum { PRODUCT_SCRATCH = 2 * MOST_ROWS * NARROW + RUN * NARROW + 2 * MOST_ROWS * RUN };
 
 typedef struct {
@@ -174,7 +174,7 @@ static void multiply(const float *left, i64 stride, i64 rows, i64 length, Matrix
     float *sums = scratch, *packed = scratch + 2 * MOST_ROWS * NARROW;
     int remaining[MOST_ROWS], cuts[MOST_ROWS];
     while (rows <= FEW_ROWS && right.column_stride == 1 && columns - first >= 2 * LANES) {
-        i64 count = least(WIDE, columns - first) / (2 * LANES) * 2 * LANES;
+        i64 count = least(least(WIDE, 8 * WIDE / rows), columns - first) / (2 * LANES) * 2 * LANES;
         Matrix part = {at(right.start, first, right.type), right.row_stride};
 #define STREAM(type) case type: \
         stream(left, stride, rows, length, part, count, result + first, result_stride, scratch, type); break;
