@@ -61,6 +61,16 @@ class WrongLayer:
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """A way in which a runtime trades accuracy for speed, by design, and has done so in a layer."""
+
+    cause: str
+    fix: str
+    #: The error that it has added to the layer's output.
+    error: float
+
+
+@dataclass(frozen=True)
 class Computed:
     """One array that a model has just computed."""
 
@@ -81,6 +91,7 @@ class Computed:
     can_replace: bool = True
     #: Whether it comes from a whole layer, so that there may be unseen operations before it.
     is_whole_layer: bool = False
+    shortcut: Shortcut | None = None
 
 
 class Keys:
@@ -105,6 +116,8 @@ class Watcher(Protocol):
     depth: int
     #: Whether `Computed.call` will be used, so that inputs must be copied before they change.
     keeps_inputs: bool
+    #: Whether a layer that would take a `Shortcut` is to compute without it.
+    avoids_shortcuts: bool
     #: For what a library prepares once for all the runs of this model.
     cache: dict[Hashable, Any]
 

@@ -99,6 +99,8 @@ def of_floats(dtype: str) -> Rounding:
 def of_quantized(values: Any, scale: Any, bounds: tuple[Any, Any], source: Any = None) -> Rounding:
     """The rounding of a quantized output. `source` is what was quantized, if that is all it did."""
     step = _rms(scale)
+    if not math.isfinite(step):  # it was calibrated on a mask of infinities
+        return Rounding("int8", is_misfit=source is not None)
     is_fixed = abs(bounds[1] - 1) < 0.02  # as after a softmax or a sigmoid
     if values.size >= _FEWEST_LEVELS and not is_fixed:
         span = float(values.max(initial=0)) - float(values.min(initial=0))

@@ -158,9 +158,15 @@ class TorchArrays(Arrays):
         was_leaf, required_grad = value.is_leaf, value.requires_grad
         has_grad = was_leaf or value.retains_grad
         grad = value.grad if has_grad else None
+        attributes = dict(vars(value))
 
         def restore() -> bool:
             changed = restore_values()
+            now = vars(value)
+            for name in now.keys() | attributes.keys():
+                if now.get(name, now) is not attributes.get(name, now):
+                    changed |= not name.startswith("_dynamo")  # the compiler marks what it has seen
+                    now.update({name: attributes[name]}) if name in attributes else now.pop(name)
             if was_leaf:
                 if not value.is_leaf:
                     value.detach_()
@@ -170,7 +176,7 @@ class TorchArrays(Arrays):
                 value.grad = grad
             return changed
 
-        return Saved(restore, [grad, vars(value)])
+        return Saved(restore, [grad, *attributes.values()])
 
     def is_array(self, value: Any) -> bool:
         return torch.is_tensor(value) and value.layout == torch.strided and not value.is_nested

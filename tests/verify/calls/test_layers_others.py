@@ -137,3 +137,72 @@ def test_gluon_blocks():
     assert layer.startswith(bad[1].name)
     assert other.startswith(good[1].name)
     assert bad._active
+
+
+@needs("tensorflow")
+@pytest.mark.old_tensorflow
+@fresh
+def test_the_nodes_of_a_saved_model():
+    import tempfile
+
+    import tensorflow as tf
+
+    def loaded(slope):
+        module = tf.Module()
+        module.w = tf.Variable(draw(4, 4) / 2)
+        inner = tf.function(lambda x: tf.nn.leaky_relu(x @ module.w, slope, name="act"))
+
+        def network(x):
+            _, x = tf.while_loop(lambda n, _: n < 2, lambda n, x: (n + 1, tf.tanh(x)), (0, x))
+            return tf.concat(tf.split(inner(x), 2, 1)[::-1], 1) @ module.w
+
+        module.serve = tf.function(network, input_signature=[tf.TensorSpec([None, 4])])
+        with tempfile.TemporaryDirectory() as folder:
+            tf.saved_model.save(module, folder, module.serve)
+            return tf.saved_model.load(folder)
+
+    assert wrong(loaded(0.201), draw(5, 4), loaded(0.2)) == ("act (LeakyRelu)",) * 2
+
+
+@needs("onnx", "onnxruntime")
+@fresh
+def test_a_mask_hides_no_fault_beside_it():
+    def attention(factor):
+        nodes = [
+            ("MatMul", "x w", "scores", {}),
+            ("Add", "scores mask", "masked", {}),
+            ("Softmax", "masked", "y", {}),
+        ]
+        mask = np.triu(np.full((8, 8), -1e4, "float32"), 1)
+        return session(nodes, (8, 8), w=draw(8, 8) * factor, mask=mask)
+
+    assert wrong(attention(1.01), draw(8, 8), attention(1))[0] == "scores (MatMul)"
+
+
+@needs("onnx", "onnxruntime")
+@fresh
+def test_int8_kernels_that_saturate():
+    """They do so only on some CPUs, so the product in integers tells what to expect."""
+    x, one = np.linspace(0, 255, 64 * 16, dtype="float32").reshape(64, 16).round(), np.float32(1)
+
+    def check(weights, last="Relu"):
+        nodes = [
+            ("QuantizeLinear", "x one", "q", {}),
+            ("MatMulInteger", "q w", "sums", {}),
+            ("Cast", "sums", "product", {"to": 1}),
+            (last, "product", "y", {}),
+        ]
+        copy = session(nodes, x.shape, w=weights.astype("int8"), one=np.array(one))
+        nodes = [("MatMul", "x w", "product", {}), ("Relu", "product", "y", {})]
+        model = session(nodes, x.shape, w=weights.astype("float32") + np.float32(0.01))
+        saturates = not np.array_equal(abs(copy.run(None, {"x": x})[0]), x @ weights)
+        report = detsdk.verify(copy, x, reference=model, checks=["backend"])
+        assert ("reduce_range=True" in " ".join(report.notes)) == saturates
+        return report, saturates
+
+    mild, full = np.tile([70, 80, 90, 60], (16, 1)), np.tile([127, 126, 125, 127], (16, 1))
+    assert check(mild)[0].ok
+    assert check(mild, "Neg")[0].divergence.layer == "y (Neg)"
+    report, saturates = check(full)
+    assert report.ok != saturates
+    assert not saturates or "saturate" in report.divergence.cause, report

@@ -261,3 +261,35 @@ def test_a_fault_that_only_compiled_code_has():
     assert compiled(x).equal(before)
     broken = torch.compile(changed(model, b1_norm_eps=1e-2), backend="eager")
     assert wrong(broken, x, model)[0] == "1.norm (LayerNorm)"
+
+
+@needs("torch", "onnx", "onnxruntime")
+@fresh
+def test_recurrent_layers_faint_faults_and_a_compiled_copy():
+    import onnxruntime as ort
+    import torch
+    from torch import nn
+
+    class Tagger(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm, self.head = nn.LSTM(4, 8, bidirectional=True), nn.Linear(16, 16)
+
+        def forward(self, x):
+            return self.head(self.lstm(x)[0][-1])
+
+    blocks_model, rows = blocks(1)
+    model, x = Tagger().eval(), torch.randn(5, 3, 4)
+    broken = ort.InferenceSession(exported(scaled(model, "head", -1), x))
+    assert wrong(model, x, broken)[0] == "head (Linear)"
+    recurrent, long = nn.Sequential(nn.GRU(16, 16)), torch.randn(9, 4, 16)
+    quantized = torch.ao.quantization.quantize_dynamic
+    passes(quantized(recurrent), long, recurrent)
+    mixed_up = copy.deepcopy(recurrent)
+    mixed_up[0].weight_hh_l0.data = mixed_up[0].weight_hh_l0.roll(16, 0)  # another order of gates
+    assert wrong(quantized(mixed_up), long, recurrent)[0] == "0 (GRU)"
+    faint = nn.Sequential(nn.Linear(32, 10), nn.Linear(10, 10))
+    faint[1].bias.data += 40  # beside this, the first layer's fault is as small as rounding
+    for row in rows:
+        assert wrong(scaled(faint, "0", 1.1).bfloat16(), row.bfloat16(), faint)[0] == "0 (Linear)"
+    assert not passes(torch.compile(blocks_model, backend="eager"), rows, blocks_model).notes

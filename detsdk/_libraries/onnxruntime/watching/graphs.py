@@ -16,6 +16,8 @@ ort = loaded("onnxruntime")
 onnx: Any = import_module("onnx")
 SILENT = 4  # its errors arrive as exceptions too
 _LEVELS = ort.GraphOptimizationLevel
+#: With this set to 1, int8 weights become uint8 where their products could saturate.
+UNSATURATED = "session.x64quantprecision"
 _FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -40,6 +42,7 @@ class Graph:
     def __init__(self, session: Any, level: Any) -> None:
         self.session, self.providers = session, session._sess.get_providers()
         self.original = _original(session)
+        self.is_unsaturated = _entry(session, UNSATURATED) == "1"
         is_plain = level == _LEVELS.ORT_DISABLE_ALL
         self.model = self.original if is_plain else self._optimised(level)
         self._makers = {name: node for node in self.original.graph.node for name in node.output}
@@ -94,15 +97,18 @@ class Graph:
 _SIDELINES = ("Constant", "ConstantOfShape", "Identity", "QuantizeLinear", "DequantizeLinear")
 
 
+def _entry(session: Any, name: str) -> str | None:
+    try:
+        return str(session.get_session_options().get_session_config_entry(name))
+    except RuntimeError:  # it is not set
+        return None
+
+
 def _original(session: Any) -> Any:
     if session._model_path:
         return onnx.load(os.fspath(session._model_path), format="protobuf")
     model = onnx.load_from_string(session._model_bytes)
-    try:
-        folder = session.get_session_options().get_session_config_entry(_FOLDER)
-    except RuntimeError:  # it is not set
-        folder = os.getcwd()
-    onnx.load_external_data_for_model(model, folder)
+    onnx.load_external_data_for_model(model, _entry(session, _FOLDER) or os.getcwd())
     return model
 
 

@@ -6,14 +6,23 @@ import functools
 import heapq
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from detsdk._contracts import rounding
-from detsdk._contracts.layers import Computed, GraphNode, LayerCall, Watcher
+from detsdk._contracts.layers import Computed, GraphNode, LayerCall, Shortcut, Watcher
 from detsdk._contracts.rounding import Rounding
-from detsdk._libraries.onnxruntime.watching.graphs import SILENT, Graph, inputs_of, onnx, ort
+from detsdk._libraries.onnxruntime.watching import saturation
+from detsdk._libraries.onnxruntime.watching.graphs import (
+    SILENT,
+    UNSATURATED,
+    Graph,
+    inputs_of,
+    onnx,
+    ort,
+)
 
 #: Given only weights, these give weights.
 _PREPARING = ("Constant", "Identity", "Cast", "Transpose", "Reshape", "DequantizeLinear")
@@ -45,14 +54,16 @@ class Nodes:
         for number, node in enumerate(self._nodes):
             given = {name: values[name] for name in inputs_of(node) if name in values}
             outputs = [name for name in node.output if name]
-            values.update(zip(outputs, self._session(number, given).run(None, given)))
+            is_exact = watcher.avoids_shortcuts or self._graph.is_unsaturated
+            values.update(zip(outputs, self._outputs(number, given, is_exact=is_exact)))
+            shortcut = None if is_exact else self._saturation(number, given, values)
             if node.op_type in _PREPARING and fixed.issuperset(inputs_of(node)):
                 fixed.update(outputs)
                 self._samples[outputs[0]] = self._prepared(node, values)
             else:
                 for name in outputs:
                     computed = self._computed(number, name, values, given, fixed)
-                    if (other := watcher.tell(computed)) is not None:
+                    if (other := watcher.tell(replace(computed, shortcut=shortcut))) is not None:
                         values[name] = np.array(other, values[name].dtype)
             for name in given.keys() - names:
                 if self._readers[name][-1] is node:
@@ -64,8 +75,17 @@ class Nodes:
             return values.get(name)
         return onnx.numpy_helper.to_array(self._stored[name])
 
-    def _session(self, number: int, given: Mapping[str, Any]) -> Any:
-        key = number, *given
+    def _saturation(self, number: int, given: Any, values: Mapping[str, Any]) -> Shortcut | None:
+        node = self._nodes[number]
+        if node.op_type not in saturation.KINDS or not (name := node.output[0]):
+            return None
+        both = values[name], self._outputs(number, given, is_exact=True)[0]
+        floats = [self._floats(node, name, {**values, name: each})[0] for each in both]
+        return saturation.between(*(both if floats[0] is None else floats))
+
+    def _outputs(self, number: int, given: Mapping[str, Any], *, is_exact: bool) -> Any:
+        is_exact &= self._nodes[number].op_type in saturation.KINDS
+        key = number, is_exact, *given
         if key not in self._sessions:
             node, model, helper = self._nodes[number], self._graph.model, onnx.helper
             stored = dict.fromkeys(
@@ -83,11 +103,14 @@ class Nodes:
             single.functions.extend(model.functions)
             options = ort.SessionOptions()
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            if is_exact:
+                options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+                options.add_session_config_entry(UNSATURATED, "1")
             options.log_severity_level, options.intra_op_num_threads = SILENT, 1
             options.enable_cpu_mem_arena = False
             source = single.SerializeToString()
             self._sessions[key] = ort.InferenceSession(source, options, self._graph.providers)
-        return self._sessions[key]
+        return self._sessions[key].run(None, given)
 
     def _computed(
         self, number: int, name: str, values: Mapping[str, Any], given: Any, fixed: set[str]

@@ -11,7 +11,7 @@ from linecache import getline
 import numpy as np
 
 from detsdk._blame.divergence import Divergence, LayerError
-from detsdk._contracts.layers import Computed, LayerCall, WrongLayer
+from detsdk._contracts.layers import Computed, LayerCall, Shortcut, WrongLayer
 from detsdk._run_context.run_config import shown_path
 from detsdk._verify.calls.layers.comparison import Comparison
 from detsdk._verify.calls.layers.recording import Recording
@@ -42,7 +42,9 @@ def divergence_of(comparison: Comparison, fix: str, *, names_both: bool) -> Dive
     path, line = (end and end.line) or (None, None)
     trusted, tested = (each.name for each in comparison.sides)
     cause = f"this is the first layer in which {tested} differs from {trusted}"
-    if pair.exceeded is not None:
+    if shortcut := _shortcut_in(comparison, first):
+        cause, fix = shortcut.cause, shortcut.fix
+    elif pair.exceeded is not None:
         cause += " by more than rounding"
     elif _has_added_up(comparison):
         cause = "no layer adds more than rounding, but it adds up, and this one adds the most"
@@ -110,6 +112,13 @@ def _faults(comparison: Comparison) -> Sequence[Fault]:
     grown = (each for each in sound if _is_grown(comparison, each))
     begun = (each for each in sound if trials.apart(each.pair.link).error)
     return list(filter(None, [next(grown, None) or next(begun, None)]))
+
+
+def _shortcut_in(comparison: Comparison, fault: Fault) -> Shortcut | None:
+    """A runtime's shortcut that accounts for most of a fault's error."""
+    stretches = _stretches(comparison, fault)
+    taken = (each.recording.steps[n].shortcut for each in stretches for n in each.numbers)
+    return next((each for each in taken if each and 2 * each.error > fault.pair.gap.error), None)
 
 
 def _has_added_up(comparison: Comparison) -> bool:

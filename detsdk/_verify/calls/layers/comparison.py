@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ LineUp = Callable[[Leaves, Leaves], tuple[Leaves, Leaves]]
 _SAME = 1e-5
 #: Results that are further apart are different, whatever the cause: in float32, and if coarser.
 _MOST_FINE, _MOST_COARSE = 1e-2, 0.5
+#: A shortcut that costs a layer more than this is a fault.
+_MOST_FOR_SHORTCUT = 0.3
 
 
 @dataclass(frozen=True)
@@ -59,17 +61,16 @@ class Comparison:
 
 
 def comparing(
-    trusted: Side, tested: Side, line_up: LineUp, tolerance: Tolerance, accepted: float = 0.0
+    trusted: Side,
+    tested: Side,
+    line_up: LineUp,
+    tolerance: Tolerance,
+    accepted: float | None = None,
 ) -> Comparison:
-    """Compare two sides. `accepted` is an error that any layer may add."""
+    """Compare two sides. With `accepted`, which any layer may add, the layers give the verdict."""
     sides, store = (trusted, tested), Store()
 
-    def floats(first: Leaves, second: Leaves) -> tuple[dict[str, Any], dict[str, Any]]:
-        a, b = map(_floats, line_up(first, second))
-        places = [each for each in a if each in b and a[each].shape == b[each].shape]
-        return {each: a[each] for each in places}, {each: b[each] for each in places}
-
-    apart = _distance(*floats(trusted.result, tested.result))
+    apart = _distance(*_lined_up(line_up, trusted.result, tested.result))
     recordings, faithful = zip(*(_recorded(side, store, apart) for side in sides))
     if closed := [each.side.name for each in recordings if each.is_empty]:
         note = f"Only the results were compared, since the layers of {closed[0]} cannot be seen."
@@ -88,13 +89,46 @@ def comparing(
             f"Only the results were compared, since the {tolerance.coarsest} layers cannot be seen."
         )
         return Comparison(sides, notes=(note,))
+
+    def searched(both: Sequence[Recording]) -> Comparison:
+        is_near = apart <= (_MOST_COARSE if coarsest > NOISE["float32"] else _MOST_FINE)
+        found = _searched(both, line_up, tolerance, accepted or 0.0)
+        return replace(found, is_rounding=found.is_rounding and is_near)
+
+    taken = [(e.shortcut, e.name) for each in recordings for e in each.steps if e.shortcut]
+    if not taken:
+        return searched(recordings)
+    shortcut, name = max(taken, key=lambda each: each[0].error)
+    # Wider limits would hide faults, so the layers are judged as they would be without it.
+    found = None if accepted is None else searched([e.without_shortcuts() for e in recordings])
+    if found is None or (shortcut.error > _MOST_FOR_SHORTCUT and not found.has_fault):
+        found = replace(searched(recordings), is_rounding=False)
+    note = (
+        f"{shortcut.cause}. That adds an error of up to {shortcut.error:.1e}, in {name}. "
+        f"To avoid it, {shortcut.fix}."
+    )
+    return replace(found, notes=(note, *found.notes))
+
+
+def _lined_up(
+    line_up: LineUp, first: Leaves, second: Leaves
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    a, b = map(_floats, line_up(first, second))
+    places = [each for each in a if each in b and a[each].shape == b[each].shape]
+    return {each: a[each] for each in places}, {each: b[each] for each in places}
+
+
+def _searched(
+    recordings: Sequence[Recording], line_up: LineUp, tolerance: Tolerance, accepted: float
+) -> Comparison:
+    sides = recordings[0].side, recordings[1].side
     led = min(recordings, key=lambda each: (not each.can_be_led, _coarseness(each)))
     seen = recordings[led is recordings[0]]
 
     def results_of(led_result: Leaves) -> tuple[dict[str, Any], dict[str, Any]]:
-        if led.side is tested:
-            return floats(seen.result, led_result)
-        return floats(led_result, seen.result)[::-1]
+        if led is recordings[1]:
+            return _lined_up(line_up, seen.result, led_result)
+        return _lined_up(line_up, led_result, seen.result)[::-1]
 
     kinds = line_up(*(each.result for each in recordings))[1]
     results, (of_seen, of_led) = {}, results_of(led.result)
@@ -109,8 +143,7 @@ def comparing(
     notes = []
     if is_sound and not findings.is_complete:
         notes.append("Too many layers differ between the two to try each, so the results decide.")
-    is_near = apart <= (_MOST_COARSE if coarsest > NOISE["float32"] else _MOST_FINE)
-    is_rounding = is_sound and findings.is_complete and is_near
+    is_rounding = is_sound and findings.is_complete
     return Comparison(sides, trials, findings, is_rounding, tuple(notes))
 
 

@@ -17,6 +17,8 @@ Axes = tuple[int, ...]
 _CHUNK = 1 << 20
 _SAMPLE = 96
 _MASK = -6e4  # float16 ends at -65504
+#: Above that, a mask is at least so many values this low, nearly equal and far below the others.
+_FEWEST_MASKED, _MILDEST_MASK = 4, -50.0
 _MOST_AXES = 5
 #: Rounding makes the largest gap up to about this many times as large as the typical one.
 _PEAK = 4
@@ -50,9 +52,26 @@ def plain(values: Any) -> Any:
     return values if where.all() else np.where(where, values, 0)
 
 
+def mild_mask(values: Any) -> Any:
+    """Where a mask such as -10000 has been put among far smaller numbers. None if there is none."""
+    if not values.size or not _MASK < (low := values.min()) < _MILDEST_MASK:
+        return None
+    masked = values < 0.9 * low
+    is_apart = (masked | (np.abs(values) < -low / 10)).all()
+    return masked if is_apart and _FEWEST_MASKED <= masked.sum() < values.size else None
+
+
 def gap_between(a: Any, b: Any) -> Gap:
     """The gap between two arrays of one size, in the order of their elements."""
     a, b = a.reshape(-1), b.reshape(-1)
+    whole = _gap(a, b)
+    if not whole.error or (masked := mild_mask(b)) is None:
+        return whole
+    # Beside the mask, any error in the other values would look like rounding.
+    return max(whole, _gap(a[~masked], b[~masked]), key=lambda each: each.size)
+
+
+def _gap(a: Any, b: Any) -> Gap:
     squares = scale = product = peak = top = 0.0
     with np.errstate(all="ignore"):
         for start in range(0, a.size, _CHUNK):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from contextlib import suppress
@@ -13,7 +14,14 @@ import numpy as np
 from detsdk._contracts.layers import Computed
 from detsdk._contracts.model import CheckSkippedError
 from detsdk._contracts.rounding import NOISE, WORST
-from detsdk._verify.calls.layers.gaps import Gap, gap_between, plain, sample_of, spread_of
+from detsdk._verify.calls.layers.gaps import (
+    Gap,
+    gap_between,
+    mild_mask,
+    plain,
+    sample_of,
+    spread_of,
+)
 from detsdk._verify.calls.layers.recording import Recording, Step
 
 #: How many times its expected error a layer may add.
@@ -23,6 +31,8 @@ _LEAST, _LEAST_FOR_RESULT = 20, 100
 #: No rounding explains more than this, in float32 and in anything coarser.
 _MOST_FINE, _MOST_COARSE = 2e-3, 0.4
 _SMALL = 32
+#: A layer of more operations than this is a loop over a sequence.
+_UNROLLED = 16
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,10 @@ class Limits:
         self._seen, self._led, self._accepted = seen, led, accepted
         #: A precision that the device may use in place of float32.
         self._least = least
-        self._gains = _gains(led, is_additive=any(e.rounding.is_quantized for e in seen.steps))
+        is_quantized = any(each.rounding.is_quantized for each in seen.steps)
+        #: A quantized recurrent layer is one operation, so its counterpart is measured as a whole.
+        self._looped = _looped(led) if is_quantized else set()
+        self._gains = _gains(led, self._looped, is_additive=is_quantized)
 
     def between(self, seen: int, led: int, pairs: tuple[Collection[int], Collection[int]]) -> Limit:
         """The limit for two steps, given those of each recording that are paired already."""
@@ -93,11 +106,13 @@ class Limits:
     def _gain(self, stretch: Sequence[int]) -> float:
         """By how much a stretch amplifies an error that arises anywhere in it."""
         gains: dict[int, float] = {}
+        own = {n: self._gains.get(n, 1.0) for n in stretch}
+        own.update(dict.fromkeys(self._looped.intersection(stretch[1:]), 1.0))
         for number in sorted(stretch):
             handed = (gains.get(each, 1.0) for each in self._led.steps[number].parents)
-            gains[number] = self._gains.get(number, 1.0) * max([1.0, *handed])
+            gains[number] = own[number] * max([1.0, *handed])
         # Each step's gain is for the worst of its inputs, so their product overstates a long one.
-        most = 3 * max(self._gains.get(each, 1.0) for each in stretch)
+        most = 3 * max(own.values())
         return max(1.0, min(gains[stretch[0]], most))
 
 
@@ -108,7 +123,15 @@ def _drift(steps: Sequence[Step], earlier: Sequence[Step]) -> float:
     return rounded + sum(each.rounding.drift for each in steps)
 
 
-def _gains(recording: Recording, *, is_additive: bool) -> dict[int, float]:
+def _looped(recording: Recording) -> set[int]:
+    """The steps of layers that loop, without the last of each."""
+    steps = ((number, each) for number, each in enumerate(recording.steps) if each.read)
+    layers = itertools.groupby(steps, lambda each: (each[1].name, each[1].operation))
+    runs = ([number for number, _ in run] for _, run in layers)
+    return {number for run in runs if len(run) > _UNROLLED for number in run[:-1]}
+
+
+def _gains(recording: Recording, looped: Collection[int], *, is_additive: bool) -> dict[int, float]:
     """By how much each step amplifies noise in its inputs, measured by adding some."""
     gains: dict[int, float] = {}
     if not recording.can_be_led:
@@ -124,9 +147,13 @@ def _gains(recording: Recording, *, is_additive: bool) -> dict[int, float]:
         own = step.values()
         if math.isfinite(gain := gap_between(computed.values, own).error / size):
             gains[number] = max(gain, gains.get(number, 0.0))
+        if number in looped:
+            return None
         if not (sample_of(own) % 1).any():  # positions and masks, which are exact
             return own
         draws = np.resize(np.roll(noise, generator.integers(noise.size)), own.shape)
+        if (masked := mild_mask(own)) is not None:
+            return own + draws * np.where(masked, 0, own)
         # Integers have one step size for a whole array, and floats one for each value.
         return own + draws * (math.sqrt(step.sums[1] / step.size) if is_additive else plain(own))
 

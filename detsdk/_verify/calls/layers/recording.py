@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from detsdk._contracts.layers import Computed, Layers
+from detsdk._contracts.layers import Computed, Layers, Shortcut
 from detsdk._contracts.model import CheckSkippedError, Function
 from detsdk._contracts.rounding import Rounding
 from detsdk._libraries import loaded_libraries
@@ -82,6 +82,7 @@ class Step:
     can_replace: bool = False
     is_whole_layer: bool = False
     is_copy: bool = False
+    shortcut: Shortcut | None = None
     #: For one of the function's results, its place among them.
     place: str | None = None
 
@@ -97,6 +98,7 @@ class Step:
 class _Watcher:
     def __init__(self, side: Side, depth: int, listener: Listener, keeps_inputs: bool) -> None:
         self.depth, self.keeps_inputs, self.cache = depth, keeps_inputs, side.cache
+        self.avoids_shortcuts = side.avoids_shortcuts
         self.makers: dict[Hashable, int] = {}
         self._listener, self._count, self._mutes = listener, 0, 0
         self._thread = threading.get_ident()
@@ -146,6 +148,7 @@ class Side:
     result: Leaves
     objects: Sequence[Any]
     cache: dict[Hashable, Any] = field(default_factory=dict)
+    avoids_shortcuts: bool = False
 
     def watched(self, watcher: _Watcher) -> Leaves:
         def run(*args: Any, **kwargs: Any) -> Any:
@@ -181,6 +184,7 @@ class Recording:
             line=_users_line(),
             can_replace=computed.can_replace,
             is_whole_layer=computed.is_whole_layer,
+            shortcut=computed.shortcut,
         )
         if values is not None and values.size:
             step = replace(step, shape=values.shape, sums=_sums(values))
@@ -189,6 +193,12 @@ class Recording:
             else:
                 step = replace(step, read=self._store.keep(values))
         self.steps.append(step)
+
+    def without_shortcuts(self) -> Recording:
+        """What the side would compute if its runtime took no shortcuts."""
+        if not any(each.shortcut for each in self.steps):
+            return self
+        return Recording(replace(self.side, avoids_shortcuts=True), self._depth, self._store)
 
     def add_result(self, place: str, values: Any, rounding: Rounding) -> int:
         """Add one of the function's results as a last step, and return its number."""

@@ -7,8 +7,9 @@ way to one result. It is a fault if the models agree better once one goes on wit
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from detsdk._verify.calls.layers import gaps
 from detsdk._verify.calls.layers.recording import Step
@@ -125,7 +126,7 @@ class Search:
                         self._seen.steps[each].shape == step.shape
                         and links[each].led not in self._imposed
                     ):
-                        yield Link(seen, links[each].led, links[each].axes)
+                        yield replace(links[each], seen=seen)
 
     def _is_made_up_for(self, led: int, error: float) -> bool:
         """Whether the next steps agree far better than they could after such a fault."""
@@ -157,7 +158,9 @@ class Search:
         shape, wanted = self._seen.steps[seen].shape, self._led.steps[led].shape
         nearby = sorted(self._trial.pairs.values(), key=lambda each: abs(each.link.led - led))
         used = (
-            e.link.axes for e in nearby if len(self._seen.steps[e.link.seen].shape) == len(shape)
+            e.link.axes
+            for e in nearby
+            if not e.link.split and len(self._seen.steps[e.link.seen].shape) == len(shape)
         )
         for axes in itertools.chain(itertools.islice(used, 1), gaps.layouts(shape)):
             sizes = [shape[each] for each in axes] if axes else shape
@@ -169,8 +172,15 @@ class Search:
         old, new = self._trial.pairs, trial.pairs
         if suspect.led not in new or new[suspect.led].exceeded is None:
             return False
+        if self._seen.steps[suspect.seen].rounding.is_misfit and new[suspect.led].gap.error >= 1:
+            return True  # it leaves nothing of its input, so the layers after it show nothing
         for each in self._led.after(suspect.led, old):
-            if each not in new or new[each].gap.error > 1.2 * old[each].gap.error + 1e-6:
+            # It can be nearer than before and yet no pair, since its limit is tighter now.
+            now = new.get(each) or trial.misses.get(each)
+            if now is None:
+                return False
+            by_chance = now.limit.error / 3
+            if now.gap.error > max(1.2 * old[each].gap.error + 1e-6, by_chance):
                 return False
         # A ReLU that is given the output of one gives it back, which shows nothing.
         further = {led for led, pair in new.items() if pair.link.seen != suspect.seen}
@@ -212,6 +222,9 @@ class Search:
         seen = self._seen.stretch(end.seen, self._trial.seen, most=None)[1:]
         led = self._led.stretch(end.led, self._trial.pairs, most=None)[1:]
         for each in self._namesakes():
+            sums = zip(self._seen.steps[each.seen].sums, self._led.steps[each.led].sums)
+            if all(math.isclose(*both, rel_tol=1e-4) for both in sums):  # an unknown layout
+                continue
             if each.seen in seen and each.led in led and self._is_direct(each):
                 self._imposed[each.led] = each
                 self._trial = self._trials.run(self._imposed)

@@ -30,6 +30,8 @@ class Link:
     seen: int
     led: int
     axes: Axes = ()
+    #: The shape that it is given first, where it holds several of the led one's axes in one.
+    split: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,8 @@ class Trials:
 
     def lined_up(self, link: Link) -> Any:
         """The seen step's values, in the shape of the led one's."""
-        values = gaps.arranged(self.seen.steps[link.seen].values(), link.axes)
+        values = self.seen.steps[link.seen].values()
+        values = gaps.arranged(values.reshape(link.split or values.shape), link.axes)
         return values.reshape(self.led.steps[link.led].shape)
 
     def apart(self, link: Link) -> Gap:
@@ -163,6 +166,15 @@ class Trials:
         rows = [(seen, axes) for seen, (all_, _) in zip(numbers, samples) for axes in all_]
         for row in np.flatnonzero(errors < NEAR):
             yield float(errors[row]), Link(rows[row][0], led, rows[row][1])
+        # An exported LSTM has an axis for its two directions, which others join to the features.
+        fewer = [n for n, e in enumerate(numbers) if len(self.seen.steps[e].shape) < values.ndim]
+        for axes in list(gaps.layouts(values.shape))[1:] if fewer else ():
+            own = gaps.sample_of(moved := gaps.arranged(values, axes))
+            distances = np.square(np.stack([samples[n][1][0] for n in fewer]) - own).sum(axis=1)
+            errors = np.sqrt(distances / max(np.square(own).sum(), 1e-300))
+            back = tuple(np.argsort(axes).tolist())
+            for row in np.flatnonzero(errors < NEAR):
+                yield float(errors[row]), Link(numbers[fewer[row]], led, back, moved.shape)
 
     def _samples_of(self, seen: int) -> tuple[list[Axes], Any]:
         if seen not in self._samples:
