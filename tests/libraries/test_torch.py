@@ -286,3 +286,20 @@ def test_a_release_without_a_known_api_is_unsupported_and_not_applied():
     assert found["torch.algorithms"] == found["torch.nnpack"] == "unsupported"
     assert found["torch.threads"] != "applied"
     assert found["torch.seed"] == "applied"
+
+
+@needs("torch")
+@fresh
+def test_a_statically_quantized_layer_runs_under_the_lock():
+    detsdk.lock(0, skip=["audit"])
+    import torch
+
+    layer = torch.ao.nn.quantized.Linear(8, 3)
+    layer.set_weight_bias(torch.quantize_per_tensor(torch.randn(3, 8), 0.05, 0, torch.qint8), None)
+    x = torch.quantize_per_tensor(torch.rand(2, 5, 8), 0.02, 0, torch.quint8)
+    locked = layer(x)
+    with pytest.raises(RuntimeError, match="deterministic"):  # this would keep unwritten memory
+        x.resize_(200)
+    torch.set_deterministic_debug_mode(0)
+    assert locked.int_repr().any()
+    assert torch.equal(locked, layer(x))

@@ -6,6 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -25,7 +26,7 @@ from detsdk._contracts.controls import (
 )
 from detsdk._libraries.blas.controls import MklMode, is_chosen
 from detsdk._libraries.python import here_and_in_main_thread
-from detsdk._libraries.torch import generators, gpus, loaders, portable, ranks
+from detsdk._libraries.torch import generators, gpus, loaders, portable, quantized, ranks
 from detsdk._libraries.torch.tf32 import Tf32
 from detsdk._python.modules import LazyModule, folder_of, loaded
 from detsdk._python.patches import Change, Patch, is_patched
@@ -52,6 +53,13 @@ class Algorithms(ValueControl):
             put=lambda mode: torch.set_deterministic_debug_mode(_DEBUG_MODES.index(mode)),
             default="off",
         )
+
+    def apply(self) -> Undo | None:
+        undo = super().apply()
+        # torch lacks the kernel in a build without quantization, or once it has dropped that.
+        with suppress(RuntimeError):
+            quantized.allow_resizing()
+        return undo
 
     def read(self) -> ControlStatus:
         status = super().read()
