@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,8 @@ class EventReader:
             if path.stat().st_size > offset:
                 with path.open("rb") as file:
                     file.seek(offset)
-                    for line in filter(lambda line: line.endswith(b"\n"), file):
+                    # After an unfinished line, the next one could be its end.
+                    for line in takewhile(lambda line: line.endswith(b"\n"), file):
                         offset += len(line)
                         self._take(pid, events.decoded(json.loads(line)))
                 self._offsets[path] = offset
