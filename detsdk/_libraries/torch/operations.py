@@ -21,7 +21,7 @@ _OVERWRITING = re.compile(
 )
 _VALUES = (torch.Tensor, bool, int, float, complex, torch.Generator)
 _REMEMBERED_NODES = 20_000
-CAN_SKIP_CODE = hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
+_CAN_SKIP_CODE = hasattr(torch._C._dynamo.eval_frame, "set_code_exec_strategy")
 
 
 class _Kind(NamedTuple):
@@ -73,10 +73,23 @@ def _running_layer() -> Any:
     return None
 
 
-class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
-    """A dispatch mode that reports each operation to the tracer."""
+class WatchingMode(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
+    """A dispatch mode that only looks, and leaves compiled code as it is."""
 
     supports_higher_order_operators = True
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # or a compiled function would run eagerly, and stay so
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # torch's own way to keep the compiler out would import it, which takes seconds.
+        return not _CAN_SKIP_CODE
+
+
+class Operations(WatchingMode):
+    """A dispatch mode that reports each operation to the tracer."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
@@ -87,15 +100,6 @@ class Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode
         self._next_node = torch.autograd._get_sequence_nr
         self._running_node = torch._C._current_autograd_node
         memory.forget_all()
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or a compiled function would run eagerly, and stay so
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        # torch's own way to keep the compiler out would import it, which takes seconds.
-        return not CAN_SKIP_CODE
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, recorder = kwargs or {}, self._recorder

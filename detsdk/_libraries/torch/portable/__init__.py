@@ -5,24 +5,22 @@ from __future__ import annotations
 import re
 import sys
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from detsdk._contracts.controls import AbsentError, Control, ControlStatus, Undo
-from detsdk._libraries.torch import invariant
+from detsdk._libraries.torch import invariant, overrides
+from detsdk._libraries.torch.overrides import Kernel
 from detsdk._libraries.torch.portable import layouts
 from detsdk._python.modules import LazyModule, is_loaded, loaded
 
 torch = LazyModule("torch")
-#: Called with the kernel that it replaces, and then with the operator's arguments.
-Kernel = Callable[..., Any]
 #: The releases whose AVX2 matrix product was seen to ignore the CPU's caches.
 _CHECKED_ONEDNN = ((3, 12),)
 
 
 class _Kernels(Control):
-    """Kernels in the dispatcher, where backward passes and torch's own C++ get them too."""
+    """Some of the CPU's kernels, replaced."""
 
     _registered: ClassVar[dict[str, Any]] = {}
 
@@ -33,15 +31,18 @@ class _Kernels(Control):
     def apply(self) -> Undo | None:
         if self.name in self._registered:
             return None
-        self._registered[self.name] = _register(self._kernels())
+        kernels = self._kernels()
+        if not overrides.are_possible():
+            raise RuntimeError("portable needs torch 2.9 or later")
+        self._registered[self.name] = overrides.register(kernels, "CPU")
         return lambda: self._registered.pop(self.name)._destroy()
 
     def read(self) -> ControlStatus:
         for operator in self._kernels():
             table = torch._C._dispatch_dump(f"aten::{operator}")
-            is_ours = re.search(rf"^CPU: .*{re.escape(__file__)}", table, re.MULTILINE)
+            is_ours = re.search(rf"^CPU: .*{re.escape(overrides.MARK)}", table, re.MULTILINE)
             # torch removes all such kernels as Python exits.
-            if not is_ours and (__file__ in table or threading.main_thread().is_alive()):
+            if not is_ours and (overrides.MARK in table or threading.main_thread().is_alive()):
                 why = "other code has replaced the lock's kernel"
                 return ControlStatus("drifted", operator, why)
         return ControlStatus("applied")
@@ -53,26 +54,6 @@ class _Products(_Kernels):
         if not (found and (int(found[1]), int(found[2])) in _CHECKED_ONEDNN):
             raise AbsentError("this oneDNN has not been checked, so the slower MKL does the work")
         return super().apply()
-
-
-def _register(kernels: Mapping[str, Kernel]) -> Any:
-    library = torch.library
-    if not hasattr(library, "get_kernel"):
-        raise RuntimeError("portable needs torch 2.9 or later")
-    originals = {operator: library.get_kernel(f"aten::{operator}", "CPU") for operator in kernels}
-    registered = library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for operator, kernel in kernels.items():
-            registered.impl(operator, _bound(kernel, originals[operator]), "CPU", with_keyset=True)
-    return registered
-
-
-def _bound(kernel: Kernel, original: Any) -> Kernel:
-    def run(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        return kernel(lambda: original.call_boxed(keys, *args, **kwargs), *args, **kwargs)
-
-    return run
 
 
 def _other_capability() -> str | None:

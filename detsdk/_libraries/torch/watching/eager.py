@@ -7,11 +7,10 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from detsdk._contracts.layers import Computed, LayerCall, Watcher
-from detsdk._libraries.torch.operations import CAN_SKIP_CODE
+from detsdk._libraries.torch.operations import WatchingMode
 from detsdk._libraries.torch.watching.tensors import floats_of, key_of, rounding_of, tensors_in
 from detsdk._python import trees
 from detsdk._python.modules import loaded
@@ -214,20 +213,10 @@ def _takes_only(module: Any, args: tuple[Any, ...]) -> bool:
     return bool(args) and (is_torchs or code is None or code.co_argcount <= len(args) + 1)
 
 
-class _Operations(import_module("torch.utils._python_dispatch").TorchDispatchMode):  # type: ignore[misc]
-    supports_higher_order_operators = True
-
+class _Operations(WatchingMode):
     def __init__(self, watch: Watch) -> None:
         super().__init__()
         self._watch = watch
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True  # or a compiled function would run eagerly, and stay so
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return not CAN_SKIP_CODE
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self._watch.operate(func, args, kwargs or {})

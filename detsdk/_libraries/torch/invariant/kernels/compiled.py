@@ -9,7 +9,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from detsdk._libraries.torch.invariant.kernels import compiler
-from detsdk._libraries.torch.invariant.kernels.composed import Kernels, empty_heads
+from detsdk._libraries.torch.invariant.kernels.composed import (
+    Kernels,
+    empty_heads,
+    unexpanded,
+    with_dense_rows,
+)
 from detsdk._python.modules import loaded
 
 torch = loaded("torch")
@@ -22,10 +27,6 @@ _LARGE = 1 << 15
 
 def _floats(x: Any) -> Any:
     return x.contiguous() if x.dtype is _FLOAT else x.float().contiguous()
-
-
-def _with_dense_rows(x: Any) -> Any:
-    return x if x.stride(-1) == 1 or x.shape[-1] == 1 else x.contiguous()
 
 
 def _address(x: Any) -> int:
@@ -113,8 +114,7 @@ class CompiledKernels(Kernels):
             self._double_product(*addresses, outer * inner, rows, length, columns, _threads())
             return result
         if left.dtype is not _FLOAT or (left.stride(3) != 1 and length > 1):
-            once = tuple(slice(None) if step else slice(1) for step in left.stride()[:2])
-            left = _floats(left[once]).expand(left.shape)  # so that what is shared stays shared
+            left = _floats(unexpanded(left, 2)).expand(left.shape)
         if 1 not in right.stride()[2:]:
             right = right.clone(memory_format=torch.contiguous_format)
         result, strides = _empty(left, (outer, inner, rows, columns)), right.stride()
@@ -131,12 +131,11 @@ class CompiledKernels(Kernels):
         if query.dtype is _DOUBLE:
             return super().attention(query, key, value, mask, is_causal, scale)
         result = empty_heads(query, value.shape[3], _FLOAT)
-        query, key, value = map(_with_dense_rows, (query, key, value))
+        query, key, value = map(with_dense_rows, (query, key, value))
         if mask is not None:
             if mask.dtype not in (torch.bool, _FLOAT):
-                once = tuple(slice(None) if step else slice(1) for step in mask.stride()[:3])
-                mask = mask[once].float().expand(mask.shape)
-            mask = _with_dense_rows(mask)
+                mask = unexpanded(mask, 3).float().expand(mask.shape)
+            mask = with_dense_rows(mask)
         (batch, heads, queries, width), (_, groups, keys, value_width) = query.shape, value.shape
         self._attention(
             *(*_described(query), *_described(key), *_described(value), *_described(mask)),

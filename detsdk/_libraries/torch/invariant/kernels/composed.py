@@ -27,6 +27,18 @@ def empty_heads(query: Any, width: int, dtype: Any) -> Any:
     return query.new_empty((batch, heads, length, width), dtype=dtype)
 
 
+def unexpanded(x: Any, axes: int) -> Any:
+    """One of each repeat along the first axes, so that a copy need not repeat what is shared."""
+    return x[tuple(slice(None) if step else slice(1) for step in x.stride()[:axes])]
+
+
+def with_dense_rows(x: Any) -> Any:
+    """The same values, with no gaps along the last axis."""
+    if x.stride(-1) == 1 or x.shape[-1] == 1:
+        return x
+    return unexpanded(x, x.dim() - 1).contiguous().expand(x.shape)
+
+
 class Kernels:
     """The sums from which all invariant operations are made.
 

@@ -9,7 +9,11 @@ from typing import Any
 
 import triton
 
-from detsdk._libraries.torch.invariant.kernels.composed import Kernels, empty_heads
+from detsdk._libraries.torch.invariant.kernels.composed import (
+    Kernels,
+    empty_heads,
+    with_dense_rows,
+)
 from detsdk._libraries.torch.invariant.kernels.cuda import variants
 from detsdk._libraries.torch.invariant.kernels.cuda.launcher import (
     ADDRESS_UNIT,
@@ -34,13 +38,6 @@ _ACTIVATIONS = {
     "gelu": torch._C._nn.gelu,
     "gelu_tanh": functools.partial(torch._C._nn.gelu, approximate="tanh"),
 }
-
-
-def _with_dense_rows(x: Any) -> Any:
-    if x.stride(-1) == 1 or x.shape[-1] == 1:
-        return x
-    once = tuple(slice(None) if step else slice(1) for step in x.stride()[:-1])
-    return x[once].contiguous().expand(x.shape)  # so that what is shared stays shared
 
 
 def _type_of(x: Any) -> Any:
@@ -115,7 +112,7 @@ class TritonKernels(Kernels):
             left, right = left.float(), right.float()
         (outer, inner, rows, length), columns = left.shape, right.shape[3]
         is_transposed = right.stride(2) == 1 and right.stride(3) != 1
-        left, right = _with_dense_rows(left), right if is_transposed else _with_dense_rows(right)
+        left, right = with_dense_rows(left), right if is_transposed else with_dense_rows(right)
         result = self._empty((outer, inner, rows, columns), _FLOAT)
         lefts, rights = left.stride(), right.stride()
         strides = lefts[2], rights[2 + is_transposed], inner, *lefts[:2], *rights[:2]
@@ -131,7 +128,7 @@ class TritonKernels(Kernels):
         if (dtype := query.dtype) is _DOUBLE or max(width, value_width) > variants.WIDEST_HEAD:
             return super().attention(query, key, value, mask, is_causal, scale)
         result, sharing = empty_heads(query, value_width, dtype), heads // groups
-        query, key, value = _with_dense_rows(query), _with_dense_rows(key), _with_dense_rows(value)
+        query, key, value = with_dense_rows(query), with_dense_rows(key), with_dense_rows(value)
         strides = *query.stride()[:3], *key.stride()[:3], *value.stride()[:3]
         addresses = query.data_ptr() | key.data_ptr() | value.data_ptr()
         is_aligned = not (addresses % ADDRESS_UNIT or math.gcd(value_width, *strides) % SIZE_UNIT)
